@@ -1,0 +1,151 @@
+//! The one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A record or file was refused and nothing was written. Fix the input.
+    BadInput,
+    /// The input is past a stated limit and nothing was written.
+    TooLarge,
+    /// The SQL is wrong or not allowed, or it failed on the data.
+    BadQuery,
+    /// A setting, URL or credential is wrong.
+    BadSettings,
+    /// The store, or a file in it, does not exist.
+    NotFound,
+    /// The store did not do what was asked and nothing was committed. Try again.
+    Unavailable,
+    /// The store stopped answering during a commit. Repeat the call with the same identity.
+    OutcomeUnknown,
+    /// Stored data is damaged. `runlog verify` names it.
+    Corrupt,
+    /// The store was written by a newer runlog, or uses Delta features that this one lacks.
+    Unsupported,
+}
+
+/// A failure: its kind, a message that names the place and the cause, and often the way out.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None, source: None }
+    }
+
+    pub(crate) fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadInput, message)
+    }
+
+    pub(crate) fn query(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadQuery, message)
+    }
+
+    pub(crate) fn settings(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadSettings, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn corrupt(what: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Corrupt, format!("{what} is damaged: {cause}"))
+            .with_hint("`runlog verify` lists everything that is wrong")
+    }
+
+    /// Adds a way out, after any that the error already has.
+    pub(crate) fn with_hint(mut self, hint: impl fmt::Display) -> Self {
+        self.hint = Some(self.hint.map_or_else(|| hint.to_string(), |first| format!("{first}; {hint}")));
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    pub(crate) fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.source = Some(Arc::new(source));
+        self
+    }
+
+    /// Puts a place, such as a file and line, in front of the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The place and the cause, without the hint.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The way out, where one is known.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\n  {hint}"))
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// An error followed by its causes, outermost first.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::input(error.to_string()).with_source(error)
+    }
+}
+
+impl From<parquet::errors::ParquetError> for Error {
+    fn from(error: parquet::errors::ParquetError) -> Self {
+        Self::new(ErrorKind::Corrupt, error.to_string()).with_source(error)
+    }
+}
+
+/// Starts CPU-heavy or blocking work off the async threads. A panic in it resumes in the caller.
+pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
+    joined(tokio::task::spawn_blocking(work))
+}
+
+/// Waits for a task. A panic in it resumes in the caller.
+pub(crate) async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
+    match task.await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Only a runtime that is shutting down cancels our tasks, and it drops the caller next.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,201 @@
+//! Turns events into Arrow record batches.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder, Int64Builder, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+
+use super::catalogue::{self, Severity, Status};
+use super::schema::{self, COUNT_COLUMNS, TEXT_COLUMNS};
+use crate::json::Scanner;
+
+type Text<'a> = Option<Cow<'a, str>>;
+
+/// One event on its way into a batch, borrowing from the input where it can.
+/// `metrics`, `attributes` and `extra` hold valid JSON.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Row<'a> {
+    pub occurred_at: i64,
+    pub event_type: Cow<'a, str>,
+    pub severity: Option<Severity>,
+    pub resource_type: Text<'a>,
+    pub resource_id: Text<'a>,
+    pub resource_name: Text<'a>,
+    pub run_id: Text<'a>,
+    pub status: Option<Status>,
+    pub error_message: Text<'a>,
+    pub metrics: Text<'a>,
+    pub attributes: Text<'a>,
+    pub event_id: Text<'a>,
+    pub destination_id: Text<'a>,
+    pub triggered_by: Text<'a>,
+    pub author: Text<'a>,
+    pub message: Text<'a>,
+    pub source: Text<'a>,
+    pub source_event: Text<'a>,
+    pub extra: Text<'a>,
+    /// The id is a digest of the content, and a second record with that content is a second event.
+    pub may_have_twins: bool,
+}
+
+impl Row<'_> {
+    /// The values of [`TEXT_COLUMNS`], with the catalogue's defaults filled in.
+    #[inline(always)]
+    pub(crate) fn texts(&self) -> [Option<&str>; TEXT_COLUMNS.len()] {
+        let (severity, status) = catalogue::defaults(&self.event_type);
+        [
+            Some(&self.event_type),
+            Some(self.severity.unwrap_or(severity).as_str()),
+            self.resource_type.as_deref(),
+            self.resource_id.as_deref(),
+            self.resource_name.as_deref(),
+            self.run_id.as_deref(),
+            self.status.or(status).map(Status::as_str),
+            self.error_message.as_deref(),
+            self.metrics.as_deref(),
+            self.attributes.as_deref(),
+            self.event_id.as_deref(),
+            self.destination_id.as_deref(),
+            self.triggered_by.as_deref(),
+            self.author.as_deref(),
+            self.message.as_deref(),
+            self.source.as_deref(),
+            self.source_event.as_deref(),
+            self.extra.as_deref(),
+        ]
+    }
+
+    /// The values of [`COUNT_COLUMNS`].
+    #[inline]
+    pub(crate) fn counts(&self) -> [Option<i64>; COUNT_COLUMNS.len()] {
+        let mut counts = [None; COUNT_COLUMNS.len()];
+        if let Some(metrics) = &self.metrics {
+            let _not_an_object = Scanner::new(metrics).object(|key, value| {
+                if let Some(index) = COUNT_COLUMNS.iter().position(|(_, name)| key.is_text(name)) {
+                    counts[index] = value.whole_number();
+                }
+            });
+        }
+        counts
+    }
+}
+
+/// Builds batches of [`schema::input_schema`]. Reuse it: each batch is sized after the last.
+#[derive(Default)]
+pub(crate) struct BatchBuilder {
+    times: Vec<i64>,
+    texts: [TextColumn; TEXT_COLUMNS.len()],
+    counts: [Int64Builder; COUNT_COLUMNS.len()],
+}
+
+impl BatchBuilder {
+    pub(crate) fn len(&self) -> usize {
+        self.times.len()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, row: &Row<'_>) {
+        let index = self.times.len();
+        self.times.push(row.occurred_at);
+        for (column, text) in self.texts.iter_mut().zip(row.texts()) {
+            if let Some(text) = text {
+                column.set(index, text);
+            }
+        }
+        for (column, count) in self.counts.iter_mut().zip(row.counts()) {
+            column.append_option(count);
+        }
+    }
+
+    pub(crate) fn finish(&mut self) -> RecordBatch {
+        let rows = self.len();
+        let times = std::mem::replace(&mut self.times, Vec::with_capacity(roomy(rows)));
+        let mut all_null = None;
+        let mut columns: Vec<ArrayRef> = vec![Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))];
+        columns.extend(self.texts.iter_mut().map(|column| match column.ends.is_empty() {
+            true => all_null.get_or_insert_with(|| Arc::new(StringArray::new_null(rows)) as ArrayRef).clone(),
+            false => Arc::new(column.finish(rows)),
+        }));
+        columns.extend(self.counts.iter_mut().map(|column| {
+            Arc::new(std::mem::replace(column, Int64Builder::with_capacity(roomy(rows))).finish()) as ArrayRef
+        }));
+        RecordBatch::try_new(schema::input_schema(), columns).expect("the columns follow the schema")
+    }
+}
+
+fn roomy(size: usize) -> usize {
+    size + size / 16
+}
+
+/// Unlike Arrow's own builder, it does nothing for a NULL: most columns of most events are NULL.
+#[derive(Default)]
+struct TextColumn {
+    text: String,
+    /// Arrow's offsets, up to the last row that has a value.
+    ends: Vec<i32>,
+    /// Runs of NULLs: the first row, and the row after the last.
+    gaps: Vec<(usize, usize)>,
+}
+
+impl TextColumn {
+    #[inline(always)]
+    fn set(&mut self, row: usize, text: &str) {
+        if self.ends.len() != row + 1 {
+            self.fill_to(row);
+        }
+        self.text.push_str(text);
+        self.ends.push(self.text.len() as i32);
+    }
+
+    fn fill_to(&mut self, row: usize) {
+        let filled = self.ends.len().saturating_sub(1);
+        if filled < row {
+            self.gaps.push((filled, row));
+        }
+        self.ends.resize(row + 1, self.text.len() as i32);
+    }
+
+    #[allow(unsafe_code)]
+    fn finish(&mut self, rows: usize) -> StringArray {
+        self.fill_to(rows);
+        assert!(i32::try_from(self.text.len()).is_ok(), "a batch holds less than 2 GiB of text");
+        let nulls = (!self.gaps.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(rows);
+            for (from, to) in self.gaps.drain(..) {
+                valid.append_n(from - valid.len(), true);
+                valid.append_n(to - from, false);
+            }
+            valid.append_n(rows - valid.len(), true);
+            NullBuffer::new(valid.finish())
+        });
+        let next_text = String::with_capacity(roomy(self.text.len()));
+        let text = std::mem::replace(&mut self.text, next_text);
+        let ends = std::mem::replace(&mut self.ends, Vec::with_capacity(roomy(rows) + 1));
+        // SAFETY: the bytes are a `String`, and each offset was its length after a whole `str` was
+        // pushed. Checking that again would cost a tenth of an append.
+        unsafe { StringArray::new_unchecked(OffsetBuffer::new(ends.into()), text.into_bytes().into(), nulls) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Array;
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn text_column_agrees_with_arrows_builder() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut column = TextColumn::default();
+        for _ in 0..500 {
+            let choices = [None, None, Some(""), Some("a"), Some("注文 → x")];
+            let values: Vec<_> = (0..rng.random_range(0..20)).map(|_| *choices.choose(&mut rng).unwrap()).collect();
+            values.iter().enumerate().filter_map(|(row, v)| Some((row, (*v)?))).for_each(|(row, v)| column.set(row, v));
+            let array = column.finish(values.len());
+            array.to_data().validate_full().unwrap();
+            assert_eq!(array, StringArray::from(values));
+        }
+    }
+}

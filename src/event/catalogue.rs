@@ -1,0 +1,119 @@
+//! Severities, statuses, and what each known event type implies.
+
+use serde::{Deserialize, Serialize};
+
+/// How much an event matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Normal operation.
+    Info,
+    /// Worth a look.
+    Warning,
+    /// Something is broken.
+    Critical,
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    /// It did its work.
+    Completed,
+    /// It did not.
+    Failed,
+    /// Someone stopped it.
+    Cancelled,
+}
+
+impl Severity {
+    /// The value in the `severity` column.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl Status {
+    /// The value in the `status` column.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// Reads the usual names of log levels, in any letter case.
+impl std::str::FromStr for Severity {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        in_any_case(name, |name| match name {
+            "info" | "information" | "informational" | "notice" | "debug" | "trace" => Some(Self::Info),
+            "warning" | "warn" => Some(Self::Warning),
+            "critical" | "error" | "severe" | "fatal" => Some(Self::Critical),
+            _ => None,
+        })
+        .ok_or_else(|| crate::Error::input(format!("severity {} is not info, warning or critical", excerpt(name))))
+    }
+}
+
+/// Reads a status in any letter case and either spelling of "cancelled".
+impl std::str::FromStr for Status {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        in_any_case(name, |name| match name {
+            "completed" => Some(Self::Completed),
+            "failed" => Some(Self::Failed),
+            "cancelled" | "canceled" => Some(Self::Cancelled),
+            _ => None,
+        })
+        .ok_or_else(|| crate::Error::input(format!("status {} is not completed, failed or cancelled", excerpt(name))))
+    }
+}
+
+#[inline(always)]
+fn in_any_case<T>(name: &str, find: impl Fn(&str) -> Option<T>) -> Option<T> {
+    find(name).or_else(|| find(&name.trim().to_ascii_lowercase()))
+}
+
+/// The start of a user's value, quoted and escaped for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Event types that stop or allow a resource's runs.
+pub(crate) const PAUSE_EVENTS: [&str; 3] = ["resource.paused", "sync.auto_paused", "resource.resumed"];
+
+/// The severity and status of an event that states neither.
+pub(crate) fn defaults(event_type: &str) -> (Severity, Option<Status>) {
+    match event_type {
+        "run.completed" => (Severity::Info, Some(Status::Completed)),
+        "run.failed" | "run.zombie" => (Severity::Critical, Some(Status::Failed)),
+        "run.cancelled" => (Severity::Warning, Some(Status::Cancelled)),
+        "sync.consecutive_failures" | "sync.auto_paused" | "connection.auth_expired" => (Severity::Critical, None),
+        "sync.rows_capped"
+        | "event.delivery_failed"
+        | "contract.violation"
+        | "snapshot.held"
+        | "journey.wake_skipped"
+        | "warehouse.reclaim_failed"
+        | "resource.stale"
+        | "resource.paused"
+        | "alert.firing" => (Severity::Warning, None),
+        // run.started, run.heartbeat, run.deferred, event.volume, snapshot.rebuilt, sync.recovered,
+        // resource.resumed, warehouse.objects_reaped, and every type that we do not know.
+        _ => (Severity::Info, None),
+    }
+}

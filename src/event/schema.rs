@@ -1,0 +1,67 @@
+//! The columns of `observability_events`.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+pub(crate) const TABLE: &str = "observability_events";
+pub(crate) const PARTITION: &str = "event_date";
+
+pub(crate) const OCCURRED_AT: usize = 0;
+pub(crate) const EVENT_TYPE: usize = 1;
+pub(crate) const RESOURCE_TYPE: usize = 3;
+pub(crate) const RESOURCE_ID: usize = 4;
+pub(crate) const EVENT_ID: usize = 11;
+pub(crate) const DESTINATION_ID: usize = 12;
+pub(crate) const INGESTED_AT: usize = 22;
+
+/// The text columns, which follow `occurred_at` in this order.
+pub(crate) const TEXT_COLUMNS: [&str; 18] = [
+    "event_type",
+    "severity",
+    "resource_type",
+    "resource_id",
+    "resource_name",
+    "run_id",
+    "status",
+    "error_message",
+    "metrics",
+    "attributes",
+    "event_id",
+    "destination_id",
+    "triggered_by",
+    "author",
+    "message",
+    "source",
+    "source_event",
+    "extra",
+];
+
+/// The typed copies of metrics: the column, and its key in `metrics`.
+pub(crate) const COUNT_COLUMNS: [(&str, &str); 3] =
+    [("row_count", "rows"), ("rejected_rows", "rows_rejected"), ("duration_ms", "duration_ms")];
+
+pub(crate) fn timestamp() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+/// The columns in a data file: all but the partition.
+pub(crate) fn file_schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+        let mut fields = vec![Field::new("occurred_at", timestamp(), false)];
+        fields.extend(
+            TEXT_COLUMNS.map(|name| Field::new(name, DataType::Utf8, !matches!(name, "event_type" | "severity"))),
+        );
+        fields.extend(COUNT_COLUMNS.map(|(name, _)| Field::new(name, DataType::Int64, true)));
+        fields.push(Field::new("ingested_at", timestamp(), true));
+        Arc::new(Schema::new(fields))
+    });
+    SCHEMA.clone()
+}
+
+/// The columns that come from the input: those of a file, less `ingested_at`.
+pub(crate) fn input_schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> =
+        LazyLock::new(|| Arc::new(Schema::new(&file_schema().fields()[..INGESTED_AT])));
+    SCHEMA.clone()
+}

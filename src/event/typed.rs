@@ -1,0 +1,212 @@
+//! The event as a Rust value.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Severity, Status};
+use crate::Error;
+
+/// What an event happened to, written `TYPE/ID`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resource {
+    /// The `resource_type` column, such as `sync`.
+    pub kind: String,
+    /// The `resource_id` column.
+    pub id: String,
+}
+
+impl Resource {
+    /// The resource of this type and id.
+    pub fn new(kind: impl Into<String>, id: impl Into<String>) -> Self {
+        Self { kind: kind.into(), id: id.into() }
+    }
+}
+
+impl std::str::FromStr for Resource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once('/') {
+            Some((kind, id)) if !kind.is_empty() && !id.is_empty() => Ok(Self::new(kind, id)),
+            _ => Err(Error::input(format!("{text:?} is not TYPE/ID, such as sync/orders"))),
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.id)
+    }
+}
+
+/// A JSON object whose values are kept as text, so that digits stay as they were typed.
+#[derive(Debug, Clone, Default)]
+struct Members(Vec<(String, Box<RawValue>)>);
+
+impl Members {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Text that is not JSON becomes a string.
+    fn set(&mut self, key: String, text: String) {
+        let json = crate::json::Value::parse(&text)
+            .map_or_else(|_| crate::json::quote(&text), |value| value.json().into_owned());
+        self.0.retain(|(other, _)| *other != key);
+        self.0.push((key, RawValue::from_string(json).expect("the scanner accepts only JSON")));
+    }
+}
+
+impl Serialize for Members {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+macro_rules! event {
+    ($($(#[$doc:meta])* $column:ident),* $(,)?) => {
+        /// One thing that happened. Each method sets the column of its name.
+        ///
+        /// ```
+        /// use runlog::{Event, Resource};
+        ///
+        /// let event = Event::new("run.completed").resource(&Resource::new("sync", "orders")).metric("rows", 1200);
+        /// ```
+        #[derive(Debug, Clone, Serialize)]
+        #[must_use]
+        pub struct Event {
+            occurred_at: DateTime<Utc>,
+            event_type: String,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            severity: Option<Severity>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            status: Option<Status>,
+            #[serde(skip_serializing_if = "Members::is_empty")]
+            metrics: Members,
+            #[serde(skip_serializing_if = "Members::is_empty")]
+            attributes: Members,
+            $(#[serde(skip_serializing_if = "Option::is_none")] $column: Option<String>,)*
+        }
+
+        impl Event {
+            /// An event of this type that happens now.
+            pub fn new(event_type: impl Into<String>) -> Self {
+                Self {
+                    occurred_at: Utc::now(),
+                    event_type: event_type.into(),
+                    severity: None,
+                    status: None,
+                    metrics: Members::default(),
+                    attributes: Members::default(),
+                    $($column: None,)*
+                }
+            }
+
+            $($(#[$doc])*
+            pub fn $column(mut self, value: impl Into<String>) -> Self {
+                self.$column = Some(value.into());
+                self
+            })*
+        }
+    };
+}
+
+event! {
+    /// The kind of thing it happened to.
+    resource_type,
+    /// Which one.
+    resource_id,
+    /// That thing's name, for people.
+    resource_name,
+    /// The run it belongs to.
+    run_id,
+    /// What went wrong.
+    error_message,
+    /// Its identity: an event with the same id, time and destination is stored once.
+    event_id,
+    /// The tenant.
+    destination_id,
+    /// `system`, `manual` or `api`.
+    triggered_by,
+    /// Who did it.
+    author,
+    /// A line for people.
+    message,
+}
+
+impl Event {
+    /// When it happened.
+    pub fn occurred_at(mut self, time: DateTime<Utc>) -> Self {
+        self.occurred_at = time;
+        self
+    }
+
+    /// Sets `resource_type` and `resource_id`.
+    pub fn resource(self, resource: &Resource) -> Self {
+        self.resource_type(&resource.kind).resource_id(&resource.id)
+    }
+
+    /// Overrides the catalogue's severity for this event type.
+    pub fn severity(mut self, severity: Severity) -> Self {
+        self.severity = Some(severity);
+        self
+    }
+
+    /// Overrides the catalogue's status for this event type.
+    pub fn status(mut self, status: Status) -> Self {
+        self.status = Some(status);
+        self
+    }
+
+    /// Adds a key to `metrics`. `rows`, `rows_rejected` and `duration_ms` also fill typed columns.
+    pub fn metric(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.metrics.set(key.into(), value.into().to_string());
+        self
+    }
+
+    /// Adds a key to `attributes`.
+    pub fn attribute(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.attributes.set(key.into(), value.into().to_string());
+        self
+    }
+
+    pub(crate) fn run(&self) -> Option<&str> {
+        self.run_id.as_deref()
+    }
+
+    /// The same columns, as an event of another type that happens now.
+    pub(crate) fn retyped(self, event_type: &str) -> Self {
+        Self { event_type: event_type.to_owned(), occurred_at: Utc::now(), ..self }
+    }
+
+    /// Adds a metric as someone typed it: JSON if it is JSON, and otherwise a string.
+    pub(crate) fn typed_metric(mut self, key: &str, text: &str) -> Self {
+        self.metrics.set(key.to_owned(), text.to_owned());
+        self
+    }
+
+    /// Like [`Self::typed_metric`].
+    pub(crate) fn typed_attribute(mut self, key: &str, text: &str) -> Self {
+        self.attributes.set(key.to_owned(), text.to_owned());
+        self
+    }
+
+    /// Applies a setter if there is a value for it.
+    pub(crate) fn maybe<T>(self, set: impl FnOnce(Self, T) -> Self, value: Option<T>) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+
+    /// Typed events go through the same reader as JSON, so that one set of rules holds for both.
+    pub(crate) fn write_line(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("an event has a JSON form");
+        out.push(b'\n');
+    }
+}

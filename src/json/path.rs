@@ -1,0 +1,79 @@
+//! Paths into JSON.
+
+use super::scan::Scanner;
+use super::value::Value;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Step {
+    Key(String),
+    /// Negative ones count from the end.
+    Index(i64),
+    /// A key in an object and, if it is a number, a position in an array.
+    Either(String),
+}
+
+/// Which member counts when an object has a key twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Repeats {
+    First,
+    Last,
+}
+
+/// Reads `$.a.b[0]`, `$['a']` or `$."a"`. Wildcards, slices and filters give `None`.
+pub(crate) fn parse(path: &str) -> Option<Vec<Step>> {
+    fn quoted(text: &str) -> Option<(&str, &str)> {
+        let mark = text.chars().next().filter(|mark| matches!(mark, '\'' | '"'))?;
+        text[1..].split_once(mark).filter(|(key, _)| !key.contains('\\'))
+    }
+    let (mut rest, mut steps) = (path.trim().strip_prefix('$')?, Vec::new());
+    while !rest.is_empty() {
+        let (step, after) = match (rest.strip_prefix('.'), rest.strip_prefix('[')) {
+            (Some(member), _) => {
+                let bare = || Some(member.split_at(member.find(['.', '[']).unwrap_or(member.len())));
+                let is_name =
+                    |(key, _): &(&str, &str)| !key.is_empty() && !key.contains(['*', '(', '?', '\'', '"', ']']);
+                let (key, after) = quoted(member).or_else(|| bare().filter(is_name))?;
+                (Step::Key(key.to_owned()), after)
+            }
+            (_, Some(subscript)) => match quoted(subscript) {
+                Some((key, after)) => (Step::Key(key.to_owned()), after.strip_prefix(']')?),
+                None => {
+                    let (index, after) = subscript.split_once(']')?;
+                    (Step::Index(index.trim().parse::<u32>().ok()?.into()), after)
+                }
+            },
+            _ => return None,
+        };
+        steps.push(step);
+        rest = after;
+    }
+    Some(steps)
+}
+
+/// The value at a path. `None` if there is none, or if the text, all of it, is not JSON.
+#[inline]
+pub(crate) fn find<'a>(text: &'a str, path: &[Step], repeats: Repeats) -> Option<Value<'a>> {
+    let Some((first, rest)) = path.split_first() else { return Value::parse(text).ok() };
+    rest.iter().try_fold(child(text, first, repeats)?, |value, step| child(value.raw(), step, repeats))
+}
+
+#[inline(always)]
+fn child<'a>(text: &'a str, step: &Step, repeats: Repeats) -> Option<Value<'a>> {
+    let mut scanner = Scanner::new(text);
+    let index = match (scanner.peek()?, step) {
+        (b'{', Step::Key(name) | Step::Either(name)) => {
+            let mut found = None;
+            let member = |key: Value<'a>, value| {
+                if key.is_text(name) && (found.is_none() || repeats == Repeats::Last) {
+                    found = Some(value);
+                }
+            };
+            return scanner.object(member).and_then(|()| scanner.end()).ok().and(found);
+        }
+        (b'[', Step::Index(index)) => *index,
+        (b'[', Step::Either(index)) => index.parse().ok()?,
+        _ => return None,
+    };
+    let items = Value::parse(text).ok()?.items();
+    items.get(usize::try_from(if index < 0 { index + items.len() as i64 } else { index }).ok()?).copied()
+}

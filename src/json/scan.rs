@@ -1,0 +1,335 @@
+//! A validating JSON scanner. It accepts exactly RFC 8259, less unpaired surrogates and deep nesting.
+
+use std::fmt;
+
+use super::value::{Kind, Value};
+
+/// The deepest nesting accepted, counting the record itself.
+const MAX_DEPTH: usize = 128;
+
+/// Why text is not JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    CutOff,
+    TooDeep,
+    Unexpected,
+    BadString,
+}
+
+impl fmt::Display for Syntax {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CutOff => f.write_str("the JSON is cut off"),
+            Self::TooDeep => write!(f, "the JSON is nested deeper than {MAX_DEPTH} levels"),
+            Self::Unexpected => f.write_str("not valid JSON: unexpected character"),
+            Self::BadString => f.write_str("not valid JSON: a string holds a control character or a bad escape"),
+        }
+    }
+}
+
+pub(crate) struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    /// Whether white space was passed since this was last cleared.
+    spaced: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Self { text, at: 0, spaced: false }
+    }
+
+    /// How many bytes have been read; after an error, where it is.
+    pub(crate) fn offset(&self) -> usize {
+        self.at
+    }
+
+    /// The next byte that is not white space.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.text.as_bytes().get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+                return Some(byte);
+            }
+            self.at += 1;
+            self.spaced = true;
+        }
+    }
+
+    /// Fails unless only white space is left.
+    pub(crate) fn end(&mut self) -> Result<(), Syntax> {
+        self.peek().map_or(Ok(()), |_| Err(Syntax::Unexpected))
+    }
+
+    /// Reads one value of any kind.
+    pub(crate) fn value(&mut self) -> Result<Value<'a>, Syntax> {
+        self.value_within(0)
+    }
+
+    /// Reads an object, handing over each key and value.
+    #[inline(always)]
+    pub(crate) fn object(&mut self, mut member: impl FnMut(Value<'a>, Value<'a>)) -> Result<(), Syntax> {
+        self.sequence(b'{', b'}', |scanner| {
+            let key = scanner.key()?;
+            member(key, scanner.value_within(1)?);
+            Ok(())
+        })
+    }
+
+    /// Reads an array, handing over each item.
+    pub(crate) fn array(&mut self, mut item: impl FnMut(Value<'a>)) -> Result<(), Syntax> {
+        self.sequence(b'[', b']', |scanner| scanner.value_within(1).map(&mut item))
+    }
+
+    #[inline(always)]
+    fn sequence(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut element: impl FnMut(&mut Self) -> Result<(), Syntax>,
+    ) -> Result<(), Syntax> {
+        self.expect(open)?;
+        if self.peek() != Some(close) {
+            loop {
+                element(self)?;
+                if self.peek() != Some(b',') {
+                    break;
+                }
+                self.at += 1;
+            }
+        }
+        self.expect(close)
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Result<(), Syntax> {
+        if self.peek() != Some(byte) {
+            return Err(self.unexpected());
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn unexpected(&self) -> Syntax {
+        if self.at < self.text.len() { Syntax::Unexpected } else { Syntax::CutOff }
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Result<Value<'a>, Syntax> {
+        self.expect(b'"')?;
+        let start = self.at - 1;
+        let escaped = self.rest_of_string()?;
+        let key = Value::new(&self.text[start..self.at], Kind::String, escaped);
+        self.expect(b':')?;
+        Ok(key)
+    }
+
+    #[inline(always)]
+    fn value_within(&mut self, depth: usize) -> Result<Value<'a>, Syntax> {
+        let first = self.peek().ok_or(Syntax::CutOff)?;
+        let start = self.at;
+        let (kind, irregular) = match first {
+            b'"' => {
+                self.at += 1;
+                (Kind::String, self.rest_of_string()?)
+            }
+            b'{' | b'[' => {
+                self.spaced = false;
+                self.skip_container(first, depth + 1)?;
+                (if first == b'{' { Kind::Object } else { Kind::Array }, self.spaced)
+            }
+            _ => (self.scalar(first)?, false),
+        };
+        Ok(Value::new(&self.text[start..self.at], kind, irregular))
+    }
+
+    fn skip_container(&mut self, open: u8, depth: usize) -> Result<(), Syntax> {
+        if depth > MAX_DEPTH {
+            return Err(Syntax::TooDeep);
+        }
+        let is_object = open == b'{';
+        self.sequence(open, if is_object { b'}' } else { b']' }, |scanner| {
+            if is_object {
+                scanner.expect(b'"')?;
+                scanner.rest_of_string()?;
+                scanner.expect(b':')?;
+            }
+            match scanner.peek().ok_or(Syntax::CutOff)? {
+                b'"' => {
+                    scanner.at += 1;
+                    scanner.rest_of_string().map(drop)
+                }
+                first @ (b'{' | b'[') => scanner.skip_container(first, depth + 1),
+                first => scanner.scalar(first).map(drop),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self, first: u8) -> Result<Kind, Syntax> {
+        match first {
+            b'n' => self.word("null").map(|()| Kind::Null),
+            b't' => self.word("true").map(|()| Kind::Bool),
+            b'f' => self.word("false").map(|()| Kind::Bool),
+            _ => self.number().map(|()| Kind::Number),
+        }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, word: &str) -> Result<(), Syntax> {
+        let rest = &self.text.as_bytes()[self.at..];
+        if rest.starts_with(word.as_bytes()) {
+            self.at += word.len();
+            return Ok(());
+        }
+        Err(if word.as_bytes().starts_with(rest) { Syntax::CutOff } else { Syntax::Unexpected })
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Result<(), Syntax> {
+        self.take(b'-');
+        if !self.take(b'0') {
+            self.digits()?;
+        }
+        if self.take(b'.') {
+            self.digits()?;
+        }
+        if self.take(b'e') || self.take(b'E') {
+            let _signed = self.take(b'+') || self.take(b'-');
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, byte: u8) -> bool {
+        let found = self.text.as_bytes().get(self.at) == Some(&byte);
+        if found {
+            self.at += 1;
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Result<(), Syntax> {
+        let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(self.unexpected()) } else { Ok(()) }
+    }
+
+    /// Moves past the closing quote, and says whether the string holds an escape.
+    #[inline(always)]
+    fn rest_of_string(&mut self) -> Result<bool, Syntax> {
+        let bytes = self.text.as_bytes();
+        let mut escaped = false;
+        loop {
+            self.at = next_special(bytes, self.at);
+            match bytes.get(self.at) {
+                Some(b'"') => {
+                    self.at += 1;
+                    return Ok(escaped);
+                }
+                Some(b'\\') => {
+                    self.at += escape(&bytes[self.at..])?.1;
+                    escaped = true;
+                }
+                Some(_) => return Err(Syntax::BadString),
+                None => return Err(Syntax::CutOff),
+            }
+        }
+    }
+}
+
+/// The position of the first quote, backslash or control character from `at`, or the end.
+#[inline(always)]
+pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    while let Some(block) = bytes.get(at..at + 16) {
+        let found = specials(block.try_into().expect("16 bytes"));
+        if found != 0 {
+            return at + found.trailing_zeros() as usize;
+        }
+        at += 16;
+    }
+    while bytes.get(at).is_some_and(|&byte| !is_special(byte)) {
+        at += 1;
+    }
+    at
+}
+
+fn is_special(byte: u8) -> bool {
+    byte == b'"' || byte == b'\\' || byte < 0x20
+}
+
+/// A bit for each byte of the block that [`is_special`].
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+#[allow(unsafe_code)]
+fn specials(block: &[u8; 16]) -> u32 {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads the 16 bytes of `block`.
+    unsafe {
+        let bytes = _mm_loadu_si128(block.as_ptr().cast());
+        let quote = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'"' as i8));
+        let backslash = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8));
+        let control = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1f)), bytes);
+        _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(quote, backslash), control)) as u32
+    }
+}
+
+/// Decodes the escape that `bytes` starts with: its character, and its length in the input.
+pub(super) fn escape(bytes: &[u8]) -> Result<(char, usize), Syntax> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 4).ok_or(Syntax::CutOff)?;
+        digits
+            .iter()
+            .try_fold(0, |sum, &digit| Some(sum * 16 + char::from(digit).to_digit(16)?))
+            .ok_or(Syntax::BadString)
+    };
+    let simple = match bytes.get(1).ok_or(Syntax::CutOff)? {
+        &byte @ (b'"' | b'\\' | b'/') => char::from(byte),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        b'u' => {
+            let high = unit(2)?;
+            if let Some(single) = char::from_u32(high) {
+                return Ok((single, 6));
+            }
+            if high >= 0xDC00 || !bytes[6..].starts_with(b"\\u") {
+                return Err(Syntax::BadString);
+            }
+            let low = unit(8)?.checked_sub(0xDC00).filter(|low| *low < 0x400).ok_or(Syntax::BadString)?;
+            return char::from_u32(0x10000 + ((high - 0xD800) << 10) + low).map(|c| (c, 12)).ok_or(Syntax::BadString);
+        }
+        _ => return Err(Syntax::BadString),
+    };
+    Ok((simple, 2))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_search_agrees_with_the_plain_one_for_every_byte_and_position() {
+        for byte in 0..=255 {
+            for position in 0..40 {
+                let mut bytes = [b'a'; 40];
+                bytes[position] = byte;
+                assert_eq!(next_special(&bytes, 0), if is_special(byte) { position } else { 40 });
+            }
+        }
+    }
+
+    #[test]
+    fn nesting_is_accepted_up_to_the_limit() {
+        let nested = |depth: usize| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(Value::parse(&nested(MAX_DEPTH)).is_ok());
+        assert_eq!(Value::parse(&nested(MAX_DEPTH + 1)).unwrap_err(), Syntax::TooDeep);
+    }
+}

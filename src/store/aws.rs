@@ -1,0 +1,83 @@
+//! S3, with the credentials that the AWS command line would use: environment, profiles, SSO and roles.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use object_store::CredentialProvider;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
+use tokio::sync::Mutex;
+use url::Url;
+
+use crate::error::{Error, Result, causes};
+
+pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3> {
+    let mut builder = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(super::retries());
+    for (key, value) in options {
+        builder = builder.with_config(key.parse()?, *value);
+    }
+    let unsigned = builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
+    if builder.get_config_value(&Key::AccessKeyId).is_none() && !unsigned {
+        builder = from_aws_config(builder).await?;
+    }
+    // Whoever writes an http:// endpoint has already chosen plain HTTP.
+    let endpoints = [Key::S3Endpoint, Key::Endpoint].map(|key| builder.get_config_value(&key));
+    if endpoints.iter().flatten().any(|endpoint| endpoint.starts_with("http://")) {
+        builder = builder.with_allow_http(true);
+    }
+    Ok(builder.build()?)
+}
+
+async fn from_aws_config(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+    let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
+    let mut loader = aws_config::from_env().http_client(http);
+    if let Some(region) = builder.get_config_value(&Key::Region) {
+        loader = loader.region(aws_config::Region::new(region));
+    }
+    let config = loader.load().await;
+    if let Some(region) = config.region() {
+        builder = builder.with_region(region.as_ref());
+    }
+    if let (Some(endpoint), None) = (config.endpoint_url(), builder.get_config_value(&Key::Endpoint)) {
+        builder = builder.with_endpoint(endpoint);
+    }
+    let provider = config.credentials_provider().ok_or_else(|| no_credentials("no provider is configured"))?;
+    Ok(builder.with_credentials(Arc::new(Cached { provider, current: Mutex::new(None) })))
+}
+
+fn no_credentials(cause: impl std::fmt::Display) -> Error {
+    Error::settings(format!("found no AWS credentials: {cause}"))
+        .with_hint("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`")
+}
+
+/// Keeps credentials until shortly before they expire.
+#[derive(Debug)]
+struct Cached {
+    provider: SharedCredentialsProvider,
+    current: Mutex<Option<Credentials>>,
+}
+
+#[async_trait::async_trait]
+impl CredentialProvider for Cached {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let mut current = self.current.lock().await;
+        let soon = SystemTime::now() + Duration::from_secs(120);
+        let credentials = match current.take().filter(|held| held.expiry().is_none_or(|expiry| expiry > soon)) {
+            Some(held) => held,
+            None => self.provider.provide_credentials().await.map_err(|error| {
+                let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+                object_store::Error::Generic { store: "S3", source: Box::new(no_credentials(cause)) }
+            })?,
+        };
+        let credentials = current.insert(credentials);
+        Ok(Arc::new(AwsCredential {
+            key_id: credentials.access_key_id().to_owned(),
+            secret_key: credentials.secret_access_key().to_owned(),
+            token: credentials.session_token().map(str::to_owned),
+        }))
+    }
+}

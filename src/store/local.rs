@@ -1,0 +1,254 @@
+//! A folder as an object store whose writes survive power loss, which `LocalFileSystem`'s do not.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path as FilePath, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{
+    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+use crate::error::blocking;
+
+/// Where files are written before they get their name. Listing it shows what crashes left behind.
+pub(crate) const TEMPORARY_FOLDER: &str = "tmp";
+
+/// A put writes a temporary file, syncs it, links it to its name and syncs the folder. A copy is a hard link.
+#[derive(Debug, Clone)]
+pub(crate) struct DurableLocal(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    root: PathBuf,
+    reader: PrefixStore<LocalFileSystem>,
+    /// Folders whose own entries are known to be on disk.
+    durable: Mutex<HashSet<PathBuf>>,
+}
+
+impl DurableLocal {
+    pub(crate) fn new(root: &FilePath) -> crate::Result<Self> {
+        let bad = |cause: &dyn std::fmt::Display| crate::Error::settings(format!("{}: {cause}", root.display()));
+        let root = resolve(&std::path::absolute(root).map_err(|error| bad(&error))?).map_err(|error| bad(&error))?;
+        if root.is_file() {
+            return Err(bad(&"the store must be a folder, and this is a file"));
+        }
+        let prefix = Path::from_absolute_path(&root).map_err(|error| bad(&error))?;
+        Ok(Self(Arc::new(Inner {
+            root,
+            reader: PrefixStore::new(LocalFileSystem::new(), prefix),
+            durable: Mutex::default(),
+        })))
+    }
+
+    pub(crate) async fn sync_folder(&self, folder: &Path) -> Result<()> {
+        self.run(folder, |_, folder| unless_missing(sync(folder)).map(drop)).await
+    }
+
+    fn run<T: Send + 'static, F>(&self, location: &Path, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        F: FnOnce(&Inner, &FilePath) -> io::Result<T> + Send + 'static,
+    {
+        let (inner, path) = (self.0.clone(), self.0.root.join(location.as_ref()));
+        blocking(move || work(&inner, &path).map_err(|error| describe(error, &path)))
+    }
+
+    fn list_after(&self, prefix: Option<&Path>, offset: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let offset = offset.map(|offset| self.0.root.join(offset.as_ref()));
+        let listing = self.run(prefix.unwrap_or(&Path::ROOT), move |inner, folder| {
+            let mut found = Vec::new();
+            inner.walk(folder, offset.as_deref(), &mut found).map(|()| found)
+        });
+        stream::once(listing).map_ok(|found| stream::iter(found).map(Ok)).try_flatten().boxed()
+    }
+}
+
+/// Like `canonicalize`, for a path whose end need not exist yet.
+fn resolve(path: &FilePath) -> io::Result<PathBuf> {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Err(error), Some(parent), Some(name)) if is_missing(&error) => Ok(resolve(parent)?.join(name)),
+        (resolved, ..) => resolved,
+    }
+}
+
+impl Inner {
+    fn put(&self, path: &FilePath, payload: &PutPayload, mode: &PutMode) -> io::Result<()> {
+        let temporary = self.root.join(TEMPORARY_FOLDER).join(uuid::Uuid::new_v4().to_string());
+        let placed = self.within_folder(path, || {
+            fs::create_dir_all(folder_of(&temporary))?;
+            let mut file = File::create(&temporary)?;
+            payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
+            file.sync_all()?;
+            if *mode == PutMode::Create { fs::hard_link(&temporary, path) } else { fs::rename(&temporary, path) }
+        });
+        let _renamed_or_left_for_maintain = fs::remove_file(&temporary);
+        placed
+    }
+
+    /// Runs a step that adds `path` to its folder, and makes the new entry durable. The step is
+    /// repeated if clean-up takes away the still empty folder, or the temporary file, meanwhile.
+    fn within_folder(&self, path: &FilePath, step: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        let folder = folder_of(path);
+        let attempt = || self.prepare(folder).and_then(|()| step()).and_then(|()| sync(folder));
+        let mut outcome = attempt();
+        for _ in 0..4 {
+            if outcome.as_ref().is_err_and(is_missing) {
+                self.durable().clear();
+                outcome = attempt();
+            }
+        }
+        outcome
+    }
+
+    /// Creates a folder and syncs its entry. One that exists is synced too: its maker may not have got that far.
+    fn prepare(&self, folder: &FilePath) -> io::Result<()> {
+        if self.durable().contains(folder) || (!folder.starts_with(&self.root) && folder.is_dir()) {
+            return Ok(());
+        }
+        self.prepare(folder_of(folder))?;
+        let created = match fs::create_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
+            other => other.map(|()| true)?,
+        };
+        // The folder above an existing store may be one that we cannot open.
+        if created || folder != self.root {
+            sync(folder_of(folder))?;
+        }
+        self.durable().insert(folder.to_owned());
+        Ok(())
+    }
+
+    fn durable(&self) -> std::sync::MutexGuard<'_, HashSet<PathBuf>> {
+        self.durable.lock().expect("no panic happens under this lock")
+    }
+
+    /// Looks only at the names of files up to `offset`, which keeps a long log cheap to list.
+    fn walk(&self, folder: &FilePath, offset: Option<&FilePath>, found: &mut Vec<ObjectMeta>) -> io::Result<()> {
+        let first_name = offset.filter(|offset| folder_of(offset) == folder).and_then(FilePath::file_name);
+        for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            if first_name.is_some_and(|first| *entry.file_name() <= *first) {
+                continue;
+            }
+            let path = entry.path();
+            let Some(metadata) = unless_missing(fs::metadata(&path))? else { continue };
+            if metadata.is_dir() {
+                self.walk(&path, offset, found)?;
+            } else if offset.is_none_or(|offset| path.as_os_str() > offset.as_os_str()) {
+                let relative = path.strip_prefix(&self.root).map_err(io::Error::other)?.to_string_lossy();
+                let location =
+                    Path::parse(relative.replace(std::path::MAIN_SEPARATOR, "/")).map_err(io::Error::other)?;
+                let last_modified = metadata.modified()?.into();
+                found.push(ObjectMeta { location, last_modified, size: metadata.len(), e_tag: None, version: None });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn folder_of(path: &FilePath) -> &FilePath {
+    path.parent().unwrap_or(path)
+}
+
+fn sync(folder: &FilePath) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
+}
+
+fn describe(error: io::Error, path: &FilePath) -> Error {
+    let path = path.display().to_string();
+    match error.kind() {
+        io::ErrorKind::NotFound => Error::NotFound { path, source: error.into() },
+        io::ErrorKind::AlreadyExists => Error::AlreadyExists { path, source: error.into() },
+        kind => Error::Generic { store: "file", source: io::Error::new(kind, format!("{path}: {error}")).into() },
+    }
+}
+
+impl std::fmt::Display for DurableLocal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.root.display().fmt(f)
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for DurableLocal {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        if let PutMode::Update(_) = options.mode {
+            return Err(Error::NotSupported { source: "a folder has no conditional update".into() });
+        }
+        self.run(location, move |inner, path| inner.put(path, &payload, &options.mode)).await?;
+        Ok(PutResult { e_tag: None, version: None })
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        Err(Error::NotSupported { source: "files are written whole".into() })
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.reader.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.0.reader.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let store = self.clone();
+        let delete = move |location: Path| {
+            let deleted = store.run(&location, |inner, path| {
+                fs::remove_file(path)?;
+                // An emptied partition would otherwise stay for good. Other folders are about to be used again.
+                let folder = folder_of(path);
+                let is_partition = folder.file_name().is_some_and(|name| name.to_string_lossy().contains('='));
+                if is_partition && fs::remove_dir(folder).is_ok() {
+                    inner.durable().remove(folder);
+                    return sync(folder_of(folder));
+                }
+                Ok(())
+            });
+            async move { deleted.await.map(|()| location) }
+        };
+        locations.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.list_after(prefix, None)
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.list_after(prefix, Some(offset))
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.reader.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        let source = self.0.root.join(from.as_ref());
+        self.run(to, move |inner, path| match inner.within_folder(path, || fs::hard_link(&source, path)) {
+            // Files never change, so a name that is taken already holds this content.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && options.mode == CopyMode::Overwrite => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                inner.put(path, &fs::read(&source)?.into(), &PutMode::Overwrite)
+            }
+            linked => linked,
+        })
+        .await
+    }
+}

@@ -1,0 +1,163 @@
+//! Opening an object store from a URL, and the few calls that the rest of the crate makes on it.
+
+mod aws;
+mod failure;
+mod local;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use url::Url;
+
+use crate::error::{Error, ErrorKind, Result};
+pub(crate) use failure::without_queries;
+pub(crate) use local::{DurableLocal, TEMPORARY_FOLDER};
+
+/// How many storage calls one operation has in flight.
+pub(crate) const CONCURRENCY: usize = 16;
+
+/// An object store rooted at STORE.
+#[derive(Debug, Clone)]
+pub(crate) struct Store {
+    objects: Arc<dyn ObjectStore>,
+    location: String,
+    local: Option<DurableLocal>,
+}
+
+impl Store {
+    pub(crate) fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { location: objects.to_string(), objects, local: None }
+    }
+
+    /// Opens a folder or a URL. Nothing is created. `options` override the environment.
+    pub(crate) async fn open(location: &str, options: &[(&str, &str)]) -> Result<Self> {
+        if location.is_empty() {
+            return Err(Error::settings("the store's location is empty"));
+        }
+        if !is_url(location) {
+            return Self::folder(location.as_ref());
+        }
+        let url =
+            Url::parse(location).map_err(|error| Error::settings(format!("the store URL is not valid: {error}")))?;
+        if url.password().is_some() || url.query().is_some() {
+            return Err(Error::settings("a store URL must not hold credentials or a query")
+                .with_hint("put credentials in the environment"));
+        }
+        let bucket: Arc<dyn ObjectStore> = match url.scheme() {
+            "file" => {
+                let path = url.to_file_path().map_err(|()| Error::settings(format!("{url} is not a local folder")))?;
+                return Self::folder(&path);
+            }
+            "s3" | "s3a" => Arc::new(aws::open(&url, options).await?),
+            "gs" => {
+                let mut builder = GoogleCloudStorageBuilder::from_env().with_url(url.as_str()).with_retry(retries());
+                for (key, value) in options {
+                    builder = builder.with_config(key.parse()?, *value);
+                }
+                Arc::new(builder.build()?)
+            }
+            "az" | "abfs" | "abfss" => {
+                let mut builder = MicrosoftAzureBuilder::from_env().with_url(url.as_str()).with_retry(retries());
+                for (key, value) in options {
+                    builder = builder.with_config(key.parse()?, *value);
+                }
+                Arc::new(builder.build()?)
+            }
+            other => {
+                return Err(Error::settings(format!("{other}:// is not a kind of store"))
+                    .with_hint("use a folder, or an s3://, gs:// or az:// URL"));
+            }
+        };
+        let prefix = Path::from_url_path(url.path()).map_err(|error| Error::settings(error.to_string()))?;
+        let objects = Arc::new(PrefixStore::new(bucket, prefix));
+        Ok(Self { objects, location: location.trim_end_matches('/').to_owned(), local: None })
+    }
+
+    fn folder(path: &std::path::Path) -> Result<Self> {
+        let local = DurableLocal::new(path)?;
+        Ok(Self { objects: Arc::new(local.clone()), location: local.to_string(), local: Some(local) })
+    }
+
+    pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.objects
+    }
+
+    /// The absolute folder or the URL. It holds no secret.
+    pub(crate) fn location(&self) -> &str {
+        &self.location
+    }
+
+    pub(crate) async fn get(&self, path: &Path) -> Result<Bytes> {
+        Ok(self.objects.get(path).await?.bytes().await?)
+    }
+
+    pub(crate) async fn get_if_present(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.get(path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Writes an object, replacing any. It is durable when this returns.
+    pub(crate) async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        self.objects.put(path, bytes.into()).await?;
+        Ok(())
+    }
+
+    /// Writes an object unless the name is taken, and says whether it did. It is durable when this returns.
+    pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
+        match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Deletes an object. One that is already gone is no error.
+    pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
+        match self.objects.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(crate) async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
+        Ok(self.objects.list(Some(prefix)).try_collect().await?)
+    }
+
+    /// Makes what other processes have put in a folder durable. A bucket shows only durable objects.
+    pub(crate) async fn sync(&self, folder: &Path) -> Result<()> {
+        match &self.local {
+            Some(local) => Ok(local.sync_folder(folder).await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Some S3 look-alikes ignore `If-None-Match`, and two writers would overwrite each other's commits there.
+    pub(crate) async fn require_conditional_writes(&self, probe: &Path) -> Result<()> {
+        if self.local.is_some() {
+            return Ok(());
+        }
+        self.put(probe, Bytes::new()).await?;
+        let overwrote = self.create(probe, Bytes::new()).await;
+        self.delete(probe).await?;
+        if overwrote? { Err(failure::no_conditional_writes()) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn is_url(location: &str) -> bool {
+    location.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+/// Rides out throttling and a short outage, and reports anything longer.
+fn retries() -> RetryConfig {
+    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
+    RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(20) }
+}

@@ -1,0 +1,202 @@
+//! Deleting what a table no longer needs: replaced files, abandoned uploads and old log entries.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+
+use super::file::decode_name;
+use super::layout::{self, LogEntry};
+use super::{Change, DAY_MILLIS, DataFile, HOUR_MILLIS, Layout, Table, now_millis};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::CONCURRENCY;
+
+/// An upload this old that no commit names is taken as abandoned.
+const ABANDONED_AFTER: i64 = DAY_MILLIS;
+/// How long commits stay in the log after a checkpoint has taken them in.
+const LOG_LIFE: i64 = 7 * DAY_MILLIS;
+
+/// A data file that is stored but not live.
+#[derive(Debug, Clone)]
+pub(crate) struct Leftover {
+    pub file: Arc<DataFile>,
+    uploaded_at: i64,
+    /// When a commit removed it. `None` if none ever named it, so that its writer may still be running.
+    removed_at: Option<i64>,
+}
+
+impl Leftover {
+    pub(crate) fn has_expired(&self, keep_replaced: Duration) -> bool {
+        match self.removed_at {
+            Some(time) => time <= now_millis().saturating_sub(keep_replaced.as_millis() as i64),
+            None => self.uploaded_at < now_millis() - ABANDONED_AFTER,
+        }
+    }
+}
+
+/// What a round of deleting achieved.
+#[derive(Debug, Default)]
+pub(crate) struct Reclaimed {
+    pub files: u64,
+    pub bytes: u64,
+    pub failures: Vec<Error>,
+}
+
+impl Table {
+    pub(crate) async fn leftovers(&self) -> Result<Vec<Leftover>> {
+        let root = self.layout().delta_root();
+        let listed = self.store().list(root).await?;
+        let snapshot = self.latest().await?;
+        let tombstones = snapshot.tombstones()?;
+        let leftovers = listed.iter().filter_map(|object| {
+            let name = Layout::name_within(root, &object.location).filter(|name| !snapshot.is_live(name))?;
+            Some(Leftover {
+                file: Arc::new(DataFile::unlisted(name, object.size)),
+                uploaded_at: object.last_modified.timestamp_millis(),
+                removed_at: tombstones.get(name).map(|remove| remove.deletion_timestamp.unwrap_or(0)),
+            })
+        });
+        Ok(leftovers.collect())
+    }
+
+    /// Deletes leftovers. Those that no commit names are first forbidden in the log, so that a writer
+    /// who still means to commit one fails cleanly rather than committing a missing file.
+    /// `None` means that such a writer got there first, and nothing was deleted.
+    pub(crate) async fn reclaim(&self, leftovers: Vec<Leftover>) -> Result<Option<Reclaimed>> {
+        let fence: Vec<String> =
+            leftovers.iter().filter(|l| l.removed_at.is_none()).map(|l| l.file.name.clone()).collect();
+        if !fence.is_empty() {
+            let change = Change { operation: "VACUUM START", fence, ..Change::default() };
+            if self.begin().await?.commit(&change).await?.is_none() {
+                return Ok(None);
+            }
+        }
+        let deletes = stream::iter(leftovers).map(|leftover| async move {
+            self.store().delete(&self.layout().data(&leftover.file.name)).await.map(|()| leftover.file.size())
+        });
+        let mut reclaimed = Reclaimed::default();
+        for deleted in deletes.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await {
+            match deleted {
+                Ok(size) => (reclaimed.files, reclaimed.bytes) = (reclaimed.files + 1, reclaimed.bytes + size),
+                Err(error) => reclaimed.failures.push(error),
+            }
+        }
+        Ok(Some(reclaimed))
+    }
+
+    /// Deletes the temporary files of crashed processes; with `all`, also those of running ones, which write them again.
+    pub(crate) async fn clean_temporary_files(&self, all: bool) -> Result<()> {
+        let listed = self.store().list(&layout::temporary_files()).await?;
+        let is_ours = |path: &Path| {
+            path.filename().is_some_and(|name| name.starts_with("probe-") || uuid::Uuid::parse_str(name).is_ok())
+        };
+        let old =
+            listed.into_iter().filter(|file| all || file.last_modified.timestamp_millis() < now_millis() - HOUR_MILLIS);
+        self.delete_durably(old.map(|file| file.location).filter(is_ours).collect()).await
+    }
+
+    /// Deletes expired commits and superseded checkpoints, keeping every commit from `needed_from` on.
+    pub(crate) async fn clean_log(&self, needed_from: Option<u64>, dry_run: bool) -> Result<u64> {
+        let entries = self.list_log(0).await?;
+        let ages: Vec<_> = entries
+            .iter()
+            .map(|(entry, file)| (*entry, now_millis() - file.last_modified.timestamp_millis()))
+            .collect();
+        let expired = expired_entries(&ages, needed_from);
+        // One at a time and oldest first, so that what is left never has a hole.
+        for entry in expired.iter().filter(|_| !dry_run) {
+            let path = match *entry {
+                LogEntry::Commit(version) => self.layout().commit(version),
+                LogEntry::Checkpoint(version) => self.layout().checkpoint(version),
+            };
+            self.store().delete(&path).await?;
+        }
+        Ok(expired.len() as u64)
+    }
+
+    /// Takes the statistics of files that no longer exist out of the log: they can be an erased row's times.
+    pub(crate) async fn scrub_log(&self) -> Result<()> {
+        let snapshot = self.latest().await?;
+        self.checkpoint(&snapshot).await?;
+        let kept: HashSet<String> =
+            self.leftovers().await?.into_iter().map(|leftover| leftover.file.name.clone()).collect();
+        let is_gone = |path: &str| !snapshot.is_live(&decode_name(path)) && !kept.contains(&decode_name(path));
+        let (is_gone, newest) = (&is_gone, snapshot.version.unwrap_or(0));
+        let scrubs = stream::iter(self.list_log(0).await?).map(|(entry, file)| async move {
+            match entry {
+                LogEntry::Checkpoint(version) if version < newest => self.store().delete(&file.location).await,
+                LogEntry::Commit(version) if version <= newest => {
+                    let mut commit = match self.read_commit(version).await {
+                        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                        other => other?,
+                    };
+                    let adds = commit.actions.iter_mut().filter_map(|action| action.add.as_mut());
+                    let scrubbed = adds.filter(|add| is_gone(&add.path)).filter_map(|add| add.stats.take()).count();
+                    if scrubbed == 0 { Ok(()) } else { self.store().put(&file.location, commit.encode()).await }
+                }
+                _ => Ok(()),
+            }
+        });
+        scrubs.buffer_unordered(CONCURRENCY).boxed().try_collect::<()>().await?;
+        self.store().sync(self.layout().log()).await
+    }
+}
+
+/// The entries to delete, oldest first, given each one's age in milliseconds.
+///
+/// The newest old checkpoint anchors the log: it and every later commit stay, so Delta readers can
+/// still travel back that far. The checkpoints after it only speed up loading, so all but the newest go.
+fn expired_entries(entries: &[(LogEntry, i64)], needed_from: Option<u64>) -> Vec<LogEntry> {
+    let checkpoints = || {
+        entries
+            .iter()
+            .filter_map(|&(entry, age)| if let LogEntry::Checkpoint(v) = entry { Some((v, age)) } else { None })
+    };
+    let newest = checkpoints().map(|(version, _)| version).max();
+    let anchor =
+        checkpoints().filter(|&(version, age)| age > LOG_LIFE && needed_from.is_none_or(|from| version <= from));
+    let anchor = anchor.map(|(version, _)| version).max();
+    // A checkpoint for each day is kept to become a later anchor.
+    let first_of_day = |version: u64, age: i64| {
+        let day = |age: i64| (now_millis() - age) / DAY_MILLIS;
+        !checkpoints().any(|(other, other_age)| other < version && day(other_age) == day(age))
+    };
+    let mut expired: Vec<_> = (entries.iter())
+        .filter(|&&(entry, age)| match entry {
+            LogEntry::Commit(version) => Some(version) < anchor,
+            LogEntry::Checkpoint(version) => {
+                let superseded = Some(version) < newest && Some(version) != anchor && age > HOUR_MILLIS;
+                Some(version) < anchor || (superseded && !first_of_day(version, age))
+            }
+        })
+        .map(|entry| entry.0)
+        .collect();
+    expired.sort_by_key(|(LogEntry::Commit(version) | LogEntry::Checkpoint(version))| *version);
+    expired
+}
+
+#[cfg(test)]
+mod tests {
+    use super::LogEntry::{Checkpoint, Commit};
+    use super::*;
+
+    #[test]
+    fn the_log_is_cut_at_an_old_checkpoint_that_every_sink_has_passed() {
+        let old = LOG_LIFE + DAY_MILLIS;
+        let log = [
+            (Commit(0), old + 3 * DAY_MILLIS),
+            (Checkpoint(1), old + 2 * DAY_MILLIS),
+            (Commit(1), old + 2 * DAY_MILLIS),
+            (Commit(2), old),
+            (Checkpoint(2), old),
+            (Commit(3), 0),
+            (Checkpoint(3), 0),
+        ];
+        assert_eq!(expired_entries(&log, None), [Commit(0), Checkpoint(1), Commit(1)]);
+        assert_eq!(expired_entries(&log, Some(1)), [Commit(0)]);
+        assert_eq!(expired_entries(&log, Some(0)), []);
+        assert_eq!(expired_entries(&log[5..], None), []);
+    }
+}
