@@ -1,0 +1,200 @@
+//! CSV and TSV: finds the separator and the header, and turns each row into a JSON record.
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+use super::container::{Buffered, CHUNK_BYTES, Chunk, Failure, MAX_RECORD, Span, too_large};
+use crate::error::{Error, Result};
+use crate::json::Object;
+
+const SEPARATORS: [u8; 4] = *b",\t;|";
+/// How far down the header may be.
+const MAX_TITLE_ROWS: usize = 20;
+
+/// One row, split.
+struct Row {
+    cells: Result<Vec<String>, std::string::FromUtf8Error>,
+    /// Its length in the input, with its line ending.
+    length: usize,
+}
+
+struct Splitter {
+    reader: csv_core::Reader,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Splitter {
+    fn new(separator: u8) -> Self {
+        Self { reader: ReaderBuilder::new().delimiter(separator).build(), text: vec![0; 1024], ends: vec![0; 64] }
+    }
+
+    /// The row that `bytes` starts with, if its line ending is there.
+    fn row(&mut self, bytes: &[u8]) -> Option<Row> {
+        self.reader.reset();
+        let (mut read, mut written, mut cells) = (0, 0, 0);
+        while read < bytes.len() {
+            let (result, input, output, ends) =
+                self.reader.read_record(&bytes[read..], &mut self.text[written..], &mut self.ends[cells..]);
+            (read, written, cells) = (read + input, written + output, cells + ends);
+            match result {
+                ReadRecordResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => break,
+                ReadRecordResult::Record => {
+                    let starts = std::iter::once(&0).chain(&self.ends);
+                    let cells = starts
+                        .zip(&self.ends[..cells])
+                        .map(|(&from, &to)| String::from_utf8(self.text[from..to].to_vec()));
+                    return Some(Row { cells: cells.collect(), length: read });
+                }
+            }
+        }
+        None
+    }
+}
+
+pub(super) struct Csv {
+    input: Buffered,
+    splitter: Splitter,
+    header: Vec<String>,
+    at: usize,
+    line: u64,
+}
+
+impl Csv {
+    pub(super) fn open(mut input: Buffered, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
+        if input.bytes.contains(&0) {
+            return Err(Error::input("this is not text: it holds zero bytes")
+                .with_hint("save it as UTF-8, or as UTF-16 with a byte-order mark"));
+        }
+        end_last_line(&mut input);
+        let mut candidates = Vec::new();
+        for separator in SEPARATORS {
+            let (mut splitter, mut end) = (Splitter::new(separator), 0);
+            for position in 0..MAX_TITLE_ROWS {
+                let Some(row) = splitter.row(&input.bytes[end..]) else { break };
+                end += row.length;
+                let names: Vec<String> =
+                    row.cells.unwrap_or_default().iter().map(|name| name.trim().to_owned()).collect();
+                let width = names.iter().filter(|name| !name.is_empty()).count();
+                // The first row that we understand; failing that the widest, whose keys the error will list.
+                let known = is_header(&names);
+                let rank = if known {
+                    (true, MAX_TITLE_ROWS - position, width)
+                } else {
+                    (false, width, MAX_TITLE_ROWS - position)
+                };
+                candidates.push((rank, std::cmp::Reverse(separator), end, names));
+            }
+        }
+        let Some(((known, ..), separator, at, header)) = candidates.into_iter().max() else {
+            return Err(Error::input(format!(
+                "it is not JSON, and has no CSV header in its first {} KiB",
+                input.bytes.len() >> 10
+            )));
+        };
+        if !known && input.bytes[at..].trim_ascii().is_empty() {
+            return Err(Error::input("line 1 is neither a JSON object nor a CSV header that we know"));
+        }
+        let mut csv = Self { input, splitter: Splitter::new(separator.0), header, at: 0, line: 1 };
+        csv.advance(at);
+        Ok(csv)
+    }
+
+    pub(super) fn next(&mut self, chunk: &mut Chunk) -> Result<(), Failure> {
+        while chunk.bytes.len() < CHUNK_BYTES {
+            let Some(row) = self.next_row().map_err(|error| (Some(self.line), error))? else { break };
+            let rest = &self.input.bytes[self.at..];
+            let mut length = row.as_ref().map_or(rest.len(), |row| row.length);
+            let first_line = memchr::memchr2(b'\n', b'\r', rest).map_or(length, |end| end + 1);
+            let unbalanced = first_line < length && memchr::memchr_iter(b'"', &rest[..length]).count() % 2 == 1;
+            let json = match row.filter(|_| !unbalanced) {
+                Some(row) => self.json(row),
+                None => Err("a quoted field is not closed".to_owned()),
+            };
+            // A stray quote makes the next lines look like part of this row. They get their own turn.
+            if json.is_err() && (unbalanced || !closes_cleanly(&rest[..length])) {
+                length = first_line;
+            }
+            if let Some(json) = json.transpose() {
+                let mut append = |bytes: &[u8]| {
+                    chunk.bytes.extend_from_slice(bytes);
+                    chunk.bytes.len() - bytes.len()..chunk.bytes.len()
+                };
+                let original = append(rest[..length].trim_ascii_end());
+                let json = json.map(|json| append(json.as_bytes()));
+                chunk.spans.push(Span { line: self.line, original, json });
+            }
+            self.advance(length);
+        }
+        Ok(())
+    }
+
+    /// `None` at the end of the input; `Some(None)` for a row whose quote is never closed.
+    fn next_row(&mut self) -> Result<Option<Option<Row>>> {
+        loop {
+            let blank = self.input.bytes[self.at..].iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
+            let is_split_ending = !self.input.ended && self.at + blank == self.input.bytes.len();
+            if !is_split_ending {
+                self.advance(blank);
+                let rest = &self.input.bytes[self.at..];
+                match self.splitter.row(rest) {
+                    Some(row) if row.length < rest.len() || self.input.ended => return Ok(Some(Some(row))),
+                    _ if self.input.ended => return Ok((!rest.is_empty()).then_some(None)),
+                    _ if rest.len() > MAX_RECORD => {
+                        return memchr::memchr(b'\n', rest).map(|_| Some(None)).ok_or_else(too_large);
+                    }
+                    _ => {}
+                }
+            } else if blank > 1 {
+                self.advance(blank - 1);
+            }
+            self.input.bytes.drain(..std::mem::take(&mut self.at));
+            self.input.fill(CHUNK_BYTES.max(self.input.bytes.len().min(MAX_RECORD / 4)))?;
+            end_last_line(&mut self.input);
+        }
+    }
+
+    fn advance(&mut self, length: usize) {
+        let bytes = &self.input.bytes;
+        let ends_line = |at: usize| bytes[at] == b'\n' || (bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n'));
+        let endings = memchr::memchr2_iter(b'\n', b'\r', &bytes[self.at..self.at + length]);
+        self.line += endings.filter(|offset| ends_line(self.at + offset)).count() as u64;
+        self.at += length;
+    }
+
+    /// `None` for a row with nothing in it, and for the header again, as joined files have it.
+    fn json(&self, row: Row) -> Result<Option<String>, String> {
+        let cells = row.cells.map_err(|_| "not valid UTF-8".to_owned())?;
+        if cells.iter().all(|cell| cell.trim().is_empty()) || cells.iter().map(|cell| cell.trim()).eq(&self.header) {
+            return Ok(None);
+        }
+        let named = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        if cells.len() < named || cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
+            return Err(format!("the row has {} fields where the header has {}", cells.len(), self.header.len()));
+        }
+        let mut object = Object::default();
+        for (index, (name, cell)) in
+            self.header.iter().zip(&cells).enumerate().filter(|(_, (_, cell))| !cell.is_empty())
+        {
+            match name.as_str() {
+                "" => object.push_text(&format!("column_{}", index + 1), cell),
+                name => object.push_text(name, cell),
+            }
+        }
+        Ok(object.finish().map(Into::into))
+    }
+}
+
+/// Whether every quoted field in the row ends at a separator, as it does when no quote is stray.
+fn closes_cleanly(row: &[u8]) -> bool {
+    let pieces: Vec<&[u8]> = row.split(|byte| *byte == b'"').collect();
+    let is_boundary = |byte: &u8| SEPARATORS.contains(byte) || byte.is_ascii_whitespace();
+    pieces.len() % 2 == 1 && pieces.iter().step_by(2).skip(1).all(|outside| outside.first().is_none_or(is_boundary))
+}
+
+fn end_last_line(input: &mut Buffered) {
+    if input.ended && !input.bytes.ends_with(b"\n") {
+        input.bytes.push(b'\n');
+    }
+}

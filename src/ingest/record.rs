@@ -1,0 +1,184 @@
+//! One input record, and the conversions that every source shares.
+
+use std::borrow::Cow;
+
+use crate::error::{Error, Result};
+use crate::event::catalogue::excerpt;
+use crate::event::time::{self, BadTime, DateOrder};
+use crate::json::{Kind, Scanner, Syntax, Value};
+
+/// A JSON object's members, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Record<'a> {
+    pub fields: Vec<(Cow<'a, str>, Value<'a>)>,
+}
+
+impl<'a> Record<'a> {
+    /// Replaces the fields with those of the scanner's next object.
+    #[inline]
+    pub(crate) fn read(&mut self, scanner: &mut Scanner<'a>) -> Result<()> {
+        self.fields.clear();
+        if scanner.peek() != Some(b'{') {
+            return Err(Error::input("expected a JSON object"));
+        }
+        scanner.object(|key, value| self.fields.push((key.text(), value))).map_err(|syntax| match syntax {
+            Syntax::CutOff | Syntax::TooDeep => Error::input(syntax.to_string()),
+            _ => Error::input(format!("{syntax} at byte {}", scanner.offset() + 1)),
+        })
+    }
+
+    pub(crate) fn of_keys(names: &'a [String]) -> Self {
+        let value = Value::parse("true").expect("true is JSON");
+        Self { fields: names.iter().map(|name| (name.into(), value)).collect() }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.fields.iter().any(|(key, _)| same_key(key, name))
+    }
+
+    /// A field's value, unless it is null.
+    pub(crate) fn get(&self, name: &str) -> Option<Value<'a>> {
+        self.fields.iter().find(|(key, _)| same_key(key, name))?.1.non_null()
+    }
+
+    pub(crate) fn keys(&self) -> String {
+        let keys: Vec<String> = self.fields.iter().take(20).map(|(key, _)| excerpt(key)).collect();
+        if keys.is_empty() { "none".to_owned() } else { keys.join(", ") }
+    }
+}
+
+/// Keys match in any letter case, with spaces round them, and with a space for an underscore.
+#[inline]
+pub(crate) fn same_key(key: &str, name: &str) -> bool {
+    let fold = |byte: u8| if byte == b' ' { b'_' } else { byte.to_ascii_lowercase() };
+    let key = key.trim_ascii();
+    key.len() == name.len() && (key == name || key.bytes().zip(name.bytes()).all(|(a, b)| fold(a) == fold(b)))
+}
+
+/// Declares the fields that a source takes from a record. `bind` fills them, refuses one given
+/// twice, and gathers all the others in `rest`. A null is the same as an absent field.
+macro_rules! fields {
+    (struct $name:ident { $($field:ident = $key:literal),* $(,)? }) => {
+        #[derive(Default)]
+        struct $name<'a> {
+            $($field: Option<$crate::json::Value<'a>>,)*
+            rest: $crate::json::Object,
+        }
+
+        impl<'a> $name<'a> {
+            #[inline]
+            fn bind(record: &$crate::ingest::Record<'a>) -> $crate::Result<Self> {
+                let mut bound = Self::default();
+                for (key, value) in &record.fields {
+                    let slot = match &**key {
+                        $($key => &mut bound.$field,)*
+                        $(other if $crate::ingest::same_key(other, $key) => &mut bound.$field,)*
+                        other => {
+                            bound.rest.push(other, &value.json());
+                            continue;
+                        }
+                    };
+                    if slot.replace(*value).is_some() {
+                        return Err($crate::Error::input(format!("the key {:?} appears twice", key.trim())));
+                    }
+                }
+                $(bound.$field = bound.$field.and_then($crate::json::Value::non_null);)*
+                Ok(bound)
+            }
+        }
+    };
+}
+pub(super) use fields;
+
+/// The value as text. A number keeps its digits.
+#[inline(always)]
+pub(super) fn text(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    value.map(Value::text)
+}
+
+/// The value as text, unless that is blank.
+#[inline(always)]
+pub(super) fn filled(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    text(value).filter(|text| !text.trim_ascii().is_empty())
+}
+
+/// A required name, such as the event's type.
+#[inline(always)]
+pub(super) fn name<'a>(key: &str, value: Option<Value<'a>>) -> Result<Cow<'a, str>> {
+    if value.is_some_and(|value| matches!(value.kind(), Kind::Object | Kind::Array)) {
+        return Err(Error::input(format!("{key} must be text")));
+    }
+    match filled(value) {
+        Some(Cow::Borrowed(name)) => Ok(name.trim_ascii().into()),
+        Some(Cow::Owned(name)) => Ok(name.trim_ascii().to_owned().into()),
+        None => Err(Error::input(format!("{key} is missing"))),
+    }
+}
+
+/// The value for a JSON column. A string that holds JSON gives that JSON, as exports have it.
+#[inline(always)]
+pub(super) fn json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    let value = value?;
+    if value.kind() == Kind::String { json_in_string(value) } else { Some(value.json()) }
+}
+
+fn json_in_string(string: Value<'_>) -> Option<Cow<'_, str>> {
+    let content = filled(Some(string))?;
+    match Value::parse(&content) {
+        Ok(inner) => inner.non_null().map(|inner| inner.json().into_owned().into()),
+        Err(_) => Some(string.raw().into()),
+    }
+}
+
+/// A required time.
+#[inline(always)]
+pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>) -> Result<i64> {
+    let text = filled(value).ok_or_else(|| Error::input(format!("{key} is missing")))?;
+    time::parse(&text, order).map_err(|cause| {
+        let error = Error::input(format!("{key} {} {cause}", excerpt(&text)));
+        let an_order_would_help =
+            time::parse(&text, Some(DateOrder::Dmy)).or(time::parse(&text, Some(DateOrder::Mdy))).is_ok();
+        match cause {
+            BadTime::Ambiguous { .. } | BadTime::Unreadable if an_order_would_help && order.is_none() => {
+                error.with_hint("pass --date-order dmy or --date-order mdy")
+            }
+            _ => error,
+        }
+    })
+}
+
+/// An id made from content, the same however the JSON is spaced, escaped or ordered.
+pub(super) struct ContentId(sha2::Sha256);
+
+impl ContentId {
+    pub(super) fn new() -> Self {
+        Self(sha2::Digest::new())
+    }
+
+    pub(super) fn text(&mut self, text: &str) -> &mut Self {
+        sha2::Digest::update(&mut self.0, text);
+        // No text holds this byte.
+        sha2::Digest::update(&mut self.0, [0xff]);
+        self
+    }
+
+    pub(super) fn value(&mut self, value: Value<'_>) -> &mut Self {
+        match value.kind() {
+            Kind::Object => self.members(value.members()),
+            Kind::Array => value.items().into_iter().fold(self.text("["), Self::value).text("]"),
+            Kind::String => self.text("\"").text(&value.text()),
+            _ => self.text(value.raw()),
+        }
+    }
+
+    pub(super) fn members(&mut self, mut members: Vec<(Cow<'_, str>, Value<'_>)>) -> &mut Self {
+        members.sort_by(|a, b| a.0.cmp(&b.0));
+        members.into_iter().fold(self.text("{"), |id, (key, value)| id.text(&key).value(value)).text("}")
+    }
+
+    pub(super) fn finish<'a>(&mut self) -> Option<Cow<'a, str>> {
+        let digest = sha2::Digest::finalize_reset(&mut self.0);
+        Some(format!("{:032x}", u128::from_be_bytes(digest[..16].try_into().expect("16 bytes"))).into())
+    }
+}

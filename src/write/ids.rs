@@ -1,0 +1,74 @@
+//! The identities of the events in one append.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+
+use crate::event::schema::{DESTINATION_ID, EVENT_ID, OCCURRED_AT};
+
+/// The columns that identify an event.
+pub(super) const COLUMNS: [usize; 3] = [OCCURRED_AT, EVENT_ID, DESTINATION_ID];
+
+/// Shards grow one at a time, so the peak stays under 50 bytes for each id.
+const SHARDS: usize = 64;
+const ALREADY_STORED: u32 = u32::MAX;
+
+/// 128 bits of a SHA-256 digest. A faster hash would let one tenant craft an id that hides another's event.
+pub(super) type Key = [u32; 4];
+
+/// The key of each row that has an `event_id`.
+pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<Key>> {
+    use sha2::Digest;
+    let column = |name| batch.column_by_name(name).expect("the batch has the identifying columns");
+    let times = column("occurred_at").as_primitive::<TimestampMicrosecondType>();
+    let (ids, destinations) = (column("event_id").as_string::<i32>(), column("destination_id").as_string::<i32>());
+    (0..batch.num_rows()).map(move |row| {
+        let id = ids.is_valid(row).then(|| ids.value(row))?;
+        let mut hasher = sha2::Sha256::new();
+        hasher.update(times.value(row).to_le_bytes());
+        hasher.update(id);
+        if destinations.is_valid(row) {
+            // No text holds this byte, so it cannot be moved between the id and the destination.
+            hasher.update([0xff]);
+            hasher.update(destinations.value(row));
+        }
+        let digest = hasher.finalize();
+        Some(std::array::from_fn(|word| u32::from_le_bytes(digest[word * 4..][..4].try_into().expect("4 bytes"))))
+    })
+}
+
+/// Each key, and which part of the append brought it.
+#[derive(Debug, Clone)]
+pub(super) struct Ids(Vec<HashMap<Key, u32>>);
+
+impl Ids {
+    pub(super) fn new() -> Self {
+        Self(vec![HashMap::new(); SHARDS])
+    }
+
+    /// Says whether the key is new.
+    pub(super) fn insert(&mut self, key: Key, part: usize) -> bool {
+        match self.0[shard(key)].entry(key) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(vacant) => {
+                vacant.insert(part as u32);
+                true
+            }
+        }
+    }
+
+    /// Notes that the table has this key. If that is news, returns the part that brought it.
+    pub(super) fn found_stored(&mut self, key: Key) -> Option<usize> {
+        let part = std::mem::replace(self.0[shard(key)].get_mut(&key)?, ALREADY_STORED);
+        (part != ALREADY_STORED).then_some(part as usize)
+    }
+
+    pub(super) fn is_stored(&self, key: Key) -> bool {
+        self.0[shard(key)].get(&key) == Some(&ALREADY_STORED)
+    }
+}
+
+fn shard(key: Key) -> usize {
+    key[0] as usize % SHARDS
+}
