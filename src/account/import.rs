@@ -1,0 +1,240 @@
+//! Importing an account table. The table is merged and written whole, so that a BI tool reading
+//! its one published file sees one row for each key.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+use rust_decimal::Decimal;
+
+use super::tables::{AccountTable, Column, MONEY_DIGITS, Spec, Type};
+use crate::append::{Input, Opened, nothing_written};
+use crate::error::{Error, Result, blocking};
+use crate::event::catalogue::excerpt;
+use crate::event::{DateOrder, time};
+use crate::ingest::{self, Record, same_key};
+use crate::json::{Object, Value};
+use crate::log::Log;
+use crate::table::{Change, Mark};
+use crate::write::{Encoding, write_plain};
+
+const MAX_RESTARTS: usize = 32;
+
+type Row = Vec<ScalarValue>;
+
+/// The summary of an import.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Imported {
+    /// Rows in the input.
+    pub rows_read: u64,
+    /// Rows that are new or different in the table.
+    pub rows_changed: u64,
+    /// Rows in the table now.
+    pub rows_stored: u64,
+}
+
+impl Log {
+    /// Merges rows into an account table, in one commit that is durable when this returns.
+    /// For each key the row with the latest `_fivetran_synced` wins, and of equals the one imported last.
+    pub async fn import(&self, table: AccountTable, input: Input, date_order: Option<DateOrder>) -> Result<Imported> {
+        self.import_replacing(table.0, input, date_order, None).await.map_err(nothing_written)
+    }
+
+    /// With a destination, the input replaces all of that destination's rows.
+    pub(crate) async fn import_replacing(
+        &self,
+        spec: &'static Spec,
+        mut input: Input,
+        order: Option<DateOrder>,
+        destination: Option<&str>,
+    ) -> Result<Imported> {
+        if !spec.is_importable() {
+            return Err(Error::input(format!("{} is filled by `usage record`", spec.name)));
+        }
+        let opened = input.open().await?;
+        let incoming = blocking(move || spec.read(opened, order)).await?;
+        let table = spec.table(self);
+        for _ in 0..MAX_RESTARTS {
+            let transaction = table.begin().await?;
+            let snapshot = transaction.snapshot().clone();
+            let mut stored = Vec::new();
+            for file in snapshot.files() {
+                for batch in table.read(file, None).await? {
+                    stored.extend(rows_of(&batch?)?);
+                }
+            }
+            let merged = spec.merge(&stored, &incoming, destination);
+            let before: std::collections::HashSet<&Row> = stored.iter().collect();
+            let rows_changed = merged.iter().filter(|row| !before.contains(**row)).count() as u64;
+            let imported =
+                Imported { rows_read: incoming.len() as u64, rows_changed, rows_stored: merged.len() as u64 };
+            if rows_changed == 0 && merged.len() == stored.len() {
+                return table.finish_publishing().await.map(|()| imported);
+            }
+
+            let mut add = Vec::new();
+            if !merged.is_empty() {
+                let column = |index: usize| ScalarValue::iter_to_array(merged.iter().map(|row| row[index].clone()));
+                let columns = (0..spec.columns.len()).map(column).collect::<Result<_, _>>()?;
+                let file = write_plain(
+                    &[RecordBatch::try_new(table.definition().schema.clone(), columns)?],
+                    Encoding::compact(self.settings()),
+                )?;
+                add.push(table.upload(None, file.bytes, file.summary).await?);
+            }
+            // The mark makes two imports conflict even when the table has no file for both to remove.
+            let imports = snapshot.mark("imports")?;
+            let marks = vec![Mark::position("imports".to_owned(), imports, imports.unwrap_or(0) + 1)];
+            let change = Change {
+                operation: "MERGE",
+                add,
+                remove: snapshot.files().map(Arc::clone).collect(),
+                marks,
+                ..Change::default()
+            };
+            if let Some(committed) = transaction.commit(&change).await? {
+                return committed.unpublished.map_or(Ok(imported), |error| {
+                    Err(error.with_kind(crate::ErrorKind::OutcomeUnknown).at("imported, but not yet published"))
+                });
+            }
+        }
+        Err(Error::unavailable("other imports kept changing the table"))
+    }
+}
+
+fn rows_of(batch: &RecordBatch) -> Result<Vec<Row>> {
+    let row = |row| batch.columns().iter().map(|column| Ok(ScalarValue::try_from_array(column, row)?)).collect();
+    (0..batch.num_rows()).map(row).collect()
+}
+
+impl Spec {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.0 == name)
+    }
+
+    fn merge<'a>(&self, stored: &'a [Row], incoming: &'a [Row], replacing: Option<&str>) -> Vec<&'a Row> {
+        let key: Vec<usize> = self.key.iter().filter_map(|name| self.position(name)).collect();
+        let (synced, destination) =
+            (self.position("_fivetran_synced"), self.destination.and_then(|name| self.position(name)));
+        let is_replaced = |row: &Row| {
+            replacing.is_some() && destination.is_some_and(|at| row[at].try_as_str().flatten() == replacing)
+        };
+        let (mut merged, mut places) = (Vec::<&Row>::new(), HashMap::new());
+        for row in stored.iter().filter(|row| !is_replaced(row)).chain(incoming) {
+            let place = *places.entry(key.iter().map(|&at| &row[at]).collect::<Vec<_>>()).or_insert(merged.len());
+            match merged.get_mut(place) {
+                // A row that does not say when it was synced is the latest word.
+                Some(kept) if synced.is_some_and(|at| !row[at].is_null() && row[at] < kept[at]) => {}
+                Some(kept) => *kept = row,
+                None => merged.push(row),
+            }
+        }
+        merged
+    }
+
+    fn read(&self, input: Opened, order: Option<DateOrder>) -> Result<Vec<Row>> {
+        let required = self.position(self.key[0]).expect("the key is among the columns");
+        let is_header = |names: &[String]| {
+            spellings(&self.columns[required]).any(|key| names.iter().any(|name| same_key(name, key)))
+        };
+        let mut rows = Vec::new();
+        ingest::for_each_record(&input.name, input.bytes, &is_header, |record| {
+            let row = self.row(record, order)?;
+            if row[required].is_null() {
+                return Err(Error::input(format!(
+                    "{} is missing from this row of {}; its keys are {}",
+                    self.key[0],
+                    self.name,
+                    record.keys()
+                )));
+            }
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    fn row(&self, record: &Record<'_>, order: Option<DateOrder>) -> Result<Row> {
+        let columns = &self.columns[..self.columns.len() - 1];
+        let mut extra = Object::default();
+        for (index, (key, value)) in record.fields.iter().enumerate() {
+            match columns.iter().flat_map(spellings).find(|name| same_key(key, name)) {
+                Some(name) if record.fields[..index].iter().any(|(earlier, _)| same_key(earlier, name)) => {
+                    return Err(Error::input(format!("the key {name:?} appears twice")));
+                }
+                Some(_) => {}
+                // Our own export of the table.
+                None if same_key(key, "extra") && Value::parse(&value.text()).is_ok() => {
+                    Value::parse(&value.text())
+                        .iter()
+                        .flat_map(|given| given.members())
+                        .for_each(|(key, value)| extra.push(&key, &value.json()));
+                }
+                None => extra.push(key, &value.json()),
+            }
+        }
+        let mut row = Vec::new();
+        for column @ (name, kind, _) in columns {
+            row.push(
+                match spellings(column).filter_map(|key| record.get(key)).find(|value| !value.text().trim().is_empty())
+                {
+                    Some(value) => convert(name, *kind, value, order, &mut extra)?,
+                    None => ScalarValue::try_from(kind.arrow())?,
+                },
+            );
+        }
+        row.push(ScalarValue::Utf8(extra.finish().map(Into::into)));
+        Ok(row)
+    }
+}
+
+fn spellings(column: &Column) -> impl Iterator<Item = &'static str> + use<> {
+    std::iter::once(column.0).chain(column.2.iter().copied())
+}
+
+fn convert(
+    name: &str,
+    kind: Type,
+    value: Value<'_>,
+    order: Option<DateOrder>,
+    extra: &mut Object,
+) -> Result<ScalarValue> {
+    let text = value.text();
+    let trimmed = text.trim();
+    let refuse = |wanted: &str| Error::input(format!("{name} {} is not {wanted}", excerpt(&text)));
+    let micros = || ingest::time(name, Some(value), order);
+    Ok(match kind {
+        Type::Text => ScalarValue::Utf8(Some(text.to_string())),
+        Type::Time => ScalarValue::TimestampMicrosecond(Some(micros()?), Some("UTC".into())),
+        Type::Date => ScalarValue::Date32(Some(time::day_of(micros()?))),
+        Type::Month => {
+            let first_day = time::parse(&format!("{trimmed}-01"), None).ok().filter(|_| trimmed.len() <= 7);
+            ScalarValue::Utf8(Some(
+                time::date(time::day_of(first_day.map_or_else(micros, Ok)?)).format("%Y-%m").to_string(),
+            ))
+        }
+        Type::Integer => {
+            let number = Value::parse(trimmed).ok().and_then(Value::whole_number);
+            ScalarValue::Int64(Some(number.ok_or_else(|| refuse("a whole number in plain digits"))?))
+        }
+        Type::Flag => ScalarValue::Boolean(Some(match &*trimmed.to_ascii_lowercase() {
+            "true" | "t" | "yes" | "1" => true,
+            "false" | "f" | "no" | "0" => false,
+            _ => return Err(refuse("true or false")),
+        })),
+        Type::Money => {
+            let exact = trimmed.parse().or_else(|_| Decimal::from_scientific(trimmed)).ok();
+            let exact: Decimal = exact
+                .filter(|amount: &Decimal| amount.abs() < Decimal::from(10u64.pow(19)))
+                .ok_or_else(|| refuse("a number such as 1234.50"))?;
+            let mut rounded = exact;
+            rounded.rescale(MONEY_DIGITS.1 as u32);
+            if rounded != exact {
+                extra.push(name, &value.json());
+            }
+            ScalarValue::Decimal128(Some(rounded.mantissa()), MONEY_DIGITS.0, MONEY_DIGITS.1)
+        }
+    })
+}

@@ -1,0 +1,273 @@
+//! The columns and keys of the tables beside the events. They are part of the storage format.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+
+use crate::error::Error;
+use crate::log::Log;
+use crate::table::Table;
+
+pub(super) const MONEY_DIGITS: (u8, i8) = (28, 6);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Type {
+    Text,
+    Time,
+    Date,
+    /// Text, always `YYYY-MM`.
+    Month,
+    Integer,
+    Money,
+    Flag,
+}
+
+/// A name, a type, and the other keys that may hold the value, best first.
+pub(super) type Column = (&'static str, Type, &'static [&'static str]);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Spec {
+    pub name: &'static str,
+    pub(super) columns: &'static [Column],
+    /// The columns that identify a row. The first must have a value.
+    pub(super) key: &'static [&'static str],
+    /// The column that a destination's scope filters on. Without one, the table is account-wide.
+    pub destination: Option<&'static str>,
+    /// A view of this name adds computed rows to the imported ones.
+    pub also_computed: bool,
+}
+
+use Type::*;
+
+const fn text(name: &'static str) -> Column {
+    (name, Text, &[])
+}
+
+const fn time(name: &'static str) -> Column {
+    (name, Time, &[])
+}
+
+const SYNCED: Column = time("_fivetran_synced");
+const DELETED: Column = ("_fivetran_deleted", Flag, &[]);
+/// The fields of a row that no column holds, as JSON.
+const EXTRA: Column = text("extra");
+
+/// In the usage tables, older exports have the connector's name in `connector_id`.
+const USAGE_CONNECTOR: [Column; 4] = [
+    ("connector_id", Text, &["connection_id", "connector_name", "connection_name"]),
+    ("connection_id", Text, &["connector_id", "connection_name", "connector_name"]),
+    ("connector_name", Text, &["connection_name", "connector_id", "connection_id"]),
+    ("connection_name", Text, &["connector_name", "connection_id", "connector_id"]),
+];
+
+const fn plain(
+    name: &'static str,
+    key: &'static [&'static str],
+    destination: Option<&'static str>,
+    columns: &'static [Column],
+) -> Spec {
+    Spec { name, columns, key, destination, also_computed: false }
+}
+
+const fn usage(name: &'static str, key: &'static [&'static str], columns: &'static [Column]) -> Spec {
+    Spec { name, columns, key, destination: Some("destination_id"), also_computed: true }
+}
+
+/// The hashes that `usage record` stores. It cannot be imported, and is not published.
+pub(crate) const ACTIVE_KEYS: Spec = plain(
+    "active_keys",
+    &[],
+    Some("destination_id"),
+    &[
+        text("destination_id"),
+        text("connector_name"),
+        text("schema_name"),
+        text("table_name"),
+        ("measured_month", Month, &[]),
+        ("measured_date", Date, &[]),
+        ("free", Flag, &[]),
+        ("key_high", Integer, &[]),
+        ("key_low", Integer, &[]),
+    ],
+);
+
+pub(crate) const TABLES: &[Spec] = &[
+    plain(
+        "account",
+        &["id"],
+        None,
+        &[text("id"), text("name"), text("status"), text("country"), time("created_at"), SYNCED, DELETED, EXTRA],
+    ),
+    plain(
+        "destination",
+        &["id"],
+        Some("id"),
+        &[text("id"), text("name"), text("account_id"), text("region"), time("created_at"), SYNCED, DELETED, EXTRA],
+    ),
+    plain(
+        "connector",
+        &["connector_id", "destination_id"],
+        Some("destination_id"),
+        &[
+            ("connector_id", Text, &["connection_id"]),
+            ("connection_id", Text, &["connector_id"]),
+            ("connector_name", Text, &["connection_name"]),
+            ("connection_name", Text, &["connector_name"]),
+            ("connector_type", Text, &["connector_type_id"]),
+            text("destination_id"),
+            text("connecting_user_id"),
+            ("paused", Flag, &[]),
+            time("signed_up"),
+            SYNCED,
+            DELETED,
+            EXTRA,
+        ],
+    ),
+    plain(
+        "user",
+        &["id"],
+        None,
+        &[
+            text("id"),
+            text("email"),
+            text("given_name"),
+            text("family_name"),
+            text("phone"),
+            ("email_disabled", Flag, &[]),
+            ("verified", Flag, &[]),
+            time("created_at"),
+            SYNCED,
+            DELETED,
+            EXTRA,
+        ],
+    ),
+    plain(
+        "account_membership",
+        &["user_id", "account_id"],
+        None,
+        &[
+            text("account_id"),
+            text("user_id"),
+            text("role"),
+            time("joined_at"),
+            time("activated_at"),
+            SYNCED,
+            DELETED,
+            EXTRA,
+        ],
+    ),
+    plain(
+        "destination_membership",
+        &["user_id", "destination_id"],
+        Some("destination_id"),
+        &[
+            text("destination_id"),
+            text("user_id"),
+            text("role"),
+            time("joined_at"),
+            time("activated_at"),
+            SYNCED,
+            DELETED,
+            EXTRA,
+        ],
+    ),
+    usage(
+        "active_volume",
+        &["measured_at", "destination_id", "connector_name", "schema_name", "table_name"],
+        &[
+            text("id"),
+            text("destination_id"),
+            USAGE_CONNECTOR[0],
+            USAGE_CONNECTOR[1],
+            USAGE_CONNECTOR[2],
+            USAGE_CONNECTOR[3],
+            text("schema_name"),
+            text("table_name"),
+            time("measured_at"),
+            ("monthly_active_rows", Integer, &[]),
+            SYNCED,
+            EXTRA,
+        ],
+    ),
+    usage(
+        "incremental_mar",
+        &["measured_date", "destination_id", "connector_name", "schema_name", "table_name", "free_type", "sync_type"],
+        &[
+            text("destination_id"),
+            USAGE_CONNECTOR[0],
+            USAGE_CONNECTOR[1],
+            USAGE_CONNECTOR[2],
+            USAGE_CONNECTOR[3],
+            text("schema_name"),
+            text("table_name"),
+            ("measured_date", Date, &[]),
+            text("free_type"),
+            text("sync_type"),
+            ("incremental_rows", Integer, &[]),
+            time("updated_at"),
+            SYNCED,
+            EXTRA,
+        ],
+    ),
+    usage(
+        "usage_cost",
+        &["measured_month", "destination_id"],
+        &[text("destination_id"), ("measured_month", Month, &[]), ("amount", Money, &[]), SYNCED, EXTRA],
+    ),
+    usage(
+        "credits_used",
+        &["measured_month", "destination_id"],
+        &[text("destination_id"), ("measured_month", Month, &[]), ("credits_consumed", Money, &[]), SYNCED, EXTRA],
+    ),
+    ACTIVE_KEYS,
+];
+
+impl Type {
+    pub(super) fn arrow(self) -> DataType {
+        match self {
+            Text | Month => DataType::Utf8,
+            Time => crate::event::schema::timestamp(),
+            Date => DataType::Date32,
+            Integer => DataType::Int64,
+            Money => DataType::Decimal128(MONEY_DIGITS.0, MONEY_DIGITS.1),
+            Flag => DataType::Boolean,
+        }
+    }
+}
+
+impl Spec {
+    pub(crate) fn table(&self, log: &Log) -> Table {
+        let fields =
+            || self.columns.iter().map(|(name, kind, _)| Field::new(*name, kind.arrow(), true)).collect::<Vec<_>>();
+        log.table(self.name, || Arc::new(Schema::new(fields())), self.is_importable())
+    }
+
+    pub(crate) fn is_importable(&self) -> bool {
+        !self.key.is_empty()
+    }
+
+    /// The stored table's name in SQL.
+    pub(crate) fn sql_name(&self) -> String {
+        if self.also_computed { format!("imported_{}", self.name) } else { self.name.to_owned() }
+    }
+}
+
+/// A table of the account, parsed from its name: `account`, `destination`, `connector` (or `connection`),
+/// `user`, `account_membership`, `destination_membership`, `active_volume`, `incremental_mar`,
+/// `usage_cost`, `credits_used`, or `active_keys`, which can be erased from but not imported.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AccountTable(pub(crate) &'static Spec);
+
+impl std::str::FromStr for AccountTable {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let bare = name.rsplit('.').next().unwrap_or(name).to_ascii_lowercase();
+        let bare = if bare == "connection" { "connector" } else { &bare };
+        TABLES.iter().find(|spec| spec.name == bare).map(Self).ok_or_else(|| {
+            let names: Vec<_> = TABLES.iter().filter(|spec| spec.is_importable()).map(|spec| spec.name).collect();
+            Error::input(format!("{name:?} is not an account table"))
+                .with_hint(format!("use {}; load a LOG export with `append`", names.join(", ")))
+        })
+    }
+}

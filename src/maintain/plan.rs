@@ -1,0 +1,47 @@
+//! Which of a day's files to merge. No I/O.
+
+/// A compact file this small is cheap enough to rewrite whenever its day gets more events.
+const SMALL: u64 = 4 << 20;
+/// A larger one waits until what would join it is a quarter of its size, so that each byte is rewritten only a few times.
+const GROWTH: u64 = 4;
+/// This many compact files are worth merging even with nothing new.
+const CLUTTER: usize = 8;
+
+/// The positions of the files to merge, given each one's size and whether it is compact.
+pub(super) fn choose(files: &[(u64, bool)], target: u64) -> Vec<usize> {
+    let (mut compact, mut chosen): (Vec<usize>, Vec<usize>) = (0..files.len()).partition(|&index| files[index].1);
+    let has_loose = !chosen.is_empty();
+    let mut bytes: u64 = chosen.iter().map(|&index| files[index].0).sum();
+    compact.sort_by_key(|&index| files[index].0);
+    for index in compact {
+        let size = files[index].0;
+        if size < target / 2 && size <= SMALL.max(GROWTH * bytes) {
+            bytes += size;
+            chosen.push(index);
+        }
+    }
+    chosen.sort_unstable();
+    if has_loose || chosen.len() >= CLUTTER { chosen } else { Vec::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loose_files_are_merged_and_compact_ones_only_when_it_pays() {
+        const MB: u64 = 1 << 20;
+        let cases: [(&[(u64, bool)], &[usize]); 7] = [
+            (&[(MB, false)], &[0]),
+            (&[(MB, true)], &[]),
+            (&[(MB, true), (MB, true)], &[]),
+            (&[(MB, true), (1, false)], &[0, 1]),
+            (&[(30 * MB, true), (MB, false)], &[1]),
+            (&[(30 * MB, true), (100 * MB, true), (9 * MB, false)], &[0, 2]),
+            (&[(1, true); 8], &[0, 1, 2, 3, 4, 5, 6, 7]),
+        ];
+        for (files, expected) in cases {
+            assert_eq!(choose(files, 128 * MB), expected, "{files:?}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Parsing SQL: the generic dialect, with the operator precedence that pasted queries expect.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::ast::{Expr, Statement};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Trees are walked by recursion, and this bounds their depth. Constants and commas do not count.
+const MAX_TOKENS: usize = 10_000;
+
+#[derive(Debug)]
+struct Warehouse;
+
+macro_rules! as_generic {
+    ($($method:ident)*) => {
+        $(fn $method(&self) -> bool {
+            GenericDialect.$method()
+        })*
+    };
+}
+
+impl Dialect for Warehouse {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match (&parser.peek_token_ref().token, &parser.peek_nth_token_ref(1).token) {
+            // As in PostgreSQL: looser than + and -, tighter than comparisons.
+            (Token::Arrow | Token::LongArrow | Token::StringConcat, _) => {
+                Some(Ok(self.prec_value(Precedence::PlusMinus) - 1))
+            }
+            (
+                Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk,
+                _,
+            ) => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            // Snowflake's path, x:key.
+            (Token::Colon, Token::Word(_)) => Some(Ok(self.prec_value(Precedence::DoubleColon))),
+            _ => None,
+        }
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        GenericDialect.is_delimited_identifier_start(character)
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        GenericDialect.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        GenericDialect.is_identifier_part(character)
+    }
+
+    as_generic! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_typedef_with_brackets supports_bitwise_shift_operators supports_dictionary_syntax
+        supports_empty_projections supports_explain_with_utility_options supports_filter_during_aggregation
+        supports_from_first_select supports_group_by_expr supports_left_associative_joins_without_parens
+        supports_nested_comments supports_parens_around_table_factor supports_pipe_operator
+        supports_projection_trailing_commas supports_select_wildcard_except supports_select_wildcard_exclude
+        supports_select_wildcard_replace supports_set_names supports_start_transaction_modifier
+        supports_string_escape_constant supports_struct_literal supports_unicode_string_literal
+        supports_values_as_table_factor supports_window_clause_named_window_reference
+        supports_window_function_null_treatment_arg
+    }
+}
+
+fn parser(sql: &str) -> Result<Parser<'static>> {
+    let tokens = Tokenizer::new(&Warehouse, sql.trim_start_matches('\u{feff}')).tokenize_with_location();
+    let tokens = tokens.map_err(|error| syntax(error.into()))?;
+    let is_structure = |token: &Token| {
+        !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+    };
+    if tokens.iter().filter(|token| is_structure(&token.token)).count() > MAX_TOKENS {
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("the query has more than {MAX_TOKENS} names and operators"),
+        ));
+    }
+    Ok(Parser::new(&Warehouse).with_tokens_with_locations(tokens))
+}
+
+fn syntax(error: ParserError) -> Error {
+    Error::query(error.to_string().replace("sql parser error", "SQL syntax"))
+}
+
+pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {
+    parser(sql)?.parse_statements().map_err(syntax)
+}
+
+pub(super) fn parse_one(sql: &str) -> Result<Statement> {
+    match <[Statement; 1]>::try_from(parse(sql)?) {
+        Ok([statement]) => Ok(statement),
+        Err(statements) => Err(Error::query(format!("expected one SQL statement, and found {}", statements.len()))),
+    }
+}
+
+pub(super) fn parse_expression(sql: &str) -> Result<Expr> {
+    let mut parser = parser(sql)?;
+    parser.parse_expr().and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr)).map_err(syntax)
+}
+
+/// Whether the text ends with a semicolon that is not inside a string or a comment.
+pub(crate) fn is_terminated(sql: &str) -> bool {
+    let tokens = Tokenizer::new(&Warehouse, sql).tokenize().unwrap_or_default();
+    tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
+}
+
+/// Text as a SQL string.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -1,0 +1,33 @@
+//! The functions that we add to DataFusion's.
+
+mod dates;
+mod json;
+mod pattern;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::logical_expr::ScalarUDF;
+use datafusion_functions_json::udfs;
+
+pub(super) use dates::Unit;
+pub(super) use pattern::strftime_pattern;
+
+pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
+    static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
+        let mut all = vec![
+            udfs::json_as_text_udf(),
+            udfs::json_contains_udf(),
+            udfs::json_get_array_udf(),
+            udfs::json_get_bool_udf(),
+            udfs::json_get_float_udf(),
+            udfs::json_get_int_udf(),
+            udfs::json_get_json_udf(),
+            udfs::json_get_str_udf(),
+            udfs::json_length_udf(),
+            udfs::json_object_keys_udf(),
+        ];
+        all.extend(json::functions().chain([json::lists_resource()]).chain(dates::functions()).map(Arc::new));
+        all
+    });
+    ALL.clone()
+}

@@ -1,0 +1,220 @@
+//! A stored table as DataFusion sees it: the live files whose times can match, scanned as Parquet.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Date32Array, TimestampMicrosecondArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::{Column, DFSchema, ScalarValue, Statistics};
+use datafusion::datasource::TableType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown};
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+
+use super::catalog::Snapshots;
+use crate::event::schema::PARTITION;
+use crate::table::{DataFile, Span, Table};
+
+/// Enough for the footer of a file with a few row groups.
+const FOOTER_BYTES: usize = 16 << 10;
+
+#[derive(Debug)]
+pub(super) struct Provider {
+    table: Table,
+    schema: TableSchema,
+    /// Without these, each scan loads the latest snapshot.
+    snapshots: Option<Arc<Snapshots>>,
+}
+
+impl Provider {
+    pub(super) fn new(table: Table, snapshots: Option<Arc<Snapshots>>) -> Self {
+        // Views of strings point into the decompressed pages and dictionaries, so text is not copied.
+        let as_read = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
+            _ => Field::clone(field),
+        };
+        let columns = Schema::new(table.definition().schema.fields().iter().map(as_read).collect::<Vec<_>>());
+        let partition = table.definition().by_day.then(|| Arc::new(Field::new(PARTITION, DataType::Date32, false)));
+        let schema =
+            TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
+        Self { table, schema, snapshots }
+    }
+
+    /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows.
+    pub(super) async fn scan_files(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = match &self.snapshots {
+            Some(snapshots) => snapshots.get(&self.table).await?,
+            None => self.table.existing().await?,
+        };
+        let mut files = may_match(state, &self.schema(), filters, snapshot.files().collect())?;
+        if files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema(), projection)?)));
+        }
+        // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
+        files.reverse();
+
+        let objects = self.table.store().objects();
+        let url = ObjectStoreUrl::parse(format!("runlog://s{:x}", Arc::as_ptr(objects).addr()))?;
+        state.runtime_env().register_object_store(url.as_ref(), objects.clone());
+        let readers = CachedParquetFileReaderFactory::new(
+            objects.clone(),
+            state.runtime_env().cache_manager.get_file_metadata_cache(),
+        );
+        let mut source = ParquetSource::new(self.schema.clone())
+            .with_metadata_size_hint(FOOTER_BYTES)
+            .with_parquet_file_reader_factory(Arc::new(readers))
+            .with_pushdown_filters(filters.iter().any(is_selective))
+            .with_reorder_filters(true);
+        if let Some(filter) = row_filter {
+            source = source.with_predicate(state.create_physical_expr(filter, &DFSchema::try_from(self.schema())?)?);
+        }
+
+        let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
+        let count = groups.len();
+        files.iter().enumerate().for_each(|(index, file)| groups[index % count].push(self.partitioned(file)));
+        // The count is inexact on purpose: an exact one would answer count(*) without noticing a missing file.
+        let rows = Precision::Inexact(files.iter().map(|file| file.summary.rows as usize).sum());
+        let config = FileScanConfigBuilder::new(url, Arc::new(source))
+            .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
+            .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(rows))
+            .with_projection_indices(projection.cloned())?;
+        Ok(DataSourceExec::from_data_source(config.build()))
+    }
+
+    fn partitioned(&self, file: &DataFile) -> PartitionedFile {
+        let mut partitioned = PartitionedFile::new(String::new(), file.size());
+        partitioned.object_meta.location = self.table.layout().data(&file.name);
+        if !self.table.definition().by_day {
+            return partitioned;
+        }
+        let mut statistics = Statistics::new_unknown(self.schema.file_schema());
+        if let Some(Span(min, max)) = file.summary.occurred {
+            let time = |micros| Precision::Inexact(ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())));
+            let occurred_at = &mut statistics.column_statistics[0];
+            (occurred_at.min_value, occurred_at.max_value, occurred_at.null_count) =
+                (time(min), time(max), Precision::Exact(0));
+        }
+        partitioned.with_partition_values(vec![ScalarValue::Date32(file.day)]).with_statistics(Arc::new(statistics))
+    }
+}
+
+/// Filtering while decoding pays when it spares most pages of the other columns, and costs when it does not.
+fn is_selective(filter: &Expr) -> bool {
+    let is_key = |expr: &Expr| matches!(expr, Expr::Column(column) if matches!(column.name(), "run_id" | "resource_id" | "event_id" | "resource_name"));
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, .. }) => is_key(left),
+        Expr::InList(list) => !list.negated && is_key(&list.expr),
+        _ => false,
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.table_schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    /// The optimizer hands the filters to the Parquet reader later.
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.scan_files(state, projection, filters, None).await
+    }
+}
+
+/// The files whose days and times allow the filters to be true.
+pub(super) fn may_match<'f>(
+    state: &dyn Session,
+    schema: &SchemaRef,
+    filters: &[Expr],
+    files: Vec<&'f Arc<DataFile>>,
+) -> Result<Vec<&'f Arc<DataFile>>> {
+    let is_on_time = |filter: &&Expr| {
+        filter.column_refs().iter().any(|column| matches!(column.name(), "occurred_at" | "ingested_at" | PARTITION))
+    };
+    let Some(filter) = conjunction(filters.iter().filter(is_on_time).cloned()) else { return Ok(files) };
+    let filter = datafusion::logical_expr::expr_rewriter::unnormalize_col(filter);
+    let filter = state.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?)?;
+    let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).try_build(filter)?;
+    let keep = predicate.prune(&Bounds(&files))?;
+    Ok(files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect())
+}
+
+struct Bounds<'a>(&'a [&'a Arc<DataFile>]);
+
+impl Bounds<'_> {
+    fn values(&self, column: &Column, end: fn(Span) -> i64) -> Option<ArrayRef> {
+        let times = |span: fn(&DataFile) -> Option<Span>| -> ArrayRef {
+            Arc::new(
+                self.0
+                    .iter()
+                    .map(|file| span(file).map(end))
+                    .collect::<TimestampMicrosecondArray>()
+                    .with_timezone("UTC"),
+            )
+        };
+        match column.name() {
+            "occurred_at" => Some(times(|file| file.summary.occurred)),
+            "ingested_at" => Some(times(|file| file.summary.ingested)),
+            PARTITION => Some(Arc::new(self.0.iter().map(|file| file.day).collect::<Date32Array>())),
+            _ => None,
+        }
+    }
+}
+
+impl PruningStatistics for Bounds<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.values(column, |span| span.0)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.values(column, |span| span.1)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.0.len()
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        (column.name() == "occurred_at").then(|| Arc::new(UInt64Array::from_value(0, self.0.len())) as ArrayRef)
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        None
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

@@ -1,0 +1,251 @@
+//! Rewrites the SQL of other warehouses into DataFusion's, or refuses it where they disagree.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArgumentList, FunctionArguments, Ident, JsonPathElem, ObjectName, OrderByExpr,
+    TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+};
+
+use super::dialect::parse_expression;
+use super::functions::{Unit, strftime_pattern};
+use crate::error::{Error, Result};
+
+pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
+    node.visit(&mut Rewriter).break_value().map_or(Ok(()), Err)
+}
+
+struct Rewriter;
+
+impl VisitorMut for Rewriter {
+    type Break = Error;
+
+    /// BigQuery's `project.schema.TABLE`: one quoted name, in any project.
+    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Error> {
+        let parts: Vec<&Ident> = relation.0.iter().filter_map(|part| part.as_ident()).collect();
+        if parts.iter().any(|part| part.quote_style == Some('`')) {
+            let names: Vec<Ident> = parts.iter().flat_map(|part| part.value.split('.')).map(Ident::new).collect();
+            *relation = names[names.len().saturating_sub(2)..].to_vec().into();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        match rewrite(expr) {
+            Ok(replacement) => {
+                replacement.into_iter().for_each(|replacement| *expr = replacement);
+                ControlFlow::Continue(())
+            }
+            Err(error) => ControlFlow::Break(error),
+        }
+    }
+}
+
+fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
+    Ok(match expr {
+        Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
+            let name = if *op == BinaryOperator::Arrow { "json_arrow" } else { "json_arrow_text" };
+            Some(call(name, [take(left), take(right)]))
+        }
+        Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right } if string(right).is_some() => {
+            variant_as_text(left)?;
+            None
+        }
+        Expr::IsNull(inner) | Expr::IsNotNull(inner) => variant_as_text(inner).map(|_| None)?,
+        // Snowflake sorts and compares such a value by its JSON type, which text cannot stand in for.
+        Expr::JsonAccess { .. } => {
+            return Err(Error::query(format!("{expr} needs a type")).with_hint("add ::string, ::int or another"));
+        }
+        Expr::Cast { expr: inner, data_type: DataType::JSON | DataType::JSONB, .. } => {
+            Some(call("parse_json", [take(inner)]))
+        }
+        Expr::Cast { kind, expr: inner, data_type, .. } => {
+            if *kind == CastKind::SafeCast {
+                *kind = CastKind::TryCast;
+            }
+            let from_variant = variant_as_text(inner)?;
+            warehouse_type(data_type, from_variant);
+            None
+        }
+        Expr::Function(function) => rewrite_call(function)?,
+        _ => None,
+    })
+}
+
+fn warehouse_type(data_type: &mut DataType, from_variant: bool) {
+    *data_type = match &*data_type {
+        DataType::Int64 => DataType::BigInt(None),
+        DataType::Int(_) | DataType::Integer(_) if from_variant => DataType::BigInt(None),
+        // FLOAT has 64 bits in every warehouse, and 32 in DataFusion.
+        DataType::Float64 | DataType::Float(ExactNumberInfo::None) => DataType::Double(ExactNumberInfo::None),
+        DataType::Custom(name, sizes) => match (
+            &*name.to_string().to_lowercase(),
+            &sizes.iter().flat_map(|size| size.parse()).collect::<Vec<u64>>()[..],
+        ) {
+            ("number", []) => DataType::Decimal(ExactNumberInfo::PrecisionAndScale(38, 0)),
+            ("number", &[precision]) => DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision, 0)),
+            ("number", &[precision, scale]) => {
+                DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision, scale as i64))
+            }
+            ("timestamp_tz" | "timestamp_ltz", []) => DataType::Timestamp(None, TimezoneInfo::WithTimeZone),
+            _ => return,
+        },
+        _ => return,
+    };
+}
+
+/// Turns Snowflake's `x:a.b[0]` into the text at that path, and says whether it was one.
+fn variant_as_text(expr: &mut Expr) -> Result<bool> {
+    let (value, path) = match expr {
+        Expr::Nested(inner) => return variant_as_text(inner),
+        Expr::JsonAccess { value, path } => (value, path),
+        _ => return Ok(false),
+    };
+    let mut arguments = vec![take(value)];
+    variant_as_text(&mut arguments[0])?;
+    arguments.extend(path.path.iter().map(|step| match step {
+        JsonPathElem::Dot { key, .. } => text(key),
+        JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => key.clone(),
+    }));
+    *expr = call("json_arrow_text", arguments);
+    Ok(true)
+}
+
+fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
+    let name = function.name.to_string().to_lowercase();
+    let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
+    let arguments = list.args.iter_mut().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    let Some(mut arguments) = arguments.collect::<Option<Vec<&mut Expr>>>() else { return Ok(None) };
+    let difference = |rule: &str, unit: Unit, from: &mut Expr, to: &mut Expr| {
+        call("time_between", [text(rule), text(unit.name()), take(from), take(to)])
+    };
+    let shift = |unit: Unit, count: Expr, time: &mut Expr| call("time_plus", [text(unit.name()), count, take(time)]);
+
+    Ok(Some(match (&*name, &mut arguments[..]) {
+        ("datediff", [to, from]) => difference("boundaries", Unit::Day, from, to),
+        ("datediff", [unit, from, to]) => match known_unit(unit)? {
+            Unit::Week => {
+                return Err(Error::query("warehouses disagree on the day that starts a week in DATEDIFF")
+                    .with_hint("use DATE_DIFF(end, start, WEEK) for Sunday, or ISOWEEK for Monday"));
+            }
+            unit => difference("boundaries", unit, from, to),
+        },
+        ("date_diff", [unit, from, to]) if string(unit).is_some_and(|name| Unit::parse(name).is_some()) => {
+            difference("agreed", known_unit(unit)?, from, to)
+        }
+        ("date_diff" | "timestamp_diff", [to, from, unit]) => difference("bigquery", known_unit(unit)?, from, to),
+        ("dateadd" | "date_add" | "timestampadd", [unit, count, time]) => shift(known_unit(unit)?, take(count), time),
+        ("timestamp_add" | "timestamp_sub" | "date_add" | "date_sub", [time, Expr::Interval(interval)]) => {
+            let Some(unit) = interval.leading_field.as_ref().and_then(|field| Unit::parse(&field.to_string())) else {
+                return Err(Error::query(format!("{name} takes an interval such as INTERVAL 7 DAY")));
+            };
+            let count = string(&interval.value)
+                .and_then(|count| parse_expression(count).ok())
+                .unwrap_or_else(|| take(&mut interval.value));
+            let negated =
+                |count| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(Expr::Nested(Box::new(count))) };
+            shift(unit, if name.ends_with("sub") { negated(count) } else { count }, time)
+        }
+        ("date_trunc" | "timestamp_trunc", [first, second]) => match (unit(first), unit(second)) {
+            (Some(_), Some(_)) if string(first).is_none() => {
+                return Err(Error::query(format!("in {name}({first}, {second}) either could be the unit"))
+                    .with_hint("quote the unit and put it first"));
+            }
+            (Some(unit), _) => call("date_trunc", [text(unit.trunc_name()), take(second)]),
+            // BigQuery's weeks start on Sunday.
+            (None, Some(Unit::Week)) => {
+                let mut monday = call("date_trunc", [text("week"), shift(Unit::Day, parse_expression("1")?, first)]);
+                shift(Unit::Day, parse_expression("-1")?, &mut monday)
+            }
+            (None, Some(unit)) => call("date_trunc", [text(unit.trunc_name()), take(first)]),
+            (None, None) => return Ok(None),
+        },
+        ("to_char", [_, pattern]) => {
+            let Some(written) = string(pattern) else {
+                return Err(Error::query("to_char's pattern must be a constant"));
+            };
+            **pattern = text(&strftime_pattern(written)?);
+            return Ok(None);
+        }
+        ("date", [time]) => Expr::Cast {
+            kind: CastKind::Cast,
+            expr: Box::new(take(time)),
+            data_type: DataType::Date,
+            array: false,
+            format: None,
+        },
+        ("json_extract_path_text", [_, key]) if string(key).is_some_and(|key| key.contains(['.', '['])) => {
+            return Err(Error::query(format!("{key} is one key to Redshift and PostgreSQL, and a path to Snowflake"))
+                .with_hint("use JSON_VALUE with a $. path, or ->> for one key"));
+        }
+        ("max_by", [_, order]) => {
+            let order = OrderByExpr { expr: take(order), options: Default::default(), with_fill: None };
+            // Rows with nothing to order by are ignored, as in Trino and Spark.
+            let ordered = Expr::IsNotNull(Box::new(Expr::Nested(Box::new(order.expr.clone()))));
+            function.filter = Some(Box::new(match function.filter.take() {
+                Some(filter) => Expr::BinaryOp {
+                    left: Box::new(Expr::Nested(filter)),
+                    op: BinaryOperator::And,
+                    right: Box::new(ordered),
+                },
+                None => ordered,
+            }));
+            list.args.pop();
+            list.clauses.push(FunctionArgumentClause::OrderBy(vec![order]));
+            function.name = vec![Ident::new("last_value")].into();
+            return Ok(None);
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// A unit of time, bare or in quotes.
+fn unit(expr: &Expr) -> Option<Unit> {
+    match expr {
+        Expr::Identifier(name) if name.quote_style.is_none() => Unit::parse(&name.value),
+        _ => Unit::parse(string(expr)?),
+    }
+}
+
+fn known_unit(expr: &Expr) -> Result<Unit> {
+    unit(expr).ok_or_else(|| Error::query(format!("{expr} is not a unit of time, such as DAY or HOUR")))
+}
+
+fn string(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(value) => {
+            if let Value::SingleQuotedString(text) = &value.value {
+                Some(text)
+            } else {
+                None
+            }
+        }
+        _ => None,
+    }
+}
+
+fn text(text: &str) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.to_owned()))
+}
+
+fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::value(Value::Null))
+}
+
+fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
+    Expr::Function(Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
