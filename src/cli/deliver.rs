@@ -1,0 +1,35 @@
+use chrono::{DateTime, Utc};
+
+use super::{print, values};
+use crate::{DeliverOptions, Error, Log, Result};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Only to this sink
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+    /// Send again the events from this time, an age such as 7d, or `beginning`
+    #[arg(long, value_name = "TIME", value_parser = replay_time)]
+    replay_from: Option<DateTime<Utc>>,
+    /// Delete the cursor of a sink that is gone, so that maintain stops keeping history for it
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["sink", "replay_from"])]
+    forget: Option<String>,
+}
+
+fn replay_time(text: &str) -> Result<DateTime<Utc>, String> {
+    values::time_or_age(if matches!(text, "beginning" | "0") { "1900-01-01" } else { text })
+}
+
+pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    if let Some(name) = arguments.forget {
+        return log.forget_sink(&name).await.map(|()| print::note(format_args!("forgot {name}")));
+    }
+    let options = arguments.sink.into_iter().fold(DeliverOptions::default(), DeliverOptions::sink);
+    let reports = log.deliver(&arguments.replay_from.into_iter().fold(options, DeliverOptions::replay_from)).await?;
+    reports.iter().for_each(print::note);
+    match reports.iter().filter(|report| report.error.is_some()).count() {
+        0 => Ok(()),
+        stopped => Err(Error::unavailable(format!("{} stopped early", crate::counted(stopped as u64, "sink")))
+            .with_hint("nothing is lost: the next pass carries on")),
+    }
+}

@@ -1,0 +1,29 @@
+use super::{print, values};
+use crate::{AccountTable, EraseOptions, Log, Result};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A SQL condition on the table's columns
+    #[arg(long = "where", value_name = "SQL")]
+    condition: String,
+    /// Erase from this account table, and not from the events
+    #[arg(long)]
+    table: Option<AccountTable>,
+    /// Really erase. Without it, the rows are only counted
+    #[arg(long)]
+    yes: bool,
+    /// Who is doing this [default: your user name]
+    #[arg(long)]
+    author: Option<String>,
+}
+
+pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    let options = EraseOptions::default().confirmed(arguments.yes).author(values::author(arguments.author));
+    let erased =
+        log.erase(&arguments.condition, &arguments.table.into_iter().fold(options, EraseOptions::table)).await?;
+    let rows = crate::counted(erased.rows, "row");
+    match arguments.yes {
+        true => print::line(format_args!("erased {rows}; deleted {}", crate::counted(erased.files_deleted, "file"))),
+        false => print::line(format_args!("{rows} would be erased; add --yes to do it for good")),
+    }
+}

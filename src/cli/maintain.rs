@@ -1,0 +1,37 @@
+use std::time::Duration;
+
+use super::print;
+use crate::{Log, MaintainOptions, Result};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Drop the days whose events are all older than this, such as 90d
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    retain: Option<Duration>,
+    /// Report what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// Whoever types `6m` here means months, and minutes would drop everything before today.
+fn age(text: &str) -> Result<Duration, String> {
+    let age = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if age < Duration::from_secs(86_400) {
+        Err("it must be at least 1d; write months as 6months".to_owned())
+    } else {
+        Ok(age)
+    }
+}
+
+pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    let options = arguments
+        .retain
+        .into_iter()
+        .fold(MaintainOptions::default().dry_run(arguments.dry_run), MaintainOptions::retain);
+    let done = log.maintain(options).await?;
+    if arguments.dry_run {
+        print::note("dry run: nothing was changed. A real one would report:");
+    }
+    print::note(&done);
+    done.failures.into_iter().next().map_or(Ok(()), Err)
+}

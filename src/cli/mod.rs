@@ -1,0 +1,171 @@
+//! The command line: arguments and printing. It is not part of the library's API.
+
+mod append;
+mod connect;
+mod deliver;
+mod demo;
+mod emit;
+mod erase;
+mod import;
+mod logs;
+mod maintain;
+mod monitor;
+mod pause;
+mod print;
+#[cfg(unix)]
+mod run;
+#[cfg(feature = "serve")]
+mod serve;
+mod shell;
+mod sql;
+mod status;
+mod usage;
+mod values;
+mod verify;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, Subcommand};
+
+use crate::{Log, Result, Settings};
+
+const DEFAULT_SETTINGS: &str = "runlog.toml";
+/// Planning a long SQL expression recurses deeply.
+const STACK_BYTES: usize = 64 << 20;
+
+/// The operational history of your data pipelines: Parquet in your own object storage, queried with SQL.
+#[derive(Parser)]
+#[command(name = "runlog", version, after_help = "Start with `runlog demo`.")]
+struct Arguments {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct Context {
+    /// A folder, or an s3://, gs:// or az:// URL. The first write creates it
+    #[arg(
+        long,
+        global = true,
+        env = "RUNLOG_STORE",
+        hide_env_values = true,
+        default_value = "./runlog-data",
+        value_name = "URL"
+    )]
+    store: String,
+    /// The settings [default: ./runlog.toml, if there is one]
+    #[arg(long, global = true, env = "RUNLOG_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Context {
+    fn settings(&self) -> Result<Settings> {
+        let default = Some(Path::new(DEFAULT_SETTINGS)).filter(|path| path.exists());
+        self.config.as_deref().or(default).map_or_else(|| Ok(Settings::default()), Settings::from_file)
+    }
+
+    async fn open(&self) -> Result<Log> {
+        Log::open_with(&self.store, self.settings()?, &[]).await
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fill an empty store with sample history, and show the first queries
+    Demo,
+    /// Append events from files or standard input, in one commit
+    Append(append::Arguments),
+    /// Run read-only SQL; with no query, start a shell
+    Sql(sql::Arguments),
+    /// Append one event
+    Emit(emit::Arguments),
+    /// Run a job and record it. Exits with the job's code, or 75 if the resource is paused
+    #[cfg(unix)]
+    Run(run::Arguments),
+    /// Show the log of a resource, a run or everything
+    Logs(logs::Arguments),
+    /// Show each resource's health, worst first
+    Status(status::Arguments),
+    /// Derive stalls, failure streaks, pauses and alerts, once
+    Monitor(monitor::Arguments),
+    /// Stop a resource's runs
+    Pause(pause::Arguments),
+    /// Allow a resource's runs again, and start its failure streak afresh
+    Resume(pause::Arguments),
+    /// Merge rows into an account table
+    Import(import::Arguments),
+    /// Count monthly active rows
+    #[command(subcommand)]
+    Usage(usage::Command),
+    /// Send what is new to the sinks in the settings
+    Deliver(deliver::Arguments),
+    /// Compact, expire, clean up and repair
+    Maintain(maintain::Arguments),
+    /// Delete rows for good
+    Erase(erase::Arguments),
+    /// Check every commit and file
+    Verify,
+    /// Ingest and query over the network, with a dashboard
+    #[cfg(feature = "serve")]
+    Serve(serve::Arguments),
+    /// Print what another engine needs to read this store
+    Connect(connect::Arguments),
+}
+
+async fn run(Arguments { context, command }: Arguments) -> Result<()> {
+    let log = context.open();
+    match command {
+        Command::Demo => demo::run(&log.await?).await,
+        Command::Append(arguments) => append::run(&log.await?, arguments).await,
+        Command::Sql(arguments) => sql::run(&log.await?, arguments).await,
+        Command::Emit(arguments) => emit::run(&log.await?, arguments).await,
+        #[cfg(unix)]
+        Command::Run(arguments) => std::process::exit(run::run(&context, arguments).await?),
+        Command::Logs(arguments) => logs::run(&log.await?, arguments).await,
+        Command::Status(arguments) => status::run(&log.await?, arguments).await,
+        Command::Monitor(arguments) => monitor::run(&log.await?, arguments).await,
+        Command::Pause(arguments) => pause::run(&log.await?, arguments, true).await,
+        Command::Resume(arguments) => pause::run(&log.await?, arguments, false).await,
+        Command::Import(arguments) => import::run(&log.await?, arguments).await,
+        Command::Usage(command) => usage::run(&log.await?, command).await,
+        Command::Deliver(arguments) => deliver::run(&log.await?, arguments).await,
+        Command::Maintain(arguments) => maintain::run(&log.await?, arguments).await,
+        Command::Erase(arguments) => erase::run(&log.await?, arguments).await,
+        Command::Verify => verify::run(&log.await?).await,
+        #[cfg(feature = "serve")]
+        Command::Serve(arguments) => serve::run(log.await?, arguments).await,
+        Command::Connect(arguments) => connect::run(&log.await?, arguments).await,
+    }
+}
+
+/// Runs the command line and exits: 0 on success, 2 on wrong usage, 1 on any other failure.
+pub fn main() -> ! {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
+    let runtime = runtime.expect("the system can start threads");
+    // Spawned, to run on a thread with the larger stack.
+    let outcome = runtime.block_on(crate::error::joined(runtime.spawn(run(arguments))));
+    if let Err(error) = &outcome {
+        print::error(error);
+    }
+    // Nothing is waited for: a thread may still be reading standard input.
+    std::process::exit(i32::from(outcome.is_err()))
+}
+
+/// Completes on SIGINT or SIGTERM. They are caught from the moment that this is called.
+fn interrupted() -> impl Future<Output = ()> {
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        let [mut interrupt, mut terminate] =
+            [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).expect("signals can be caught"));
+        async move {
+            tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
+        }
+    };
+    #[cfg(not(unix))]
+    let signals = async { drop(tokio::signal::ctrl_c().await) };
+    signals
+}

@@ -1,0 +1,58 @@
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::{Context, print, values};
+use crate::job::{self, Job};
+use crate::{Event, Resource, Result};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The job can write KEY=VALUE lines or JSON objects to the file named in RUNLOG_METRICS, such as rows=1200."
+)]
+pub(super) struct Arguments {
+    /// What is running
+    #[arg(long, value_name = "TYPE/ID")]
+    resource: Resource,
+    /// The resource's name, for people
+    #[arg(long, visible_alias = "resource-name")]
+    name: Option<String>,
+    /// The run's id, which the job finds in RUNLOG_RUN_ID [default: a new one]
+    #[arg(long, value_name = "ID")]
+    run_id: Option<String>,
+    /// The tenant
+    #[arg(long, value_name = "ID")]
+    destination: Option<String>,
+    /// An attribute of all the run's events
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
+    attribute: Vec<(String, String)>,
+    /// How often to record that the job is alive [default: 5m]
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    heartbeat: Option<Duration>,
+    /// Store the command's arguments. They are left out by default, because they can hold secrets
+    #[arg(long)]
+    record_args: bool,
+    /// Do not store the tail of standard error
+    #[arg(long)]
+    no_stderr: bool,
+    /// The job
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+/// Returns the code to exit with.
+pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> {
+    let template =
+        Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
+    let job = Job {
+        store: context.store.clone(),
+        settings: context.settings()?,
+        resource: arguments.resource,
+        destination: arguments.destination,
+        template: arguments.attribute.iter().fold(template, |event, (key, value)| event.typed_attribute(key, value)),
+        command: arguments.command,
+        heartbeat: arguments.heartbeat.unwrap_or(job::HEARTBEAT).max(Duration::from_millis(100)),
+        record_arguments: arguments.record_args,
+        record_errors: !arguments.no_stderr,
+    };
+    Ok(job::wrap(&job, &|text| print::note(format_args!("runlog: warning: {text}"))).await)
+}

@@ -1,0 +1,47 @@
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use super::print::{self, Output};
+use crate::{Error, Log, Result, Rows};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// One statement. Without it or --file, standard input is read, as a shell if it is a terminal
+    query: Option<String>,
+    /// Read the query from this file
+    #[arg(long, short, conflicts_with = "query")]
+    file: Option<PathBuf>,
+    /// The result's format
+    #[arg(long, short, default_value = "table")]
+    output: Output,
+    /// See only this destination's rows, in every table and view
+    #[arg(long, value_name = "ID")]
+    destination: Option<String>,
+}
+
+pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    let Arguments { query: given, file, output, destination } = arguments;
+    let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(crate::ingest::decoded(source));
+    let sql = match (given, file) {
+        (Some(sql), _) => sql,
+        (_, Some(file)) if file != *"-" => {
+            let read = std::fs::File::open(&file).and_then(|file| text(Box::new(file)));
+            read.map_err(|error| Error::input(format!("{}: {error}", file.display())))?
+        }
+        (_, None) if std::io::stdin().is_terminal() => {
+            return super::shell::run(log, destination.as_deref(), output).await;
+        }
+        _ => {
+            let script = text(Box::new(std::io::stdin())).map_err(|error| Error::input(format!("stdin: {error}")))?;
+            return super::shell::run_script(log, destination.as_deref(), output, &script).await;
+        }
+    };
+    print::rows(query(log, destination.as_deref(), &sql).await?, output).await
+}
+
+pub(super) async fn query(log: &Log, destination: Option<&str>, sql: &str) -> Result<Rows> {
+    match destination {
+        Some(destination) => log.scope([destination]).query(sql).await,
+        None => log.query(sql).await,
+    }
+}

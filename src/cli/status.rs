@@ -1,0 +1,29 @@
+use super::print::{self, Output};
+use crate::{Log, Result};
+
+const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination, failure_streak AS failures,
+    to_char(last_run_at, 'YYYY-MM-DD HH24:MI') AS last_run, to_char(last_success_at, 'YYYY-MM-DD HH24:MI') AS last_success,
+    CASE WHEN failure_streak > 0 THEN left(last_error, 80) END AS error";
+const WORST_FIRST: &str = "array_position(['paused', 'failing', 'stale', 'running', 'healthy'], health), failure_streak DESC, resource_type, resource_id";
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Any format but table gives every column of audit_logs.resource_health
+    #[arg(long, short, default_value = "table")]
+    output: Output,
+    /// The same as --output json
+    #[arg(long, conflicts_with = "output")]
+    json: bool,
+    /// Only this destination's resources
+    #[arg(long, value_name = "ID")]
+    destination: Option<String>,
+}
+
+pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    let output = if arguments.json { Output::Json } else { arguments.output };
+    let sql = format!(
+        "SELECT {} FROM audit_logs.resource_health ORDER BY {WORST_FIRST}",
+        if output == Output::Table { BRIEF } else { "*" }
+    );
+    print::rows(super::sql::query(log, arguments.destination.as_deref(), &sql).await?, output).await
+}

@@ -1,0 +1,49 @@
+//! Parsers for the values that several commands take.
+
+use chrono::{DateTime, Utc};
+
+use crate::DateOrder;
+use crate::event::time;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(super) enum Order {
+    Dmy,
+    Mdy,
+}
+
+impl From<Order> for DateOrder {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Dmy => Self::Dmy,
+            Order::Mdy => Self::Mdy,
+        }
+    }
+}
+
+pub(super) fn time(text: &str) -> Result<DateTime<Utc>, String> {
+    let micros = time::parse(text, None).map_err(|cause| format!("it {cause}"))?;
+    Ok(DateTime::from_timestamp_micros(micros).unwrap_or_default())
+}
+
+/// A time, or an age such as `24h`.
+pub(super) fn time_or_age(text: &str) -> Result<DateTime<Utc>, String> {
+    let age = humantime::parse_duration(text).ok().and_then(|age| chrono::Duration::from_std(age).ok());
+    age.and_then(|age| Utc::now().checked_sub_signed(age))
+        .map_or_else(|| time(text), |time| Ok(time.max(DateTime::UNIX_EPOCH)))
+}
+
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected KEY=VALUE")
+}
+
+/// The name given, or else the user running this.
+pub(super) fn author(given: Option<String>) -> String {
+    #[cfg(unix)]
+    let account = || Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.name);
+    #[cfg(not(unix))]
+    let account = || std::env::var("USERNAME").ok();
+    given.or_else(|| std::env::var("USER").ok()).or_else(account).unwrap_or_else(|| "unknown".to_owned())
+}

@@ -1,0 +1,107 @@
+//! Delivery to another runlog store: a destination's events, and its account and usage rows.
+
+use futures::TryStreamExt;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use super::feed::Outgoing;
+use super::http::Reply;
+use crate::account::TABLES;
+use crate::append::{AppendOptions, Input};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
+use crate::json::{Kind, Object};
+use crate::log::Log;
+use crate::query::Format;
+use crate::settings::{Settings, Sink};
+
+/// An event cannot be stored, or stored once, without these.
+const UNMASKABLE: [&str; 5] = ["event_type", "severity", "status", "event_id", "destination_id"];
+
+pub(super) struct Tenant {
+    store: Log,
+    sink: Sink,
+    key: Option<Hmac<Sha256>>,
+}
+
+impl Tenant {
+    pub(super) async fn open(url: &str, sink: &Sink, secret: Option<String>, source: &Log) -> Result<Self> {
+        let is_maskable = |column: &str| TEXT_COLUMNS.contains(&column) && !UNMASKABLE.contains(&column);
+        if let Some(column) = sink.block.iter().chain(&sink.hash).find(|column| !is_maskable(column)) {
+            let choices: Vec<&str> = TEXT_COLUMNS.into_iter().filter(|column| is_maskable(column)).collect();
+            return Err(Error::settings(format!(
+                "{column:?} cannot be blocked or hashed; choose from {}",
+                choices.join(", ")
+            )));
+        }
+        if !sink.hash.is_empty() && secret.is_none() {
+            return Err(Error::settings(
+                "hash needs a key in secret_env, or anyone could test guesses against the hashes",
+            ));
+        }
+        let store =
+            Log::open_with(url, Settings { compression: source.settings().compression, ..Settings::default() }, &[])
+                .await?;
+        if store.location() == source.location() {
+            return Err(Error::settings("its URL is this store itself"));
+        }
+        let key = secret.map(|secret| Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"));
+        Ok(Self { store, sink: sink.clone(), key })
+    }
+
+    /// An event without an id gets its delivery id, so the tenant's store takes each once however often it is sent.
+    pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
+        let lines: String = events.iter().map(|event| self.masked(event) + "\n").collect();
+        match self.store.append_from([Input::bytes(lines)], &AppendOptions::default()).await {
+            Err(error) if matches!(error.kind(), ErrorKind::BadInput | ErrorKind::TooLarge) => {
+                Ok(Reply::Refused(error.message().to_owned()))
+            }
+            other => other.map(|_| Reply::Accepted(bytes::Bytes::new())),
+        }
+    }
+
+    fn masked(&self, event: &Outgoing) -> String {
+        let mut masked = Object::default();
+        for (column, value) in event.columns() {
+            let is_in = |list: &[String]| list.iter().any(|name| *name == column);
+            // The tenant's store derives these again, from whatever is left.
+            let is_derived =
+                matches!(&*column, "ingested_at" | "event_date") || COUNT_COLUMNS.iter().any(|count| count.0 == column);
+            match &self.key {
+                _ if column == "event_id" && value.kind() == Kind::Null => masked.push_text(&column, &event.id),
+                _ if is_derived || value.kind() == Kind::Null || is_in(&self.sink.block) => {}
+                Some(key) if is_in(&self.sink.hash) => {
+                    let hash = key.clone().chain_update(&*value.text()).finalize().into_bytes();
+                    masked.push_text(&column, &crate::append::hex(&hash));
+                }
+                // As text, so that a payload that is itself a JSON string is not unwrapped.
+                _ if matches!(&*column, "metrics" | "attributes") && value.kind() == Kind::String => {
+                    masked.push_text(&column, value.raw())
+                }
+                _ => masked.push(&column, value.raw()),
+            }
+        }
+        masked.finish().unwrap_or_default().into_owned()
+    }
+
+    /// Copies the destination's rows if any table or the rate card has changed since `state`. Says whether it did.
+    pub(super) async fn copy_account(&self, source: &Log, state: &mut String) -> Result<bool> {
+        let Some(destination) = &self.sink.destination else { return Ok(false) };
+        let tables = || TABLES.iter().filter(|spec| spec.destination.is_some());
+        let mut now = format!("{:?}", source.settings().tier);
+        for spec in tables() {
+            now += &format!("{:?}", spec.table(source).latest().await?.version);
+        }
+        let now = crate::append::digest([&*now]);
+        if *state == now {
+            return Ok(false);
+        }
+        for spec in tables().filter(|spec| spec.is_importable()) {
+            let sql = format!("SELECT * FROM \"{}\".{}", source.settings().fivetran_schema, spec.name);
+            let lines = source.scope([destination]).query(&sql).await?.encode(Format::JsonLines).try_concat().await?;
+            self.store.import_replacing(spec, Input::bytes(lines).named(spec.name), None, Some(destination)).await?;
+        }
+        *state = now;
+        Ok(true)
+    }
+}

@@ -1,0 +1,74 @@
+//! The operational history of data pipelines, kept as Parquet in your own object storage and queried with SQL.
+//!
+//! ```
+//! use runlog::{Event, Log, Resource};
+//!
+//! # #[tokio::main] async fn main() -> runlog::Result<()> {
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let location = folder.path().to_str().unwrap();
+//! let log = Log::open(location).await?; // a folder, or s3://bucket/prefix
+//!
+//! let orders = Resource::new("sync", "orders");
+//! log.append([
+//!     Event::new("run.started").resource(&orders).run_id("42"),
+//!     Event::new("run.failed").resource(&orders).run_id("42").error_message("timed out"),
+//! ])
+//! .await?;
+//!
+//! let failures = log.query("SELECT resource_id, error_message FROM audit_logs.runs WHERE status = 'failed'").await?;
+//! assert_eq!(failures.batches().await?[0].num_rows(), 1);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Append files, bytes or Arrow batches exactly once | [`Log::append_from`] |
+//! | Log events one at a time without waiting for storage | [`Log::writer`], [`Writer::start_run`] |
+//! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
+//! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
+//! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`] |
+//! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
+
+mod account;
+mod append;
+#[doc(hidden)]
+pub mod cli;
+mod connect;
+mod deliver;
+mod demo;
+mod error;
+mod event;
+mod ingest;
+mod job;
+mod json;
+mod log;
+mod maintain;
+mod monitor;
+mod query;
+#[cfg(feature = "serve")]
+mod serve;
+mod settings;
+mod store;
+mod table;
+mod write;
+
+pub use account::{AccountTable, Imported, Usage};
+pub use append::{AppendOptions, Appended, FollowOptions, Input, Outcome, Writer, WriterOptions};
+pub use deliver::{DeliverOptions, Delivered};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{DateOrder, Event, Resource, Severity, Status};
+pub use ingest::{Mapping, OnError, Source};
+pub use job::Run;
+pub use log::Log;
+pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
+pub use monitor::Monitored;
+pub use query::{Format, Rows, Scope};
+#[cfg(feature = "serve")]
+pub use serve::Server;
+pub use settings::Settings;
+pub use {arrow, chrono, datafusion, object_store};
+
+/// "1 file", "2,000 files".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
