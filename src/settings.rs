@@ -50,7 +50,7 @@ impl Default for Settings {
         Self {
             publish: None,
             compression: Compression::Zstd,
-            memory: ByteSize::mib(384),
+            memory: ByteSize::mib(256),
             fivetran_schema: "fivetran_log".to_owned(),
             query: Query::default(),
             maintain: Maintain::default(),
@@ -82,7 +82,7 @@ pub(crate) struct Query {
 
 impl Default for Query {
     fn default() -> Self {
-        Self { memory: ByteSize::gib(2) }
+        Self { memory: ByteSize::gib(4) }
     }
 }
 

@@ -27,11 +27,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
 
+use crate::query::STACK_BYTES;
 use crate::{Log, Result, Settings};
 
 const DEFAULT_SETTINGS: &str = "runlog.toml";
-/// Planning a long SQL expression recurses deeply.
-const STACK_BYTES: usize = 64 << 20;
 
 /// The operational history of your data pipelines: Parquet in your own object storage, queried with SQL.
 #[derive(Parser)]

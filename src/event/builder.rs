@@ -96,16 +96,27 @@ impl BatchBuilder {
 
     #[inline]
     pub(crate) fn push(&mut self, row: &Row<'_>) {
-        let index = self.times.len();
-        self.times.push(row.occurred_at);
-        for (column, text) in self.texts.iter_mut().zip(row.texts()) {
+        self.start(row.occurred_at, row.counts());
+        for (column, text) in row.texts().into_iter().enumerate() {
             if let Some(text) = text {
-                column.set(index, text);
+                self.set(column, text);
             }
         }
-        for (column, count) in self.counts.iter_mut().zip(row.counts()) {
+    }
+
+    /// Adds an event whose text columns are NULL until [`Self::set`]. Its type and severity must be set.
+    #[inline(always)]
+    pub(crate) fn start(&mut self, occurred_at: i64, counts: [Option<i64>; COUNT_COLUMNS.len()]) {
+        self.times.push(occurred_at);
+        for (column, count) in self.counts.iter_mut().zip(counts) {
             column.append_option(count);
         }
+    }
+
+    /// Sets one of the last event's [`TEXT_COLUMNS`], once.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, column: usize, text: &str) {
+        self.texts[column].set(self.times.len() - 1, text);
     }
 
     pub(crate) fn finish(&mut self) -> RecordBatch {

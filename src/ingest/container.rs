@@ -250,17 +250,20 @@ pub(crate) fn decoded(source: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
+/// Whether the bytes start as gzip or zstd do.
+pub(crate) fn is_compressed(start: &[u8]) -> bool {
+    matches!(start, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
 /// Undoes gzip or zstd, if the bytes start as either.
 pub(crate) fn decompressed(source: Bytes) -> Result<Bytes> {
     let (magic, source) = peek(source)?;
     let consumed = Arc::new(AtomicU64::new(0));
     let counted = |source| Counted { source, count: consumed.clone() };
     let source: Bytes = match magic {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(counted(source))),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(zstd::Decoder::new(counted(source)).map_err(unreadable)?)
-        }
-        _ => return Ok(source),
+        _ if !is_compressed(&magic) => return Ok(source),
+        [0x1f, ..] => Box::new(flate2::read::MultiGzDecoder::new(counted(source))),
+        _ => Box::new(zstd::Decoder::new(counted(source)).map_err(unreadable)?),
     };
     Ok(Box::new(Bounded { source, consumed, produced: 0 }))
 }

@@ -9,6 +9,7 @@ mod csv;
 mod documents;
 mod mapping;
 mod parse;
+mod plan;
 mod reader;
 mod record;
 mod sources;
@@ -16,6 +17,8 @@ mod tabular;
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "serve")]
+pub(crate) use container::is_compressed;
 pub(crate) use container::{
     Chunk, Container, MAX_RECORD, decoded, decompressed, require_json_lines, too_large, unreadable,
 };
@@ -27,8 +30,9 @@ pub(crate) use record::{Record, same_key, time};
 pub use sources::Source;
 pub(crate) use tabular::json_lines;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::DateOrder;
+use crate::event::catalogue::excerpt;
 use crate::json::Scanner;
 
 /// What to do with a bad record.
@@ -55,6 +59,20 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// The destination of an event that names this one, or none. One that the append may not write is refused.
+    #[inline]
+    fn destination_for<'a>(&'a self, named: Option<&'a str>) -> Result<Option<&'a str>> {
+        match (named, &self.destinations[..]) {
+            (_, []) => Ok(named),
+            (None, [only]) => Ok(Some(only)),
+            (Some(name), allowed) if allowed.iter().any(|destination| destination == name) => Ok(named),
+            (_, allowed) => {
+                let named = named.map_or("missing".to_owned(), excerpt);
+                Err(Error::input(format!("destination_id is {named}, and this append is for {}", allowed.join(" or "))))
+            }
+        }
+    }
+
     /// Whether a row of names looks like the header of a table of events rather than a title.
     pub(crate) fn is_header(&self, names: &[String]) -> bool {
         let record = Record::of_keys(names);

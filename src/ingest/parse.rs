@@ -7,14 +7,14 @@ use base64::Engine;
 use hashbrown::HashMap;
 
 use super::container::{Chunk, Failure, too_large};
+use super::plan::Plan;
 use super::record::Record;
 use super::sources::{self, Source};
 use super::{OnError, Rules, mapping};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::catalogue::excerpt;
 use crate::event::schema::EVENT_ID;
 use crate::event::{BatchBuilder, Row};
-use crate::json::{Object, Scanner};
+use crate::json::{Object, Scanner, Shapes};
 
 #[derive(Debug)]
 struct BadRecord {
@@ -37,6 +37,7 @@ pub(crate) struct Parsed {
 
 pub(crate) struct Parser {
     rules: Arc<Rules>,
+    shapes: Shapes<Plan>,
     builder: BatchBuilder,
     twins: Vec<usize>,
     matched: Vec<bool>,
@@ -51,7 +52,13 @@ struct Scratch<'a> {
 
 impl Parser {
     pub(crate) fn new(rules: Arc<Rules>) -> Self {
-        Self { matched: vec![false; rules.mappings.len()], rules, builder: BatchBuilder::default(), twins: Vec::new() }
+        Self {
+            matched: vec![false; rules.mappings.len()],
+            rules,
+            shapes: Shapes::default(),
+            builder: BatchBuilder::default(),
+            twins: Vec::new(),
+        }
     }
 
     pub(crate) fn parse(&mut self, chunk: &Chunk) -> Parsed {
@@ -74,9 +81,23 @@ impl Parser {
     /// Adds all of a record's events, or none.
     #[inline]
     fn record<'a>(&mut self, json: &'a str, Scratch { record, rows }: &mut Scratch<'a>) -> Result<()> {
+        rows.clear();
+        let is_known = match self.shapes.recognise(json) {
+            Some((plan, cuts)) if plan.add_directly(json, cuts, &self.rules, &mut self.builder) => return Ok(()),
+            Some((plan, cuts)) if self.rules.mappings.is_empty() => {
+                plan.read(json, cuts, record);
+                sources::read(plan.source, record, self.rules.date_order, rows)?;
+                return self.add(rows);
+            }
+            known => known.is_some(),
+        };
+        // A few records are not worth learning from.
+        if !is_known && self.builder.len() >= 8 {
+            self.shapes.learn(json, |sample| Plan::new(json, sample, &self.rules));
+        }
+
         // Files joined with `cat` bring their byte-order marks, and can put two objects on a line.
         let mut scanner = Scanner::new(json.strip_prefix('\u{feff}').unwrap_or(json));
-        rows.clear();
         let mut mapped = Vec::new();
         while scanner.peek().is_some() {
             record.read(&mut scanner)?;
@@ -100,7 +121,11 @@ impl Parser {
     #[inline]
     fn add(&mut self, rows: &mut [Row<'_>]) -> Result<()> {
         for row in rows.iter_mut() {
-            self.rules.place(row)?;
+            if let (Some(default), None) =
+                (self.rules.destination_for(row.destination_id.as_deref())?, &row.destination_id)
+            {
+                row.destination_id = Some(default.to_owned().into());
+            }
             if let Some(contract) = self.rules.contracts.get(&*row.event_type) {
                 contract.enforce(row)?;
             }
@@ -110,26 +135,6 @@ impl Parser {
                 self.twins.push(self.builder.len());
             }
             self.builder.push(row);
-        }
-        Ok(())
-    }
-}
-
-impl Rules {
-    /// Gives the row its destination, or refuses one that this append may not write.
-    #[inline]
-    fn place(&self, row: &mut Row<'_>) -> Result<()> {
-        match (&row.destination_id, &self.destinations[..]) {
-            (_, []) => {}
-            (None, [only]) => row.destination_id = Some(only.clone().into()),
-            (Some(named), allowed) if allowed.iter().any(|destination| destination == named) => {}
-            (named, allowed) => {
-                let named = named.as_deref().map_or("missing".to_owned(), excerpt);
-                return Err(Error::input(format!(
-                    "destination_id is {named}, and this append is for {}",
-                    allowed.join(" or ")
-                )));
-            }
         }
         Ok(())
     }

@@ -123,6 +123,12 @@ pub(super) fn json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
     if value.kind() == Kind::String { json_in_string(value) } else { Some(value.json()) }
 }
 
+/// Like [`json`], for a row exported from a store: JSON in a string keeps even its spacing.
+pub(super) fn stored_json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    let is_json = |text: &Cow<'_, str>| Value::parse(text).is_ok_and(|inner| inner.kind() != Kind::Null);
+    text(value.filter(|value| value.kind() == Kind::String)).filter(is_json).or_else(|| json(value))
+}
+
 fn json_in_string(string: Value<'_>) -> Option<Cow<'_, str>> {
     let content = filled(Some(string))?;
     match Value::parse(&content) {

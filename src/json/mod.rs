@@ -2,7 +2,9 @@
 
 pub(crate) mod path;
 mod scan;
+mod shape;
 mod value;
 
 pub(crate) use scan::{Scanner, Syntax};
+pub(crate) use shape::{Cuts, Sample, Shapes, Slot};
 pub(crate) use value::{Kind, Object, Value, quote};

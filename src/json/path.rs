@@ -1,6 +1,7 @@
 //! Paths into JSON.
 
 use super::scan::Scanner;
+use super::shape::{Shapes, Slot};
 use super::value::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,6 +56,31 @@ pub(crate) fn parse(path: &str) -> Option<Vec<Step>> {
 pub(crate) fn find<'a>(text: &'a str, path: &[Step], repeats: Repeats) -> Option<Value<'a>> {
     let Some((first, rest)) = path.split_first() else { return Value::parse(text).ok() };
     rest.iter().try_fold(child(text, first, repeats)?, |value, step| child(value.raw(), step, repeats))
+}
+
+/// [`find`] for many texts and one path. It learns where the path's first step lies in each shape of object.
+pub(crate) struct Finder {
+    path: Vec<Step>,
+    repeats: Repeats,
+    shapes: Shapes<Option<Slot>>,
+}
+
+impl Finder {
+    pub(crate) fn new(path: Vec<Step>, repeats: Repeats) -> Self {
+        Self { path, repeats, shapes: Shapes::default() }
+    }
+
+    #[inline]
+    pub(crate) fn find<'a>(&mut self, text: &'a str) -> Option<Value<'a>> {
+        let Some((first, rest)) = self.path.split_first().filter(|_| text.starts_with('{')) else {
+            return find(text, &self.path, self.repeats);
+        };
+        let Some((slot, cuts)) = self.shapes.recognise(text) else {
+            self.shapes.learn(text, |sample| child(text, first, self.repeats).map(|value| sample.slot(value)));
+            return find(text, &self.path, self.repeats);
+        };
+        rest.iter().try_fold(cuts.value(text, slot.as_ref()?), |value, step| child(value.raw(), step, self.repeats))
+    }
 }
 
 #[inline(always)]

@@ -39,6 +39,26 @@ impl<'a> Scanner<'a> {
         Self { text, at: 0, spaced: false }
     }
 
+    /// Where the string whose content starts at `at` has its closing quote, and whether it holds an escape.
+    #[inline(always)]
+    pub(super) fn string_content(text: &'a str, at: usize) -> Option<(usize, bool)> {
+        let mut scanner = Self { text, at, spaced: false };
+        scanner.rest_of_string().ok().map(|escaped| (scanner.at - 1, escaped))
+    }
+
+    /// Where the value that starts exactly at `at` ends, and whether it is irregular.
+    #[inline(always)]
+    pub(super) fn value_at(text: &'a str, at: usize, depth: usize) -> Option<(usize, bool)> {
+        let mut scanner = Self { text, at, spaced: false };
+        match *text.as_bytes().get(at)? {
+            b'"' | b'{' | b'[' => {
+                let value = Self { text, at, spaced: false }.value_within(depth).ok()?;
+                Some((at + value.raw().len(), value.is_irregular()))
+            }
+            first => scanner.scalar(first).ok().map(|_| (scanner.at, false)),
+        }
+    }
+
     /// How many bytes have been read; after an error, where it is.
     pub(crate) fn offset(&self) -> usize {
         self.at

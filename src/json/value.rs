@@ -14,6 +14,21 @@ pub(crate) enum Kind {
     Object,
 }
 
+impl Kind {
+    /// The kind of a valid value.
+    #[inline(always)]
+    pub(super) fn of(raw: &str) -> Self {
+        match raw.as_bytes().first() {
+            Some(b'n') => Self::Null,
+            Some(b't' | b'f') => Self::Bool,
+            Some(b'"') => Self::String,
+            Some(b'[') => Self::Array,
+            Some(b'{') => Self::Object,
+            _ => Self::Number,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Value<'a> {
     raw: &'a str,
@@ -39,6 +54,10 @@ impl<'a> Value<'a> {
         self.kind
     }
 
+    pub(super) fn is_irregular(self) -> bool {
+        self.irregular
+    }
+
     /// The JSON as it was written.
     pub(crate) fn raw(self) -> &'a str {
         self.raw
@@ -58,6 +77,12 @@ impl<'a> Value<'a> {
         }
         let content = &self.raw[1..self.raw.len() - 1];
         if self.irregular { Cow::Owned(unescape(content)) } else { Cow::Borrowed(content) }
+    }
+
+    /// A string's content, if it has no escapes.
+    #[inline(always)]
+    pub(crate) fn plain_text(self) -> Option<&'a str> {
+        (self.kind == Kind::String && !self.irregular).then(|| &self.raw[1..self.raw.len() - 1])
     }
 
     /// Whether this string's content is `text`.
@@ -82,9 +107,14 @@ impl<'a> Value<'a> {
 
     /// An object's members; none for anything else.
     pub(crate) fn members(self) -> Vec<(Cow<'a, str>, Value<'a>)> {
-        let mut members = Vec::new();
-        let _not_an_object = Scanner::new(self.raw).object(|key, value| members.push((key.text(), value)));
-        members
+        self.pairs().into_iter().map(|(key, value)| (key.text(), value)).collect()
+    }
+
+    /// Like [`Self::members`], with each key as it was written.
+    pub(crate) fn pairs(self) -> Vec<(Value<'a>, Value<'a>)> {
+        let mut pairs = Vec::new();
+        let _not_an_object = Scanner::new(self.raw).object(|key, value| pairs.push((key, value)));
+        pairs
     }
 
     /// An array's items; none for anything else.
@@ -176,7 +206,7 @@ pub(crate) struct Object(String);
 
 impl Object {
     pub(crate) fn push(&mut self, key: &str, json: &str) {
-        self.0.reserve(key.len() + json.len() + 5);
+        self.0.reserve(if self.0.is_empty() { 256 } else { 0 }.max(key.len() + json.len() + 5));
         self.0.push(if self.0.is_empty() { '{' } else { ',' });
         if next_special(key.as_bytes(), 0) == key.len() {
             self.0.extend(["\"", key, "\""]);

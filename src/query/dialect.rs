@@ -5,7 +5,7 @@ use std::any::TypeId;
 use datafusion::sql::sqlparser::ast::{Expr, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -70,7 +70,7 @@ impl Dialect for Warehouse {
     }
 }
 
-fn parser(sql: &str) -> Result<Parser<'static>> {
+fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&Warehouse, sql.trim_start_matches('\u{feff}')).tokenize_with_location();
     let tokens = tokens.map_err(|error| syntax(error.into()))?;
     let is_structure = |token: &Token| {
@@ -82,7 +82,19 @@ fn parser(sql: &str) -> Result<Parser<'static>> {
             format!("the query has more than {MAX_TOKENS} names and operators"),
         ));
     }
-    Ok(Parser::new(&Warehouse).with_tokens_with_locations(tokens))
+    Ok(tokens)
+}
+
+fn parser(sql: &str) -> Result<Parser<'static>> {
+    Ok(Parser::new(&Warehouse).with_tokens_with_locations(tokens(sql)?))
+}
+
+/// The names and keywords in the text, in lower case.
+#[cfg(feature = "serve")]
+pub(crate) fn names_in(sql: &str) -> Result<Vec<String>> {
+    let name =
+        |token: TokenWithSpan| if let Token::Word(word) = token.token { Some(word.value.to_lowercase()) } else { None };
+    Ok(tokens(sql)?.into_iter().filter_map(name).collect())
 }
 
 fn syntax(error: ParserError) -> Error {

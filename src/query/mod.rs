@@ -5,7 +5,9 @@ mod condition;
 mod dialect;
 mod functions;
 mod logs;
+mod optimizer;
 mod output;
+mod pool;
 mod provider;
 mod rewrite;
 mod rows;
@@ -18,6 +20,8 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 
 pub(crate) use condition::Condition;
+#[cfg(feature = "serve")]
+pub(crate) use dialect::names_in;
 pub(crate) use dialect::{is_terminated, literal, parse};
 pub(crate) use logs::LogFilter;
 pub use output::Format;
@@ -27,6 +31,9 @@ pub(crate) use session::{Session, arrived_in};
 
 use crate::error::Result;
 use crate::log::Log;
+
+/// The stack that a thread needs to plan the longest SQL that we accept.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 /// A view of the log in which every table and view holds only some destinations' rows.
 /// Rows that belong to no destination, such as the account's users, are not in it.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentClause, FunctionArgumentList, FunctionArguments, Ident, JsonPathElem, ObjectName, OrderByExpr,
-    TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+    Select, SelectItem, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::dialect::parse_expression;
@@ -13,13 +13,34 @@ use super::functions::{Unit, strftime_pattern};
 use crate::error::{Error, Result};
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
-    node.visit(&mut Rewriter).break_value().map_or(Ok(()), Err)
+    node.visit(&mut Rewriter::default()).break_value().map_or(Ok(()), Err)
 }
 
-struct Rewriter;
+#[derive(Default)]
+struct Rewriter {
+    /// For each `SELECT` being visited, its columns as they were typed.
+    typed: Vec<Vec<String>>,
+}
 
 impl VisitorMut for Rewriter {
     type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.typed.push(select.projection.iter().map(ToString::to_string).collect());
+        ControlFlow::Continue(())
+    }
+
+    /// A rewritten column is headed by what was typed. That also keeps apart two that rewrite to the same thing.
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for (item, typed) in select.projection.iter_mut().zip(self.typed.pop().unwrap_or_default()) {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && (matches!(expr, Expr::Subquery(_)) || expr.to_string() != typed)
+            {
+                *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::with_quote('"', typed) };
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     /// BigQuery's `project.schema.TABLE`: one quoted name, in any project.
     fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Error> {

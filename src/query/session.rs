@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::common::ScalarValue;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
+
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan, col, lit};
@@ -33,7 +33,7 @@ impl Session {
     /// With `destinations`, every table holds only their rows.
     pub(crate) fn new(log: &Log, destinations: Option<Vec<String>>) -> Result<Self> {
         let runtime = log.runtime(|| {
-            let pool = FairSpillPool::new(log.settings().query.memory.as_u64() as usize);
+            let pool = super::pool::SplitPool::new(log.settings().query.memory.as_u64() as usize);
             Ok(RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?)
         })?;
         let mut config = SessionConfig::new()
@@ -44,7 +44,8 @@ impl Session {
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".to_owned());
         let budget = log.settings().query.memory.as_u64() as usize / crate::write::threads();
-        options.execution.sort_spill_reservation_bytes = options.execution.sort_spill_reservation_bytes.min(budget / 8);
+        options.execution.sort_spill_reservation_bytes =
+            options.execution.sort_spill_reservation_bytes.min(budget / 16);
 
         // No file formats and no table factories: nothing in this session can name a file.
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
@@ -52,6 +53,7 @@ impl Session {
         scalars.extend(functions::all());
         let state = SessionStateBuilder::new()
             .with_config(config)
+            .with_optimizer_rules(super::optimizer::rules())
             .with_runtime_env(runtime)
             .with_catalog_list(catalogs.clone())
             .with_expr_planners(SessionStateDefaults::default_expr_planners())

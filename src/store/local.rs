@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -14,14 +14,18 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{
-    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyMode, CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
 use crate::error::blocking;
 
 /// Where files are written before they get their name. Listing it shows what crashes left behind.
 pub(crate) const TEMPORARY_FOLDER: &str = "tmp";
+
+/// Reads up to this size are made in place. Handing one to another thread takes longer than making it,
+/// and a query makes hundreds.
+const INLINE_BYTES: u64 = 2 << 20;
 
 /// A put writes a temporary file, syncs it, links it to its name and syncs the folder. A copy is a hard link.
 #[derive(Debug, Clone)]
@@ -147,11 +151,32 @@ impl Inner {
                 let relative = path.strip_prefix(&self.root).map_err(io::Error::other)?.to_string_lossy();
                 let location =
                     Path::parse(relative.replace(std::path::MAIN_SEPARATOR, "/")).map_err(io::Error::other)?;
-                let last_modified = metadata.modified()?.into();
-                found.push(ObjectMeta { location, last_modified, size: metadata.len(), e_tag: None, version: None });
+                found.push(described(location, &metadata)?);
             }
         }
         Ok(())
+    }
+}
+
+fn described(location: Path, metadata: &fs::Metadata) -> io::Result<ObjectMeta> {
+    Ok(ObjectMeta {
+        location,
+        last_modified: metadata.modified()?.into(),
+        size: metadata.len(),
+        e_tag: None,
+        version: None,
+    })
+}
+
+fn read_range(mut file: &File, range: &Range<u64>) -> io::Result<Bytes> {
+    let length = range.end.saturating_sub(range.start);
+    let mut bytes = Vec::with_capacity(length as usize);
+    file.seek(io::SeekFrom::Start(range.start))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 == length {
+        Ok(bytes.into())
+    } else {
+        Err(io::Error::other("the range is past the end of the file"))
     }
 }
 
@@ -201,11 +226,41 @@ impl ObjectStore for DurableLocal {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.reader.get_opts(location, options).await
+        let is_plain = options.if_match.is_none()
+            && options.if_none_match.is_none()
+            && options.if_modified_since.is_none()
+            && options.if_unmodified_since.is_none();
+        let path = self.0.root.join(location.as_ref());
+        let read = || {
+            let file = File::open(&path)?;
+            let metadata = file.metadata()?;
+            let range = options.range.as_ref().map_or(Ok(0..metadata.len()), |range| range.as_range(metadata.len()));
+            let Some(range) = range.ok().filter(|range| {
+                is_plain && !options.head && metadata.is_file() && range.end - range.start <= INLINE_BYTES
+            }) else {
+                return Ok(None);
+            };
+            let payload = GetResultPayload::Stream(stream::iter([Ok(read_range(&file, &range)?)]).boxed());
+            Ok(Some(GetResult {
+                payload,
+                meta: described(location.clone(), &metadata)?,
+                range,
+                attributes: Default::default(),
+            }))
+        };
+        match read().map_err(|error| describe(error, &path))? {
+            Some(result) => Ok(result),
+            None => self.0.reader.get_opts(location, options).await,
+        }
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.0.reader.get_ranges(location, ranges).await
+        if ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum::<u64>() > INLINE_BYTES {
+            return self.0.reader.get_ranges(location, ranges).await;
+        }
+        let path = self.0.root.join(location.as_ref());
+        let read = File::open(&path).and_then(|file| ranges.iter().map(|range| read_range(&file, range)).collect());
+        read.map_err(|error| describe(error, &path))
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

@@ -1,6 +1,6 @@
 //! Encodes one Parquet column chunk: version 1 pages, plain or dictionary values.
 //!
-//! The `parquet` crate writes the headers and footer and packs the dictionary keys. The values are
+//! The `parquet` crate writes the headers and the footer. The values are
 //! laid out here because its column writer needs each day's rows copied together first, and then
 //! spends most of an append on statistics and on columns that are entirely NULL.
 
@@ -13,7 +13,6 @@ use parquet::bloom_filter::Sbbf;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::compression::{Codec, CodecOptions, create_codec};
-use parquet::encodings::rle::RleEncoder;
 use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
 use parquet::file::statistics::Statistics;
@@ -131,8 +130,15 @@ impl<'a> ColumnEncoder<'a> {
         self.finish_text(None, None)
     }
 
-    pub(super) fn dictionary_text(mut self, values: &[Option<&[u8]>], with_bloom_filter: bool) -> Result<Chunk> {
+    /// `inspect` is shown the distinct values.
+    pub(super) fn dictionary_text(
+        mut self,
+        values: &[Option<&[u8]>],
+        with_bloom_filter: bool,
+        inspect: impl FnOnce(&[&[u8]]),
+    ) -> Result<Chunk> {
         let (words, keys) = intern(values);
+        inspect(&words);
         if words.is_empty() {
             return self.all_null(values.len());
         }
@@ -147,13 +153,11 @@ impl<'a> ColumnEncoder<'a> {
         self.has_dictionary = true;
 
         let width = (usize::BITS - (words.len() - 1).leading_zeros()).max(1) as u8;
-        let mut keys = keys.into_iter();
+        let mut keys = &keys[..];
         for page in values.chunks(NUMBER_PAGE_ROWS) {
-            let present = self.begin_page(page);
+            let present = keys.split_off(..self.begin_page(page)).expect("each value has a key");
             self.page.push(width);
-            let mut packer = RleEncoder::new_from_buf(width, std::mem::take(&mut self.page));
-            keys.by_ref().take(present).for_each(|key| packer.put(key.into()));
-            self.page = packer.consume();
+            pack(present, width, &mut self.page);
             self.end_page(page.len(), Encoding::RLE_DICTIONARY)?;
         }
 
@@ -250,25 +254,73 @@ impl<'a> ColumnEncoder<'a> {
 /// The distinct values in order of first use, and the position among them of each value that is not NULL.
 fn intern<'v>(values: &[Option<&'v [u8]>]) -> (Vec<&'v [u8]>, Vec<u32>) {
     let hasher = foldhash::fast::RandomState::default();
-    let hash = |word: &[u8]| hasher.hash_one(word);
-    let mut table: HashTable<u32> = HashTable::new();
+    let hash =
+        |print: Print, word: &[u8]| if word.len() <= 16 { hasher.hash_one(print.0) } else { hasher.hash_one(word) };
+    let mut table: HashTable<(Print, u32)> = HashTable::new();
     let mut words: Vec<&[u8]> = Vec::new();
     let mut keys = Vec::with_capacity(values.len());
     for &value in values.iter().flatten() {
-        let hashed = hash(value);
-        let key = table.find(hashed, |&key| words[key as usize] == value).copied().unwrap_or_else(|| {
+        let print = Print::of(value);
+        let hashed = hash(print, value);
+        let is_same =
+            |entry: &(Print, u32)| entry.0 == print && (value.len() <= 16 || words[entry.1 as usize] == value);
+        keys.push(table.find(hashed, is_same).map(|entry| entry.1).unwrap_or_else(|| {
             words.push(value);
-            *table.insert_unique(hashed, words.len() as u32 - 1, |&key| hash(words[key as usize])).get()
-        });
-        keys.push(key);
+            let entry = (print, words.len() as u32 - 1);
+            table.insert_unique(hashed, entry, |entry| hash(entry.0, words[entry.1 as usize])).get().1
+        }));
     }
     (words, keys)
+}
+
+/// A value's two ends and its length. Up to 16 bytes, that is the whole value, so it need not be fetched to compare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Print((u64, u64), u32);
+
+impl Print {
+    #[inline(always)]
+    fn of(value: &[u8]) -> Self {
+        let ends = match (value.first_chunk().zip(value.last_chunk()), value.first_chunk().zip(value.last_chunk())) {
+            (Some((first, last)), _) => (u64::from_le_bytes(*first), u64::from_le_bytes(*last)),
+            (_, Some((first, last))) => (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into()),
+            _ => (value.iter().fold(0, |bytes, byte| bytes << 8 | u64::from(*byte)), 0),
+        };
+        Self(ends, value.len() as u32)
+    }
 }
 
 #[inline(always)]
 fn put_text(page: &mut Vec<u8>, text: &[u8]) {
     page.extend_from_slice(&(text.len() as u32).to_le_bytes());
     page.extend_from_slice(text);
+}
+
+/// Appends dictionary keys in Parquet's hybrid encoding: whole blocks of one key as runs, the rest bit-packed.
+fn pack(keys: &[u32], width: u8, page: &mut Vec<u8>) {
+    let constant = |block: &[u32]| block.iter().all(|key| *key == block[0]).then_some(block[0]);
+    let blocks: Vec<(Option<u32>, usize)> = keys.chunks(32).map(|block| (constant(block), block.len())).collect();
+    let mut keys = keys;
+    for alike in blocks.chunk_by(|a, b| a.0 == b.0) {
+        let these =
+            keys.split_off(..alike.iter().map(|block| block.1).sum::<usize>()).expect("the blocks cover the keys");
+        if let Some(key) = alike[0].0 {
+            page.extend(varint(these.len() << 1));
+            page.extend(&key.to_le_bytes()[..usize::from(width).div_ceil(8)]);
+            continue;
+        }
+        page.extend(varint(these.len().div_ceil(8) << 1 | 1));
+        let end = page.len() + these.len().div_ceil(8) * usize::from(width);
+        let (mut bits, mut filled) = (0u64, 0);
+        for &key in these {
+            (bits, filled) = (bits | u64::from(key) << filled, filled + width);
+            if filled >= 32 {
+                page.extend_from_slice(&(bits as u32).to_le_bytes());
+                (bits, filled) = (bits >> 32, filled - 32);
+            }
+        }
+        page.extend_from_slice(&bits.to_le_bytes());
+        page.resize(end, 0);
+    }
 }
 
 /// One level repeated, in Parquet's hybrid run-length encoding.

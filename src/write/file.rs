@@ -88,11 +88,16 @@ impl Pool {
 
     fn texts(&self, column: usize, picks: &[Pick]) -> Vec<Option<&[u8]>> {
         let Column::Text(arrays) = &self.0[column] else { return vec![None; picks.len()] };
-        let value = |&(batch, row): &Pick| {
-            let (array, row) = (&arrays[batch as usize], row as usize);
-            array.is_valid(row).then(|| array.value(row).as_bytes())
-        };
-        picks.iter().map(value).collect()
+        let mut values = Vec::with_capacity(picks.len());
+        for same_batch in picks.chunk_by(|a, b| a.0 == b.0) {
+            let array = &arrays[same_batch[0].0 as usize];
+            let (ends, bytes) = (array.value_offsets(), array.value_data());
+            values.extend(same_batch.iter().map(|&(_, row)| {
+                let value = &bytes[ends[row as usize] as usize..ends[row as usize + 1] as usize];
+                array.is_valid(row as usize).then_some(value)
+            }));
+        }
+        values
     }
 
     fn numbers(&self, column: usize, picks: &[Pick]) -> Vec<Option<i64>> {
@@ -162,13 +167,12 @@ impl FileEncoder {
                 Column::Null => encoder.all_null(picks.len())?,
                 Column::Text(_) => {
                     let values = pool.texts(index, picks);
-                    if index == EVENT_TYPE {
-                        summary.pauses |=
-                            values.iter().flatten().any(|name| PAUSE_EVENTS.map(str::as_bytes).contains(name));
-                    }
                     match column.name() {
                         "metrics" | "attributes" | "extra" | "event_id" => encoder.plain_text(&values)?,
-                        name => encoder.dictionary_text(&values, name == "run_id")?,
+                        name => encoder.dictionary_text(&values, name == "run_id", |words| {
+                            summary.pauses |=
+                                index == EVENT_TYPE && PAUSE_EVENTS.iter().any(|name| words.contains(&name.as_bytes()));
+                        })?,
                     }
                 }
                 Column::Number(_) | Column::Constant(_) => {

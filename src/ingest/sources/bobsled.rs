@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::event::{DateOrder, Row, Severity};
 use crate::ingest::record::{Record, fields, filled, json, name, text, time};
-use crate::json::{Kind, Value};
+use crate::json::{Kind, Scanner, Value};
 
 fields! {
     struct Envelope {
@@ -128,11 +128,13 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
 
 /// Its type, id and name.
 fn first_resource(resources: Value<'_>) -> [Option<Value<'_>>; 3] {
-    let mut found = [None; 3];
-    for (key, value) in resources.items().first().copied().unwrap_or(resources).members() {
+    let (mut first, mut found) = (None, [None; 3]);
+    let _not_an_array = Scanner::new(resources.raw()).array(|item| first = first.or(Some(item)));
+    let _not_an_object = Scanner::new(first.unwrap_or(resources).raw()).object(|key, value| {
+        let key = key.text();
         if let Some(index) = ["type", "id", "name"].iter().position(|name| key.eq_ignore_ascii_case(name)) {
             found[index] = value.non_null();
         }
-    }
+    });
     found
 }

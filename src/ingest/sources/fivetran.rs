@@ -164,7 +164,7 @@ fn interpret(row: &mut Row<'_>) {
         row.error_message = owned(reason.or(message));
     }
     if row.event_type == "records_modified" {
-        row.metrics = count.map(|count| format!("{{\"rows\":{}}}", count.json()).into());
+        row.metrics = count.map(|count| ["{\"rows\":", &count.json(), "}"].concat().into());
     }
     (row.author, row.message) = (owned(actor), owned(message));
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::error::Result;
 use crate::event::schema::COUNT_COLUMNS;
 use crate::event::{DateOrder, Row, time as clock};
-use crate::ingest::record::{Record, fields, filled, json, name, text, time};
+use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time};
 use crate::json::{Kind, Object, Value};
 
 fields! {
@@ -56,7 +56,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
         status: filled(given.status).map(|name| name.parse()).transpose()?,
         error_message: text(given.error_message),
         metrics: json(given.metrics),
-        attributes: json(given.attributes),
+        attributes: if given.ingested_at.is_some() { stored_json(given.attributes) } else { json(given.attributes) },
         event_id: filled(given.event_id),
         destination_id: filled(given.destination_id),
         triggered_by: text(given.triggered_by),

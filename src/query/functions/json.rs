@@ -8,11 +8,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
-use crate::json::path::{self, Repeats, Step};
+use crate::json::path::{self, Finder, Repeats, Step};
 use crate::json::{Kind, Value};
 
 /// How the arguments after the first name a place.
@@ -95,10 +93,7 @@ impl Extract {
     }
 
     #[inline]
-    fn extract<'a>(&self, text: &'a str, steps: &[Step]) -> Option<Cow<'a, str>> {
-        // BigQuery takes the first of two equal keys, and PostgreSQL the last.
-        let repeats = if self.address == Address::Path { Repeats::First } else { Repeats::Last };
-        let value: Value<'a> = path::find(text, steps, repeats)?;
+    fn output<'a>(&self, value: Value<'a>) -> Option<Cow<'a, str>> {
         match (self.output, value.kind()) {
             (Output::Json, _) => Some(value.raw().into()),
             (_, Kind::Null) | (Output::Scalar, Kind::Object | Kind::Array) => None,
@@ -111,21 +106,6 @@ impl Extract {
 impl ScalarUDFImpl for Extract {
     fn name(&self) -> &str {
         self.name
-    }
-
-    /// A column's heading is what was typed.
-    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
-        let names = arguments.iter().map(|argument| match argument {
-            Expr::Literal(value, _) if value.try_as_str().is_some() => format!("'{value}'"),
-            Expr::Literal(value, _) => value.to_string(),
-            other => other.schema_name().to_string(),
-        });
-        let names: Vec<String> = names.collect();
-        Ok(match (self.address, self.output) {
-            (Address::Arrow, Output::Json) => names.join(" -> "),
-            (Address::Arrow, _) => names.join(" ->> "),
-            _ => format!("{}({})", self.name, names.join(", ")),
-        })
     }
 
     fn signature(&self) -> &Signature {
@@ -168,13 +148,17 @@ impl ScalarUDFImpl for Extract {
             }))
         };
         let is_constant = address.iter().all(|part| matches!(part, ColumnarValue::Scalar(_)));
-        let mut steps = if is_constant { steps_at(0)? } else { None };
+        // BigQuery takes the first of two equal keys, and PostgreSQL the last.
+        let repeats = if self.address == Address::Path { Repeats::First } else { Repeats::Last };
+        let mut finder = if is_constant { steps_at(0)?.map(|steps| Finder::new(steps, repeats)) } else { None };
         let mut values = StringViewBuilder::with_capacity(json.len());
         for (row, text) in json.as_string_view().iter().enumerate() {
-            if !is_constant {
-                steps = steps_at(row)?;
-            }
-            values.append_option(text.zip(steps.as_deref()).and_then(|(text, steps)| self.extract(text, steps)));
+            let found = match (text, &mut finder) {
+                (None, _) => None,
+                (Some(text), Some(finder)) => finder.find(text),
+                (Some(text), None) => steps_at(row)?.and_then(|steps| path::find(text, &steps, repeats)),
+            };
+            values.append_option(found.and_then(|value| self.output(value)));
         }
         Ok(ColumnarValue::Array(Arc::new(values.finish()) as ArrayRef))
     }

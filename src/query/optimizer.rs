@@ -1,0 +1,55 @@
+//! Our one addition to DataFusion's optimizer.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+pub(super) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let mut rules = Optimizer::new().rules;
+    let before = rules.iter().position(|rule| rule.name() == SingleDistinctToGroupBy::new().name());
+    rules.insert(before.unwrap_or(0), Arc::new(UnnameAggregates));
+    rules
+}
+
+/// DataFusion turns `count(DISTINCT run_id)` into a second grouping, which is faster and can spill, but
+/// not if an aggregate beside it has been given a name, as coercing `status = 'failed'` does.
+/// This moves such names into a projection above.
+#[derive(Debug)]
+struct UnnameAggregates;
+
+impl OptimizerRule for UnnameAggregates {
+    fn name(&self) -> &str {
+        "unname_aggregates"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Aggregate(old) = &plan else { return Ok(Transformed::no(plan)) };
+        let bare: Vec<Expr> = old.aggr_expr.iter().cloned().map(Expr::unalias).collect();
+        let has_distinct =
+            bare.iter().any(|expr| matches!(expr, Expr::AggregateFunction(call) if call.params.distinct));
+        if !has_distinct || bare == old.aggr_expr {
+            return Ok(Transformed::no(plan));
+        }
+        // Two aggregates may differ only in their names, and then they keep them.
+        let Ok(new) = Aggregate::try_new(old.input.clone(), old.group_expr.clone(), bare) else {
+            return Ok(Transformed::no(plan));
+        };
+        let rename = |(new, old): (datafusion::common::Column, datafusion::common::Column)| match new == old {
+            true => Expr::Column(new),
+            false => Expr::Column(new).alias_qualified(old.relation, old.name),
+        };
+        let columns = new.schema.columns().into_iter().zip(old.schema.columns()).map(rename).collect();
+        Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
+            columns,
+            Arc::new(LogicalPlan::Aggregate(new)),
+        )?)))
+    }
+}

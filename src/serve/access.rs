@@ -1,0 +1,98 @@
+//! Who is calling, and what they may do.
+
+use std::sync::Arc;
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::error::{Error, Result};
+use crate::log::Log;
+use crate::query::Session;
+use crate::settings::{Permission, Token};
+
+#[derive(Debug)]
+pub(super) struct Caller {
+    can: Vec<Permission>,
+    /// Sorted. Empty only for an admin.
+    pub destinations: Vec<String>,
+}
+
+impl Caller {
+    pub(super) fn may(&self, permission: Permission) -> bool {
+        self.can.contains(&permission) || self.can.contains(&Permission::Admin)
+    }
+
+    /// A session that sees only what this caller may.
+    pub(super) fn session(&self, log: &Log) -> Result<Session> {
+        let scope = (!self.may(Permission::Admin)).then(|| self.destinations.clone());
+        Ok(Session::new(log, scope)?.even_if_missing())
+    }
+}
+
+struct Credential {
+    name: String,
+    secret: String,
+    caller: Arc<Caller>,
+}
+
+pub(super) struct Access(Vec<Credential>);
+
+impl Access {
+    pub(super) fn new(tokens: &[Token]) -> Result<Self> {
+        let mut credentials: Vec<Credential> = Vec::new();
+        for token in tokens {
+            let secret = crate::settings::secret(&token.secret_env)
+                .map_err(|error| error.at(format!("token {}", token.name)))?;
+            if let Some(twin) = credentials.iter().find(|other| other.secret == secret) {
+                return Err(Error::settings(format!("tokens {} and {} have the same secret", twin.name, token.name)));
+            }
+            let mut destinations = token.destinations.clone();
+            destinations.sort();
+            destinations.dedup();
+            credentials.push(Credential {
+                name: token.name.clone(),
+                secret,
+                caller: Arc::new(Caller { can: token.can.clone(), destinations }),
+            });
+        }
+        Ok(Self(credentials))
+    }
+
+    /// With no tokens, whoever can reach loopback is an admin.
+    pub(super) fn is_open(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn anyone(&self) -> Option<Arc<Caller>> {
+        self.is_open().then(|| Arc::new(Caller { can: vec![Permission::Admin], destinations: Vec::new() }))
+    }
+
+    pub(super) fn by_secret(&self, secret: &str) -> Option<Arc<Caller>> {
+        self.matching(secret, |credential| credential.secret.clone())
+    }
+
+    /// Fivetran signs a webhook's body with HMAC-SHA256, and sends it in hex.
+    pub(super) fn by_signature(&self, signature: &str, body: &[u8]) -> Option<Arc<Caller>> {
+        self.matching(&signature.to_ascii_lowercase(), |credential| {
+            let key =
+                Hmac::<Sha256>::new_from_slice(credential.secret.as_bytes()).expect("HMAC takes a key of any length");
+            crate::append::hex(&key.chain_update(body).finalize().into_bytes())
+        })
+    }
+
+    /// Every token is tried, and digests are compared, so the time taken tells nothing of any secret or its length.
+    fn matching(&self, offered: &str, expected: impl Fn(&Credential) -> String) -> Option<Arc<Caller>> {
+        let offered = Sha256::digest(offered);
+        let is_match = |credential: &&Credential| Sha256::digest(expected(credential))[..].ct_eq(&offered[..]).into();
+        self.0.iter().filter(is_match).fold(None, |_, credential| Some(credential.caller.clone()))
+    }
+
+    /// A PostgreSQL user's secret and rights.
+    pub(super) fn by_name(&self, name: &str) -> Option<(&str, Arc<Caller>)> {
+        self.0
+            .iter()
+            .find(|credential| credential.name == name)
+            .map(|credential| (&*credential.secret, credential.caller.clone()))
+    }
+}

@@ -1,0 +1,182 @@
+//! The HTTP routes, who may call them, and SQL over HTTP.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Query, Request, State};
+use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use axum::http::{StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::access::Caller;
+use super::metrics::Counter;
+use super::{Shared, assets, ingest};
+use crate::error::{Error, ErrorKind};
+use crate::query::Format;
+use crate::settings::Permission;
+
+const MAX_QUERY_BYTES: usize = 1 << 20;
+/// A result is held back up to this size, so that most failures get a status and not a broken stream.
+const HELD_BYTES: usize = 1 << 20;
+
+pub(super) fn routes(shared: Arc<Shared>) -> Router {
+    Router::new()
+        .route("/v1/events", post(ingest::events))
+        .route("/v1/logs", post(ingest::otlp))
+        .route("/api/v1/lineage", post(ingest::lineage))
+        .route("/v1/sql", post(sql))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/", get(assets::page))
+        .route("/static/{*name}", get(assets::file))
+        .layer(middleware::from_fn_with_state(shared.clone(), guard))
+        .with_state(shared)
+}
+
+/// An answer other than success: a status, and JSON with the cause and perhaps a hint.
+pub(super) struct Refusal(pub StatusCode, pub Error);
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(status, Error::input(message))
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::BadInput | ErrorKind::BadQuery => StatusCode::BAD_REQUEST,
+            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response =
+            (self.0, Json(serde_json::json!({"error": self.1.message(), "hint": self.1.hint()}))).into_response();
+        let advice = match self.0 {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            _ => None,
+        };
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+pub(super) fn text_of(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    str::from_utf8(headers.get(name)?.as_bytes()).ok()
+}
+
+impl Shared {
+    /// The bearer of the request's token, who must have `permission`.
+    pub(super) fn caller(&self, headers: &HeaderMap, permission: Permission) -> Result<Arc<Caller>, Refusal> {
+        let offered = text_of(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let bearer = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        permitted(self.access.anyone().or_else(|| self.access.by_secret(bearer?.1.trim())), permission)
+    }
+}
+
+pub(super) fn permitted(caller: Option<Arc<Caller>>, permission: Permission) -> Result<Arc<Caller>, Refusal> {
+    match caller {
+        Some(caller) if caller.may(permission) => Ok(caller),
+        Some(_) => Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            format!("this needs a token that can {permission:?}").to_lowercase(),
+        )),
+        None => Err(Refusal::new(StatusCode::UNAUTHORIZED, "this needs a valid token: Authorization: Bearer SECRET")),
+    }
+}
+
+async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let mut response = match shared.access.is_open() && !is_local(request.headers(), request.uri()) {
+        true => Refusal::new(StatusCode::FORBIDDEN, "without tokens, only requests for and from localhost are served")
+            .into_response(),
+        false => next.run(request).await,
+    };
+    let status = response.status();
+    shared.metrics.add(Counter::Requests, 1);
+    match status {
+        StatusCode::TOO_MANY_REQUESTS => shared.metrics.add(Counter::Overloads, 1),
+        _ if status.is_client_error() => shared.metrics.add(Counter::Refusals, 1),
+        _ => shared.metrics.add(Counter::Failures, status.is_server_error().into()),
+    }
+    let policy = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'";
+    let protections: [(HeaderName, &str); 3] = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(protections.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// A page on another site can make a browser call loopback, directly or through a DNS name that it rebinds.
+fn is_local(headers: &HeaderMap, uri: &Uri) -> bool {
+    let Some(host) = text_of(headers, header::HOST).or(uri.authority().map(|authority| authority.as_str())) else {
+        return false;
+    };
+    let is_loopback = match url::Url::parse(&format!("http://{host}")).as_ref().map(url::Url::host) {
+        Ok(Some(url::Host::Domain(name))) => name == "localhost",
+        Ok(Some(url::Host::Ipv4(address))) => address.is_loopback(),
+        Ok(Some(url::Host::Ipv6(address))) => address.is_loopback(),
+        _ => false,
+    };
+    let is_ours = |origin: &HeaderValue| ["http", "https"].iter().any(|scheme| *origin == format!("{scheme}://{host}"));
+    is_loopback && headers.get(header::ORIGIN).is_none_or(is_ours)
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
+    shared.caller(&headers, Permission::Admin)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.metrics.render()))
+}
+
+#[derive(serde::Deserialize)]
+struct SqlOptions {
+    /// Makes CSV safe to open in a spreadsheet.
+    #[serde(default)]
+    spreadsheet: bool,
+}
+
+async fn sql(
+    State(shared): State<Arc<Shared>>,
+    Query(options): Query<SqlOptions>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    let body = axum::body::to_bytes(body, MAX_QUERY_BYTES).await;
+    let body = body.map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the query is longer than 1 MiB"))?;
+    let sql = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
+    let accept = text_of(&headers, header::ACCEPT).unwrap_or("");
+    let (format, content_type) = match () {
+        () if accept.contains("text/csv") => {
+            (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
+        }
+        () if accept.contains("application/vnd.apache.arrow") => (Format::Arrow, "application/vnd.apache.arrow.stream"),
+        () => (Format::JsonLines, "application/x-ndjson"),
+    };
+    let log = shared.log.clone();
+    let mut pieces = shared.queries.stream(async move { Ok(caller.session(&log)?.query(&sql).await?.encode(format)) });
+    let mut held = Vec::new();
+    while held.len() < HELD_BYTES {
+        // The query is what is too large here, not the request.
+        let piece = pieces.try_next().await.map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => Refusal(StatusCode::UNPROCESSABLE_ENTITY, error),
+            _ => error.into(),
+        })?;
+        let Some(piece) = piece else { return Ok(([(header::CONTENT_TYPE, content_type)], held).into_response()) };
+        held.extend(piece);
+    }
+    // A later failure breaks the connection, so a client cannot take part of a result for the whole.
+    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter([Ok(held)]).chain(pieces)))
+        .into_response())
+}

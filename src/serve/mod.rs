@@ -1,0 +1,172 @@
+//! The server: HTTP ingest and SQL, the PostgreSQL protocol, the dashboard and the timers.
+//! It keeps no state but the store, so several can share one.
+
+mod access;
+mod assets;
+mod committer;
+mod http;
+mod ingest;
+mod metrics;
+mod postgres;
+mod queries;
+mod timers;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum_server::tls_rustls::RustlsConfig;
+use tokio::sync::Semaphore;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::sync::CancellationToken;
+
+use self::access::Access;
+use self::committer::Committer;
+use self::metrics::Metrics;
+use self::queries::Queries;
+use crate::error::{Error, Result};
+use crate::log::Log;
+use crate::settings::Serve;
+
+/// How long requests in progress get to finish after the signal to stop.
+const DRAIN: Duration = Duration::from_secs(25);
+
+type Warn = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// A server that has its ports and is ready to run.
+pub struct Server {
+    log: Log,
+    access: Access,
+    tls: Option<ServerConfig>,
+    http: TcpListener,
+    postgres: Option<TcpListener>,
+    warn: Warn,
+}
+
+/// What every request shares.
+struct Shared {
+    log: Log,
+    access: Access,
+    committer: Committer,
+    queries: Queries,
+    /// A permit for each byte of the request bodies being held.
+    body_bytes: Arc<Semaphore>,
+    /// A permit for each body being parsed.
+    parsers: Semaphore,
+    metrics: Arc<Metrics>,
+}
+
+impl Server {
+    /// Checks the settings and the store, and binds the addresses. Without tokens they must be loopback.
+    pub async fn bind(log: Log, http: &str, postgres: Option<&str>) -> Result<Self> {
+        let access = Access::new(&log.settings().token)?;
+        let tls = tls(&log.settings().serve)?;
+        log.events().latest().await?;
+        let (http, postgres) = (listen(http, &access)?, postgres.map(|address| listen(address, &access)).transpose()?);
+        Ok(Self { log, access, tls, http, postgres, warn: Arc::new(|_| {}) })
+    }
+
+    /// Where HTTP is served, such as `http://127.0.0.1:8080`.
+    pub fn url(&self) -> String {
+        let address = self.http.local_addr().map(|address| address.to_string()).unwrap_or_default();
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+    }
+
+    /// Where the PostgreSQL protocol is served, if it is.
+    pub fn postgres_address(&self) -> Option<SocketAddr> {
+        self.postgres.as_ref()?.local_addr().ok()
+    }
+
+    /// Called with each failure that no client is told of, such as a timer's.
+    #[must_use]
+    pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warn: Arc::new(warn), ..self }
+    }
+
+    /// Serves until `stop` completes, then finishes the requests in progress.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { log, access, tls, http, postgres, warn } = self;
+        let failed = |error: std::io::Error| Error::unavailable(format!("the server failed: {error}"));
+        let (settings, metrics) = (log.settings(), Arc::<Metrics>::default());
+        let shared = Arc::new(Shared {
+            access,
+            committer: Committer::start(log.clone(), metrics.clone()),
+            queries: Queries::start(&settings.serve, metrics.clone()).map_err(failed)?,
+            body_bytes: Arc::new(Semaphore::new(
+                (settings.memory.as_u64() / 3).max(settings.serve.max_body.as_u64()) as usize
+            )),
+            parsers: Semaphore::new(crate::write::threads()),
+            metrics,
+            log: log.clone(),
+        });
+        let stopping = CancellationToken::new();
+        let _stops_the_rest_on_any_return = stopping.clone().drop_guard();
+        timers::start(&shared, &warn, &stopping);
+        if let Some(listener) = postgres {
+            let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
+            tokio::spawn(postgres::serve(listener, shared.clone(), tls.clone(), stopping.clone()));
+        }
+
+        let (handle, routes) = (axum_server::Handle::new(), http::routes(shared).into_make_service());
+        let server = axum_server::from_tcp(http).map_err(failed)?.handle(handle.clone());
+        let serving = async {
+            match tls {
+                Some(tls) => {
+                    let acceptor =
+                        axum_server::tls_rustls::RustlsAcceptor::new(RustlsConfig::from_config(Arc::new(tls)));
+                    server.acceptor(acceptor.acceptor(axum_server::accept::NoDelayAcceptor::new())).serve(routes).await
+                }
+                None => server.acceptor(axum_server::accept::NoDelayAcceptor::new()).serve(routes).await,
+            }
+        };
+        let draining = async {
+            stop.await;
+            handle.graceful_shutdown(Some(DRAIN));
+            std::future::pending().await
+        };
+        tokio::select! {
+            served = serving => served.map_err(failed),
+            never = draining => never,
+        }
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Server").field(&self.url()).finish()
+    }
+}
+
+fn listen(address: &str, access: &Access) -> Result<TcpListener> {
+    let failed = |error: std::io::Error| Error::settings(format!("cannot listen on {address}: {error}"));
+    let candidates: Vec<SocketAddr> = std::net::ToSocketAddrs::to_socket_addrs(address).map_err(failed)?.collect();
+    if access.is_open() && !candidates.iter().all(|candidate| candidate.ip().is_loopback()) {
+        return Err(Error::settings(format!("{address} is not a loopback address, and the settings have no tokens"))
+            .with_hint("add a [[token]], or listen on 127.0.0.1"));
+    }
+    let listener = TcpListener::bind(&candidates[..]).map_err(failed)?;
+    listener.set_nonblocking(true).map_err(failed)?;
+    Ok(listener)
+}
+
+fn tls(settings: &Serve) -> Result<Option<ServerConfig>> {
+    let Some((certificate, key)) = settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) else {
+        return Ok(None);
+    };
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+    let chain = chain.map_err(|error| Error::settings(format!("{}: {error}", certificate.display())))?;
+    // The reader's own message can quote a line of the key.
+    let key = PrivateKeyDer::from_pem_file(key)
+        .map_err(|_| Error::settings(format!("{} is not a readable PEM private key", key.display())))?;
+    #[allow(
+        deprecated,
+        reason = "the storage and PostgreSQL clients use ring too, and a second library would double the build"
+    )]
+    let builder = ServerConfig::builder_with_provider(tokio_rustls::rustls::crypto::ring::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    config.map(Some).map_err(|error| Error::settings(format!("the TLS certificate and key cannot be used: {error}")))
+}

@@ -1,0 +1,88 @@
+//! Logging in. The user is a token's name, and its secret is proved by SCRAM, so it never crosses the wire.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion_postgres::pgwire::api::auth::noop::NoopStartupHandler;
+use datafusion_postgres::pgwire::api::auth::sasl::SASLAuthStartupHandler;
+use datafusion_postgres::pgwire::api::auth::sasl::scram::{ScramAuth, gen_salted_password};
+use datafusion_postgres::pgwire::api::auth::{
+    AuthSource, DefaultServerParameterProvider, LoginInfo, Password, StartupHandler,
+};
+use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager};
+use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
+use datafusion_postgres::pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
+use futures::Sink;
+
+use super::refusal;
+use crate::serve::Shared;
+
+const SCRAM_ITERATIONS: usize = 4096;
+
+pub(super) struct Login {
+    method: Method,
+    needs_tls: bool,
+}
+
+enum Method {
+    Open(Open),
+    Scram(Box<SASLAuthStartupHandler<DefaultServerParameterProvider>>),
+}
+
+struct Open(Arc<ConnectionManager>);
+
+impl NoopStartupHandler for Open {
+    fn connection_manager(&self) -> Option<Arc<ConnectionManager>> {
+        Some(self.0.clone())
+    }
+}
+
+struct Tokens(Arc<Shared>);
+
+impl Debug for Tokens {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Tokens")
+    }
+}
+
+#[async_trait]
+impl AuthSource for Tokens {
+    /// An unknown user gets a secret that nobody knows, and so fails as a known one would.
+    async fn get_password(&self, login: &LoginInfo) -> PgWireResult<Password> {
+        let known = login.user().and_then(|name| self.0.access.by_name(name));
+        let secret = known.map_or_else(|| uuid::Uuid::new_v4().to_string(), |(secret, _)| secret.to_owned());
+        let salt = rand::random::<[u8; 16]>();
+        Ok(Password::new(Some(salt.into()), gen_salted_password(&secret, &salt, SCRAM_ITERATIONS)))
+    }
+}
+
+impl Login {
+    pub(super) fn new(shared: Arc<Shared>, manager: Arc<ConnectionManager>, needs_tls: bool) -> Self {
+        if shared.access.is_open() {
+            return Self { method: Method::Open(Open(manager)), needs_tls };
+        }
+        let mut scram = ScramAuth::new(Arc::new(Tokens(shared)));
+        scram.set_iterations(SCRAM_ITERATIONS);
+        let handler = SASLAuthStartupHandler::new(Arc::default()).with_scram(scram).with_connection_manager(manager);
+        Self { method: Method::Scram(Box::new(handler)), needs_tls }
+    }
+}
+
+#[async_trait]
+impl StartupHandler for Login {
+    async fn on_startup<C>(&self, client: &mut C, message: PgWireFrontendMessage) -> PgWireResult<()>
+    where
+        C: ClientInfo + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        if self.needs_tls && !client.is_secure() {
+            return Err(refusal("FATAL", "28000", "this server takes only TLS connections"));
+        }
+        match &self.method {
+            Method::Open(open) => open.on_startup(client, message).await,
+            Method::Scram(scram) => scram.on_startup(client, message).await,
+        }
+    }
+}

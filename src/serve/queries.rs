@@ -1,0 +1,114 @@
+//! Runs queries on threads of their own, so that they cannot hold up ingest, and within limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::metrics::{Counter, Metrics};
+use crate::error::{Error, ErrorKind, Result};
+use crate::query::STACK_BYTES;
+use crate::settings::Serve;
+
+pub(super) struct Queries {
+    /// Until it is dropped.
+    runtime: Option<Runtime>,
+    turns: Arc<Semaphore>,
+    timeout: Duration,
+    metrics: Arc<Metrics>,
+}
+
+/// Counts a query's end, however it comes.
+struct Running(Arc<Metrics>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.add(Counter::QueriesEnded, 1);
+    }
+}
+
+impl Queries {
+    pub(super) fn start(settings: &Serve, metrics: Arc<Metrics>) -> std::io::Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name("runlog-query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            runtime: Some(runtime),
+            turns: Arc::new(Semaphore::new(settings.max_queries)),
+            timeout: settings.query_timeout,
+            metrics,
+        })
+    }
+
+    /// Runs work on the query threads. Dropping the handle stops it.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<T> {
+        AbortOnDropHandle::new(self.runtime.as_ref().expect("it is taken only on drop").spawn(work))
+    }
+
+    /// Runs one step of a query, such as planning, within the time limit.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let ended = tokio::time::timeout(self.timeout, self.spawn(work)).await.map_err(|_| too_slow(self.timeout))?;
+        ended.unwrap_or_else(|_| Err(crashed()))
+    }
+
+    /// Starts a query and streams its result. It is stopped at the time limit, or when the stream is dropped.
+    pub(super) fn stream<T, S>(
+        &self,
+        start: impl Future<Output = Result<S>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>>
+    where
+        T: Send + 'static,
+        S: Stream<Item = Result<T>> + Send + Unpin,
+    {
+        let (sender, mut receiver) = mpsc::channel(2);
+        let (turns, timeout) = (self.turns.clone(), self.timeout);
+        self.metrics.add(Counter::Queries, 1);
+        let running = Running(self.metrics.clone());
+        let work = async move {
+            let _held_while_running = (running, turns.acquire_owned().await);
+            let mut items = start.await?;
+            while let Some(item) = items.next().await {
+                let _receiver_aborts_us = sender.send(item?).await;
+            }
+            Ok(())
+        };
+        // The clock runs on this side, where a query that keeps its threads busy cannot delay it.
+        let task = self.spawn(work);
+        let watched = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::timeout(timeout, task).await.map_err(|_| too_slow(timeout))?.unwrap_or_else(|_| Err(crashed()))
+        }));
+        // The channel closes when the task ends or is stopped, and only then do we learn which.
+        let ending = futures::stream::once(watched)
+            .filter_map(|ended| async { ended.unwrap_or_else(|_| Err(crashed())).err().map(Err) });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed()
+    }
+}
+
+fn too_slow(limit: Duration) -> Error {
+    Error::new(
+        ErrorKind::TooLarge,
+        format!("the query ran past its time limit of {}", humantime::format_duration(limit)),
+    )
+}
+
+fn crashed() -> Error {
+    Error::query("the query engine failed on this query")
+}
+
+impl Drop for Queries {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs monitor, deliver and maintain now and then. Each is safe beside other servers and cron jobs doing the same.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::metrics::Counter;
+use super::{Shared, Warn};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::{DeliverOptions, MaintainOptions};
+
+pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationToken) {
+    let settings = shared.log.settings();
+    let timer = |name: String, period| Timer {
+        name,
+        period,
+        shared: shared.clone(),
+        warn: warn.clone(),
+        stopping: stopping.clone(),
+    };
+    timer("monitor".to_owned(), settings.serve.monitor_every)
+        .start(|log| async move { Ok(log.monitor(chrono::Utc::now()).await?.failures) });
+    timer("maintain".to_owned(), settings.serve.maintain_every)
+        .start(|log| async move { Ok(log.maintain(MaintainOptions::default()).await?.failures) });
+    // A timer for each sink, so that a dead one does not set the pace of the others.
+    for sink in &settings.sink {
+        let options = DeliverOptions::default().sink(&sink.name);
+        timer(format!("sink {}", sink.name), settings.serve.deliver_every).start(move |log| {
+            let options = options.clone();
+            async move { Ok(log.deliver(&options).await?.into_iter().filter_map(|report| report.error).collect()) }
+        });
+    }
+}
+
+struct Timer {
+    name: String,
+    period: Duration,
+    shared: Arc<Shared>,
+    warn: Warn,
+    stopping: CancellationToken,
+}
+
+impl Timer {
+    fn start<F>(self, pass: impl Fn(Log) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<Vec<Error>>> + Send + 'static,
+    {
+        if self.period.is_zero() {
+            return;
+        }
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+            loop {
+                // The jitter keeps servers that started together from always racing.
+                tokio::time::sleep(self.period.mul_f64(rand::random_range(0.9..1.1))).await;
+                let failures = match self.shared.queries.spawn(pass(self.shared.log.clone())).await {
+                    Ok(Ok(failures)) => failures,
+                    Ok(Err(error)) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                    Ok(Err(error)) => vec![error],
+                    Err(crash) => vec![Error::unavailable(crash.to_string())],
+                };
+                self.shared.metrics.add(Counter::TimerFailures, failures.len() as u64);
+                failures.iter().for_each(|failure| (self.warn)(&format!("{}: {}", self.name, failure.message())));
+            }
+        }));
+    }
+}

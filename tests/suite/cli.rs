@@ -1,0 +1,159 @@
+//! The command line, run as a user runs it.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use crate::support::sample;
+
+pub struct Shell(pub tempfile::TempDir);
+
+impl Shell {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_runlog"));
+        command.args(arguments).current_dir(&self.0).env_remove("RUNLOG_STORE").env_remove("RUNLOG_CONFIG");
+        command.env("RUNLOG_SPOOL", self.0.path().join("spool")).env("TZ", "Asia/Tokyo").stdin(Stdio::null());
+        command
+    }
+
+    /// The exit code, standard output and standard error.
+    pub fn run(&self, arguments: &[&str]) -> (i32, String, String) {
+        let output = self.command(arguments).output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    }
+
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let (code, output, errors) = self.run(arguments);
+        assert_eq!(code, 0, "{arguments:?}: {errors}");
+        output
+    }
+
+    /// The rows as CSV, without the header.
+    pub fn sql(&self, sql: &str) -> String {
+        self.ok(&["sql", "--output", "csv", sql]).split_once('\n').unwrap().1.trim_end().to_owned()
+    }
+}
+
+#[test]
+fn reading_a_missing_store_fails_and_creates_nothing() {
+    let shell = Shell::new();
+    for command in [
+        &["sql", "SELECT 1"][..],
+        &["logs"],
+        &["status"],
+        &["verify"],
+        &["maintain"],
+        &["monitor"],
+        &["erase", "--where", "true"],
+        &["connect", "duckdb"],
+    ] {
+        let (code, _, errors) = shell.run(command);
+        assert!(code == 1 && errors.starts_with("error: there is no runlog store at"), "{command:?}: {errors}");
+    }
+    assert_eq!(shell.run(&["append", "--source", "nobody"]).0, 2);
+    assert_eq!(shell.0.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn results_come_in_each_format_and_text_stays_text() {
+    let shell = Shell::new();
+    shell.ok(&["emit", "x", "--at", "2026-03-01 9:30", "--message", "=1+1\u{1b}[2J", "--metric", "ratio=1.10"]);
+    let sql = "SELECT occurred_at AS at, message, metrics, author FROM observability_events";
+    let object =
+        r#"{"at":"2026-03-01T09:30:00Z","message":"=1+1\u001b[2J","metrics":"{\"ratio\":1.10}","author":null}"#;
+    assert_eq!(shell.ok(&["sql", "-o", "jsonl", sql]), format!("{object}\n"));
+    assert_eq!(shell.ok(&["sql", "-o", "json", sql]), format!("[\n{object}\n]\n"));
+    assert!(shell.ok(&["sql", sql]).contains(r"=1+1\u{1b}[2J") && shell.ok(&["logs"]).contains(r"=1+1\u{1b}[2J"));
+    assert!(shell.ok(&["sql", "-o", "spreadsheet", sql]).contains(",'=1+1"));
+    assert!(shell.ok(&["sql", "-o", "parquet", sql]).ends_with("PAR1"));
+    assert_eq!(shell.ok(&["sql", "-o", "csv", &format!("{sql} WHERE false")]), "at,message,metrics,author\n");
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let shell = Shell::new();
+    shell.ok(&["emit", "x"]);
+    let mut child = shell
+        .command(&["sql", "SELECT * FROM generate_series(1, 100000000)"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn the_demo_stays_out_of_a_real_store_and_unknown_settings_are_errors() {
+    let shell = Shell::new();
+    shell.ok(&["emit", "real"]);
+    assert!(shell.run(&["demo"]).2.contains("already holds real history"));
+    assert_eq!(shell.sql("SELECT count(*) FROM observability_events"), "1");
+    std::fs::write(shell.0.path().join("runlog.toml"), "\n[maintain]\nretian = 'a secret'").unwrap();
+    let errors = shell.run(&["maintain"]).2;
+    assert!(errors.contains("runlog.toml: line 3: unknown field `retian`") && !errors.contains("a secret"), "{errors}");
+}
+
+#[test]
+fn logs_filters_by_any_of_an_events_resources() {
+    let shell = Shell::new();
+    shell.ok(&["append", sample("bobsled.jsonl").to_str().unwrap(), sample("runlog.jsonl").to_str().unwrap()]);
+    for (filter, lines) in [
+        (&["--resource", "source/price-bucket"][..], 1),
+        (&["sledhouse_table/prices"], 4),
+        (&["--run", "orders-41", "--limit", "2"], 2),
+        (&["--severity", "warning"], 4),
+        (&["--author", "Data-Products@example.com"], 1),
+        (&["--text", "BANK'S"], 1),
+        (&["--since", "2026-03-02 06:00", "--until", "2026-03-02 12:00"], 2),
+        (&["--destination", "finance"], 3),
+    ] {
+        assert_eq!(shell.ok(&[&["logs"], filter].concat()).lines().count(), lines, "{filter:?}");
+    }
+    let health: serde_json::Value = serde_json::from_str(&shell.ok(&["status", "--json"])).unwrap();
+    assert_eq!([&health[0]["health"], &health[2]["health"]], ["failing", "healthy"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn run_passes_the_job_through_and_records_it() {
+    let shell = Shell::new();
+    let job = |script: &str| shell.run(&["run", "--resource", "job/a", "--", "sh", "-c", script, "hidden-argument"]);
+    assert_eq!(
+        job("echo out; echo err >&2; echo rows=7 > $RUNLOG_METRICS; exit 3"),
+        (3, "out\n".to_owned(), "err\n".to_owned())
+    );
+    assert_eq!(job("kill -TERM $PPID; exec sleep 60").0, 143);
+    assert_eq!(job(r#"echo '{"rows": 9}' > $RUNLOG_METRICS"#).0, 0);
+    assert_eq!(shell.run(&["run", "--resource", "job/a", "--", "no-such-program"]).0, 127);
+    let runs = shell.sql("SELECT status, row_count, left(error_message, 10) FROM runs ORDER BY started_at");
+    assert_eq!(runs, "failed,7,err\ncancelled,,\ncompleted,9,\nfailed,,cannot run");
+    assert!(!shell.sql("SELECT * FROM observability_events").contains("hidden-argument"));
+
+    shell.ok(&["pause", "job/a"]);
+    assert_eq!((job("echo ran").0, job("echo ran").1), (75, String::new()));
+    shell.ok(&["resume", "job/a"]);
+    shell.ok(&["run", "--resource", "job/a", "--heartbeat", "100ms", "--", "sleep", "0.5"]);
+    assert_eq!(shell.sql("SELECT count(*) > 0 FROM observability_events WHERE event_type = 'run.heartbeat'"), "true");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_job_runs_without_its_store_and_its_events_follow_later() {
+    let shell = Shell::new();
+    let obstacle = shell.0.path().join("runlog-data");
+    std::fs::write(&obstacle, "").unwrap();
+    let (code, output, errors) = shell.run(&["run", "--resource", "job/first", "--", "echo", "ran"]);
+    assert!(code == 0 && output == "ran\n" && errors.contains("wait for the next run"), "{errors}");
+    std::fs::remove_file(obstacle).unwrap();
+    shell.ok(&["run", "--resource", "job/second", "--", "true"]);
+    assert_eq!(
+        shell.sql("SELECT resource_id, count(*) FROM observability_events GROUP BY 1 ORDER BY 1"),
+        "first,2\nsecond,2"
+    );
+}

@@ -1,0 +1,131 @@
+//! An in-memory store that records its calls and fails the ones that it is told to.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use runlog::Log;
+use runlog::object_store::memory::InMemory;
+use runlog::object_store::path::Path;
+use runlog::object_store::*;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// The request never arrives.
+    Before,
+    /// It takes effect, and the reply is lost.
+    After,
+    /// It takes effect, the reply is lost, and the client's own retry is told that the object exists.
+    Echo,
+}
+
+#[derive(Debug, Default)]
+pub struct Script {
+    pub calls: Vec<String>,
+    /// Which calls fail, by their number. A range with no end is a crash.
+    pub faults: Vec<(Range<usize>, Fault)>,
+    pub ignores_conditions: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Faulty {
+    pub inner: Arc<InMemory>,
+    script: Arc<Mutex<Script>>,
+}
+
+impl Faulty {
+    /// A copy of the contents, with no history.
+    pub fn fork(&self) -> Self {
+        Self { inner: Arc::new(self.inner.fork()), script: Arc::default() }
+    }
+
+    /// A new process on this store.
+    pub fn log(&self, settings: &str) -> Log {
+        Log::from_store(Arc::new(self.clone()), settings.parse().unwrap())
+    }
+
+    /// Starts a new script, and returns the calls made under the last.
+    pub fn play(&self, script: Script) -> Vec<String> {
+        std::mem::replace(&mut *self.script.lock().unwrap(), script).calls
+    }
+
+    pub fn fail_from_now(&self, fault: Fault) {
+        self.play(Script { faults: vec![(0..usize::MAX, fault)], ..Script::default() });
+    }
+
+    async fn call<T>(&self, name: String, effect: impl Future<Output = Result<T>>) -> Result<T> {
+        let is_create = name.starts_with("create");
+        let fault = {
+            let mut script = self.script.lock().unwrap();
+            script.calls.push(name);
+            script.faults.iter().find(|(calls, _)| calls.contains(&(script.calls.len() - 1))).map(|fault| fault.1)
+        };
+        // Lets other tasks in between any two calls, as a network would.
+        tokio::task::yield_now().await;
+        let injected = || Error::Generic { store: "faulty", source: "injected".into() };
+        match fault {
+            None => effect.await,
+            Some(Fault::Before) => Err(injected()),
+            Some(Fault::Echo) if is_create => {
+                effect.await.and(Err(Error::AlreadyExists { path: String::new(), source: "injected".into() }))
+            }
+            Some(_) => effect.await.and(Err(injected())),
+        }
+    }
+}
+
+impl std::fmt::Display for Faulty {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("faulty")
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for Faulty {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
+        let verb = if options.mode == PutMode::Create { "create" } else { "put" };
+        if self.script.lock().unwrap().ignores_conditions {
+            options.mode = PutMode::Overwrite;
+        }
+        self.call(format!("{verb} {path}"), self.inner.put_opts(path, payload, options)).await
+    }
+
+    async fn put_multipart_opts(&self, path: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        panic!("{path}: files are written whole")
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.call(format!("get {path}"), self.inner.get_opts(path, options)).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let store = self.clone();
+        let delete = move |path: Path| {
+            let store = store.clone();
+            async move { store.call(format!("delete {path}"), store.inner.delete(&path)).await.map(|()| path.clone()) }
+        };
+        paths.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.list_with_offset(prefix, &Path::ROOT)
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (store, prefix, offset) = (self.clone(), prefix.cloned().unwrap_or_default(), offset.clone());
+        let listing = async move {
+            let objects = async { store.inner.list_with_offset(Some(&prefix), &offset).collect::<Vec<_>>().await };
+            store.call(format!("list {prefix}"), async { Ok(objects.await) }).await.map(stream::iter)
+        };
+        stream::once(listing).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.call(format!("list {prefix:?}"), self.inner.list_with_delimiter(prefix)).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.call(format!("copy {to}"), self.inner.copy_opts(from, to, options)).await
+    }
+}

@@ -1,0 +1,19 @@
+//! Every Rust test of the public API and the command line. It is one binary, because each would link DataFusion.
+
+mod account;
+mod cli;
+mod damage;
+mod docs;
+mod faults;
+mod faulty;
+mod follow;
+mod format;
+mod input;
+mod maintain;
+mod models;
+mod readers;
+mod sources;
+mod sql;
+mod stores;
+mod support;
+mod writer;

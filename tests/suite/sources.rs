@@ -1,0 +1,175 @@
+//! Each source's mapping, on our samples and on other projects' real files.
+
+use runlog::{AppendOptions, Input, OnError};
+
+use crate::support::*;
+
+async fn mapped(lines: &str, columns: &str) -> Vec<String> {
+    let log = memory("");
+    append(&log, lines).await.unwrap();
+    rows(&log, &format!("SELECT {columns} FROM observability_events ORDER BY occurred_at, 1")).await
+}
+
+#[tokio::test]
+async fn a_fivetran_outcome_comes_from_the_payload() {
+    for (data, expected) in [
+        ("null", "run.completed|completed|info|NULL"),
+        (r#"{"status":"SUCCESSFUL"}"#, "run.completed|completed|info|NULL"),
+        (r#"{"status":"FAILURE_WITH_TASK","reason":"why"}"#, "run.failed|failed|critical|why"),
+        (r#"{"status":"CANCELED"}"#, "run.cancelled|cancelled|warning|NULL"),
+        (r#"{"status":"RESCHEDULED"}"#, "run.deferred|NULL|info|NULL"),
+        (r#"{"status":"NEW_IDEA"}"#, "sync_end|NULL|info|NULL"),
+    ] {
+        let line = format!(r#"{{"event":"sync_end","created":"2026-03-01","connector_id":"c","data":{data}}}"#);
+        assert_eq!(mapped(&line, "event_type, status, severity, error_message").await, [expected]);
+    }
+}
+
+#[tokio::test]
+async fn overlapping_fivetran_exports_load_once_and_true_twins_both_survive() {
+    let export = |synced: &str, ids: &[&str]| {
+        let rows: String =
+            ids.iter().map(|id| format!("{id},2026-03-01 05:00:00,{synced},c,INFO,\"{{\"\"cut\",status\n")).collect();
+        format!("id,time_stamp,_fivetran_synced,connection_id,event,message_data,message_event\n{rows}")
+    };
+    let log = memory("");
+    assert_eq!(append(&log, export("2026-03-02", &["a", "a", "b"])).await.unwrap().events, 3);
+    let later = append(&log, export("2026-03-03", &["a", "b", "a", "c"])).await.unwrap();
+    assert_eq!((later.events, later.skipped), (1, 3));
+    assert_eq!(one(&log, "SELECT DISTINCT message_data FROM fivetran_log.log").await, "{\"cut");
+}
+
+#[tokio::test]
+async fn bobsled_steps_fail_without_being_outcomes() {
+    let lines = std::fs::read_to_string(sample("bobsled.jsonl"))
+        .unwrap()
+        .replace("Sync failed", "SYNC FAILED")
+        .replace("Sledhouse Table created", "Brand new");
+    assert_eq!(
+        mapped(&lines, "event_type, status, severity, triggered_by, resource_id, error_message").await,
+        [
+            "Brand new|NULL|info|manual|prices|NULL",
+            "run.started|NULL|info|system|prices|NULL",
+            "load.failed|NULL|critical|system|prices|Access denied",
+            "run.failed|failed|critical|system|prices|Access denied",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn openlineage_dbt_and_otlp_map_to_events_and_load_once() {
+    for (name, columns, expected) in [
+        (
+            "openlineage.jsonl",
+            "event_type, resource_id, row_count",
+            &["run.started|airflow/nightly.load|NULL", "run.completed|airflow/nightly.load|880"][..],
+        ),
+        (
+            "dbt_run_results.json",
+            "status, resource_type, duration_ms",
+            &["completed|model|2500", "cancelled|model|0", "failed|test|400"],
+        ),
+        (
+            "otlp_logs.json",
+            "event_type, severity, attributes",
+            &[r#"upload.finished|info|{"bytes":9007199254740993}"#, "log|critical|NULL"],
+        ),
+    ] {
+        let text = std::fs::read_to_string(sample(name)).unwrap();
+        assert_eq!(mapped(&text, columns).await, expected);
+        let log = memory("");
+        append(&log, &*text).await.unwrap();
+        assert_eq!(append(&log, text.replace("\":", "\" :")).await.unwrap().skipped as usize, expected.len(), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn public_event_files_give_their_known_answers() {
+    let total = "SELECT count(*) FROM observability_events";
+    for (name, sql, expected) in [
+        (
+            "fivetran/log.csv",
+            "SELECT count(*), sum((message_data->>'count')::BIGINT), count(message_data) - count(parse_json(message_data)) FROM fivetran_log.log",
+            "35|11624686092|1",
+        ),
+        (
+            "fivetran/log_schema_events.csv",
+            "SELECT (SELECT count(*) FROM observability_events), count(*), count(DISTINCT change) FROM schema_changes",
+            "28|4|4",
+        ),
+        (
+            "openlineage/airflow.ndjson",
+            "SELECT (SELECT count(*) FROM observability_events), count(*), min(status), max(status), count(status) FROM runs",
+            "32|16|completed|completed|16",
+        ),
+        ("openlineage/event_full.json", total, "1"),
+        (
+            "openlineage/event_required_no_timezone.json",
+            "SELECT occurred_at FROM observability_events",
+            "2020-12-28T19:51:01.641499Z",
+        ),
+        ("openlineage/event_dataset_event.json", "SELECT resource_type FROM observability_events", "dataset"),
+        (
+            "dbt/run_results_fail.json",
+            "SELECT status, count(*) FROM runs GROUP BY 1 ORDER BY 1",
+            "cancelled|1\ncompleted|2\nfailed|1",
+        ),
+        ("dbt/run_results_duckdb.json", "SELECT DISTINCT source FROM runs", "dbt"),
+        ("otlp/logs.json", "SELECT severity, attributes->>'int.attribute' FROM observability_events", "info|10"),
+    ] {
+        let Some(path) = public(name) else { return };
+        let log = memory("");
+        append_file(&log, &path).await.unwrap();
+        assert_eq!(append(&log, std::fs::read(&path).unwrap()).await.unwrap().events, 0, "{name} loaded twice");
+        assert_eq!(one(&log, sql).await, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn public_awkward_files_give_their_known_answers() {
+    let (Some(ragged), Some(foreign)) = (public("fivetran/log_bad_quoting.csv"), public("other/dbt_log.jsonl")) else {
+        return;
+    };
+    let log = memory("");
+    assert!(append_file(&log, &ragged).await.unwrap_err().message().contains("log_bad_quoting.csv:26:"));
+    assert_eq!(
+        log.append_from([Input::path(ragged)], &AppendOptions::default().on_error(OnError::Quarantine))
+            .await
+            .unwrap()
+            .events,
+        25
+    );
+    let lines =
+        "SELECT attributes->>'line' FROM observability_events WHERE event_type = 'contract.violation' ORDER BY 1";
+    assert_eq!(rows(&log, lines).await, ["26", "27", "29"]);
+
+    let options = AppendOptions::default()
+        .map("occurred_at=info.ts".parse().unwrap())
+        .map("event_type=info.name".parse().unwrap());
+    assert_eq!(log.append_from([Input::path(foreign)], &options).await.unwrap().events, 85);
+}
+
+#[tokio::test]
+async fn a_fivetran_export_comes_back_as_it_went_in() {
+    for path in [Some(sample("fivetran_log.csv")), public("fivetran/log.csv")].into_iter().flatten() {
+        let log = memory("fivetran_schema = 'ft'");
+        append_file(&log, &path).await.unwrap();
+        let mut file = csv::Reader::from_path(&path).unwrap();
+        let columns: Vec<String> = file.headers().unwrap().iter().map(str::to_owned).collect();
+        let as_returned = |(column, cell): (&String, &str)| match (&**column, cell) {
+            (_, "") => "NULL".to_owned(),
+            ("time_stamp" | "_fivetran_synced", time) => {
+                runlog::chrono::NaiveDateTime::parse_from_str(time, "%F %T%.f").unwrap().format("%FT%T%.fZ").to_string()
+            }
+            _ => cell.to_owned(),
+        };
+        let mut expected: Vec<_> = file
+            .records()
+            .map(|row| columns.iter().zip(&row.unwrap()).map(as_returned).collect::<Vec<_>>().join("|"))
+            .collect();
+        let mut actual = rows(&log, &format!("SELECT {} FROM `any-project.ft.LOG`", columns.join(", "))).await;
+        expected.sort();
+        actual.sort();
+        assert_eq!(actual, expected);
+    }
+}

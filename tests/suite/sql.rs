@@ -1,0 +1,149 @@
+//! SQL behaviour: the `.slt` files, and what they cannot express.
+
+use runlog::datafusion::prelude::SessionContext;
+use runlog::{AppendOptions, ErrorKind, Event, Input, Log, Usage};
+use sqllogictest::{DBOutput, DefaultColumnType};
+
+use crate::support::*;
+
+/// `APPEND` followed by JSON Lines is the only statement that is not SQL.
+struct Database(Log);
+
+#[async_trait::async_trait]
+impl sqllogictest::AsyncDB for Database {
+    type Error = runlog::Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> runlog::Result<DBOutput<DefaultColumnType>> {
+        if let Some(lines) = sql.strip_prefix("APPEND") {
+            return Ok(DBOutput::StatementComplete(append(&self.0, lines).await?.events));
+        }
+        let rows = self.0.query(sql).await?;
+        Ok(DBOutput::Rows {
+            types: vec![DefaultColumnType::Any; rows.schema().fields().len()],
+            rows: cells(rows).await?,
+        })
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+#[tokio::test]
+async fn slt_files_pass_on_the_sample_data() {
+    let files = files_under(&in_project("tests/sql"));
+    assert!(files.len() >= 4);
+    for file in files {
+        let log = memory("");
+        for name in ["runlog.jsonl", "fivetran.jsonl", "fivetran_log.csv", "bobsled.jsonl"] {
+            append_file(&log, &sample(name)).await.unwrap();
+        }
+        log.import("connector".parse().unwrap(), Input::path(sample("connector.csv")), None).await.unwrap();
+        log.record_usage(&Usage::new("analytics", "orders", "raw", "orders").at(hour(30)), Input::bytes("1\n2\n1"))
+            .await
+            .unwrap();
+        let mut runner = sqllogictest::Runner::new(|| async { Ok(Database(log.clone())) });
+        runner.run_file_async(&file).await.unwrap_or_else(|error| panic!("{}", error.display(false)));
+    }
+}
+
+#[tokio::test]
+async fn a_filter_between_two_microseconds_of_one_millisecond_finds_the_event() {
+    let log = memory("");
+    for micros in ["000100", "000500", "000900"] {
+        log.append([Event::new(micros).occurred_at(format!("2026-03-01T00:00:00.{micros}Z").parse().unwrap())])
+            .await
+            .unwrap();
+    }
+    let between = "occurred_at > '2026-03-01 00:00:00.000499' AND occurred_at < '2026-03-01 00:00:00.000501'";
+    assert_eq!(one(&log, &format!("SELECT event_type FROM observability_events WHERE {between}")).await, "000500");
+}
+
+#[tokio::test]
+async fn a_sort_larger_than_the_memory_limit_spills() {
+    let log = memory("query.memory = '48MiB'");
+    log.append([numbered(1)]).await.unwrap();
+    let sql = "SELECT value, repeat('x', 200) || value AS wide FROM generate_series(1, 400000) ORDER BY wide DESC";
+    assert!(
+        one(&log, &format!("EXPLAIN ANALYZE {sql}"))
+            .await
+            .split("spill_count=")
+            .skip(1)
+            .any(|rest| !rest.starts_with('0'))
+    );
+    assert_eq!(
+        log.query(sql).await.unwrap().batches().await.unwrap().iter().map(|batch| batch.num_rows()).sum::<usize>(),
+        400_000
+    );
+}
+
+#[tokio::test]
+async fn a_users_own_session_sees_each_new_commit() {
+    let (log, context) = (memory(""), SessionContext::new());
+    context.register_table("events", log.table_provider()).unwrap();
+    for expected in 1..3 {
+        log.append([numbered(1)]).await.unwrap();
+        assert_eq!(context.table("events").await.unwrap().count().await.unwrap(), expected);
+    }
+}
+
+/// Fills every table for one tenant, with its name in every text that it can.
+async fn populate(log: &Log, tenant: &str) {
+    for name in ["runlog.jsonl", "fivetran.jsonl", "bobsled.jsonl"] {
+        let lines = std::fs::read_to_string(sample(name))
+            .unwrap()
+            .replace(",\"destination_id\":\"analytics\"", "")
+            .replace(",\"destination_id\":\"finance\"", "");
+        append_with(log, lines.replace("denied", tenant), &AppendOptions::default().destination(tenant)).await.unwrap();
+    }
+    log.record_usage(&Usage::new(tenant, "c", "s", "own").at(hour(0)), Input::bytes(tenant.replace('e', "\n")))
+        .await
+        .unwrap();
+    let row = format!(
+        r#"{{"id":"{tenant}","destination_id":"{tenant}","user_id":"u","connector_id":"c","measured_at":"2026-02-01","measured_date":"2026-02-01",
+            "measured_month":"2026-02","amount":1,"credits_consumed":1,"incremental_rows":1,"monthly_active_rows":1}}"#
+    );
+    for table in
+        "destination connector destination_membership active_volume incremental_mar usage_cost credits_used".split(' ')
+    {
+        log.import(table.parse().unwrap(), Input::bytes(row.clone()), None).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_scope_sees_what_a_store_of_its_own_would_hold() {
+    let rate_card = "[[tier]]\ncost_per_million = 1000000";
+    let (shared, alone) = (memory(rate_card), memory(rate_card));
+    for (log, tenant) in [(&shared, "o'neil"), (&shared, "secret tenant"), (&alone, "o'neil")] {
+        populate(log, tenant).await;
+    }
+    for table in ["account", "user", "account_membership"] {
+        shared.import(table.parse().unwrap(), Input::bytes("id,user_id\nsecret,secret"), None).await.unwrap();
+    }
+    let scope = shared.scope(["o'neil"]);
+    let tables = rows(&shared, "SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE table_schema <> 'information_schema'").await;
+    assert!(tables.len() > 25);
+    for table in tables {
+        let sql =
+            format!("SELECT * {} FROM {table}", if table.ends_with("_events") { "EXCEPT (ingested_at)" } else { "" });
+        let (mut seen, mut expected) = (
+            cells(scope.query(&sql).await.unwrap()).await.unwrap(),
+            cells(alone.query(&sql).await.unwrap()).await.unwrap(),
+        );
+        seen.sort();
+        expected.sort();
+        assert_eq!(seen, expected, "{table}");
+        assert_eq!(
+            seen.is_empty(),
+            ["account", "user", "account_membership"].iter().any(|wide| table == format!("fivetran_log.{wide}")),
+            "{table}"
+        );
+    }
+
+    // A failing cast quotes the value that it failed on, so it must never run on another tenant's row.
+    shared.maintain(Default::default()).await.unwrap();
+    let probe = "SELECT count(*) FROM observability_events WHERE resource_id = 'prices' \
+                 AND CAST(CASE WHEN error_message LIKE '%secret%' THEN error_message ELSE '1' END AS INT) = 1";
+    assert_eq!(cells(scope.query(probe).await.unwrap()).await.unwrap(), [["4"]]);
+    assert_eq!(scope.query("EXPLAIN ANALYZE SELECT * FROM runs").await.unwrap_err().kind(), ErrorKind::BadQuery);
+    assert_eq!(cells(shared.scope([""; 0]).query("SELECT count(*) FROM runs").await.unwrap()).await.unwrap(), [["0"]]);
+}

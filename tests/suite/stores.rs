@@ -1,0 +1,110 @@
+//! One suite for every kind of store. Those that need a server run when `.ci/run` has started one.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use runlog::object_store::memory::InMemory;
+use runlog::object_store::prefix::PrefixStore;
+use runlog::object_store::{ObjectStore, local::LocalFileSystem, parse_url_opts};
+use runlog::{AppendOptions, EraseOptions, ErrorKind, Input, Log, MaintainOptions, Outcome};
+
+use crate::readers::{assert_all_read, contents};
+use crate::support::{append, numbered};
+
+const SETTINGS: &str = "maintain.keep_replaced = '0s'";
+
+/// `open` gives a handle that shares nothing with the others but the store, as another process would.
+async fn suite(open: impl AsyncFn() -> Log, raw: &dyn ObjectStore) {
+    let log = open().await;
+    assert_eq!(log.query("SELECT 1").await.unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(append(&log, "{\"event_type\":\"no time\"}").await.unwrap_err().kind(), ErrorKind::BadInput);
+    assert_eq!(append(&log, "").await.unwrap().outcome, Outcome::Empty);
+    assert!(contents(raw).await.is_empty());
+
+    let racers = join_all((0..8).map(|_| async {
+        open()
+            .await
+            .append_from([Input::events([0, 30].map(numbered))], &AppendOptions::default().batch_id("first"))
+            .await
+    }));
+    assert_eq!(
+        racers.await.into_iter().filter(|racer| racer.as_ref().unwrap().outcome == Outcome::Committed).count(),
+        1
+    );
+
+    let overlapping = |from: i64| (from..from + 6).map(|number| numbered(number).event_id(number.to_string()));
+    let racers =
+        join_all((0..6).map(async |racer| open().await.append(overlapping(100 + 3 * racer)).await.unwrap())).await;
+    assert_eq!(
+        racers.iter().map(|racer| (racer.events, racer.skipped)).reduce(|a, b| (a.0 + b.0, a.1 + b.1)),
+        Some((21, 15))
+    );
+    let mut expected: Vec<i64> = [0, 30].into_iter().chain(100..121).collect();
+    assert_all_read(&log, raw, &expected, "after races").await;
+
+    let appends = async {
+        for number in 200..225 {
+            open().await.append([numbered(number)]).await.unwrap();
+        }
+    };
+    let maintain = async || {
+        for _ in 0..3 {
+            open().await.maintain(MaintainOptions::default()).await.unwrap();
+        }
+    };
+    tokio::join!(appends, maintain(), maintain());
+    expected.extend(200..225);
+    assert_all_read(&open().await, raw, &expected, "after maintain beside appends").await;
+
+    assert_eq!(log.erase("run_id = '30'", &EraseOptions::default().confirmed(true)).await.unwrap().rows, 1);
+    expected.retain(|number| *number != 30);
+    assert_all_read(&open().await, raw, &expected, "after erase").await;
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn memory_keeps_the_promises() {
+    let store = Arc::new(InMemory::new());
+    suite(async || Log::from_store(store.clone(), SETTINGS.parse().unwrap()), &*store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn disk_keeps_the_promises() {
+    let folder = tempfile::Builder::new().prefix("a 100% ödd #name").tempdir().unwrap();
+    let raw = LocalFileSystem::new_with_prefix(folder.path()).unwrap();
+    suite(async || crate::support::on_disk(folder.path(), SETTINGS).await, &raw).await;
+}
+
+async fn bucket_suite(scheme: &str, options: &[(&str, &str)]) {
+    let url = format!("{scheme}://runlog/{}/store", uuid::Uuid::new_v4());
+    let (bucket, prefix) = parse_url_opts(&url.parse().unwrap(), options.iter().copied()).unwrap();
+    suite(
+        async || Log::open_with(&url, SETTINGS.parse().unwrap(), options).await.unwrap(),
+        &PrefixStore::new(bucket, prefix),
+    )
+    .await;
+
+    let nowhere =
+        Log::open_with(format!("{scheme}://no-such-bucket/store"), Default::default(), options).await.unwrap();
+    let error = nowhere.append([numbered(1)]).await.unwrap_err();
+    assert!(error.message().contains("bucket does not exist"), "{error}");
+}
+
+fn endpoint(variable: &str) -> Option<String> {
+    std::env::var(variable).inspect_err(|_| eprintln!("skipped: {variable} is not set")).ok()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn s3_keeps_the_promises() {
+    let Some(endpoint) = endpoint("RUNLOG_TEST_S3") else { return };
+    let credentials = [("aws_access_key_id", "runlog"), ("aws_secret_access_key", "runlog-test")];
+    bucket_suite("s3", &[[("aws_endpoint", &*endpoint), ("aws_allow_http", "true")], credentials].concat()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn azure_keeps_the_promises() {
+    let Some(endpoint) = endpoint("RUNLOG_TEST_AZURE") else { return };
+    let credentials = [("azure_storage_account_name", "runlog"), ("azure_storage_account_key", "cnVubG9nLXRlc3Q=")];
+    bucket_suite("az", &[[("azure_storage_endpoint", &*endpoint), ("azure_allow_http", "true")], credentials].concat())
+        .await;
+}

@@ -1,0 +1,105 @@
+//! The buffered writer and the run handle.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use runlog::{ErrorKind, Event, Resource, WriterOptions};
+
+use crate::faulty::{Fault, Faulty, Script};
+use crate::readers::by_sql;
+use crate::support::*;
+
+fn only_on_request() -> WriterOptions {
+    WriterOptions::default().flush_age(Duration::from_secs(3600))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clones_share_a_small_buffer_and_lose_nothing() {
+    let log = memory("");
+    let writer = log.writer(only_on_request().flush_bytes(2000));
+    let tasks = (0..4).map(|task| {
+        let writer = writer.clone();
+        tokio::spawn(async move {
+            for number in 0..50 {
+                writer.write(numbered(task * 50 + number)).await.unwrap();
+            }
+        })
+    });
+    futures::future::try_join_all(tasks).await.unwrap();
+    assert!(count(&log).await > 100, "it flushed by size");
+    writer.close().await.unwrap();
+    assert_eq!(by_sql(&log).await, Vec::from_iter(0..200));
+    assert!(writer.write(numbered(0)).await.is_err());
+}
+
+#[tokio::test]
+async fn an_old_event_is_flushed_without_being_asked() {
+    let log = memory("");
+    let writer = log.writer(WriterOptions::default().flush_age(Duration::from_millis(1)));
+    writer.write(numbered(1)).await.unwrap();
+    let committed = async {
+        while log.query("SELECT 1").await.is_err() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), committed).await.unwrap();
+    assert_eq!(count(&log).await, 1);
+}
+
+#[tokio::test]
+async fn writes_wait_only_for_a_full_buffer_and_failures_lose_nothing() {
+    let store = Faulty::default();
+    let writer = store.log("").writer(only_on_request().flush_bytes(1000));
+    store.fail_from_now(Fault::Before);
+    let mut written = 0;
+    while let Some(outcome) = writer.write(numbered(written)).now_or_never() {
+        outcome.unwrap();
+        written += 1;
+    }
+    assert!((20..40).contains(&written), "{written}");
+    assert_eq!(writer.write(numbered(999)).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(writer.flush().await.is_err() && writer.close().await.is_err());
+
+    store.play(Script::default());
+    writer.close().await.unwrap();
+    assert_eq!(by_sql(&store.log("")).await, Vec::from_iter(0..written));
+}
+
+#[tokio::test]
+async fn retry_after_lost_reply_commits_once() {
+    let (store, rehearsal) = (Faulty::default(), Faulty::default());
+    rehearsal.log("").append([numbered(1)]).await.unwrap();
+    let commit = rehearsal.play(Script::default()).iter().position(|call| call.starts_with("create delta")).unwrap();
+    store.play(Script { faults: vec![(commit..usize::MAX, Fault::After)], ..Script::default() });
+    let writer = store.log("").writer(only_on_request());
+    writer.write(numbered(1)).await.unwrap();
+    assert_eq!(writer.flush().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+
+    store.play(Script::default());
+    writer.write(numbered(2)).await.unwrap();
+    writer.close().await.unwrap();
+    assert_eq!(by_sql(&store.log("")).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn an_invalid_event_fails_its_own_write_and_no_other() {
+    let log = memory("");
+    let writer = log.writer(only_on_request());
+    writer.write(numbered(1)).await.unwrap();
+    assert_eq!(writer.write(Event::new(" ")).await.unwrap_err().kind(), ErrorKind::BadInput);
+    writer.close().await.unwrap();
+    assert_eq!(count(&log).await, 1);
+}
+
+#[tokio::test]
+async fn a_run_dropped_unfinished_has_failed() {
+    let log = memory("");
+    let writer = log.writer(only_on_request());
+    let start = |id| Event::new("run.started").resource(&Resource::new("sync", id));
+    drop(writer.start_run(start("dropped")).await.unwrap());
+    let mut run = writer.start_run(start("finished")).await.unwrap();
+    run.metric("rows", 7);
+    run.complete().await.unwrap();
+    let runs = rows(&log, "SELECT resource_id, status, row_count, error_message FROM runs ORDER BY 1").await;
+    assert_eq!(runs, ["dropped|failed|NULL|the run was dropped before it finished", "finished|completed|7|NULL"]);
+}
