@@ -7,6 +7,7 @@ use crate::{Error, Log, Result, Rows};
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// One statement. Without it or --file, standard input is read, as a shell if it is a terminal
+    #[arg(allow_hyphen_values = true, value_parser = not_a_flag)]
     query: Option<String>,
     /// Read the query from this file
     #[arg(long, short, conflicts_with = "query")]
@@ -17,6 +18,11 @@ pub(super) struct Arguments {
     /// See only this destination's rows, in every table and view
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+}
+
+/// Pasted SQL often starts with a `--` comment, which has a line after it. A mistyped flag does not.
+fn not_a_flag(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') { Err("there is no such option") } else { Ok(text.to_owned()) }
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {

@@ -31,7 +31,8 @@ mod tests {
     #[test]
     fn loose_files_are_merged_and_compact_ones_only_when_it_pays() {
         const MB: u64 = 1 << 20;
-        let cases: [(&[(u64, bool)], &[usize]); 7] = [
+        type Case<'a> = (&'a [(u64, bool)], &'a [usize]);
+        let cases: [Case; 7] = [
             (&[(MB, false)], &[0]),
             (&[(MB, true)], &[]),
             (&[(MB, true), (MB, true)], &[]),

@@ -112,7 +112,7 @@ pub(super) fn parse_one(sql: &str) -> Result<Statement> {
     }
 }
 
-pub(super) fn parse_expression(sql: &str) -> Result<Expr> {
+pub(crate) fn parse_expression(sql: &str) -> Result<Expr> {
     let mut parser = parser(sql)?;
     parser.parse_expr().and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr)).map_err(syntax)
 }

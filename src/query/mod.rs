@@ -20,9 +20,9 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 
 pub(crate) use condition::Condition;
-#[cfg(feature = "serve")]
-pub(crate) use dialect::names_in;
 pub(crate) use dialect::{is_terminated, literal, parse};
+#[cfg(feature = "serve")]
+pub(crate) use dialect::{names_in, parse_expression};
 pub(crate) use logs::LogFilter;
 pub use output::Format;
 pub(crate) use output::{Encoder, printable};

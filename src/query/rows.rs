@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::prelude::SessionContext;
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 
@@ -14,16 +15,20 @@ use super::output::{Encoder, Format};
 use crate::error::{Error, ErrorKind, Result, causes};
 
 /// A stream of record batches. Dropping it stops the query. Text columns are Arrow's `Utf8View`.
-pub struct Rows(SendableRecordBatchStream);
+pub struct Rows {
+    stream: SendableRecordBatchStream,
+    /// `information_schema` plans views as it is read, which needs the session.
+    _session: SessionContext,
+}
 
 impl Rows {
-    pub(super) fn new(stream: SendableRecordBatchStream) -> Self {
-        Self(stream)
+    pub(super) fn new(stream: SendableRecordBatchStream, session: SessionContext) -> Self {
+        Self { stream, _session: session }
     }
 
     /// The result's columns.
     pub fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.stream.schema()
     }
 
     /// The whole result, in memory.
@@ -63,7 +68,7 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next_unpin(context).map_err(Error::from)
+        self.stream.poll_next_unpin(context).map_err(Error::from)
     }
 }
 

@@ -21,6 +21,9 @@ use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::table::{Arrival, Snapshot};
 
+/// Unbounded, one sort's merge takes all the memory that there is, and the next step fails.
+const SPILLS_MERGED_AT_ONCE: usize = 8;
+
 pub(crate) struct Session {
     context: SessionContext,
     catalog: Arc<Catalog>,
@@ -34,16 +37,21 @@ impl Session {
     pub(crate) fn new(log: &Log, destinations: Option<Vec<String>>) -> Result<Self> {
         let runtime = log.runtime(|| {
             let pool = super::pool::SplitPool::new(log.settings().query.memory.as_u64() as usize);
-            Ok(RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?)
+            Ok(RuntimeEnvBuilder::new()
+                .with_memory_pool(Arc::new(pool))
+                .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE)
+                .build_arc()?)
         })?;
+        let budget = log.settings().query.memory.as_u64() as usize / crate::write::threads();
         let mut config = SessionConfig::new()
+            .with_batch_size((budget >> 15).clamp(64, 8192))
             .with_create_default_catalog_and_schema(false)
             .with_default_catalog_and_schema(CATALOG, EVENTS_SCHEMA)
             .with_target_partitions(crate::write::threads())
             .with_information_schema(true);
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".to_owned());
-        let budget = log.settings().query.memory.as_u64() as usize / crate::write::threads();
+
         options.execution.sort_spill_reservation_bytes =
             options.execution.sort_spill_reservation_bytes.min(budget / 16);
 
@@ -147,7 +155,7 @@ impl Session {
     pub(crate) async fn execute(&self, plan: LogicalPlan) -> Result<Rows> {
         let state = self.state();
         let plan = state.create_physical_plan(&plan).await?;
-        Ok(Rows::new(execute_stream(plan, state.task_ctx())?))
+        Ok(Rows::new(execute_stream(plan, state.task_ctx())?, self.context.clone()))
     }
 }
 

@@ -92,7 +92,10 @@ impl Inner {
             let mut file = File::create(&temporary)?;
             payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
             file.sync_all()?;
-            if *mode == PutMode::Create { fs::hard_link(&temporary, path) } else { fs::rename(&temporary, path) }
+            match fs::hard_link(&temporary, path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && *mode == PutMode::Overwrite => fs::rename(&temporary, path),
+                linked => linked,
+            }
         });
         let _renamed_or_left_for_maintain = fs::remove_file(&temporary);
         placed

@@ -10,13 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::azure::MicrosoftAzureBuilder;
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use url::Url;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, causes};
 pub(crate) use failure::without_queries;
 pub(crate) use local::{DurableLocal, TEMPORARY_FOLDER};
 
@@ -112,8 +113,9 @@ impl Store {
     }
 
     /// Writes an object unless the name is taken, and says whether it did. It is durable when this returns.
+    /// The name may have been taken by this very call, if a reply was lost.
     pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
-        match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
+        match resent(|| self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into())).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(error.into()),
@@ -122,7 +124,7 @@ impl Store {
 
     /// Deletes an object. One that is already gone is no error.
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
-        match self.objects.delete(path).await {
+        match resent(|| self.objects.delete(path)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
@@ -150,6 +152,22 @@ impl Store {
         self.delete(probe).await?;
         if overwrote? { Err(failure::no_conditional_writes()) } else { Ok(()) }
     }
+}
+
+/// The client does not resend a conditional write or a delete when the server has closed an idle
+/// connection, because it cannot know that they are safe to repeat. Ours are.
+async fn resent<T, F: Future<Output = object_store::Result<T>>>(request: impl Fn() -> F) -> object_store::Result<T> {
+    let is_dropped = |error: &object_store::Error| {
+        let mut kinds = causes(error).filter_map(|cause| Some(cause.downcast_ref::<HttpError>()?.kind()));
+        kinds.any(|kind| matches!(kind, HttpErrorKind::Interrupted | HttpErrorKind::Request | HttpErrorKind::Unknown))
+    };
+    for _ in 0..3 {
+        match request().await {
+            Err(error) if is_dropped(&error) => {}
+            answered => return answered,
+        }
+    }
+    request().await
 }
 
 pub(crate) fn is_url(location: &str) -> bool {

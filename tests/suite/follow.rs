@@ -57,7 +57,9 @@ async fn rotation_and_truncation_between_passes_lose_and_repeat_nothing() {
     add(&path, &lines(2..4));
     std::fs::rename(&path, folder.path().join("events.log.2")).unwrap();
     add(&folder.path().join("events.log.1"), &lines(4..6));
-    (age("events.log.2", 0), age("events.log.1", 1), add(&path, &lines(6..8)));
+    age("events.log.2", 0);
+    age("events.log.1", 1);
+    add(&path, &lines(6..8));
     assert_eq!(pass(&log, &path).await.unwrap(), (6, 0));
 
     // Copied and truncated, and already longer than it was.

@@ -24,7 +24,7 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 export function chart(type, description, labels, series, format) {
   const canvas = el("canvas", { role: "img", "aria-label": description });
   const stacked = type === "bar";
-  const shape = stacked ? { maxBarThickness: 56, borderRadius: 2 } : { borderWidth: 1.75, pointRadius: labels.length > 40 ? 0 : 2.5, spanGaps: true };
+  const shape = stacked ? { maxBarThickness: 56, borderRadius: 2 } : { borderWidth: 1.75, pointRadius: labels.length > 60 ? 0 : 2, spanGaps: true };
   const datasets = series.map((one) => ({ ...one, ...shape, backgroundColor: colour(one.colour), borderColor: colour(one.colour) }));
   const ticks = { color: colour("muted") };
   const options = {

@@ -81,7 +81,7 @@ export const count = (number) => (number == null ? "" : (typeof number === "stri
 export function duration(milliseconds) {
   if (milliseconds == null) return "";
   const seconds = Math.round(milliseconds / 1000);
-  if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
+    if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   if (seconds < 60) return `${seconds} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
   return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;

@@ -25,8 +25,8 @@ async function costTable() {
 export function usage() {
   const costs = costTable();
   const months = costs.then((name) => query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, sum(cost) AS cost FROM (
-      SELECT measured_month, paid_mar AS paid, free_mar AS free, NULL AS cost FROM audit_logs.usage_monthly
-      UNION ALL SELECT measured_month, 0 AS paid, 0 AS free, amount AS cost FROM ${name}) GROUP BY 1 ORDER BY 1`));
+      SELECT measured_month, paid_mar AS paid, free_mar AS free, 0.0 AS cost FROM audit_logs.usage_monthly
+      UNION ALL SELECT measured_month, 0 AS paid, 0 AS free, CAST(amount AS DOUBLE) AS cost FROM ${name}) GROUP BY 1 ORDER BY 1`));
   const month = months.then((rows) => parameter("month") ?? rows.at(-1)?.measured_month ?? "");
   const none = "No usage yet. Add some with `runlog usage record` or `runlog import incremental_mar`.";
 
@@ -41,9 +41,10 @@ export function usage() {
   const breakdown = (/** @type {string} */ title, /** @type {Record<string, string>} */ keys) =>
     panel(title, async () => {
       const rows = await query(`SELECT ${Object.values(keys)}, sum(paid_mar) AS paid, sum(free_mar) AS free, sum(share) AS cost FROM (
-        SELECT *, CAST(amount AS DOUBLE) * paid_mar / nullif(sum(paid_mar) OVER (PARTITION BY destination_id), 0) AS share
-        FROM audit_logs.usage_monthly LEFT JOIN ${await costs} USING (destination_id, measured_month)
-        WHERE measured_month = ${literal(await month)}) GROUP BY ${Object.values(keys)} ORDER BY paid DESC LIMIT 200`);
+        SELECT used.*, CAST(amount AS DOUBLE) * paid_mar / nullif(sum(paid_mar) OVER (PARTITION BY used.destination_id), 0) AS share
+        FROM audit_logs.usage_monthly AS used
+        LEFT JOIN ${await costs} AS billed ON billed.destination_id = used.destination_id AND billed.measured_month = used.measured_month
+        WHERE used.measured_month = ${literal(await month)}) GROUP BY ${Object.values(keys)} ORDER BY paid DESC LIMIT 200`);
       const names = Object.entries(keys).map(([name, column]) => ({ title: name, show: (/** @type {any} */ row) => row[column] }));
       return table([...names, ...FIGURES], rows, "No active rows in this month.");
     });

@@ -15,21 +15,6 @@ use super::catalog;
 use crate::error::{Error, Result};
 use crate::query::{Session, literal, parse};
 
-/// What `SHOW` says.
-const SETTINGS: [(&str, &str); 11] = [
-    ("client_encoding", "UTF8"),
-    ("datestyle", "ISO, YMD"),
-    ("max_identifier_length", "63"),
-    ("search_path", "audit_logs"),
-    ("server_encoding", "UTF8"),
-    ("server_version", catalog::VERSION),
-    ("standard_conforming_strings", "on"),
-    ("timezone", "UTC"),
-    ("transaction_isolation", "read committed"),
-    ("transaction_isolation_level", "read committed"),
-    ("transaction_read_only", "on"),
-];
-
 #[derive(Debug, Clone)]
 pub(super) enum Prepared {
     Query {
@@ -69,7 +54,10 @@ pub(super) async fn prepare(session: &Session, sql: &str, types: &[Option<Type>]
             Statement::Discard { .. } => Prepared::Ignored("DISCARD ALL"),
             Statement::Set(set) => require_utc(&set).map(|()| Prepared::Ignored("SET"))?,
             Statement::ShowVariable { variable } => query(session, show(&variable)?, &[]).await?,
-            statement => query(session, statement, types).await?,
+            statement => match (query(session, statement.clone(), types).await, catalog::without_rows(&statement)) {
+                (Err(_), Some(empty)) => query(session, parse(&empty)?.remove(0), types).await?,
+                (planned, _) => planned?,
+            },
         });
     }
     Ok(prepared)
@@ -99,7 +87,7 @@ fn show(words: &[ast::Ident]) -> Result<Statement> {
         .collect::<Vec<_>>()
         .join("_")
         .replace("time_zone", "timezone");
-    let (_, value) = SETTINGS
+    let (_, value) = catalog::SETTINGS
         .iter()
         .find(|setting| setting.0 == name)
         .ok_or_else(|| Error::query(format!("there is no setting {name:?}")))?;
@@ -108,14 +96,15 @@ fn show(words: &[ast::Ident]) -> Result<Statement> {
 
 /// A result's types are announced before any value is bound, so every parameter needs a type: the
 /// client's if it gave one, the planner's if it can tell, and otherwise text.
-async fn query(session: &Session, mut statement: Statement, declared: &[Option<Type>]) -> Result<Prepared> {
-    let declared = |number: usize| declared.get(number - 1).cloned().flatten().filter(|kind| *kind != Type::UNKNOWN);
+async fn query(session: &Session, mut statement: Statement, types: &[Option<Type>]) -> Result<Prepared> {
+    let declared = |number: usize| types.get(number - 1).cloned().flatten().filter(|kind| *kind != Type::UNKNOWN);
     cast_parameters(&mut statement, |number| sql_type(&declared(number)?));
     let mut plan = session.plan(statement.clone()).await?;
     let planned = plan.get_parameter_types()?;
     let planned_type = |number: usize| planned.get(&format!("${number}")).cloned().flatten();
     let is_untyped = |number| declared(number).is_none() && planned_type(number).is_none();
-    let count = planned.keys().filter_map(|name| name[1..].parse::<u16>().ok()).max().map_or(0, usize::from);
+    let count =
+        planned.keys().filter_map(|name| name[1..].parse::<u16>().ok()).max().map_or(0, usize::from).max(types.len());
     if (1..=count).any(is_untyped) {
         cast_parameters(&mut statement, |number| is_untyped(number).then_some(ast::DataType::Text));
         plan = session.plan(statement).await?;

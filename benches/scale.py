@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Measure what must hold as inputs and stores grow.
+
+Usage: scale.py EVENTS.jsonl --runlog PATH [--only NAME...]
+EVENTS is the output of `events.py 2000000`. Needs GNU time, and: pip install duckdb
+"""
+
+import argparse
+import itertools
+import json
+import random
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+
+Figures = dict[str, float]
+SAMPLES = Path(__file__).parents[1] / "sample_data"
+
+
+@dataclass
+class Bench:
+    runlog: str
+    events: Path
+    scratch: Path
+
+    def run(self, store: str, *arguments: str | Path, text: str = "") -> str:
+        command = [self.runlog, "--store", str(self.scratch / store), *map(str, arguments)]
+        return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+    def milliseconds(self, store: str, *arguments: str) -> float:
+        def once() -> float:
+            start = time.perf_counter()
+            self.run(store, *arguments)
+            return (time.perf_counter() - start) * 1e3
+
+        return statistics.median(once() for _ in range(41))
+
+    def append(self, file: Path, runs: int = 3) -> tuple[float, float]:
+        """The median seconds and the highest peak MiB of appending a file to a new store."""
+        results = []
+        for _ in range(runs):
+            shutil.rmtree(self.scratch / "appended", ignore_errors=True)
+            command = ["/usr/bin/time", "-f", "%e %M", self.runlog, "--store", str(self.scratch / "appended"), "append", str(file)]
+            seconds, kilobytes = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-2:]
+            results.append((float(seconds), int(kilobytes) / 1024))
+        return statistics.median(seconds for seconds, _ in results), max(peak for _, peak in results)
+
+
+def memory(bench: Bench) -> Figures:
+    """Two million events, and the same ten times over in later years."""
+    small_seconds, small_peak = bench.append(bench.events)
+    text, large = bench.events.read_bytes(), bench.scratch / "large.jsonl"
+    with large.open("wb") as out:
+        for year in range(2026, 2036):
+            out.write(text.replace(b'"occurred_at":"2026', b'"occurred_at":"%d' % year))
+    del text
+    seconds, peak = bench.append(large)
+    return {"2M_seconds": small_seconds, "2M_peak_MiB": small_peak, "20M_seconds": seconds, "20M_peak_MiB": peak, "time_ratio": seconds / small_seconds}
+
+
+def scattered(bench: Bench) -> Figures:
+    """The events in random order over ten years."""
+    rng, file = random.Random(1), bench.scratch / "scattered.jsonl"
+    days = [f"{datetime(2016, 1, 1) + timedelta(days=day):%F}".encode() for day in range(3653)]
+    with bench.events.open("rb") as lines, file.open("wb") as out:
+        out.writelines(line[:16] + rng.choice(days) + line[26:] for line in lines)
+    seconds, peak = bench.append(file, runs=1)
+    return {"seconds": seconds, "peak_MiB": peak, "files": sum(1 for _ in (bench.scratch / "appended/parquet").rglob("*.parquet"))}
+
+
+def sources(bench: Bench) -> Figures:
+    """Megabytes a second of each envelope, and of our own shape written differently."""
+    rng, file = random.Random(1), bench.scratch / "source.jsonl"
+    figures = {"runlog": bench.events.stat().st_size / 1e6 / bench.append(bench.events)[0]}
+    for name in ("fivetran", "bobsled"):
+        samples = (SAMPLES / f"{name}.jsonl").read_text().splitlines()
+        with file.open("w") as out:
+            for number in range(2_000_000):
+                line = samples[number % len(samples)].replace("2026-03-02", f"2026-03-{1 + number // 70_000:02}").replace("log-", f"{rng.getrandbits(96):x}-")
+                run, resource = f'"{number // len(samples):x}', f"_{number // len(samples) % 2000}"
+                out.write(line.replace('"s-', run).replace('"job-', run).replace("_main", resource).replace('"prices', f'"p{resource}') + "\n")
+        figures[name] = file.stat().st_size / 1e6 / bench.append(file)[0]
+    with bench.events.open() as lines, file.open("w") as out:
+        out.writelines(json.dumps(json.loads(line), sort_keys=True) + "\n" for line in itertools.islice(lines, 1_000_000))
+    return figures | {"runlog_sorted_spaced_escaped": file.stat().st_size / 1e6 / bench.append(file)[0]}
+
+
+def history(bench: Bench) -> Figures:
+    """Small commands on a new store, and on a maintained one of 10,000 commits over three years."""
+    now, figures = datetime.now(UTC), {}
+    for commit in range(10_000):
+        event = {"occurred_at": f"{now - timedelta(days=1095) * (1 - commit / 9_999):%FT%TZ}", "event_type": "run.completed"}
+        bench.run("old", "append", "--batch-id", str(commit), text=json.dumps(event))
+        if commit % 100 == 99:
+            bench.run("old", "maintain")
+    bench.run("new", "emit", "run.completed")
+    last_day = "SELECT status, count(*) FROM observability_events WHERE occurred_at > now() - INTERVAL '1' DAY GROUP BY 1"
+    for name, arguments in {"query": ["sql", last_day], "emit": ["emit", "x"], "run": ["run", "--resource", "job/a", "--", "true"]}.items():
+        new, old = bench.milliseconds("new", *arguments), bench.milliseconds("old", *arguments)
+        figures |= {f"{name}_new_ms": new, f"{name}_old_ms": old, f"{name}_ratio": old / new}
+    return figures
+
+
+def active_rows(bench: Bench) -> Figures:
+    """Ten million keys with repeats, recorded in four parts and checked against DuckDB's exact count."""
+    start = time.perf_counter()
+    for part in range(4):
+        file = bench.scratch / f"keys{part}.csv"
+        duckdb.execute(f"COPY (SELECT 'id-' || hash(range) % 8000000 FROM range({part * 2_500_000}, {(part + 1) * 2_500_000})) TO '{file}' (HEADER false)")
+        bench.run("usage", "usage", "record", "--destination", "d", "--connector", "c", "--schema", "s", "--table", "t", file)
+    recorded = time.perf_counter()
+    ours = json.loads(bench.run("usage", "sql", "--output", "jsonl", "SELECT total_mar FROM usage_monthly"))["total_mar"]
+    counted = time.perf_counter()
+    [(expected,)] = duckdb.execute(f"SELECT count(DISTINCT column0) FROM read_csv('{bench.scratch}/keys*.csv', header = false)").fetchall()
+    if ours != expected:
+        raise SystemExit(f"runlog counts {ours} keys, and DuckDB {expected}")
+    return {"keys": ours, "record_seconds": recorded - start, "count_seconds": counted - recorded}
+
+
+def main() -> None:
+    measures: dict[str, Callable[[Bench], Figures]] = {measure.__name__: measure for measure in (memory, scattered, sources, history, active_rows)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("events", type=Path)
+    parser.add_argument("--runlog", required=True)
+    parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    args = parser.parse_args()
+    for name in args.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            figures = measures[name](Bench(args.runlog, args.events, Path(scratch)))
+        print(name, json.dumps({key: round(value, 2) for key, value in figures.items()}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Runs runlog, and reads its stores without it."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import boto3
+import duckdb
+import pyarrow.parquet
+import pytest
+from deltalake import DeltaTable
+
+PROJECT = Path(__file__).parents[2]
+SAMPLES = PROJECT / "sample_data"
+EVENTS = "observability_events"
+
+
+class Runlog:
+    def __init__(self, folder, store):
+        self.folder, self.store, self.processes = folder, store, []
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "RUNLOG_"))}
+        self.env = inherited | {"HOME": str(folder), "RUNLOG_SPOOL": str(folder / "spool"), "AWS_EC2_METADATA_DISABLED": "true"}
+        self.s3 = {}
+
+    def command(self, *arguments):
+        return [os.environ["RUNLOG"], "--store", self.store, *map(str, arguments)]
+
+    def __call__(self, *arguments, input="", check=True):
+        done = subprocess.run(self.command(*arguments), input=input, capture_output=True, text=True, cwd=self.folder, env=self.env, timeout=600)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def start(self, *arguments, **options):
+        options = {"stderr": subprocess.PIPE, "text": True} | options
+        self.processes.append(subprocess.Popen(self.command(*arguments), cwd=self.folder, env=self.env, **options))
+        return self.processes[-1]
+
+    def stop_all(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def configure(self, settings):
+        (self.folder / "runlog.toml").write_text(settings)
+
+    def sql(self, query):
+        return [json.loads(line) for line in self("sql", "--output", "jsonl", query).stdout.split("\n") if line]
+
+    def numbers(self):
+        return sorted(int(row["run_id"]) for row in self.sql(f"SELECT run_id FROM {EVENTS} WHERE run_id IS NOT NULL"))
+
+    def assert_all_read(self, expected):
+        assert self.numbers() == expected, "runlog"
+        assert by_delta(self.store, self.s3) == expected, "a Delta reader"
+        assert by_glob(self.store, self.s3) == expected, "a glob"
+
+    def serve(self, *arguments):
+        """The process, its HTTP URL and its PostgreSQL port."""
+        server = self.start("serve", "--http", "127.0.0.1:0", "--postgres", "127.0.0.1:0", *arguments)
+        http, postgres = server.stderr.readline(), server.stderr.readline()
+        assert http.startswith("listening on"), http
+        return server, http.split()[-1], int(postgres.split(":")[-1].split("/")[0])
+
+
+def on_s3(runlog):
+    endpoint = os.environ.get("RUNLOG_TEST_S3") or pytest.skip("RUNLOG_TEST_S3 is not set")
+    runlog.store = f"s3://runlog/{uuid.uuid4()}"
+    runlog.s3 = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "runlog", "AWS_SECRET_ACCESS_KEY": "runlog-test", "AWS_REGION": "us-east-1"}
+    runlog.env |= runlog.s3
+    return runlog
+
+
+def numbers_in(table):
+    return sorted(int(value) for value in table["run_id"].to_pylist() if value is not None)
+
+
+def by_delta(store, s3=None):
+    options = s3 | {"AWS_ALLOW_HTTP": "true"} if s3 else None
+    return numbers_in(DeltaTable(f"{store}/delta/{EVENTS}", storage_options=options).to_pyarrow_table(columns=["run_id"]))
+
+
+def by_glob(store, s3=None, database=duckdb):
+    if not s3:
+        return sorted(n for (n,) in database.execute(f"SELECT run_id::BIGINT FROM '{store}/parquet/{EVENTS}/*/*.parquet' WHERE run_id IS NOT NULL").fetchall())
+    # DuckDB would have to download an extension to reach S3.
+    client = boto3.client("s3", "us-east-1", endpoint_url=s3["AWS_ENDPOINT_URL"], aws_access_key_id="runlog", aws_secret_access_key="runlog-test")
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket="runlog", Prefix=f"{store.split('/', 3)[3]}/parquet/{EVENTS}/")
+    files = [client.get_object(Bucket="runlog", Key=item["Key"])["Body"].read() for page in pages for item in page["Contents"]]
+    return sorted(number for file in files for number in numbers_in(pyarrow.parquet.read_table(io.BytesIO(file))))
+
+
+def lines(numbers, **fields):
+    """Events that are told apart by their run ids."""
+    return "".join(json.dumps({"occurred_at": f"2026-03-0{1 + n % 3}T12:00:00Z", "event_type": "test", "run_id": n} | fields) + "\n" for n in numbers)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(AssertionError):
+            if condition():
+                return
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+
+
+def peak_memory(runlog, *arguments, **options):
+    """The exit code, standard error and peak resident bytes of one command."""
+    process = runlog.start(*arguments, **options)
+    errors, peak = process.stderr, 0
+    # The peak that wait() reports would count this process's own memory at the fork.
+    while process.poll() is None:
+        with contextlib.suppress(OSError, IndexError):
+            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        time.sleep(0.005)
+    return process.returncode, errors.read(), peak

@@ -1,0 +1,69 @@
+"""DuckDB, Polars and delta-rs see the rows and types that `runlog sql` does."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import duckdb
+import polars
+import pyarrow
+import pyarrow.parquet
+import pytest
+from deltalake import DeltaTable
+from harness import EVENTS, PROJECT, SAMPLES, by_delta, by_glob, lines
+
+
+def comparable(table):
+    """The type of each column, and the rows in a fixed order."""
+    is_text = (pyarrow.types.is_string, pyarrow.types.is_large_string, pyarrow.types.is_string_view)
+    types = [(field.name, "text" if any(test(field.type) for test in is_text) else str(field.type)) for field in table.schema]
+    return types, sorted(json.dumps(row, default=str) for row in table.to_pylist())
+
+
+@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+def test_outside_readers_see_the_same_rows_and_types(runlog, compression):
+    runlog.configure(f"compression = '{compression}'")
+    public = PROJECT / "../shared/public/fivetran/log.csv"
+    runlog("append", *SAMPLES.glob("*.json*"), SAMPLES / "fivetran_log.csv", *filter(Path.exists, [public]))
+    runlog("import", "connector", SAMPLES / "connector.csv")
+    for number in range(21):
+        runlog("append", "--batch-id", number, input=lines([number]))
+    for _before_and_after_maintain in range(2):
+        database, frames = duckdb.connect(), {}
+        database.execute(runlog("connect", "duckdb").stdout)
+        exec(runlog("connect", "polars").stdout, frames)
+        for name, sql_name, frame in [(EVENTS, f"audit_logs.{EVENTS}", "events"), ("connector", "fivetran_log.connector", "connector")]:
+            ours = subprocess.run(runlog.command("sql", "--output", "parquet", f"SELECT * FROM {sql_name}"), capture_output=True, check=True).stdout
+            expected = comparable(pyarrow.parquet.read_table(pyarrow.BufferReader(ours)))
+            assert comparable(database.sql(f"FROM {sql_name}").to_arrow_table()) == expected
+            assert comparable(frames[frame].collect().to_arrow()) == expected
+            assert comparable(DeltaTable(f"{runlog.store}/delta/{name}").to_pyarrow_table()) == expected
+        runlog("maintain")
+    assert DeltaTable(f"{runlog.store}/delta/{EVENTS}").protocol()[:2] == (1, 2)
+
+
+def test_a_delta_reader_finds_an_event_within_a_millisecond(runlog):
+    runlog("emit", "x", "--at", "2026-03-01 00:00:00.000500")
+    events = polars.scan_delta(f"{runlog.store}/delta/{EVENTS}")
+    assert events.filter(polars.col("occurred_at") > polars.datetime(2026, 3, 1, 0, 0, 0, 499, time_zone="UTC")).collect().height == 1
+
+
+def test_another_engines_checkpoint_is_read(runlog):
+    for number in range(3):
+        runlog("append", "--batch-id", number, input=lines([number]))
+    DeltaTable(f"{runlog.store}/delta/{EVENTS}").create_checkpoint()
+    for early in range(2):
+        os.remove(f"{runlog.store}/delta/{EVENTS}/_delta_log/{early:020}.json")
+    assert "already committed" in runlog("append", "--batch-id", 0, input=lines([0])).stderr
+    runlog("append", input=lines([3]))
+    runlog("maintain")
+    runlog.assert_all_read([0, 1, 2, 3])
+
+
+def test_every_store_left_by_a_fault_schedule_reads_right():
+    root = os.environ.get("RUNLOG_TEST_SCHEDULES") or pytest.skip("RUNLOG_TEST_SCHEDULES is not set")
+    stores = list(Path(root).iterdir())
+    assert len(stores) >= 1000
+    for store in stores:
+        assert by_delta(store) == by_glob(store) == json.loads((store / "expected.json").read_text()), store.name
