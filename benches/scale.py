@@ -95,7 +95,7 @@ def sources(bench: Bench) -> Figures:
 
 def history(bench: Bench) -> Figures:
     """Small commands on a new store, and on a maintained one of 10,000 commits over three years."""
-    now, figures = datetime.now(UTC), {}
+    now, figures = datetime.now(UTC), Figures()
     for commit in range(10_000):
         event = {"occurred_at": f"{now - timedelta(days=1095) * (1 - commit / 9_999):%FT%TZ}", "event_type": "run.completed"}
         bench.run("old", "append", "--batch-id", str(commit), text=json.dumps(event))

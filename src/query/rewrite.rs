@@ -10,7 +10,10 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Planning takes time in the square of this, and cannot be interrupted.
+const MAX_DEPTH: usize = 1000;
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
     node.visit(&mut Rewriter::default()).break_value().map_or(Ok(()), Err)
@@ -20,6 +23,7 @@ pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
 struct Rewriter {
     /// For each `SELECT` being visited, its columns as they were typed.
     typed: Vec<Vec<String>>,
+    depth: usize,
 }
 
 impl VisitorMut for Rewriter {
@@ -52,7 +56,18 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            let error =
+                Error::new(ErrorKind::TooLarge, format!("an expression is more than {MAX_DEPTH} operators deep"));
+            return ControlFlow::Break(error.with_hint("write a long chain of ORs as IN (...)"));
+        }
         match rewrite(expr) {
             Ok(replacement) => {
                 replacement.into_iter().for_each(|replacement| *expr = replacement);

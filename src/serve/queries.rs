@@ -89,10 +89,11 @@ impl Queries {
         let watched = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::timeout(timeout, task).await.map_err(|_| too_slow(timeout))?.unwrap_or_else(|_| Err(crashed()))
         }));
-        // The channel closes when the task ends or is stopped, and only then do we learn which.
+        // A failure is reported at once: a task that is busy planning cannot be stopped until it next waits.
         let ending = futures::stream::once(watched)
             .filter_map(|ended| async { ended.unwrap_or_else(|_| Err(crashed())).err().map(Err) });
-        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed()
+        futures::stream::select(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok), ending)
+            .boxed()
     }
 }
 

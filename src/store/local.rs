@@ -93,7 +93,9 @@ impl Inner {
             payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
             file.sync_all()?;
             match fs::hard_link(&temporary, path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && *mode == PutMode::Overwrite => fs::rename(&temporary, path),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && *mode == PutMode::Overwrite => {
+                    fs::rename(&temporary, path)
+                }
                 linked => linked,
             }
         });

@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import itertools
 import json
-import logging
 import socket
 import subprocess
 import threading
@@ -71,8 +70,8 @@ def test_every_source_is_taken_and_a_bad_request_fails_alone(runlog):
     assert post(f"{url}/v1/sql", sql).json() == {"n": 24}
     assert post(f"{url}/v1/sql", sql, Accept="text/csv").text == "n\n24\n"
     assert pyarrow.ipc.open_stream(post(f"{url}/v1/sql", sql, Accept="application/vnd.apache.arrow.stream").content).read_all().to_pylist() == [{"n": 24}]
-    assert post(f"{url}/v1/sql", "SELECT " + "1 + " * 9_000 + "1 AS n").json() == {"n": 9001}
-    assert post(f"{url}/v1/sql", "SELECT " + "1 + " * 90_000 + "1").status_code == 422
+    assert post(f"{url}/v1/sql", "SELECT " + "1 + " * 900 + "1 AS n").json() == {"n": 901}
+    assert [post(f"{url}/v1/sql", "SELECT " + "1 + " * terms + "1").status_code for terms in (9_000, 90_000)] == [422, 422]
 
 
 def test_an_overloaded_server_answers_429(runlog):
@@ -88,9 +87,10 @@ def test_an_overloaded_server_answers_429(runlog):
 def test_the_openlineage_client_and_the_opentelemetry_exporter_work(runlog):
     from openlineage.client import OpenLineageClient
     from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
-    from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
-    from opentelemetry.sdk._logs import LoggerProvider, LoggingHandler
-    from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+    from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+    from opentelemetry.logs import SeverityNumber
+    from opentelemetry.sdk.logs import LoggerProvider
+    from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 
     with_tokens(runlog)
     _, url, _ = runlog.serve()
@@ -102,10 +102,9 @@ def test_the_openlineage_client_and_the_opentelemetry_exporter_work(runlog):
         {"destination_id": "acme", "resource_id": "airflow/nightly", "status": "completed"}
     ]
 
-    provider, logger = LoggerProvider(), logging.Logger("test")
+    provider = LoggerProvider()
     provider.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter(f"{url}/v1/logs", headers={"Authorization": "Bearer acme-secret"})))
-    logger.addHandler(LoggingHandler(logger_provider=provider))
-    logger.error("disk full", extra={"free": 2**53 + 1})
+    provider.get_logger("test").emit(body="disk full", severity_number=SeverityNumber.ERROR, attributes={"free": 2**53 + 1})
     provider.shutdown()
     assert post(f"{url}/v1/logs", (SAMPLES / "otlp_logs.json").read_bytes(), "acme", Content_Type="application/json").json() == {}
     logs = runlog.sql(f"SELECT severity, attributes->>'free' AS free FROM {EVENTS} WHERE message = 'disk full'")
