@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -96,10 +97,14 @@ def sources(bench: Bench) -> Figures:
 def history(bench: Bench) -> Figures:
     """Small commands on a new store, and on a maintained one of 10,000 commits over three years."""
     now, figures = datetime.now(UTC), Figures()
-    for commit in range(10_000):
+
+    def append(commit: int) -> None:
         event = {"occurred_at": f"{now - timedelta(days=1095) * (1 - commit / 9_999):%FT%TZ}", "event_type": "run.completed"}
         bench.run("old", "append", "--batch-id", str(commit), text=json.dumps(event))
-        if commit % 100 == 99:
+
+    with ThreadPoolExecutor(3) as pool:
+        for first in range(0, 10_000, 100):
+            list(pool.map(append, range(first, first + 100)))
             bench.run("old", "maintain")
     bench.run("new", "emit", "run.completed")
     last_day = "SELECT status, count(*) FROM observability_events WHERE occurred_at > now() - INTERVAL '1' DAY GROUP BY 1"

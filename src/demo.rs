@@ -234,7 +234,7 @@ impl Log {
         }
         let mut author = Author { rng: StdRng::seed_from_u64(1), records: Vec::new() };
         PIPELINES.iter().for_each(|pipeline| author.pipeline(pipeline, now));
-        let pieces = read_whole(lines(&author.records), &Default::default(), 1).await?;
+        let pieces = read_whole(lines(&author.records), Default::default()).await?;
         let Some(appended) =
             self.commit_pieces(&pieces, append_change(vec![Mark::position(DEMO.to_owned(), None, 1)])).await?
         else {

@@ -92,7 +92,7 @@ impl Log {
         events: Vec<Event>,
         change: Change,
     ) -> Result<Option<Appended>> {
-        let pieces = read_whole(Input::events(events), &Arc::default(), 1).await?;
+        let pieces = read_whole(Input::events(events), Arc::default()).await?;
         // Written as compact, or each report of `maintain` would give the next one something to do and report.
         commit(Staging::new(transaction, Encoding::compact(self.settings())), &pieces, change).await
     }
@@ -117,14 +117,9 @@ pub(crate) fn nothing_written(error: Error) -> Error {
 }
 
 /// Parses an input that is small enough to hold in memory.
-pub(crate) async fn read_whole(mut input: Input, rules: &Arc<Rules>, threads: usize) -> Result<Vec<Piece>> {
+pub(crate) async fn read_whole(mut input: Input, rules: Arc<Rules>) -> Result<Vec<Piece>> {
     let Opened { name, bytes, .. } = input.open().await?;
-    let mut reader = Reader::open(&name, bytes, rules, threads).await?;
-    let mut pieces = Vec::new();
-    while let Some(piece) = reader.next().await? {
-        pieces.push(piece);
-    }
-    Ok(pieces)
+    crate::error::blocking(move || crate::ingest::read_whole(&name, bytes, rules)).await
 }
 
 /// Stages a piece of the `request`th of the appends that share a commit.

@@ -25,7 +25,7 @@ pub(crate) use container::{
 pub(crate) use contract::Contract;
 pub use mapping::Mapping;
 pub(crate) use parse::{Parser, Piece, Sequencer};
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Reader, read_whole};
 pub(crate) use record::{Record, same_key, time};
 pub use sources::Source;
 pub(crate) use tabular::json_lines;

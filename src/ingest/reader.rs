@@ -58,6 +58,17 @@ impl Reader {
     }
 }
 
+/// Reads an input that is small enough to hold in memory, on this thread.
+pub(crate) fn read_whole(name: &str, source: Bytes, rules: Arc<Rules>) -> Result<Vec<Piece>> {
+    let mut container = Container::open(source, &|names| rules.is_header(names)).map_err(|error| error.at(name))?;
+    let (mut sequencer, mut parser) = (Sequencer::new(name.to_owned(), rules.clone(), 0), Parser::new(rules));
+    let (mut chunk, mut pieces) = (Chunk::default(), Vec::new());
+    while container.next(&mut chunk).map_err(|failure| sequencer.locate(failure))? {
+        pieces.push(sequencer.accept(parser.parse(&chunk))?);
+    }
+    Ok(pieces)
+}
+
 /// Takes turns at reading a chunk, and parses it outside the lock.
 fn work(feed: &Feed, rules: Arc<Rules>) {
     let (mut parser, mut chunk) = (Parser::new(rules), Chunk::default());

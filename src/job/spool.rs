@@ -57,7 +57,7 @@ impl Spool {
         events.iter().for_each(|event| event.write_line(&mut lines));
         // A record that a contract refuses is stored as a violation, or it would block the spool for good.
         let rules = crate::AppendOptions::default().on_error(crate::OnError::Quarantine).rules(log.settings())?;
-        let pieces = read_whole(Input::bytes(lines).named("runlog run"), &rules.into(), 1).await?;
+        let pieces = read_whole(Input::bytes(lines).named("runlog run"), rules.into()).await?;
         log.commit_pieces(&pieces, append_change(Vec::new()))
             .await?
             .ok_or_else(|| Error::unavailable("the commit conflicted"))?;

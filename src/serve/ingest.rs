@@ -115,7 +115,7 @@ impl Shared {
                 "Parquet is taken by `runlog append`, not over HTTP",
             ));
         }
-        let pieces = read_whole(Input::bytes(body).named("body"), &rules, 1).await.map_err(nothing_written)?;
+        let pieces = read_whole(Input::bytes(body).named("body"), rules.clone()).await.map_err(nothing_written)?;
         drop(parsing);
         if pieces.iter().all(|piece| piece.rows() == 0) {
             return Ok(Appended::default());
@@ -139,6 +139,7 @@ impl Shared {
         let (mut bytes, mut frames, mut memory) =
             (Vec::new(), body.into_data_stream(), self.reserve(LEAST_BYTES.min(limit as usize)));
         let mut length = 0;
+        bytes.reserve(declared.min(1 << 20) as usize);
         while let Some(frame) =
             frames.try_next().await.map_err(|error| Error::input(format!("the body is broken: {error}")))?
         {

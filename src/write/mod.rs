@@ -4,6 +4,7 @@ mod column;
 mod file;
 mod ids;
 mod rewrite;
+mod spill;
 mod staging;
 
 pub(crate) use file::Encoding;

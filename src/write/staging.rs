@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::file::{Encoding, FileEncoder, Pick, Pool};
 use super::ids::{self, Ids};
+use super::spill::{RUN_DAYS, Spill};
 use super::{rewrite, threads};
 use crate::error::{Error, ErrorKind, Result, blocking, joined};
 use crate::event::schema::OCCURRED_AT;
@@ -43,6 +44,7 @@ pub(crate) struct Staging {
     batches: Vec<RecordBatch>,
     days: BTreeMap<i32, Vec<Pick>>,
     buffered: usize,
+    spill: Option<Spill>,
     flushing: Option<JoinHandle<Flushed>>,
     files: Vec<DataFile>,
     ids: Arc<Ids>,
@@ -61,6 +63,7 @@ impl Staging {
             batches: Vec::new(),
             days: BTreeMap::new(),
             buffered: 0,
+            spill: None,
             flushing: None,
             files: Vec::new(),
             ids: Arc::new(Ids::new()),
@@ -78,21 +81,56 @@ impl Staging {
     pub(crate) async fn push(&mut self, batch: RecordBatch, part: usize) -> Result<()> {
         self.tallies.resize(self.tallies.len().max(part + 1), Tally::default());
         let ids = Arc::make_mut(&mut self.ids);
+        let is_new = ids::keys(&batch).map(|key| key.is_none_or(|key| ids.insert(key, part)));
+        let rows: Vec<u32> = is_new.zip(0..).filter_map(|(is_new, row)| is_new.then_some(row)).collect();
+        self.tallies[part].stored += rows.len() as u64;
+        self.tallies[part].skipped += (batch.num_rows() - rows.len()) as u64;
+        match self.buffer(batch, &rows) {
+            true if self.days.len() > 2 * RUN_DAYS => self.spill().await,
+            true => self.flush().await,
+            false => Ok(()),
+        }
+    }
+
+    /// Adds these rows of a batch, and says whether the buffer is now full.
+    fn buffer(&mut self, batch: RecordBatch, rows: &[u32]) -> bool {
         let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>().values();
-        let rows = times.iter().zip(ids::keys(&batch)).zip(0..);
-        let rows = rows.filter(|((_, key), _)| key.is_none_or(|key| ids.insert(key, part)));
-        let rows: Vec<(i32, u32)> = rows.map(|((time, _), row)| (day_of(*time), row)).collect();
+        let rows: Vec<(i32, u32)> = rows.iter().map(|&row| (day_of(times[row as usize]), row)).collect();
         let index = self.batches.len() as u32;
         for same_day in rows.chunk_by(|a, b| a.0 == b.0) {
             self.days.entry(same_day[0].0).or_default().extend(same_day.iter().map(|&(_, row)| (index, row)));
         }
-        self.tallies[part].stored += rows.len() as u64;
-        self.tallies[part].skipped += (batch.num_rows() - rows.len()) as u64;
         if !rows.is_empty() {
             self.buffered += memory_of(&batch) + 2 * size_of::<Pick>() * rows.len();
             self.batches.push(batch);
         }
-        if self.buffered >= self.encoding.buffer_bytes { self.flush().await } else { Ok(()) }
+        self.buffered >= self.encoding.buffer_bytes
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        let (batches, days) = (std::mem::take(&mut self.batches), std::mem::take(&mut self.days));
+        let mut spill = self.spill.take().map_or_else(Spill::new, Ok)?;
+        self.spill = Some(blocking(move || spill.write(&batches, days).map(|()| spill)).await?);
+        self.buffered = 0;
+        Ok(())
+    }
+
+    /// Uploads everything that has been pushed.
+    async fn flush_all(&mut self) -> Result<()> {
+        if self.spill.is_some() {
+            self.spill().await?;
+        }
+        if let Some(spill) = self.spill.take() {
+            for batch in spill.read()? {
+                let batch = batch?;
+                let rows: Vec<u32> = (0..batch.num_rows() as u32).collect();
+                if self.buffer(batch, &rows) {
+                    self.flush().await?;
+                }
+            }
+        }
+        self.flush().await?;
+        self.finish_flush().await
     }
 
     /// Starts uploading the buffer, once the last upload is done.
@@ -124,14 +162,14 @@ impl Staging {
     /// `None` means that the change conflicts with another commit, and nothing was written.
     pub(crate) async fn commit(mut self, change: Change) -> Result<Option<Staged>> {
         let outcome = self.try_commit(&change).await;
+        let _only_after_a_failure = self.finish_flush().await;
         self.files.extend(change.add);
         self.transaction.settle(&outcome, &self.files).await;
         outcome
     }
 
     async fn try_commit(&mut self, base: &Change) -> Result<Option<Staged>> {
-        self.flush().await?;
-        self.finish_flush().await?;
+        self.flush_all().await?;
         loop {
             self.transaction.catch_up().await?;
             if !self.transaction.applies(base)? {
@@ -227,10 +265,9 @@ fn unique_time(snapshot: &Snapshot) -> i64 {
     ahead.map_or(now, |latest| latest + rand::random_range(1..1000))
 }
 
-/// Columns that are entirely NULL share one array, so they are not counted.
+/// Columns can share memory: those that are entirely NULL do, and all those read back from a spill.
 fn memory_of(batch: &RecordBatch) -> usize {
-    let filled = batch.columns().iter().filter(|column| column.null_count() < column.len());
-    filled.map(|column| column.get_array_memory_size()).sum::<usize>() + 28 * batch.num_rows()
+    datafusion::common::utils::memory::get_record_batch_memory_size(batch)
 }
 
 async fn upload(table: Table, encoding: Encoding, pool: Pool, days: BTreeMap<i32, Vec<Pick>>) -> Flushed {

@@ -181,6 +181,17 @@ async fn a_late_bad_record_leaves_no_file_behind() {
 }
 
 #[tokio::test]
+async fn events_scattered_over_years_make_about_one_file_a_day() {
+    let log = memory("memory = '3MiB'");
+    let event =
+        |number: i64| numbered(number).event_id(number.to_string()).occurred_at(hour(24 * (number * 7919 % 400)));
+    let appended = log.append((0..60_000).chain(0..10).map(event)).await.unwrap();
+    assert_eq!((appended.events, appended.skipped), (60_000, 10));
+    assert_eq!(crate::readers::by_sql(&log).await, Vec::from_iter(0..60_000));
+    assert!((400..800).contains(&log.verify().await.unwrap().files));
+}
+
+#[tokio::test]
 async fn a_date_order_settles_an_ambiguous_date() {
     let log = memory("");
     append_with(&log, "occurred_at,event_type\n03/04/2026,x", &AppendOptions::default().date_order(DateOrder::Dmy))
