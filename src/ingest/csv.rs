@@ -1,6 +1,6 @@
 //! CSV and TSV: finds the separator and the header, and turns each row into a JSON record.
 
-use csv_core::{ReadRecordResult, ReaderBuilder};
+use csv_core::{ReadFieldResult, ReaderBuilder};
 
 use super::container::{Buffered, CHUNK_BYTES, Chunk, Failure, MAX_RECORD, Span, too_large};
 use crate::error::{Error, Result};
@@ -9,6 +9,8 @@ use crate::json::Object;
 const SEPARATORS: [u8; 4] = *b",\t;|";
 /// How far down the header may be.
 const MAX_TITLE_ROWS: usize = 20;
+/// More than a header can have, since that lies within the first 64 KiB.
+const MAX_COLUMNS: usize = 1 << 17;
 
 /// One row, split.
 struct Row {
@@ -20,32 +22,36 @@ struct Row {
 struct Splitter {
     reader: csv_core::Reader,
     text: Vec<u8>,
-    ends: Vec<usize>,
+    /// The header has a space after each separator, so that space is part of no value.
+    spaced: bool,
 }
 
 impl Splitter {
-    fn new(separator: u8) -> Self {
-        Self { reader: ReaderBuilder::new().delimiter(separator).build(), text: vec![0; 1024], ends: vec![0; 64] }
+    fn new(separator: u8, spaced: bool) -> Self {
+        Self { reader: ReaderBuilder::new().delimiter(separator).build(), text: vec![0; 1024], spaced }
     }
 
     /// The row that `bytes` starts with, if its line ending is there.
     fn row(&mut self, bytes: &[u8]) -> Option<Row> {
         self.reader.reset();
-        let (mut read, mut written, mut cells) = (0, 0, 0);
+        let (mut read, mut written, mut cells) = (0, 0, Vec::new());
         while read < bytes.len() {
-            let (result, input, output, ends) =
-                self.reader.read_record(&bytes[read..], &mut self.text[written..], &mut self.ends[cells..]);
-            (read, written, cells) = (read + input, written + output, cells + ends);
+            let (result, input, output) = self.reader.read_field(&bytes[read..], &mut self.text[written..]);
+            (read, written) = (read + input, written + output);
             match result {
-                ReadRecordResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
-                ReadRecordResult::InputEmpty | ReadRecordResult::End => break,
-                ReadRecordResult::Record => {
-                    let starts = std::iter::once(&0).chain(&self.ends);
-                    let cells = starts
-                        .zip(&self.ends[..cells])
-                        .map(|(&from, &to)| String::from_utf8(self.text[from..to].to_vec()));
-                    return Some(Row { cells: cells.collect(), length: read });
+                ReadFieldResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
+                ReadFieldResult::InputEmpty | ReadFieldResult::End => break,
+                ReadFieldResult::Field { record_end } => {
+                    // Cells past this many only make the row ragged, and a row of separators must not fill memory.
+                    let cell = &self.text[..std::mem::take(&mut written)];
+                    cells.extend(
+                        (cells.len() < MAX_COLUMNS || !cell.is_empty() && cells.len() == MAX_COLUMNS)
+                            .then(|| String::from_utf8(cell.to_vec())),
+                    );
+                    if record_end {
+                        return Some(Row { cells: cells.into_iter().collect(), length: read });
+                    }
+                    read += usize::from(self.spaced && bytes.get(read) == Some(&b' '));
                 }
             }
         }
@@ -70,12 +76,13 @@ impl Csv {
         end_last_line(&mut input);
         let mut candidates = Vec::new();
         for separator in SEPARATORS {
-            let (mut splitter, mut end) = (Splitter::new(separator), 0);
+            let (mut splitter, mut end) = (Splitter::new(separator, false), 0);
             for position in 0..MAX_TITLE_ROWS {
                 let Some(row) = splitter.row(&input.bytes[end..]) else { break };
                 end += row.length;
-                let names: Vec<String> =
-                    row.cells.unwrap_or_default().iter().map(|name| name.trim().to_owned()).collect();
+                let cells = row.cells.unwrap_or_default();
+                let spaced = cells.iter().skip(1).all(|name| name.starts_with(' '));
+                let names: Vec<String> = cells.iter().map(|name| name.trim().trim_matches('"').to_owned()).collect();
                 let width = names.iter().filter(|name| !name.is_empty()).count();
                 // The first row that we understand; failing that the widest, whose keys the error will list.
                 let known = is_header(&names);
@@ -84,10 +91,10 @@ impl Csv {
                 } else {
                     (false, width, MAX_TITLE_ROWS - position)
                 };
-                candidates.push((rank, std::cmp::Reverse(separator), end, names));
+                candidates.push((rank, std::cmp::Reverse(separator), end, names, spaced));
             }
         }
-        let Some(((known, ..), separator, at, header)) = candidates.into_iter().max() else {
+        let Some(((known, ..), separator, at, header, spaced)) = candidates.into_iter().max() else {
             return Err(Error::input(format!(
                 "it is not JSON, and has no CSV header in its first {} KiB",
                 input.bytes.len() >> 10
@@ -96,7 +103,7 @@ impl Csv {
         if !known && input.bytes[at..].trim_ascii().is_empty() {
             return Err(Error::input("line 1 is neither a JSON object nor a CSV header that we know"));
         }
-        let mut csv = Self { input, splitter: Splitter::new(separator.0), header, at: 0, line: 1 };
+        let mut csv = Self { input, splitter: Splitter::new(separator.0, spaced), header, at: 0, line: 1 };
         csv.advance(at);
         Ok(csv)
     }

@@ -109,11 +109,16 @@ pub(super) fn name<'a>(key: &str, value: Option<Value<'a>>) -> Result<Cow<'a, st
     if value.is_some_and(|value| matches!(value.kind(), Kind::Object | Kind::Array)) {
         return Err(Error::input(format!("{key} must be text")));
     }
-    match filled(value) {
-        Some(Cow::Borrowed(name)) => Ok(name.trim_ascii().into()),
-        Some(Cow::Owned(name)) => Ok(name.trim_ascii().to_owned().into()),
-        None => Err(Error::input(format!("{key} is missing"))),
-    }
+    trimmed(value).ok_or_else(|| Error::input(format!("{key} is missing")))
+}
+
+/// Like [`filled`], without the spaces round it. For words that we interpret.
+#[inline(always)]
+pub(super) fn trimmed(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    filled(value).map(|text| match text {
+        Cow::Borrowed(text) => text.trim_ascii().into(),
+        Cow::Owned(text) => text.trim_ascii().to_owned().into(),
+    })
 }
 
 /// The value for a JSON column. A string that holds JSON gives that JSON, as exports have it.

@@ -90,6 +90,7 @@ async fn tables_and_keys_as_spreadsheets_have_them_give_the_same_rows() {
     for text in [
         table(plain, ","),
         table(plain, "\t"),
+        table(plain, ", "),
         format!("sep=;\n{}", table(plain, ";")),
         format!("Pipeline events, March\nExported by hand,,,\n,,,\n{},,,\n", table(plain, ",")),
         table([" OCCURRED_AT ", "Event Type", "Message ", " metrics"], ","),

@@ -26,6 +26,15 @@ async fn a_fivetran_outcome_comes_from_the_payload() {
 }
 
 #[tokio::test]
+async fn fivetran_names_and_counts_are_read_however_they_are_typed() {
+    let table = "time_stamp,event,message_event,message_data\n2026-03-01, INFO , SYNC_START ,\n2026-03-02,INFO,records_modified,\"{\"\"count\"\":\"\"7\"\"}\"";
+    assert_eq!(
+        mapped(table, "event_type, row_count, extra").await,
+        ["run.started|NULL|NULL", "records_modified|7|NULL"]
+    );
+}
+
+#[tokio::test]
 async fn overlapping_fivetran_exports_load_once_and_true_twins_both_survive() {
     let export = |synced: &str, ids: &[&str]| {
         let rows: String =

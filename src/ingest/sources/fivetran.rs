@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::error::Result;
 use crate::event::{DateOrder, Row, Severity};
-use crate::ingest::record::{ContentId, Record, fields, filled, json, name, text, time};
+use crate::ingest::record::{ContentId, Record, fields, filled, json, name, text, time, trimmed};
 use crate::json::{Kind, Object, Scanner, Value, quote};
 
 fields! {
@@ -85,7 +85,7 @@ fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>
 fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>> {
     let mut given = LogRow::bind(record)?;
     let occurred_at = time("time_stamp", given.time_stamp, order)?;
-    let level = filled(given.level);
+    let level = trimmed(given.level);
     // `fivetran_log.log` can spell the three usual levels from the severity; any other has to be kept.
     if let Some(unusual) = level.as_deref().filter(|level| !matches!(*level, "INFO" | "WARNING" | "SEVERE")) {
         given.rest.push_text("event", unusual);
@@ -93,7 +93,7 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
         given.rest.push("event", "null");
     }
     let resource_id = newer(given.connection_id, ("connector_id", given.connector_id), &mut given.rest);
-    let (source_event, run_id) = (filled(given.message_event), filled(given.sync_id));
+    let (source_event, run_id) = (trimmed(given.message_event), filled(given.sync_id));
     let data = text(given.message_data).filter(|data| !data.is_empty());
 
     // `_fivetran_synced` is left out, because it differs between two exports of the same row.
@@ -145,7 +145,8 @@ fn interpret(row: &mut Row<'_>) {
         message = Value::parse(payload).ok().filter(|value| value.kind() == Kind::String);
     }
     let own_name = row.source_event.clone().unwrap_or("log".into());
-    row.event_type = match &*own_name {
+    let is_lower = !own_name.bytes().any(|byte| byte.is_ascii_uppercase());
+    row.event_type = match &*if is_lower { own_name.clone() } else { own_name.to_ascii_lowercase().into() } {
         "sync_start" => "run.started".into(),
         "sync_end" => match filled(status).map(|status| status.trim().to_ascii_uppercase()).as_deref() {
             None | Some("SUCCESSFUL") => "run.completed".into(),
@@ -164,7 +165,9 @@ fn interpret(row: &mut Row<'_>) {
         row.error_message = owned(reason.or(message));
     }
     if row.event_type == "records_modified" {
-        row.metrics = count.map(|count| ["{\"rows\":", &count.json(), "}"].concat().into());
+        // A count that came as text is still a count.
+        let count = text(count).filter(|count| Value::parse(count).is_ok_and(|count| count.kind() == Kind::Number));
+        row.metrics = count.map(|count| ["{\"rows\":", &count, "}"].concat().into());
     }
     (row.author, row.message) = (owned(actor), owned(message));
 }
