@@ -244,6 +244,12 @@ impl Settings {
     fn check(&self) -> Result<(), String> {
         let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(message.to_owned()) };
         require(self.memory >= ByteSize::mib(1), "memory must be at least 1MiB")?;
+        let days = |days: u32| 24 * days * HOUR;
+        require(self.maintain.keep_replaced <= days(7), "maintain.keep_replaced must be at most 7d")?;
+        require(
+            self.maintain.retain.is_none_or(|age| age >= days(1)),
+            "maintain.retain must be at least 1d; write months as 6months",
+        )?;
         require(self.serve.max_queries > 0, "serve.max_queries must be at least 1")?;
         require(self.serve.max_body <= ByteSize::gib(1), "serve.max_body must be at most 1GiB")?;
         let tls = (&self.serve.tls_certificate, &self.serve.tls_key);

@@ -15,12 +15,10 @@ pub(super) struct Arguments {
 
 /// Whoever types `6m` here means months, and minutes would drop everything before today.
 fn age(text: &str) -> Result<Duration, String> {
-    let age = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if age < Duration::from_secs(86_400) {
-        Err("it must be at least 1d; write months as 6months".to_owned())
-    } else {
-        Ok(age)
+    if text.strip_suffix('m').is_some_and(|number| number.trim().parse::<u64>().is_ok()) {
+        return Err("m could be minutes or months; write 6months or 180d".to_owned());
     }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
