@@ -111,7 +111,8 @@ impl Tail {
             Some(file) if self.holds_what_we_read(&file)? => file,
             _ => match self.find_what_we_read()? {
                 Some(file) => file,
-                None if self.offset == 0 => return Ok(vec![Step::Idle]),
+                // A file that is only missing may come back as it was.
+                None if self.offset == 0 || !self.path.exists() => return Ok(vec![Step::Idle]),
                 None => return Ok(vec![self.restart(None)]),
             },
         };

@@ -55,7 +55,7 @@ impl Session {
         options.execution.sort_spill_reservation_bytes =
             options.execution.sort_spill_reservation_bytes.min(budget / 16);
 
-        // No file formats and no table factories: nothing in this session can name a file.
+        // No file formats and no table factories: no statement can name a file.
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all());
