@@ -2,12 +2,15 @@
 
 fn main() -> ! {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    reuse_freed_memory();
+    if std::env::args_os().any(|argument| argument == "append") {
+        reuse_freed_memory();
+    }
     runlog::cli::main()
 }
 
 /// Batches are made on some threads and freed on others. By default glibc gives each thread an arena whose
 /// free memory no other can use, which nearly doubles a long append's peak, and maps each large buffer afresh.
+/// Sharing arenas slows queries by about a tenth, so only `append` does it.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
 fn reuse_freed_memory() {
