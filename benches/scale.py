@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure what must hold as inputs and stores grow.
 
-Usage: scale.py EVENTS.jsonl --runlog PATH [--only NAME...]
+Usage: scale.py EVENTS.jsonl --runlog PATH [--only NAME...] [--shrink N]
 EVENTS is the output of `events.py 2000000`. Needs GNU time, and: pip install duckdb
 """
 
@@ -31,6 +31,7 @@ class Bench:
     runlog: str
     events: Path
     scratch: Path
+    shrink: int
 
     def run(self, store: str, *arguments: str | Path, text: str = "") -> str:
         command = [self.runlog, "--store", str(self.scratch / store), *map(str, arguments)]
@@ -42,7 +43,7 @@ class Bench:
             self.run(store, *arguments)
             return (time.perf_counter() - start) * 1e3
 
-        return statistics.median(once() for _ in range(41))
+        return statistics.median(once() for _ in range(max(1, 41 // self.shrink)))
 
     def append(self, file: Path, runs: int = 3) -> tuple[float, float]:
         """The median seconds and the highest peak MiB of appending a file to a new store."""
@@ -70,7 +71,7 @@ def memory(bench: Bench) -> Figures:
 def scattered(bench: Bench) -> Figures:
     """The events in random order over ten years."""
     rng, file = random.Random(1), bench.scratch / "scattered.jsonl"
-    days = [f"{datetime(2016, 1, 1) + timedelta(days=day):%F}".encode() for day in range(3653)]
+    days = [f"{datetime(2016, 1, 1) + timedelta(days=day):%F}".encode() for day in range(max(100, 3653 // bench.shrink))]
     with bench.events.open("rb") as lines, file.open("wb") as out:
         out.writelines(line[:16] + rng.choice(days) + line[26:] for line in lines)
     seconds, peak = bench.append(file, runs=1)
@@ -84,7 +85,7 @@ def sources(bench: Bench) -> Figures:
     for name in ("fivetran", "bobsled"):
         samples = (SAMPLES / f"{name}.jsonl").read_text().splitlines()
         with file.open("w") as out:
-            for number in range(2_000_000):
+            for number in range(2_000_000 // bench.shrink):
                 line = samples[number % len(samples)].replace("2026-03-02", f"2026-03-{1 + number // 70_000:02}").replace("log-", f"{rng.getrandbits(96):x}-")
                 run, resource = f'"{number // len(samples):x}', f"_{number // len(samples) % 2000}"
                 out.write(line.replace('"s-', run).replace('"job-', run).replace("_main", resource).replace('"prices', f'"p{resource}') + "\n")
@@ -96,15 +97,15 @@ def sources(bench: Bench) -> Figures:
 
 def history(bench: Bench) -> Figures:
     """Small commands on a new store, and on a maintained one of 10,000 commits over three years."""
-    now, figures = datetime.now(UTC), Figures()
+    now, figures, commits = datetime.now(UTC), Figures(), 10_000 // bench.shrink
 
     def append(commit: int) -> None:
-        event = {"occurred_at": f"{now - timedelta(days=1095) * (1 - commit / 9_999):%FT%TZ}", "event_type": "run.completed"}
+        event = {"occurred_at": f"{now - timedelta(days=1095) * (1 - commit / (commits - 1)):%FT%TZ}", "event_type": "run.completed"}
         bench.run("old", "append", "--batch-id", str(commit), text=json.dumps(event))
 
     with ThreadPoolExecutor(3) as pool:
-        for first in range(0, 10_000, 100):
-            list(pool.map(append, range(first, first + 100)))
+        for first in range(0, commits, 100):
+            list(pool.map(append, range(first, min(first + 100, commits))))
             bench.run("old", "maintain")
     bench.run("new", "emit", "run.completed")
     last_day = "SELECT status, count(*) FROM observability_events WHERE occurred_at > now() - INTERVAL '1' DAY GROUP BY 1"
@@ -116,10 +117,10 @@ def history(bench: Bench) -> Figures:
 
 def active_rows(bench: Bench) -> Figures:
     """Ten million keys with repeats, recorded in four parts and checked against DuckDB's exact count."""
-    start = time.perf_counter()
+    start, keys = time.perf_counter(), 2_500_000 // bench.shrink
     for part in range(4):
         file = bench.scratch / f"keys{part}.csv"
-        duckdb.execute(f"COPY (SELECT 'id-' || hash(range) % 8000000 FROM range({part * 2_500_000}, {(part + 1) * 2_500_000})) TO '{file}' (HEADER false)")
+        duckdb.execute(f"COPY (SELECT 'id-' || hash(range) % 8000000 FROM range({part * keys}, {(part + 1) * keys})) TO '{file}' (HEADER false)")
         bench.run("usage", "usage", "record", "--destination", "d", "--connector", "c", "--schema", "s", "--table", "t", file)
     recorded = time.perf_counter()
     ours = json.loads(bench.run("usage", "sql", "--output", "jsonl", "SELECT total_mar FROM usage_monthly"))["total_mar"]
@@ -136,10 +137,11 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("--runlog", required=True)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, to check that the measures run")
     args = parser.parse_args()
     for name in args.only:
         with tempfile.TemporaryDirectory() as scratch:
-            figures = measures[name](Bench(args.runlog, args.events, Path(scratch)))
+            figures = measures[name](Bench(args.runlog, args.events, Path(scratch), args.shrink))
         print(name, json.dumps({key: round(value, 2) for key, value in figures.items()}), flush=True)
 
 

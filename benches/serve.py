@@ -45,7 +45,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=60)
     args = parser.parse_args()
     with args.events.open("rb") as lines:
-        bodies = [b"".join(itertools.islice(lines, args.batch)) for _ in range(min(2_000_000 // args.batch, 10_000))]
+        batches = zip(*[lines] * args.batch, strict=False)
+        bodies = [b"".join(batch) for batch in itertools.islice(batches, 10_000)]
 
     with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(CLIENTS) as pool:
         runlog = [args.runlog, "--store", store]

@@ -1,11 +1,11 @@
 //! What other engines need to read a store. No statement holds a credential.
 
 use crate::account::TABLES;
+use crate::catalog::{AUDIT_LOGS, Catalog, views};
 use crate::error::{Error, Result};
-use crate::event::schema::{self, PARTITION};
+use crate::event::schema;
 use crate::json::quote;
-use crate::log::Log;
-use crate::query::{literal, views};
+use crate::query::literal;
 use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -18,64 +18,62 @@ pub(crate) enum Engine {
 }
 
 /// A table's SQL names and its two locations.
-struct Placed {
+struct Located {
     schema: String,
     name: String,
-    by_day: bool,
+    partition: Option<&'static str>,
     delta: String,
     /// `None` if the store does not publish.
     published: Option<String>,
 }
 
-impl Log {
-    pub(crate) async fn statements_for(&self, engine: Engine) -> Result<String> {
-        self.events().existing().await?;
-        let mut tables = Vec::new();
-        for table in self.tables_in_use().await? {
-            tables.extend(self.place(&table).await?);
-        }
-        let mut schemas: Vec<&str> = tables.iter().map(|table| table.schema.as_str()).collect();
-        schemas.dedup();
-        let mut lines = vec![preamble(engine, self.location())?];
-        if engine != Engine::Polars {
-            lines.extend(schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema};")));
-        }
-        lines.extend(tables.iter().map(|table| declaration(engine, table)));
-        let duration = match engine {
-            Engine::Trino => "date_diff('millisecond', started_at, reported_at)",
-            Engine::Spark => "timestampdiff(MILLISECOND, started_at, reported_at)",
-            _ => return Ok(lines.join("\n")),
-        };
-        for name in ["runs", "resource_health"] {
-            let sql = views::find("audit_logs", name)
-                .unwrap_or_default()
-                .replace("TIMESTAMP_DIFF(reported_at, started_at, MILLISECOND)", duration);
-            // Some clients split statements at every semicolon, even one in a comment.
-            let code: Vec<&str> = sql.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
-            lines.push(format!("\nCREATE OR REPLACE VIEW audit_logs.{name} AS\n{};", code.join("\n")));
-        }
-        Ok(lines.join("\n"))
+pub(crate) async fn statements(catalog: &Catalog, engine: Engine) -> Result<String> {
+    catalog.events().existing().await?;
+    let mut tables = Vec::new();
+    for table in catalog.tables_in_use().await? {
+        tables.extend(locate(catalog, &table).await?);
     }
+    let mut schemas: Vec<&str> = tables.iter().map(|table| table.schema.as_str()).collect();
+    schemas.dedup();
+    let mut lines = vec![preamble(engine, catalog.events().store().location())?];
+    if engine != Engine::Polars {
+        lines.extend(schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema};")));
+    }
+    lines.extend(tables.iter().map(|table| declaration(engine, table)));
+    let duration = match engine {
+        Engine::Trino => "date_diff('millisecond', started_at, reported_at)",
+        Engine::Spark => "timestampdiff(MILLISECOND, started_at, reported_at)",
+        _ => return Ok(lines.join("\n")),
+    };
+    for name in ["runs", "resource_health"] {
+        let sql = views::find("audit_logs", name)
+            .unwrap_or_default()
+            .replace("TIMESTAMP_DIFF(reported_at, started_at, MILLISECOND)", duration);
+        // Some clients split statements at every semicolon, even one in a comment.
+        let code: Vec<&str> = sql.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
+        lines.push(format!("\nCREATE OR REPLACE VIEW audit_logs.{name} AS\n{};", code.join("\n")));
+    }
+    Ok(lines.join("\n"))
+}
 
-    async fn place(&self, table: &Table) -> Result<Option<Placed>> {
-        let (definition, layout) = (table.definition(), table.layout());
-        let schema = match TABLES.iter().find(|spec| spec.name == definition.name) {
-            Some(spec) if !spec.is_importable() => return Ok(None),
-            Some(_) => self.settings().fivetran_schema.clone(),
-            None => "audit_logs".to_owned(),
-        };
-        Ok(Some(Placed {
-            schema,
-            name: definition.name.to_owned(),
-            by_day: definition.by_day,
-            delta: format!("{}/{}", self.location(), layout.delta_root()),
-            published: table
-                .latest()
-                .await?
-                .publishes()
-                .then(|| format!("{}/{}", self.location(), layout.published_root())),
-        }))
-    }
+async fn locate(catalog: &Catalog, table: &Table) -> Result<Option<Located>> {
+    let (definition, layout) = (table.definition(), table.layout());
+    let schema = match TABLES.iter().find(|spec| spec.name == definition.name) {
+        Some(spec) if !spec.is_importable() => return Ok(None),
+        Some(_) => catalog.fivetran_schema().to_owned(),
+        None => AUDIT_LOGS.to_owned(),
+    };
+    Ok(Some(Located {
+        schema,
+        name: definition.name.to_owned(),
+        partition: definition.partition,
+        delta: format!("{}/{}", catalog.events().store().location(), layout.delta_root()),
+        published: table
+            .latest()
+            .await?
+            .publishes()
+            .then(|| format!("{}/{}", catalog.events().store().location(), layout.published_root())),
+    }))
 }
 
 fn preamble(engine: Engine, location: &str) -> Result<String> {
@@ -95,15 +93,17 @@ fn preamble(engine: Engine, location: &str) -> Result<String> {
     })
 }
 
-fn declaration(engine: Engine, table: &Placed) -> String {
-    let Placed { schema, name, delta, .. } = table;
-    let glob = table.published.as_ref().map(|root| format!("{root}/{}*.parquet", if table.by_day { "*/" } else { "" }));
+fn declaration(engine: Engine, table: &Located) -> String {
+    let Located { schema, name, delta, .. } = table;
+    let glob = table
+        .published
+        .as_ref()
+        .map(|root| format!("{root}/{}*.parquet", if table.partition.is_some() { "*/" } else { "" }));
     let url =
         |location: &str| if location.contains("://") { location.to_owned() } else { format!("file://{location}") };
     // Spark escapes with backslashes, and reaches S3 through Hadoop.
-    let spark = |location: &str| {
-        format!("'{}'", url(location).replacen("s3://", "s3a://", 1).replace('\\', "\\\\").replace('\'', "\\'"))
-    };
+    let hadoop = |location: &str| url(location).replacen("s3://", "s3a://", 1);
+    let spark = |location: &str| format!("'{}'", hadoop(location).replace('\\', "\\\\").replace('\'', "\\'"));
     match (engine, &table.published, glob) {
         (Engine::Trino, ..) => format!("CALL system.register_table('{schema}', '{name}', {});", literal(&url(delta))),
         (Engine::Athena, ..) => format!(
@@ -114,15 +114,15 @@ fn declaration(engine: Engine, table: &Placed) -> String {
         (Engine::Spark, Some(root), _) => {
             format!(
                 "CREATE OR REPLACE VIEW {schema}.`{name}` AS SELECT * FROM parquet.`{}`;",
-                url(root).replacen("s3://", "s3a://", 1).replace('`', "``")
+                hadoop(root).replace('`', "``")
             )
         }
         (Engine::Spark, None, _) => {
             format!("CREATE TABLE IF NOT EXISTS {schema}.`{name}` USING delta LOCATION {};", spark(delta))
         }
         (Engine::Duckdb, _, Some(glob)) => {
-            let partitions = if table.by_day {
-                format!(", hive_partitioning = true, hive_types = {{'{PARTITION}': DATE}}")
+            let partitions = if let Some(partition) = table.partition {
+                format!(", hive_partitioning = true, hive_types = {{'{partition}': DATE}}")
             } else {
                 String::new()
             };
@@ -136,7 +136,7 @@ fn declaration(engine: Engine, table: &Placed) -> String {
         }
         (Engine::Polars, _, glob) => {
             let variable = if name == schema::TABLE { "events" } else { name };
-            let hive = if table.by_day { ", hive_partitioning=True" } else { "" };
+            let hive = if table.partition.is_some() { ", hive_partitioning=True" } else { "" };
             glob.map_or_else(
                 || format!("{variable} = pl.scan_delta({})", quote(delta)),
                 |glob| format!("{variable} = pl.scan_parquet({}{hive})", quote(&glob)),

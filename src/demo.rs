@@ -5,10 +5,10 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use crate::account::Usage;
-use crate::append::{Input, append_change, read_whole};
+use crate::append::{Input, read_whole};
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::table::Mark;
+use crate::table::{Change, TransactionId};
 
 /// Says that the store holds sample history.
 const DEMO: &str = "demo";
@@ -49,14 +49,14 @@ const PIPELINES: [Pipeline; 10] = [
     Pipeline { source: "bobsled", kind: "sledhouse_table", id: "inventory", name: "Store inventory", destination: "finance", every_hours: 12, tables: &["inventory"], error: "The source schema changed during the load", ending: Ending::Well },
 ];
 
-struct Author {
+struct Generator {
     rng: StdRng,
     records: Vec<Value>,
 }
 
-impl Author {
+impl Generator {
     /// One event, in its pipeline's own envelope. `detail` is the payload, or for our own shape the other columns.
-    fn say(&mut self, pipeline: &Pipeline, at: DateTime<Utc>, run: Option<&str>, name: &str, detail: Value) {
+    fn emit(&mut self, pipeline: &Pipeline, at: DateTime<Utc>, run: Option<&str>, name: &str, detail: Value) {
         let Pipeline { kind, id, destination, .. } = pipeline;
         let at = at.to_rfc3339_opts(SecondsFormat::Millis, true);
         self.records.push(match pipeline.source {
@@ -85,16 +85,16 @@ impl Author {
             .iter()
             .map(|table| (*table, pipeline.every_hours * self.rng.random_range(900..2400)))
             .collect();
-        let (rows, error) = (counts.iter().map(|count| count.1).sum::<i64>(), pipeline.error);
-        let mut story = Vec::new();
+        let (rows, error) = (counts.iter().map(|(_, count)| count).sum::<i64>(), pipeline.error);
+        let mut events = Vec::new();
         match pipeline.source {
             "fivetran" => {
-                story.push((start, "sync_start", Value::Null));
+                events.push((start, "sync_start", Value::Null));
                 let modified = |(table, count)| json!({"schema": pipeline.id, "table": table, "count": count, "operationType": "REPLACED_OR_INSERTED"});
-                story.extend(
+                events.extend(
                     counts.into_iter().filter(|_| !fails).map(|count| (step, "records_modified", modified(count))),
                 );
-                story.push((
+                events.push((
                     end,
                     "sync_end",
                     if fails { json!({"status": "FAILURE", "reason": error}) } else { json!({"status": "SUCCESSFUL"}) },
@@ -102,15 +102,15 @@ impl Author {
             }
             "bobsled" => {
                 let detail = if fails { json!({"error": error}) } else { json!({"rows": rows}) };
-                story.push((start, "Sync started", json!({})));
-                story.push((step, if fails { "Load failed" } else { "Load completed" }, detail.clone()));
-                story.push((end, if fails { "Sync failed" } else { "Sync completed" }, detail));
+                events.push((start, "Sync started", json!({})));
+                events.push((step, if fails { "Load failed" } else { "Load completed" }, detail.clone()));
+                events.push((end, if fails { "Sync failed" } else { "Sync completed" }, detail));
             }
             _ => {
-                story.push((start, "run.started", json!({})));
+                events.push((start, "run.started", json!({})));
                 let volume = |(table, count)| json!({"metrics": {"rows": count}, "attributes": {"schema": "raw", "table": table}});
-                story.extend(counts.into_iter().filter(|_| !fails).map(|count| (step, "event.volume", volume(count))));
-                story.push(match (fails, self.rng.random_ratio(1, 80)) {
+                events.extend(counts.into_iter().filter(|_| !fails).map(|count| (step, "event.volume", volume(count))));
+                events.push(match (fails, self.rng.random_ratio(1, 80)) {
                     (true, _) => {
                         (end, "run.failed", json!({"error_message": error, "metrics": {"duration_ms": seconds * 1000}}))
                     }
@@ -125,8 +125,12 @@ impl Author {
                 });
             }
         }
-        story.truncate(if hangs { 1 } else { story.len() });
-        story.into_iter().for_each(|(at, name, detail)| self.say(pipeline, at, Some(&run), name, detail));
+        if hangs {
+            events.truncate(1);
+        }
+        for (at, name, detail) in events {
+            self.emit(pipeline, at, Some(&run), name, detail);
+        }
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline, now: DateTime<Utc>) {
@@ -169,7 +173,7 @@ impl Author {
         };
         for (index, (name, detail)) in (0..).zip(changes) {
             let at = now - Duration::days(DAYS - 1 - index * 6) + Duration::minutes(self.rng.random_range(0..900));
-            self.say(pipeline, at, None, name, detail);
+            self.emit(pipeline, at, None, name, detail);
         }
     }
 
@@ -218,39 +222,39 @@ fn lines(records: &[Value]) -> Input {
     Input::bytes(records.iter().map(|record| format!("{record}\n")).collect::<String>())
 }
 
-impl Log {
-    pub(crate) async fn holds_demo(&self) -> Result<bool> {
-        Ok(self.events().latest().await?.mark(DEMO)?.is_some())
-    }
+pub(crate) async fn is_in(log: &Log) -> Result<bool> {
+    Ok(log.catalog().events().latest().await?.transaction_value(DEMO)?.is_some())
+}
 
-    /// Fills an empty store. Returns how many events it wrote, or `None` if the demo is there already.
-    pub(crate) async fn load_demo(&self, now: DateTime<Utc>) -> Result<Option<u64>> {
-        if self.holds_demo().await? {
-            return Ok(None);
-        }
-        if !self.tables_in_use().await?.is_empty() {
-            return Err(Error::input(format!("{} already holds real history", self.location()))
-                .with_hint("give the demo its own store: runlog --store demo-data demo"));
-        }
-        let mut author = Author { rng: StdRng::seed_from_u64(1), records: Vec::new() };
-        PIPELINES.iter().for_each(|pipeline| author.pipeline(pipeline, now));
-        let pieces = read_whole(lines(&author.records), Default::default()).await?;
-        let Some(appended) =
-            self.commit_pieces(&pieces, append_change(vec![Mark::position(DEMO.to_owned(), None, 1)])).await?
-        else {
-            return Ok(None);
-        };
-        for (table, rows) in author.account(now) {
-            self.import(table.parse()?, lines(&rows), None).await?;
-        }
-        for (ago, table) in [(0, "orders"), (0, "order_lines"), (DAYS, "orders")] {
-            let keys: String = (0..author.rng.random_range(20_000..40_000)).map(|key| format!("{key}\n")).collect();
-            self.record_usage(
-                &Usage::new("analytics", "orders", "raw", table).at(now - Duration::days(ago)),
-                Input::bytes(keys),
-            )
-            .await?;
-        }
-        Ok(Some(appended.events + self.monitor(now).await?.signals.len() as u64))
+/// Fills an empty store. Returns how many events it wrote, or `None` if the demo is there already.
+pub(crate) async fn load(log: &Log) -> Result<Option<u64>> {
+    let now = log.clock().now();
+    if is_in(log).await? {
+        return Ok(None);
     }
+    if !log.catalog().tables_in_use().await?.is_empty() {
+        return Err(Error::input(format!("{} already holds real history", log.location()))
+            .with_hint("give the demo its own store: runlog --store demo-data demo"));
+    }
+    let mut generator = Generator { rng: StdRng::seed_from_u64(1), records: Vec::new() };
+    for pipeline in &PIPELINES {
+        generator.pipeline(pipeline, now);
+    }
+    let batches = read_whole(lines(&generator.records), Default::default()).await?;
+    let Some(appended) = log.appender().commit(&batches, Change::write([TransactionId::set(DEMO, None, 1)])).await?
+    else {
+        return Ok(None);
+    };
+    for (table, rows) in generator.account(now) {
+        log.import(table.parse()?, lines(&rows), None).await?;
+    }
+    for (ago, table) in [(0, "orders"), (0, "order_lines"), (DAYS, "orders")] {
+        let keys: String = (0..generator.rng.random_range(20_000..40_000)).map(|key| format!("{key}\n")).collect();
+        log.record_usage(
+            &Usage::new("analytics", "orders", "raw", table).at(now - Duration::days(ago)),
+            Input::bytes(keys),
+        )
+        .await?;
+    }
+    Ok(Some(appended.events + log.monitor(now).await?.signals.len() as u64))
 }

@@ -67,7 +67,10 @@ impl Error {
 
     /// Adds a way out, after any that the error already has.
     pub(crate) fn with_hint(mut self, hint: impl fmt::Display) -> Self {
-        self.hint = Some(self.hint.map_or_else(|| hint.to_string(), |first| format!("{first}; {hint}")));
+        self.hint = Some(match self.hint {
+            Some(first) => format!("{first}; {hint}"),
+            None => hint.to_string(),
+        });
         self
     }
 
@@ -106,7 +109,10 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(f, "\n  {hint}"))
+        match &self.hint {
+            Some(hint) => write!(f, "\n  {hint}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -123,6 +129,13 @@ pub(crate) fn causes<'a>(
     std::iter::successors(Some(error), |error| error.source())
 }
 
+/// The first of an error and its causes that has the type `T`.
+pub(crate) fn cause_of_type<'a, T: std::error::Error + 'static>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> Option<&'a T> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
 impl From<arrow::error::ArrowError> for Error {
     fn from(error: arrow::error::ArrowError) -> Self {
         Self::input(error.to_string()).with_source(error)
@@ -132,20 +145,5 @@ impl From<arrow::error::ArrowError> for Error {
 impl From<parquet::errors::ParquetError> for Error {
     fn from(error: parquet::errors::ParquetError) -> Self {
         Self::new(ErrorKind::Corrupt, error.to_string()).with_source(error)
-    }
-}
-
-/// Starts CPU-heavy or blocking work off the async threads. A panic in it resumes in the caller.
-pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
-    joined(tokio::task::spawn_blocking(work))
-}
-
-/// Waits for a task. A panic in it resumes in the caller.
-pub(crate) async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
-    match task.await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Only a runtime that is shutting down cancels our tasks, and it drops the caller next.
-        Err(_) => std::future::pending().await,
     }
 }

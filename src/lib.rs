@@ -28,11 +28,16 @@
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
 //! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`] |
 //! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
+//! | Configure it in code, or move time in a test | [`settings`], [`Log::with_clock`] |
+//!
+//! Commits, retries, requests and passes are reported through `tracing`, under the target `runlog`.
 
 mod account;
 mod append;
+mod catalog;
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 mod connect;
 mod deliver;
 mod demo;
@@ -45,30 +50,31 @@ mod log;
 mod maintain;
 mod monitor;
 mod query;
+mod secret;
 #[cfg(feature = "serve")]
 mod serve;
-mod settings;
+pub mod settings;
 mod store;
 mod table;
+mod task;
+mod text;
+mod time;
 mod write;
 
 pub use account::{AccountTable, Imported, Usage};
 pub use append::{AppendOptions, Appended, FollowOptions, Input, Outcome, Writer, WriterOptions};
+pub use clock::Clock;
 pub use deliver::{DeliverOptions, Delivered};
 pub use error::{Error, ErrorKind, Result};
-pub use event::{DateOrder, Event, Resource, Severity, Status};
+pub use event::{Event, Resource, Severity, Status};
 pub use ingest::{Mapping, OnError, Source};
 pub use job::Run;
-pub use log::Log;
+pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
 pub use monitor::Monitored;
-pub use query::{Format, Rows, Scope};
+pub use query::{Format, Rows};
 #[cfg(feature = "serve")]
 pub use serve::Server;
 pub use settings::Settings;
+pub use time::DateOrder;
 pub use {arrow, chrono, datafusion, object_store};
-
-/// "1 file", "2,000 files".
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
-}

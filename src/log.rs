@@ -1,29 +1,46 @@
-//! The handle on a store. Each part of the crate adds its own methods to it.
+//! The public face of a store. It puts the parts together, and each method only hands its work to one of them.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use chrono::{DateTime, Utc};
+use datafusion::catalog::TableProvider;
 use object_store::ObjectStore;
 
+use crate::account::{Account, AccountTable, Imported, Usage};
+use crate::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, Writer, WriterOptions};
+use crate::catalog::{self, Catalog};
+use crate::clock::Clock;
+use crate::deliver::{DeliverOptions, Delivered, Deliverer};
 use crate::error::Result;
-use crate::event::schema;
-use crate::settings::Settings;
+use crate::event::{Event, Resource};
+use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
+use crate::monitor::{Monitor, Monitored, Pauses};
+use crate::query::{self, Rows};
+use crate::settings::{Settings, SettingsBuilder};
 use crate::store::Store;
-use crate::table::{Definition, Table};
+use crate::time::DateOrder;
+use crate::write::Encoding;
 
 /// A team's pipeline history in one store. It is cheap to clone, and any number of processes may
 /// use the same store at once. Opening creates nothing; the first write does.
 #[derive(Debug, Clone)]
-pub struct Log(Arc<Inner>);
+pub struct Log {
+    parts: Arc<Parts>,
+}
 
 #[derive(Debug)]
-struct Inner {
+struct Parts {
     settings: Settings,
-    events: Table,
-    others: Mutex<HashMap<&'static str, Table>>,
-    runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
+    appender: Appender,
+    catalog: Catalog,
+}
+
+/// A view of the log in which every table and view holds only some destinations' rows.
+/// Rows that belong to no destination, such as the account's users, are not in it.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    catalog: Catalog,
+    destinations: Vec<String>,
 }
 
 impl Log {
@@ -35,53 +52,215 @@ impl Log {
     /// Like [`Log::open`], with settings, and with `object_store` options such as
     /// `("aws_endpoint", "...")` that override the environment.
     pub async fn open_with(location: impl AsRef<str>, settings: Settings, options: &[(&str, &str)]) -> Result<Self> {
-        Ok(Self::new(Store::open(location.as_ref(), options).await?, settings))
+        Ok(Self::new(Store::open(location.as_ref(), options).await?, settings, Clock::default()))
     }
 
     /// Uses the root of any object store that can create an object only if it is absent.
     /// For a folder use [`Log::open`]: `LocalFileSystem` does not sync what it writes.
     pub fn from_store(store: Arc<dyn ObjectStore>, settings: Settings) -> Self {
-        Self::new(Store::new(store), settings)
+        Self::new(Store::new(store), settings, Clock::default())
     }
 
-    fn new(store: Store, settings: Settings) -> Self {
-        let definition =
-            Definition { name: schema::TABLE, schema: schema::file_schema(), by_day: true, publish: settings.publish };
-        Self(Arc::new(Inner {
-            settings,
-            events: Table::new(store, definition),
-            others: Mutex::default(),
-            runtime: OnceLock::new(),
-        }))
+    /// The same store and settings, with another clock.
+    #[must_use]
+    pub fn with_clock(&self, clock: Clock) -> Self {
+        Self::new(self.catalog().events().store().clone(), self.parts.settings.clone(), clock)
+    }
+
+    fn new(store: Store, settings: Settings, clock: Clock) -> Self {
+        let values = &settings.values;
+        let encoding =
+            Encoding::new(values.compression, values.memory.as_u64(), values.maintain.target_file_size.as_u64());
+        let account = Account::new(&store, &clock, encoding, values.publish);
+        let appender = Appender::new(store, clock, encoding, values.publish).with_contracts(values.contract.clone());
+        let options = catalog::Options {
+            fivetran_schema: &values.fivetran_schema,
+            tiers: &values.tier,
+            query_memory: values.query.memory.as_u64(),
+        };
+        let catalog = Catalog::new(appender.table().clone(), account, &options);
+        Self { parts: Arc::new(Parts { settings, appender, catalog }) }
     }
 
     /// The store's absolute folder or URL.
     pub fn location(&self) -> &str {
-        self.store().location()
+        self.catalog().events().store().location()
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
+    /// Appends events in one commit, which is durable when this returns.
+    pub async fn append(&self, events: impl IntoIterator<Item = Event>) -> Result<Appended> {
+        self.append_from([Input::events(events)], &AppendOptions::default()).await
     }
 
-    pub(crate) fn store(&self) -> &Store {
-        self.0.events.store()
+    /// Appends files, bytes or batches in one commit, which is durable when this returns.
+    ///
+    /// Readers see all of it or none. Repeating it changes nothing if it has a batch id, if its
+    /// inputs are named files, or if its events have ids. After an error nothing was written,
+    /// unless the error's kind is [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    pub async fn append_from(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        options: &AppendOptions,
+    ) -> Result<Appended> {
+        let inputs = Vec::from_iter(inputs);
+        self.appender().append(inputs, options).await
     }
 
-    pub(crate) fn events(&self) -> &Table {
-        &self.0.events
+    /// Starts a buffered writer on the current Tokio runtime.
+    pub fn writer(&self, options: WriterOptions) -> Writer {
+        Writer::start(self.appender(), options)
     }
 
-    /// An unpartitioned table beside the events.
-    pub(crate) fn table(&self, name: &'static str, schema: impl FnOnce() -> SchemaRef, publishable: bool) -> Table {
-        let publish = if publishable { self.settings().publish } else { Some(false) };
-        let mut others = self.0.others.lock().expect("no panic happens under this lock");
-        let open = || Table::new(self.store().clone(), Definition { name, schema: schema(), by_day: false, publish });
-        others.entry(name).or_insert_with(open).clone()
+    /// Appends the JSON Lines of a file as it grows, or of a stream as they come, until the stream
+    /// ends or `stop` completes. What has been read is committed before this returns.
+    ///
+    /// A file's position is part of each commit, so following it again, even after a crash, neither
+    /// loses nor repeats a line. A line counts once its line ending is written.
+    pub async fn follow(
+        &self,
+        input: Input,
+        options: &AppendOptions,
+        follow: FollowOptions,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Appended> {
+        append::follow(self.appender(), input, options, follow, stop).await
     }
 
-    /// The memory pool and caches that all of this log's queries share.
-    pub(crate) fn runtime(&self, build: impl FnOnce() -> Result<Arc<RuntimeEnv>>) -> Result<Arc<RuntimeEnv>> {
-        self.0.runtime.get_or_init(build).clone()
+    /// Runs one read-only SQL statement on the latest commit, and streams its result.
+    pub async fn query(&self, sql: &str) -> Result<Rows> {
+        self.catalog().session(None)?.query(sql).await
+    }
+
+    /// Limits queries to these destinations.
+    pub fn scope(&self, destinations: impl IntoIterator<Item = impl Into<String>>) -> Scope {
+        Scope { catalog: self.catalog().clone(), destinations: destinations.into_iter().map(Into::into).collect() }
+    }
+
+    /// The events table, for your own DataFusion session. Each scan reads the latest commit.
+    ///
+    /// ```
+    /// # async fn example(log: runlog::Log) -> Result<(), Box<dyn std::error::Error>> {
+    /// let context = runlog::datafusion::prelude::SessionContext::new();
+    /// context.register_table("events", log.table_provider())?;
+    /// context.sql("SELECT count(*) FROM events").await?.show().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn table_provider(&self) -> Arc<dyn TableProvider> {
+        query::latest_of(self.catalog().events())
+    }
+
+    /// Merges rows into an account table, in one commit that is durable when this returns.
+    /// For each key the row with the latest `_fivetran_synced` wins, and of equals the one imported last.
+    pub async fn import(&self, table: AccountTable, input: Input, date_order: Option<DateOrder>) -> Result<Imported> {
+        self.catalog().account().import(table.spec, input, date_order, None).await
+    }
+
+    /// Records primary keys, one on each line, as active. Returns how many lines had a key.
+    /// It is durable when this returns, and always safe to repeat: a key counts once per table per month.
+    pub async fn record_usage(&self, usage: &Usage, keys: Input) -> Result<u64> {
+        self.catalog().account().record_usage(usage, keys).await
+    }
+
+    /// Appends the signals that history calls for at `now` and does not have yet, in one durable commit.
+    /// Each is written once, however many monitors run. A pass reads only the commits since the last.
+    pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
+        let settings = self.settings();
+        let monitor = Monitor {
+            catalog: self.catalog(),
+            appender: self.appender(),
+            thresholds: &settings.monitor,
+            resources: &settings.resource,
+            alerts: &settings.alert,
+        };
+        monitor.run(now).await
+    }
+
+    /// Records that `author` has stopped a resource's runs, in one durable commit.
+    /// Without a destination, it applies in each one that the resource has events in.
+    pub async fn pause(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
+        self.pauses().switch("resource.paused", resource, destination, author).await
+    }
+
+    /// Like [`Log::pause`], but allows runs again and starts the failure streak afresh.
+    pub async fn resume(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
+        self.pauses().switch("resource.resumed", resource, destination, author).await
+    }
+
+    /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
+    pub async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
+        self.pauses().is_paused(resource, destination).await
+    }
+
+    /// Sends each sink in the settings what is new to it. Sinks are fed side by side, and one that
+    /// fails has its error in its own report. HTTP sinks get each event at least once, stores exactly once.
+    pub async fn deliver(&self, options: &DeliverOptions) -> Result<Vec<Delivered>> {
+        self.deliverer().run(options).await
+    }
+
+    /// Deletes the cursor of a sink that is no longer used, so that `maintain` stops keeping history for it.
+    pub async fn forget_sink(&self, name: &str) -> Result<()> {
+        self.deliverer().forget(name).await
+    }
+
+    /// Compacts, applies retention, checkpoints, deletes what has expired and repairs the published tree.
+    /// Each step is its own durable commit, so stopping at any point is harmless.
+    pub async fn maintain(&self, options: MaintainOptions) -> Result<Maintained> {
+        self.maintainer().run(options).await
+    }
+
+    /// Counts the rows that match a SQL condition and, if confirmed, removes them from every file.
+    ///
+    /// When this returns `Ok` no file of the table holds them. After an error, repeat it. A
+    /// `warehouse.rows_erased` event records the count, but neither the condition nor any value.
+    pub async fn erase(&self, condition: &str, options: &EraseOptions) -> Result<Erased> {
+        self.maintainer().erase(condition, options).await
+    }
+
+    /// Reads every commit and live file, checks sizes, checksums and row counts, and compares the
+    /// published tree. It changes nothing. A log too damaged to load is an error.
+    pub async fn verify(&self) -> Result<Verified> {
+        self.maintainer().verify().await
+    }
+
+    pub(crate) fn settings(&self) -> &SettingsBuilder {
+        &self.parts.settings.values
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        self.catalog().events().clock()
+    }
+
+    pub(crate) fn appender(&self) -> &Appender {
+        &self.parts.appender
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.parts.catalog
+    }
+
+    pub(crate) fn pauses(&self) -> Pauses {
+        Pauses { catalog: self.catalog().clone(), appender: self.appender().clone() }
+    }
+
+    fn deliverer(&self) -> Deliverer<'_> {
+        let settings = self.settings();
+        Deliverer { catalog: self.catalog(), appender: self.appender(), sinks: &settings.sink, tiers: &settings.tier }
+    }
+
+    fn maintainer(&self) -> Maintainer<'_> {
+        let settings = self.settings();
+        Maintainer {
+            catalog: self.catalog(),
+            appender: self.appender(),
+            settings: &settings.maintain,
+            sinks: &settings.sink,
+        }
+    }
+}
+
+impl Scope {
+    /// Like [`Log::query`]. `EXPLAIN` is refused, because plans name and count everyone's files.
+    pub async fn query(&self, sql: &str) -> Result<Rows> {
+        self.catalog.session(Some(self.destinations.clone()))?.query(sql).await
     }
 }

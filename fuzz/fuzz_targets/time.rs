@@ -1,14 +1,14 @@
 //! Any text is read or refused without a panic, and RFC 3339 is read as `chrono` reads it.
 #![no_main]
-#![allow(dead_code, reason = "only part of the included module is fuzzed")]
+#![allow(dead_code, unused_imports, reason = "only part of the included module is fuzzed")]
 
-#[path = "../../src/event/time.rs"]
+#[path = "../../src/time/mod.rs"]
 mod time;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for order in [None, Some(time::DateOrder::Dmy), Some(time::DateOrder::Mdy)] {
-        let Ok(micros) = time::parse(text, order) else { continue };
-        assert_eq!(time::parse(&time::rfc3339(micros), None), Ok(micros));
-        assert!(chrono::DateTime::parse_from_rfc3339(text).ok().is_none_or(|time| time.timestamp_micros() == micros));
+        let Ok(parsed) = time::parse(text, order) else { continue };
+        assert_eq!(time::parse(&parsed.rfc3339(), None), Ok(parsed));
+        assert!(chrono::DateTime::parse_from_rfc3339(text).ok().is_none_or(|time| time.timestamp_micros() == parsed.micros()));
     }
 });

@@ -1,25 +1,26 @@
 //! Importing an account table. The table is merged and written whole, so that a BI tool reading
 //! its one published file sees one row for each key.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use rust_decimal::Decimal;
 
-use super::tables::{AccountTable, Column, MONEY_DIGITS, Spec, Type};
+use super::Account;
+use super::tables::{Column, MONEY_DECIMALS, MONEY_DIGITS, Spec, Type};
 use crate::append::{Input, Opened, nothing_written};
-use crate::error::{Error, Result, blocking};
-use crate::event::catalogue::excerpt;
-use crate::event::{DateOrder, time};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::{self, Record, same_key};
 use crate::json::{Object, Value};
-use crate::log::Log;
-use crate::table::{Change, Mark};
-use crate::write::{Encoding, write_plain};
+use crate::table::{Change, TransactionId, retry_on_conflict};
+use crate::task::blocking;
+use crate::text::excerpt;
+use crate::time::{self, DateOrder};
+use crate::write::write_plain;
 
-const MAX_RESTARTS: usize = 32;
+/// Counts imports, so that two conflict even when the table has no file for both to remove.
+const IMPORTS: &str = "imports";
 
 type Row = Vec<ScalarValue>;
 
@@ -35,72 +36,59 @@ pub struct Imported {
     pub rows_stored: u64,
 }
 
-impl Log {
-    /// Merges rows into an account table, in one commit that is durable when this returns.
-    /// For each key the row with the latest `_fivetran_synced` wins, and of equals the one imported last.
-    pub async fn import(&self, table: AccountTable, input: Input, date_order: Option<DateOrder>) -> Result<Imported> {
-        self.import_replacing(table.0, input, date_order, None).await.map_err(nothing_written)
-    }
-
-    /// With a destination, the input replaces all of that destination's rows.
-    pub(crate) async fn import_replacing(
+impl Account {
+    /// Merges rows into a table, in one durable commit. With `replacing`, they replace all of that destination's rows.
+    pub(crate) async fn import(
         &self,
         spec: &'static Spec,
-        mut input: Input,
+        input: Input,
         order: Option<DateOrder>,
-        destination: Option<&str>,
+        replacing: Option<&str>,
     ) -> Result<Imported> {
-        if !spec.is_importable() {
-            return Err(Error::input(format!("{} is filled by `usage record`", spec.name)));
-        }
-        let opened = input.open().await?;
-        let incoming = blocking(move || spec.read(opened, order)).await?;
-        let table = spec.table(self);
-        for _ in 0..MAX_RESTARTS {
-            let transaction = table.begin().await?;
-            let snapshot = transaction.snapshot().clone();
-            let mut stored = Vec::new();
-            for file in snapshot.files() {
-                for batch in table.read(file, None).await? {
-                    stored.extend(rows_of(&batch?)?);
-                }
+        let imported = async {
+            if !spec.is_importable() {
+                return Err(Error::input(format!("{} is filled by `usage record`", spec.name)));
             }
-            let merged = spec.merge(&stored, &incoming, destination);
-            let before: std::collections::HashSet<&Row> = stored.iter().collect();
-            let rows_changed = merged.iter().filter(|row| !before.contains(**row)).count() as u64;
-            let imported =
-                Imported { rows_read: incoming.len() as u64, rows_changed, rows_stored: merged.len() as u64 };
-            if rows_changed == 0 && merged.len() == stored.len() {
-                return table.finish_publishing().await.map(|()| imported);
-            }
+            let opened = input.open().await?;
+            let incoming = blocking(move || spec.read(opened, order)).await?;
+            retry_on_conflict("the import", || self.try_import(spec, &incoming, replacing)).await
+        };
+        imported.await.map_err(nothing_written)
+    }
 
-            let mut add = Vec::new();
-            if !merged.is_empty() {
-                let column = |index: usize| ScalarValue::iter_to_array(merged.iter().map(|row| row[index].clone()));
-                let columns = (0..spec.columns.len()).map(column).collect::<Result<_, _>>()?;
-                let file = write_plain(
-                    &[RecordBatch::try_new(table.definition().schema.clone(), columns)?],
-                    Encoding::compact(self.settings()),
-                )?;
-                add.push(table.upload(None, file.bytes, file.summary).await?);
-            }
-            // The mark makes two imports conflict even when the table has no file for both to remove.
-            let imports = snapshot.mark("imports")?;
-            let marks = vec![Mark::position("imports".to_owned(), imports, imports.unwrap_or(0) + 1)];
-            let change = Change {
-                operation: "MERGE",
-                add,
-                remove: snapshot.files().map(Arc::clone).collect(),
-                marks,
-                ..Change::default()
-            };
-            if let Some(committed) = transaction.commit(&change).await? {
-                return committed.unpublished.map_or(Ok(imported), |error| {
-                    Err(error.with_kind(crate::ErrorKind::OutcomeUnknown).at("imported, but not yet published"))
-                });
+    async fn try_import(&self, spec: &Spec, incoming: &[Row], replacing: Option<&str>) -> Result<Option<Imported>> {
+        let table = self.table(spec);
+        let transaction = table.begin().await?;
+        let snapshot = transaction.snapshot().clone();
+        let mut stored = Vec::new();
+        for file in snapshot.files() {
+            for batch in table.read(file, None).await? {
+                stored.extend(rows_of(&batch?)?);
             }
         }
-        Err(Error::unavailable("other imports kept changing the table"))
+        let merged = spec.merge(&stored, incoming, replacing);
+        let before: HashSet<&Row> = stored.iter().collect();
+        let rows_changed = merged.iter().filter(|row| !before.contains(**row)).count() as u64;
+        let imported = Imported { rows_read: incoming.len() as u64, rows_changed, rows_stored: merged.len() as u64 };
+        if rows_changed == 0 && merged.len() == stored.len() {
+            table.finish_publishing().await?;
+            return Ok(Some(imported));
+        }
+
+        let mut change = Change::new("MERGE");
+        change.remove.extend(snapshot.files().cloned());
+        change.transaction_ids.push(TransactionId::increment(IMPORTS, snapshot.transaction_value(IMPORTS)?));
+        if !merged.is_empty() {
+            let column = |index: usize| ScalarValue::iter_to_array(merged.iter().map(|row| row[index].clone()));
+            let columns = (0..spec.columns.len()).map(column).collect::<Result<_, _>>()?;
+            let batch = RecordBatch::try_new(table.definition().schema.clone(), columns)?;
+            change.add.push(table.upload(None, write_plain(&[batch], self.encoding.compact())?).await?);
+        }
+        let Some(committed) = transaction.commit(change).await? else { return Ok(None) };
+        match committed.unpublished {
+            Some(error) => Err(error.with_kind(ErrorKind::OutcomeUnknown).at("imported, but not yet published")),
+            None => Ok(Some(imported)),
+        }
     }
 }
 
@@ -111,7 +99,7 @@ fn rows_of(batch: &RecordBatch) -> Result<Vec<Row>> {
 
 impl Spec {
     fn position(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.0 == name)
+        self.columns.iter().position(|column| column.name == name)
     }
 
     fn merge<'a>(&self, stored: &'a [Row], incoming: &'a [Row], replacing: Option<&str>) -> Vec<&'a Row> {
@@ -140,7 +128,7 @@ impl Spec {
             spellings(&self.columns[required]).any(|key| names.iter().any(|name| same_key(name, key)))
         };
         let mut rows = Vec::new();
-        ingest::for_each_record(&input.name, input.bytes, &is_header, |record| {
+        ingest::for_each_record(&input.name, input.content, &is_header, |record| {
             let row = self.row(record, order)?;
             if row[required].is_null() {
                 return Err(Error::input(format!(
@@ -167,23 +155,21 @@ impl Spec {
                 Some(_) => {}
                 // Our own export of the table.
                 None if same_key(key, "extra") && Value::parse(&value.text()).is_ok() => {
-                    Value::parse(&value.text())
-                        .iter()
-                        .flat_map(|given| given.members())
-                        .for_each(|(key, value)| extra.push(&key, &value.json()));
+                    for (key, value) in Value::parse(&value.text()).map(Value::members).unwrap_or_default() {
+                        extra.push(&key, &value.json());
+                    }
                 }
                 None => extra.push(key, &value.json()),
             }
         }
         let mut row = Vec::new();
-        for column @ (name, kind, _) in columns {
-            row.push(
-                match spellings(column).filter_map(|key| record.get(key)).find(|value| !value.text().trim().is_empty())
-                {
-                    Some(value) => convert(name, *kind, value, order, &mut extra)?,
-                    None => ScalarValue::try_from(kind.arrow())?,
-                },
-            );
+        for column in columns {
+            let given =
+                spellings(column).filter_map(|key| record.get(key)).find(|value| !value.text().trim().is_empty());
+            row.push(match given {
+                Some(value) => convert(column.name, column.kind, value, order, &mut extra)?,
+                None => ScalarValue::try_from(column.kind.arrow())?,
+            });
         }
         row.push(ScalarValue::Utf8(extra.finish().map(Into::into)));
         Ok(row)
@@ -191,7 +177,7 @@ impl Spec {
 }
 
 fn spellings(column: &Column) -> impl Iterator<Item = &'static str> + use<> {
-    std::iter::once(column.0).chain(column.2.iter().copied())
+    std::iter::once(column.name).chain(column.aliases.iter().copied())
 }
 
 fn convert(
@@ -204,16 +190,17 @@ fn convert(
     let text = value.text();
     let trimmed = text.trim();
     let refuse = |wanted: &str| Error::input(format!("{name} {} is not {wanted}", excerpt(&text)));
-    let micros = || ingest::time(name, Some(value), order);
+    let time = || ingest::time(name, Some(value), order);
     Ok(match kind {
         Type::Text => ScalarValue::Utf8(Some(text.to_string())),
-        Type::Time => ScalarValue::TimestampMicrosecond(Some(micros()?), Some("UTC".into())),
-        Type::Date => ScalarValue::Date32(Some(time::day_of(micros()?))),
+        Type::Time => ScalarValue::TimestampMicrosecond(Some(time()?.micros()), Some("UTC".into())),
+        Type::Date => ScalarValue::Date32(Some(time()?.day().number())),
         Type::Month => {
-            let first_day = time::parse(&format!("{trimmed}-01"), None).ok().filter(|_| trimmed.len() <= 7);
-            ScalarValue::Utf8(Some(
-                time::date(time::day_of(first_day.map_or_else(micros, Ok)?)).format("%Y-%m").to_string(),
-            ))
+            let time = match time::parse(&format!("{trimmed}-01"), None) {
+                Ok(first_day) if trimmed.len() <= "YYYY-MM".len() => first_day,
+                _ => time()?,
+            };
+            ScalarValue::Utf8(Some(time.day().date().format("%Y-%m").to_string()))
         }
         Type::Integer => {
             let number = Value::parse(trimmed).ok().and_then(Value::whole_number);
@@ -230,11 +217,11 @@ fn convert(
                 .filter(|amount: &Decimal| amount.abs() < Decimal::from(10u64.pow(19)))
                 .ok_or_else(|| refuse("a number such as 1234.50"))?;
             let mut rounded = exact;
-            rounded.rescale(MONEY_DIGITS.1 as u32);
+            rounded.rescale(MONEY_DECIMALS as u32);
             if rounded != exact {
                 extra.push(name, &value.json());
             }
-            ScalarValue::Decimal128(Some(rounded.mantissa()), MONEY_DIGITS.0, MONEY_DIGITS.1)
+            ScalarValue::Decimal128(Some(rounded.mantissa()), MONEY_DIGITS, MONEY_DECIMALS)
         }
     })
 }

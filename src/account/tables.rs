@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use crate::error::Error;
-use crate::log::Log;
-use crate::table::Table;
+use crate::table::Definition;
 
-pub(super) const MONEY_DIGITS: (u8, i8) = (28, 6);
+pub(super) const MONEY_DIGITS: u8 = 28;
+pub(super) const MONEY_DECIMALS: i8 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Type {
@@ -22,8 +22,13 @@ pub(super) enum Type {
     Flag,
 }
 
-/// A name, a type, and the other keys that may hold the value, best first.
-pub(super) type Column = (&'static str, Type, &'static [&'static str]);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Column {
+    pub name: &'static str,
+    pub kind: Type,
+    /// The other keys that may hold the value, best first.
+    pub aliases: &'static [&'static str],
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Spec {
@@ -39,25 +44,33 @@ pub(crate) struct Spec {
 
 use Type::*;
 
+const fn column(name: &'static str, kind: Type) -> Column {
+    Column { name, kind, aliases: &[] }
+}
+
+const fn aliased(name: &'static str, aliases: &'static [&'static str]) -> Column {
+    Column { name, kind: Text, aliases }
+}
+
 const fn text(name: &'static str) -> Column {
-    (name, Text, &[])
+    column(name, Text)
 }
 
 const fn time(name: &'static str) -> Column {
-    (name, Time, &[])
+    column(name, Time)
 }
 
 const SYNCED: Column = time("_fivetran_synced");
-const DELETED: Column = ("_fivetran_deleted", Flag, &[]);
+const DELETED: Column = column("_fivetran_deleted", Flag);
 /// The fields of a row that no column holds, as JSON.
 const EXTRA: Column = text("extra");
 
 /// In the usage tables, older exports have the connector's name in `connector_id`.
 const USAGE_CONNECTOR: [Column; 4] = [
-    ("connector_id", Text, &["connection_id", "connector_name", "connection_name"]),
-    ("connection_id", Text, &["connector_id", "connection_name", "connector_name"]),
-    ("connector_name", Text, &["connection_name", "connector_id", "connection_id"]),
-    ("connection_name", Text, &["connector_name", "connection_id", "connector_id"]),
+    aliased("connector_id", &["connection_id", "connector_name", "connection_name"]),
+    aliased("connection_id", &["connector_id", "connection_name", "connector_name"]),
+    aliased("connector_name", &["connection_name", "connector_id", "connection_id"]),
+    aliased("connection_name", &["connector_name", "connection_id", "connector_id"]),
 ];
 
 const fn plain(
@@ -74,7 +87,7 @@ const fn usage(name: &'static str, key: &'static [&'static str], columns: &'stat
 }
 
 /// The hashes that `usage record` stores. It cannot be imported, and is not published.
-pub(crate) const ACTIVE_KEYS: Spec = plain(
+pub(super) const ACTIVE_KEYS: Spec = plain(
     "active_keys",
     &[],
     Some("destination_id"),
@@ -83,11 +96,11 @@ pub(crate) const ACTIVE_KEYS: Spec = plain(
         text("connector_name"),
         text("schema_name"),
         text("table_name"),
-        ("measured_month", Month, &[]),
-        ("measured_date", Date, &[]),
-        ("free", Flag, &[]),
-        ("key_high", Integer, &[]),
-        ("key_low", Integer, &[]),
+        column("measured_month", Month),
+        column("measured_date", Date),
+        column("free", Flag),
+        column("key_high", Integer),
+        column("key_low", Integer),
     ],
 );
 
@@ -109,14 +122,14 @@ pub(crate) const TABLES: &[Spec] = &[
         &["connector_id", "destination_id"],
         Some("destination_id"),
         &[
-            ("connector_id", Text, &["connection_id"]),
-            ("connection_id", Text, &["connector_id"]),
-            ("connector_name", Text, &["connection_name"]),
-            ("connection_name", Text, &["connector_name"]),
-            ("connector_type", Text, &["connector_type_id"]),
+            aliased("connector_id", &["connection_id"]),
+            aliased("connection_id", &["connector_id"]),
+            aliased("connector_name", &["connection_name"]),
+            aliased("connection_name", &["connector_name"]),
+            aliased("connector_type", &["connector_type_id"]),
             text("destination_id"),
             text("connecting_user_id"),
-            ("paused", Flag, &[]),
+            column("paused", Flag),
             time("signed_up"),
             SYNCED,
             DELETED,
@@ -133,8 +146,8 @@ pub(crate) const TABLES: &[Spec] = &[
             text("given_name"),
             text("family_name"),
             text("phone"),
-            ("email_disabled", Flag, &[]),
-            ("verified", Flag, &[]),
+            column("email_disabled", Flag),
+            column("verified", Flag),
             time("created_at"),
             SYNCED,
             DELETED,
@@ -184,7 +197,7 @@ pub(crate) const TABLES: &[Spec] = &[
             text("schema_name"),
             text("table_name"),
             time("measured_at"),
-            ("monthly_active_rows", Integer, &[]),
+            column("monthly_active_rows", Integer),
             SYNCED,
             EXTRA,
         ],
@@ -200,10 +213,10 @@ pub(crate) const TABLES: &[Spec] = &[
             USAGE_CONNECTOR[3],
             text("schema_name"),
             text("table_name"),
-            ("measured_date", Date, &[]),
+            column("measured_date", Date),
             text("free_type"),
             text("sync_type"),
-            ("incremental_rows", Integer, &[]),
+            column("incremental_rows", Integer),
             time("updated_at"),
             SYNCED,
             EXTRA,
@@ -212,12 +225,12 @@ pub(crate) const TABLES: &[Spec] = &[
     usage(
         "usage_cost",
         &["measured_month", "destination_id"],
-        &[text("destination_id"), ("measured_month", Month, &[]), ("amount", Money, &[]), SYNCED, EXTRA],
+        &[text("destination_id"), column("measured_month", Month), column("amount", Money), SYNCED, EXTRA],
     ),
     usage(
         "credits_used",
         &["measured_month", "destination_id"],
-        &[text("destination_id"), ("measured_month", Month, &[]), ("credits_consumed", Money, &[]), SYNCED, EXTRA],
+        &[text("destination_id"), column("measured_month", Month), column("credits_consumed", Money), SYNCED, EXTRA],
     ),
     ACTIVE_KEYS,
 ];
@@ -229,17 +242,18 @@ impl Type {
             Time => crate::event::schema::timestamp(),
             Date => DataType::Date32,
             Integer => DataType::Int64,
-            Money => DataType::Decimal128(MONEY_DIGITS.0, MONEY_DIGITS.1),
+            Money => DataType::Decimal128(MONEY_DIGITS, MONEY_DECIMALS),
             Flag => DataType::Boolean,
         }
     }
 }
 
 impl Spec {
-    pub(crate) fn table(&self, log: &Log) -> Table {
-        let fields =
-            || self.columns.iter().map(|(name, kind, _)| Field::new(*name, kind.arrow(), true)).collect::<Vec<_>>();
-        log.table(self.name, || Arc::new(Schema::new(fields())), self.is_importable())
+    pub(super) fn definition(&self, publish: Option<bool>) -> Definition {
+        let fields: Vec<Field> =
+            self.columns.iter().map(|column| Field::new(column.name, column.kind.arrow(), true)).collect();
+        let publish = if self.is_importable() { publish } else { Some(false) };
+        Definition { name: self.name, schema: Arc::new(Schema::new(fields)), partition: None, publish }
     }
 
     pub(crate) fn is_importable(&self) -> bool {
@@ -256,7 +270,9 @@ impl Spec {
 /// `user`, `account_membership`, `destination_membership`, `active_volume`, `incremental_mar`,
 /// `usage_cost`, `credits_used`, or `active_keys`, which can be erased from but not imported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct AccountTable(pub(crate) &'static Spec);
+pub struct AccountTable {
+    pub(crate) spec: &'static Spec,
+}
 
 impl std::str::FromStr for AccountTable {
     type Err = Error;
@@ -264,7 +280,7 @@ impl std::str::FromStr for AccountTable {
     fn from_str(name: &str) -> Result<Self, Error> {
         let bare = name.rsplit('.').next().unwrap_or(name).to_ascii_lowercase();
         let bare = if bare == "connection" { "connector" } else { &bare };
-        TABLES.iter().find(|spec| spec.name == bare).map(Self).ok_or_else(|| {
+        TABLES.iter().find(|spec| spec.name == bare).map(|spec| Self { spec }).ok_or_else(|| {
             let names: Vec<_> = TABLES.iter().filter(|spec| spec.is_importable()).map(|spec| spec.name).collect();
             Error::input(format!("{name:?} is not an account table"))
                 .with_hint(format!("use {}; load a LOG export with `append`", names.join(", ")))

@@ -5,15 +5,18 @@ use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Date32Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 
-use super::ACTIVE_KEYS;
+use super::Account;
+use super::tables::ACTIVE_KEYS;
 use crate::append::{Input, nothing_written};
-use crate::error::{Error, Result, blocking};
+use crate::error::{Error, Result};
 use crate::ingest::{self, MAX_RECORD};
-use crate::log::Log;
-use crate::table::Change;
+use crate::table::{Change, NewFile};
+use crate::task::blocking;
+use crate::text::{decoded, digest};
 use crate::write::{Encoding, write_plain};
 
 const KEYS_PER_FILE: usize = 2 << 20;
@@ -57,9 +60,7 @@ impl Usage {
     /// The distinct hashes of up to a file's worth of keys, and how many keys that was.
     fn hash_some(&self, lines: &mut impl BufRead) -> Result<(Vec<u128>, u64)> {
         // The table and month are hashed in, so that one key cannot be traced across them.
-        let salted = Sha256::new_with_prefix(crate::append::digest(
-            self.names.iter().map(String::as_str).chain([&*self.month()]),
-        ));
+        let salted = Sha256::new_with_prefix(digest(self.names.iter().map(String::as_str).chain([&*self.month()])));
         let (mut hashes, mut line) = (Vec::new(), Vec::new());
         while hashes.len() < KEYS_PER_FILE {
             line.clear();
@@ -82,6 +83,22 @@ impl Usage {
         Ok((hashes, read))
     }
 
+    /// Encodes up to a file's worth of keys, and says how many it read. `None` at the end of the input.
+    fn encode_some(
+        &self,
+        lines: &mut impl BufRead,
+        schema: &SchemaRef,
+        encoding: Encoding,
+    ) -> Result<Option<(NewFile, u64)>> {
+        let (hashes, read) = self.hash_some(lines)?;
+        if read == 0 {
+            return Ok(None);
+        }
+        let batches =
+            hashes.chunks(KEYS_PER_BATCH).map(|some| RecordBatch::try_new(schema.clone(), self.columns(some)));
+        Ok(Some((write_plain(&batches.collect::<Result<Vec<_>, _>>()?, encoding)?, read)))
+    }
+
     fn columns(&self, hashes: &[u128]) -> Vec<ArrayRef> {
         let rows = hashes.len();
         let texts = self.names.iter().cloned().chain([self.month()]);
@@ -96,43 +113,40 @@ impl Usage {
     }
 }
 
-impl Log {
-    /// Records primary keys, one on each line, as active. Returns how many lines had a key.
-    /// It is durable when this returns, and always safe to repeat: a key counts once per table per month.
-    pub async fn record_usage(&self, usage: &Usage, mut keys: Input) -> Result<u64> {
-        let (table, encoding) = (ACTIVE_KEYS.table(self), Encoding::fast(self.settings()));
-        let mut change = Change { operation: "WRITE", ..Change::default() };
-        let staged = async {
+impl Account {
+    /// Records keys as active, in one durable commit. Returns how many lines had a key.
+    pub(crate) async fn record_usage(&self, usage: &Usage, keys: Input) -> Result<u64> {
+        let recorded = async {
             if usage.names.iter().any(|name| name.trim().is_empty()) {
                 return Err(Error::input("the destination, connector, schema and table must not be empty"));
             }
-            let (transaction, opened) = (table.begin().await?, keys.open().await?);
-            let mut lines = BufReader::new(ingest::decoded(blocking(|| ingest::decompressed(opened.bytes)).await?));
-            let mut total = 0;
-            loop {
-                let (usage, schema) = (usage.clone(), table.definition().schema.clone());
-                let encode = move || {
-                    let (hashes, read) = usage.hash_some(&mut lines)?;
-                    let batches = hashes
-                        .chunks(KEYS_PER_BATCH)
-                        .map(|some| RecordBatch::try_new(schema.clone(), usage.columns(some)));
-                    let batches = batches.collect::<Result<Vec<_>, _>>()?;
-                    Ok::<_, Error>(((read > 0).then(|| write_plain(&batches, encoding)).transpose()?, read, lines))
-                };
-                let (file, read, rest) = blocking(encode).await.map_err(|error| error.at(&opened.name))?;
-                let Some(file) = file else { return Ok((transaction, total)) };
-                change.add.push(table.upload(None, file.bytes, file.summary).await?);
-                (lines, total) = (rest, total + read);
+            let table = self.table(&ACTIVE_KEYS);
+            let (transaction, mut change) = (table.begin().await?, Change::new("WRITE"));
+            match self.upload_keys(usage, keys, &mut change).await {
+                Ok(0) => Ok(0),
+                Ok(total) => transaction.commit(change).await.map(|_| total),
+                Err(error) => {
+                    table.discard(&change.add).await;
+                    Err(error)
+                }
             }
         };
-        let recorded = match staged.await {
-            Ok((_, 0)) => Ok(0),
-            Ok((transaction, total)) => transaction.commit(&change).await.map(|_| total),
-            Err(error) => {
-                table.discard(&change.add).await;
-                Err(error)
-            }
-        };
-        recorded.map_err(nothing_written)
+        recorded.await.map_err(nothing_written)
+    }
+
+    /// Adds the files to `change`, and returns how many keys were read.
+    async fn upload_keys(&self, usage: &Usage, keys: Input, change: &mut Change) -> Result<u64> {
+        let (table, opened) = (self.table(&ACTIVE_KEYS), keys.open().await?);
+        let bytes = ingest::into_bytes(&opened.name, opened.content)?;
+        let mut lines = BufReader::new(decoded(blocking(|| ingest::decompressed(bytes)).await?));
+        let mut total = 0;
+        loop {
+            let (usage, schema, encoding) = (usage.clone(), table.definition().schema.clone(), self.encoding);
+            let (encoded, rest) = blocking(move || (usage.encode_some(&mut lines, &schema, encoding), lines)).await;
+            let Some((file, read)) = encoded.map_err(|error| error.at(&opened.name))? else { return Ok(total) };
+            change.add.push(table.upload(None, file).await?);
+            lines = rest;
+            total += read;
+        }
     }
 }

@@ -1,38 +1,25 @@
-//! The marks that say a batch or a file has been appended. They are part of the storage format.
+//! The transaction ids that say a batch or a file has been appended. They are part of the storage format.
 //! Each is a digest, so the log holds no name that a user chose.
 
 use std::io::{self, Read, Seek};
 use std::sync::{Arc, Mutex};
 
-use sha2::{Digest, Sha256};
 use twox_hash::XxHash3_128;
 
 use super::input::Opened;
-use crate::error::{Error, Result, blocking};
-use crate::event::DateOrder;
-use crate::ingest::Rules;
-use crate::table::{Mark, Snapshot};
+use crate::error::{Error, Result};
+use crate::ingest::{Content, Rules};
+use crate::table::{Snapshot, TransactionId};
+use crate::task::{blocking, lock};
+use crate::text::digest;
+use crate::time::DateOrder;
 
-/// 128 bits of SHA-256 over a list of texts, in hex.
-pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
-    let mut hasher = Sha256::new();
-    for part in parts {
-        hasher.update(part);
-        hasher.update([0xff]);
-    }
-    hex(&hasher.finalize()[..16])
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(crate) fn batch_mark(id: &str, destinations: &[String]) -> Mark {
-    Mark::once(format!("batch:{}", digest(std::iter::once(id).chain(destinations.iter().map(String::as_str)))))
+pub(crate) fn batch_id(id: &str, destinations: &[String]) -> TransactionId {
+    TransactionId::once(format!("batch:{}", digest(std::iter::once(id).chain(destinations.iter().map(String::as_str)))))
 }
 
 /// A digest of the options that change which events come of an input.
-pub(super) fn of_rules(rules: &Rules) -> String {
+fn of_rules(rules: &Rules) -> String {
     let mut mappings: Vec<String> = rules.mappings.iter().map(ToString::to_string).collect();
     mappings.sort();
     let order = match rules.date_order {
@@ -51,18 +38,18 @@ pub(super) enum Identity {
     /// Known once the file has been read to its end.
     New {
         rules: String,
-        tally: Arc<Mutex<Tally>>,
+        fingerprint: Arc<Mutex<Fingerprint>>,
     },
 }
 
 /// The bytes read so far.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Fingerprint {
     hasher: XxHash3_128,
     size: u64,
 }
 
-impl Tally {
+impl Fingerprint {
     fn id(&self, rules: &str) -> String {
         format!("{}{}", prefix(self.size), digest([rules, &format!("{:032x}", self.hasher.finish_128())]))
     }
@@ -73,52 +60,56 @@ fn prefix(size: u64) -> String {
 }
 
 impl Identity {
-    pub(super) fn into_mark(self) -> Option<Mark> {
-        let Self::New { rules, tally } = self else { return None };
-        Some(Mark::once(tally.lock().expect("no panic happens under this lock").id(&rules)))
+    pub(super) fn into_transaction_id(self) -> Option<TransactionId> {
+        let Self::New { rules, fingerprint } = self else { return None };
+        Some(TransactionId::once(lock(&fingerprint).id(&rules)))
     }
 }
 
 /// Tells whether the table, or this append, has the file already. If not, it is hashed as it is parsed:
-/// only a file with the size of an earlier one is read twice, and the mark is always of the bytes loaded.
+/// only a file with the size of an earlier one is read twice, and the id is always of the bytes loaded.
 pub(super) async fn of_file(
     opened: &mut Opened,
     rules: &Rules,
     snapshot: &Snapshot,
-    earlier: &[Mark],
+    earlier: &[TransactionId],
 ) -> Result<Identity> {
     let Some(mut file) = opened.file.take() else { return Ok(Identity::None) };
     let unreadable = |error: io::Error| Error::input(format!("{}: {error}", opened.name));
     let (rules, same_size) = (of_rules(rules), prefix(file.metadata().map_err(unreadable)?.len()));
-    if snapshot.has_mark_starting(&same_size)? || earlier.iter().any(|mark| mark.id.starts_with(&same_size)) {
+    if snapshot.has_transaction_starting(&same_size)? || earlier.iter().any(|other| other.name.starts_with(&same_size))
+    {
         let hash = move || {
-            let mut hashed = Hashed { source: &mut file, tally: Arc::default() };
+            let mut hashed = Hashed { source: &mut file, fingerprint: Arc::default() };
             io::copy(&mut io::BufReader::with_capacity(256 << 10, &mut hashed), &mut io::sink())?;
-            let tally = hashed.tally;
-            file.rewind().map(|()| tally)
+            let fingerprint = hashed.fingerprint;
+            file.rewind().map(|()| fingerprint)
         };
-        let id = blocking(hash).await.map_err(unreadable)?.lock().expect("no panic happens under this lock").id(&rules);
-        if snapshot.mark(&id)?.is_some() || earlier.iter().any(|mark| mark.id == id) {
+        let fingerprint = blocking(hash).await.map_err(unreadable)?;
+        let id = lock(&fingerprint).id(&rules);
+        if snapshot.transaction_value(&id)?.is_some() || earlier.iter().any(|other| other.name == id) {
             return Ok(Identity::Loaded);
         }
     }
-    let tally = Arc::<Mutex<Tally>>::default();
-    let source = std::mem::replace(&mut opened.bytes, Box::new(io::empty()));
-    opened.bytes = Box::new(Hashed { source, tally: tally.clone() });
-    Ok(Identity::New { rules, tally })
+    let fingerprint = Arc::<Mutex<Fingerprint>>::default();
+    if let Content::Bytes(bytes) = &mut opened.content {
+        let source = std::mem::replace(bytes, Box::new(io::empty()));
+        *bytes = Box::new(Hashed { source, fingerprint: fingerprint.clone() });
+    }
+    Ok(Identity::New { rules, fingerprint })
 }
 
 struct Hashed<R> {
     source: R,
-    tally: Arc<Mutex<Tally>>,
+    fingerprint: Arc<Mutex<Fingerprint>>,
 }
 
 impl<R: Read> Read for Hashed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.source.read(buffer)?;
-        let mut tally = self.tally.lock().expect("no panic happens under this lock");
-        tally.hasher.write(&buffer[..read]);
-        tally.size += read as u64;
+        let mut fingerprint = lock(&self.fingerprint);
+        fingerprint.hasher.write(&buffer[..read]);
+        fingerprint.size += read as u64;
         Ok(read)
     }
 }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -11,13 +13,16 @@ use object_store::ObjectStoreExt;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
-use crate::log::Log;
+use crate::ingest::{ByteStream, Content};
 use crate::store::{self, Store};
+use crate::task::lock;
 
 /// Something to append. Bytes may be JSON Lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd.
 pub struct Input {
     name: String,
     origin: Origin,
+    /// Whether it is a pipe at a path, and has been read.
+    is_spent: AtomicBool,
 }
 
 enum Origin {
@@ -26,50 +31,53 @@ enum Origin {
     Object(Store, object_store::path::Path),
     Bytes(Bytes),
     Batches(Vec<RecordBatch>),
+    Events(Vec<Event>),
     /// Until it has been read.
-    Stream(Option<Box<dyn Read + Send + Sync>>),
+    Stream(Mutex<Option<ByteStream>>),
 }
 
 /// An input, ready to read from its start.
 pub(crate) struct Opened {
     pub name: String,
-    pub bytes: Box<dyn Read + Send>,
-    /// The file behind the bytes, if it has an identity.
+    pub content: Content,
+    /// The file behind the content, if it has an identity.
     pub(super) file: Option<File>,
 }
 
 impl Input {
+    fn new(name: impl Into<String>, origin: Origin) -> Self {
+        Self { name: name.into(), origin, is_spent: AtomicBool::new(false) }
+    }
+
     /// A file, or every file in a folder. A file is loaded once: it is known by its bytes.
     pub fn path(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { name: path.display().to_string(), origin: Origin::Path(path) }
+        Self::new(path.display().to_string(), Origin::Path(path))
     }
 
     /// Like [`Input::path`], for an object or a prefix at an `s3://`, `gs://` or `az://` URL.
     pub fn url(url: impl Into<String>) -> Self {
-        Self { name: String::new(), origin: Origin::Url(url.into()) }
+        Self::new(String::new(), Origin::Url(url.into()))
     }
 
     /// Bytes in memory.
     pub fn bytes(bytes: impl Into<Bytes>) -> Self {
-        Self { name: "input".to_owned(), origin: Origin::Bytes(bytes.into()) }
+        Self::new("input", Origin::Bytes(bytes.into()))
     }
 
     /// A stream, such as standard input.
     pub fn reader(reader: impl Read + Send + Sync + 'static) -> Self {
-        Self { name: "input".to_owned(), origin: Origin::Stream(Some(Box::new(reader))) }
+        Self::new("input", Origin::Stream(Mutex::new(Some(Box::new(reader)))))
     }
 
     /// Typed events.
     pub fn events(events: impl IntoIterator<Item = Event>) -> Self {
-        let mut lines = Vec::new();
-        events.into_iter().for_each(|event| event.write_line(&mut lines));
-        Self::bytes(lines).named("events")
+        Self::new("events", Origin::Events(events.into_iter().collect()))
     }
 
     /// Arrow batches whose columns are the keys of a source, such as the result of `SELECT *`.
     pub fn batches(batches: impl IntoIterator<Item = RecordBatch>) -> Self {
-        Self { name: "batches".to_owned(), origin: Origin::Batches(batches.into_iter().collect()) }
+        Self::new("batches", Origin::Batches(batches.into_iter().collect()))
     }
 
     /// The name that errors and quarantined records give it.
@@ -95,45 +103,53 @@ impl Input {
         }
     }
 
-    pub(crate) async fn open(&mut self) -> Result<Opened> {
-        if let Origin::Url(url) = &self.origin {
-            let [only] = <[Self; 1]>::try_from(objects_at(url).await?)
-                .map_err(|_| Error::input("expected a URL of one object"))?;
-            *self = only;
-        }
-        let name = self.name.clone();
-        let unreadable = |error: std::io::Error| Error::input(format!("{name}: {error}")).with_source(error);
-        let stream = |bytes: Box<dyn Read + Send>| Ok(Opened { name: name.clone(), bytes, file: None });
-        let file = match &mut self.origin {
-            Origin::Bytes(bytes) => return stream(Box::new(Cursor::new(bytes.clone()))),
-            Origin::Batches(batches) => {
-                return stream(Box::new(BatchLines { batches: batches.clone().into_iter(), lines: Cursor::default() }));
-            }
-            Origin::Stream(reader) => {
-                let gone = || {
-                    Error::unavailable(format!(
-                        "another process loaded one of the files meanwhile, and {name} cannot be read twice"
-                    ))
+    pub(crate) async fn open(&self) -> Result<Opened> {
+        let content = match &self.origin {
+            Origin::Bytes(bytes) => Content::Bytes(Box::new(Cursor::new(bytes.clone()))),
+            Origin::Batches(batches) => Content::Batches(batches.clone()),
+            Origin::Events(events) => Content::Events(events.clone()),
+            Origin::Stream(reader) => Content::Bytes(lock(reader).take().ok_or_else(|| self.read_twice())?),
+            Origin::Path(_) if self.is_spent.load(Ordering::Relaxed) => return Err(self.read_twice()),
+            Origin::Path(path) => return self.open_file(File::open(path).map_err(|error| self.unreadable(error))?),
+            Origin::Object(store, path) => return self.open_file(self.download(store, path).await?),
+            Origin::Url(url) => {
+                let objects = objects_at(url).await?;
+                let [only @ Self { origin: Origin::Object(store, path), .. }] = &objects[..] else {
+                    return Err(Error::input("expected a URL of one object"));
                 };
-                return stream(reader.take().ok_or_else(gone)?);
+                return only.open_file(only.download(store, path).await?);
             }
-            Origin::Path(path) => File::open(path).map_err(unreadable)?,
-            Origin::Object(store, path) => {
-                let mut file = tempfile::tempfile().map_err(unreadable)?;
-                let mut body = store.objects().get(path).await?.into_stream();
-                while let Some(bytes) = body.try_next().await? {
-                    file.write_all(&bytes).map_err(unreadable)?;
-                }
-                file.rewind().map_err(unreadable)?;
-                file
-            }
-            Origin::Url(_) => unreachable!("it became an object above"),
         };
-        if !file.metadata().map_err(unreadable)?.is_file() {
-            self.origin = Origin::Stream(None);
-            return stream(Box::new(file));
+        Ok(Opened { name: self.name.clone(), content, file: None })
+    }
+
+    fn open_file(&self, file: File) -> Result<Opened> {
+        let is_regular = file.metadata().map_err(|error| self.unreadable(error))?.is_file();
+        self.is_spent.store(!is_regular, Ordering::Relaxed);
+        let copy = if is_regular { Some(file.try_clone().map_err(|error| self.unreadable(error))?) } else { None };
+        Ok(Opened { name: self.name.clone(), content: Content::Bytes(Box::new(file)), file: copy })
+    }
+
+    async fn download(&self, store: &Store, path: &object_store::path::Path) -> Result<File> {
+        let unreadable = |error| self.unreadable(error);
+        let mut file = tempfile::tempfile().map_err(unreadable)?;
+        let mut body = store.objects().get(path).await?.into_stream();
+        while let Some(bytes) = body.try_next().await? {
+            file.write_all(&bytes).map_err(unreadable)?;
         }
-        Ok(Opened { bytes: Box::new(file.try_clone().map_err(unreadable)?), file: Some(file), name })
+        file.rewind().map_err(unreadable)?;
+        Ok(file)
+    }
+
+    fn unreadable(&self, error: std::io::Error) -> Error {
+        Error::input(format!("{}: {error}", self.name)).with_source(error)
+    }
+
+    fn read_twice(&self) -> Error {
+        let name = &self.name;
+        Error::unavailable(format!(
+            "another process loaded one of the files meanwhile, and {name} cannot be read twice"
+        ))
     }
 }
 
@@ -144,13 +160,13 @@ impl std::fmt::Debug for Input {
 }
 
 /// Replaces each folder and URL with the files in it.
-pub(super) async fn expand(inputs: Vec<Input>, log: &Log) -> Result<Vec<Input>> {
+pub(super) async fn expand(inputs: Vec<Input>, store: &Store) -> Result<Vec<Input>> {
     let mut files = Vec::new();
     for input in inputs {
         match &input.origin {
             Origin::Path(folder) if folder.is_dir() => {
                 // A store inside the folder holds what we wrote, not input.
-                let is_store = |path: &Path| path.canonicalize().is_ok_and(|path| path == Path::new(log.location()));
+                let is_store = |path: &Path| path.canonicalize().is_ok_and(|path| path == Path::new(store.location()));
                 let is_input = |entry: &walkdir::DirEntry| {
                     entry.depth() == 0 || !(is_hidden(&entry.file_name().to_string_lossy()) || is_store(entry.path()))
                 };
@@ -161,7 +177,9 @@ pub(super) async fn expand(inputs: Vec<Input>, log: &Log) -> Result<Vec<Input>> 
                     .filter_entry(is_input)
                 {
                     let entry = entry.map_err(|error| Error::input(error.to_string()))?;
-                    files.extend(entry.file_type().is_file().then(|| Input::path(entry.path())));
+                    if entry.file_type().is_file() {
+                        files.push(Input::path(entry.path()));
+                    }
                 }
             }
             Origin::Url(url) => files.extend(objects_at(url).await?),
@@ -198,23 +216,6 @@ async fn objects_at(url: &str) -> Result<Vec<Input>> {
     paths.sort();
     Ok(paths
         .into_iter()
-        .map(|path| Input { name: format!("{parent}/{path}"), origin: Origin::Object(store.clone(), path) })
+        .map(|path| Input::new(format!("{parent}/{path}"), Origin::Object(store.clone(), path)))
         .collect())
-}
-
-/// Batches as JSON Lines, one batch at a time.
-struct BatchLines {
-    batches: std::vec::IntoIter<RecordBatch>,
-    lines: Cursor<Vec<u8>>,
-}
-
-impl Read for BatchLines {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        while self.lines.position() == self.lines.get_ref().len() as u64 {
-            let Some(batch) = self.batches.next() else { break };
-            self.lines = Cursor::default();
-            crate::ingest::json_lines(&batch, self.lines.get_mut()).map_err(std::io::Error::other)?;
-        }
-        self.lines.read(buffer)
-    }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::event::DateOrder;
 use crate::ingest::{Mapping, OnError, Rules, Source};
-use crate::settings::Settings;
+use crate::text::counted;
+use crate::time::DateOrder;
 
 /// How to read and identify an append.
 #[derive(Clone, Default)]
@@ -66,7 +66,7 @@ impl AppendOptions {
         self
     }
 
-    pub(crate) fn rules(&self, settings: &Settings) -> Result<Rules> {
+    pub(super) fn checked_rules(&self) -> Result<&Rules> {
         // An unset shell variable gives an empty id, and every later batch would be skipped as a repeat.
         if self.batch_id.iter().chain(&self.rules.destinations).any(|name| name.trim().is_empty()) {
             return Err(Error::input("a batch id or destination must not be empty"));
@@ -74,7 +74,7 @@ impl AppendOptions {
         if !self.rules.mappings.is_empty() && self.rules.source.is_some_and(|source| source != Source::Runlog) {
             return Err(Error::input("--map makes records of our own shape, so it cannot go with another --source"));
         }
-        Ok(Rules { contracts: settings.contract.clone(), ..self.rules.clone() })
+        Ok(&self.rules)
     }
 }
 
@@ -125,7 +125,8 @@ impl Appended {
     /// Adds a later commit of the same stream.
     pub(super) fn absorb(&mut self, later: Self) {
         if later.version.is_some() {
-            (self.outcome, self.version) = (later.outcome, later.version);
+            self.outcome = later.outcome;
+            self.version = later.version;
         }
         self.events += later.events;
         self.skipped += later.skipped;
@@ -137,7 +138,7 @@ impl Appended {
 impl fmt::Display for Appended {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.outcome {
-            Outcome::Committed => write!(f, "committed {}", crate::counted(self.events, "event"))?,
+            Outcome::Committed => write!(f, "committed {}", counted(self.events, "event"))?,
             Outcome::AlreadyCommitted => f.write_str("already committed; nothing was written")?,
             Outcome::Empty => f.write_str("no events; nothing was written")?,
         }
@@ -147,7 +148,7 @@ impl fmt::Display for Appended {
             (self.quarantined, "quarantined", "bad record", ""),
         ] {
             if count > 0 {
-                write!(f, "; {verb} {}{why}", crate::counted(count, noun))?;
+                write!(f, "; {verb} {}{why}", counted(count, noun))?;
             }
         }
         Ok(())

@@ -33,6 +33,13 @@ pub(super) enum Step {
     Idle,
 }
 
+/// A step, and how many bytes of the input it stands for.
+#[derive(Debug)]
+pub(super) struct Cut {
+    pub step: Step,
+    pub length: u64,
+}
+
 /// Cuts a stream of bytes at line ends.
 #[derive(Debug, Default)]
 pub(super) struct LineCutter {
@@ -42,8 +49,8 @@ pub(super) struct LineCutter {
 }
 
 impl LineCutter {
-    /// Returns the lines that these bytes complete, and how many input bytes they stand for.
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<(Step, u64)> {
+    /// Returns the lines that these bytes complete.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Cut> {
         let mut steps = Vec::new();
         let first_end = memchr::memchr(b'\n', bytes);
         let mut bytes = bytes;
@@ -53,7 +60,7 @@ impl LineCutter {
             self.partial.truncate(EXCERPT);
             if first_end.is_some() {
                 let length = std::mem::take(&mut self.dropped) + self.partial.len() as u64;
-                steps.push((Step::Oversized(std::mem::take(&mut self.partial)), length));
+                steps.push(Cut { step: Step::Oversized(std::mem::take(&mut self.partial)), length });
             }
             bytes = rest;
         }
@@ -61,19 +68,18 @@ impl LineCutter {
         if !whole.is_empty() {
             self.partial.extend_from_slice(whole);
             let length = self.partial.len() as u64;
-            steps.push((Step::Lines(std::mem::take(&mut self.partial)), length));
+            steps.push(Cut { step: Step::Lines(std::mem::take(&mut self.partial)), length });
         }
         self.partial.extend_from_slice(rest);
         steps
     }
 
     /// The last line of an input that has ended without a line ending.
-    pub(super) fn finish(&mut self) -> Option<(Step, u64)> {
+    pub(super) fn finish(&mut self) -> Option<Cut> {
         let length = self.pending();
         let line = std::mem::take(&mut self.partial);
-        (length > 0).then(|| {
-            (if std::mem::take(&mut self.dropped) > 0 { Step::Oversized(line) } else { Step::Lines(line) }, length)
-        })
+        let step = if std::mem::take(&mut self.dropped) > 0 { Step::Oversized(line) } else { Step::Lines(line) };
+        (length > 0).then_some(Cut { step, length })
     }
 
     fn pending(&self) -> u64 {
@@ -101,9 +107,13 @@ impl Tail {
         }
     }
 
-    /// The offset and fingerprint after the lines returned so far.
-    pub(super) fn place(&self) -> (u64, i64) {
-        (self.offset, self.fingerprint)
+    /// The offset after the lines returned so far.
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub(super) fn fingerprint(&self) -> i64 {
+        self.fingerprint
     }
 
     pub(super) fn read(&mut self) -> io::Result<Vec<Step>> {
@@ -132,13 +142,13 @@ impl Tail {
                 None => return Ok(vec![self.restart(successor)]),
             }
         }
-        self.offset += steps.iter().map(|(_, length)| length).sum::<u64>();
+        self.offset += steps.iter().map(|cut| cut.length).sum::<u64>();
         self.fingerprint = fingerprint(&file, self.offset)?;
         self.file = Some(file);
         Ok(if bytes.is_empty() && steps.is_empty() {
             vec![Step::Idle]
         } else {
-            steps.into_iter().map(|step| step.0).collect()
+            steps.into_iter().map(|cut| cut.step).collect()
         })
     }
 

@@ -1,17 +1,19 @@
 //! A buffered writer for programs that log events one at a time.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
-use tokio::time::Instant;
 
-use super::{AppendOptions, append_change};
+use super::appender::{Appender, read_whole};
+use super::input::Input;
+use super::options::AppendOptions;
+use crate::clock::{Clock, Timer, expiry};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::ingest::{Chunk, Parser, Piece, Rules, Sequencer};
-use crate::log::Log;
-use crate::table::Mark;
+use crate::ingest::{EventBatch, Rules, check_event};
+use crate::table::{Change, TransactionId};
+use crate::time::Timestamp;
 
 /// When a [`Writer`] flushes.
 #[derive(Debug, Clone, Copy)]
@@ -44,80 +46,85 @@ impl WriterOptions {
 /// If the store fails, the events stay in the buffer and are tried again, never stored twice.
 /// Call [`Writer::close`] before the program ends; dropping the last clone only starts a flush.
 #[derive(Clone)]
-pub struct Writer(Arc<Shared>);
-
-struct Shared {
+pub struct Writer {
     commands: mpsc::UnboundedSender<Command>,
+    /// A permit for each free byte of the buffer.
     room: Arc<Semaphore>,
     capacity: usize,
     failure: watch::Receiver<Option<Error>>,
     rules: Arc<Rules>,
-    checker: Mutex<Parser>,
+    clock: Clock,
 }
 
 enum Command {
-    Write(Vec<u8>, Option<OwnedSemaphorePermit>),
+    Write(Box<Buffered>),
     Flush { close: bool, done: oneshot::Sender<Result<()>> },
 }
 
-impl Log {
-    /// Starts a buffered writer on the current Tokio runtime.
-    pub fn writer(&self, options: WriterOptions) -> Writer {
-        let rules = Arc::new(AppendOptions::default().rules(self.settings()).unwrap_or_default());
+struct Buffered {
+    event: Event,
+    room: Option<OwnedSemaphorePermit>,
+    written_at: Timestamp,
+}
+
+impl Writer {
+    pub(crate) fn start(appender: &Appender, options: WriterOptions) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (failures, failure) = watch::channel(None);
         let flusher = Flusher {
-            log: self.clone(),
+            appender: appender.clone(),
             options,
             id: format!("writer:{}", uuid::Uuid::new_v4().simple()),
             commits: 0,
-            open: Batch::default(),
+            open: OpenBatch::default(),
             sealed: None,
+            due: None,
             failures,
             finished: false,
         };
         tokio::spawn(flusher.run(inbox));
         let capacity = 2 * options.flush_bytes;
-        let checker = Mutex::new(Parser::new(rules.clone()));
-        Writer(Arc::new(Shared {
+        Self {
             commands,
             room: Arc::new(Semaphore::new(capacity)),
             capacity,
             failure,
-            rules,
-            checker,
-        }))
+            rules: appender.rules(&AppendOptions::default()).expect("the default options are valid"),
+            clock: appender.table().clock().clone(),
+        }
     }
-}
 
-impl Writer {
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     /// Buffers an event. Nothing is durable yet, and storage is not waited for unless the buffer is full.
     ///
     /// It fails, leaving the buffer as it was, if the event is invalid, the writer is closed, or the
     /// buffer is full and the store is failing.
     pub async fn write(&self, event: Event) -> Result<()> {
-        let shared = &self.0;
-        let mut line = Chunk::default();
-        event.write_line(&mut line.bytes);
-        let parsed = shared.checker.lock().expect("no panic happens under this lock").parse(&line);
-        Sequencer::new("event".to_owned(), shared.rules.clone(), 0).accept(parsed)?;
-
+        check_event(&event, &self.rules).map_err(|error| error.at("event:1"))?;
         // A buffer that is too full for this event then holds enough to be flushed.
-        let size = line.bytes.len().min(shared.capacity / 2) as u32;
-        let mut failure = shared.failure.clone();
+        let size = event.size().min(self.capacity / 2) as u32;
+        let mut failure = self.failure.clone();
         let permit = tokio::select! {
             biased;
-            permit = shared.room.clone().acquire_many_owned(size) => permit.map_err(|_| closed())?,
-            failed = failure.wait_for(Option::is_some) => return Err(failed.ok().and_then(|error| error.clone()).unwrap_or_else(closed)),
+            permit = self.room.clone().acquire_many_owned(size) => permit.map_err(|_| closed())?,
+            failed = failure.wait_for(Option::is_some) => {
+                return Err(failed.ok().and_then(|error| error.clone()).unwrap_or_else(closed));
+            }
         };
-        shared.commands.send(Command::Write(line.bytes, Some(permit))).map_err(|_| closed())
+        self.send(event, Some(permit))
     }
 
     /// Buffers a small event of our own even if the buffer is full, for callers that cannot wait.
-    pub(crate) fn write_now(&self, event: &Event) {
-        let mut line = Vec::new();
-        event.write_line(&mut line);
-        let _closed = self.0.commands.send(Command::Write(line, None));
+    pub(crate) fn write_now(&self, event: Event) -> Result<()> {
+        self.send(event, None)
+    }
+
+    fn send(&self, event: Event, room: Option<OwnedSemaphorePermit>) -> Result<()> {
+        let buffered = Buffered { event, room, written_at: self.clock.timestamp() };
+        self.commands.send(Command::Write(Box::new(buffered))).map_err(|_| closed())
     }
 
     /// Commits every event written so far, by any clone. They are durable when this returns `Ok`.
@@ -132,15 +139,15 @@ impl Writer {
 
     async fn request(&self, close: bool) -> Result<()> {
         let (done, result) = oneshot::channel();
-        let _closed_already = self.0.commands.send(Command::Flush { close, done });
+        let _ = self.commands.send(Command::Flush { close, done });
         // With no answer the flusher has ended, and its last flush tells whether anything was left.
-        result.await.unwrap_or_else(|_| self.0.failure.borrow().clone().map_or(Ok(()), Err))
+        result.await.unwrap_or_else(|_| self.failure.borrow().clone().map_or(Ok(()), Err))
     }
 }
 
 impl std::fmt::Debug for Writer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Writer").field("buffered_bytes", &(self.0.capacity - self.0.room.available_permits())).finish()
+        f.debug_struct("Writer").field("buffered_bytes", &(self.capacity - self.room.available_permits())).finish()
     }
 }
 
@@ -149,20 +156,28 @@ fn closed() -> Error {
 }
 
 #[derive(Default)]
-struct Batch {
-    lines: Chunk,
+struct OpenBatch {
+    events: Vec<Event>,
+    bytes: usize,
     room: Option<OwnedSemaphorePermit>,
 }
 
+/// Events that have been sent once. Nothing may join them, in case they did land.
+struct SealedBatch {
+    batches: Vec<EventBatch>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
 struct Flusher {
-    log: Log,
+    appender: Appender,
     options: WriterOptions,
-    /// The mark that counts this writer's commits, so that one with a lost reply is not made twice.
+    /// The transaction id that counts this writer's commits, so that one with a lost reply is not made twice.
     id: String,
     commits: i64,
-    open: Batch,
-    /// Events that have been sent once. Nothing may join them, in case they did land.
-    sealed: Option<(Piece, Option<OwnedSemaphorePermit>)>,
+    open: OpenBatch,
+    sealed: Option<SealedBatch>,
+    /// When to flush without being asked.
+    due: Option<Timer>,
     failures: watch::Sender<Option<Error>>,
     finished: bool,
 }
@@ -178,41 +193,35 @@ impl Drop for Flusher {
 
 impl Flusher {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        let mut due: Option<Instant> = None;
         loop {
             let command = tokio::select! {
                 biased;
-                () = async { tokio::time::sleep_until(due.unwrap_or_else(Instant::now)).await }, if due.is_some() => None,
-                command = inbox.recv() => match command {
-                    Some(command) => Some(command),
-                    None => {
-                        self.finished = self.flush().await.is_ok();
-                        return;
-                    }
-                },
+                () = expiry(&mut self.due) => {
+                    // The next `write` or `flush` reports a failure.
+                    let _ = self.flush().await;
+                    continue;
+                }
+                command = inbox.recv() => command,
             };
-            let outcome = match command {
-                None => self.flush().await,
-                Some(Command::Write(line, permit)) => {
-                    self.take(line, permit);
-                    due = due.or(Instant::now().checked_add(self.options.flush_age));
-                    if self.open.lines.bytes.len() < self.options.flush_bytes || self.sealed.is_some() {
-                        continue;
+            match command {
+                Some(Command::Write(buffered)) => {
+                    self.take(*buffered);
+                    if self.open.bytes >= self.options.flush_bytes && self.sealed.is_none() {
+                        let _ = self.flush().await;
                     }
-                    self.flush().await
                 }
                 Some(Command::Flush { close, done }) => {
                     let mut outcome = self.flush().await;
                     if close && outcome.is_ok() {
                         outcome = self.close(&mut inbox).await;
                     }
-                    let _caller_may_be_gone = done.send(outcome.clone());
-                    outcome
+                    let _ = done.send(outcome);
                 }
-            };
-            due = outcome.is_err().then(|| {
-                Instant::now() + self.options.flush_age.clamp(Duration::from_secs(1), Duration::from_secs(30))
-            });
+                None => {
+                    self.finished = self.flush().await.is_ok();
+                    return;
+                }
+            }
         }
     }
 
@@ -222,49 +231,64 @@ impl Flusher {
         let mut waiting = Vec::new();
         while let Some(command) = inbox.recv().await {
             match command {
-                Command::Write(line, permit) => self.take(line, permit),
+                Command::Write(buffered) => self.take(*buffered),
                 Command::Flush { done, .. } => waiting.push(done),
             }
         }
         let outcome = self.flush().await;
-        waiting.into_iter().for_each(|done| drop(done.send(outcome.clone())));
+        for done in waiting {
+            let _ = done.send(outcome.clone());
+        }
         outcome
     }
 
-    fn take(&mut self, line: Vec<u8>, permit: Option<OwnedSemaphorePermit>) {
-        self.open.lines.bytes.extend(line);
-        match (&mut self.open.room, permit) {
-            (Some(room), Some(permit)) => room.merge(permit),
-            (room @ None, permit) => *room = permit,
+    fn take(&mut self, Buffered { event, room, written_at }: Buffered) {
+        self.open.bytes += event.size();
+        self.open.events.push(event);
+        match (&mut self.open.room, room) {
+            (Some(held), Some(room)) => held.merge(room),
+            (None, room) => self.open.room = room,
             (Some(_), None) => {}
+        }
+        if self.due.is_none() {
+            let clock = self.appender.table().clock();
+            let waited = clock.timestamp().since(written_at);
+            self.due = Some(clock.timer(self.options.flush_age.saturating_sub(waited)));
         }
     }
 
     async fn flush(&mut self) -> Result<()> {
         let outcome = self.commit_all().await;
         self.failures.send_replace(outcome.clone().err());
+        self.due = None;
+        if let Err(error) = &outcome {
+            tracing::info!(error = error.message(), "a flush failed, and will be retried");
+            let wait = self.options.flush_age.clamp(Duration::from_secs(1), Duration::from_secs(30));
+            self.due = Some(self.appender.table().clock().timer(wait));
+        }
         outcome
     }
 
     async fn commit_all(&mut self) -> Result<()> {
         loop {
-            if let Some((piece, _)) = &self.sealed {
+            if let Some(sealed) = &self.sealed {
                 let expected = (self.commits > 0).then_some(self.commits);
-                let mark = Mark { id: self.id.clone(), expected, value: self.commits + 1, expires: true };
-                // A conflict on our own mark means that an earlier try landed, or that we were idle until it expired.
-                let committed = self.log.commit_pieces(std::slice::from_ref(piece), append_change(vec![mark])).await?;
-                if committed.is_none() && self.log.events().latest().await?.mark(&self.id)?.is_none() {
+                let count = TransactionId { expires: true, ..TransactionId::increment(&self.id, expected) };
+                // A conflict on our own count means that an earlier try landed, or that we were idle until it expired.
+                let committed = self.appender.commit(&sealed.batches, Change::write([count])).await?;
+                if committed.is_none() && self.appender.table().latest().await?.transaction_value(&self.id)?.is_none() {
                     self.commits = 0;
                     continue;
                 }
-                (self.sealed, self.commits) = (None, self.commits + 1);
+                self.sealed = None;
+                self.commits += 1;
             }
-            let Batch { lines, room } = std::mem::take(&mut self.open);
-            if lines.bytes.is_empty() {
+            let OpenBatch { events, room, .. } = std::mem::take(&mut self.open);
+            if events.is_empty() {
                 return Ok(());
             }
-            let parsed = crate::error::blocking(move || Parser::new(Arc::default()).parse(&lines)).await;
-            self.sealed = Some((Sequencer::new("events".to_owned(), Arc::default(), 0).accept(parsed)?, room));
+            let batches = read_whole(Input::events(events), Arc::default()).await?;
+            self.sealed = Some(SealedBatch { batches, _room: room });
         }
     }
 }

@@ -50,11 +50,21 @@ fn source() -> impl TypedValueParser<Value = Option<Source>> {
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let quarantine = arguments.on_error.map_or(arguments.follow, |choice| choice == "quarantine");
     let mut options = AppendOptions::default().on_error(if quarantine { OnError::Quarantine } else { OnError::Fail });
-    options = arguments.source.into_iter().fold(options, AppendOptions::source);
-    options = arguments.batch_id.into_iter().fold(options, AppendOptions::batch_id);
-    options = arguments.destination.into_iter().fold(options, AppendOptions::destination);
-    options = arguments.date_order.into_iter().map(Into::into).fold(options, AppendOptions::date_order);
-    options = arguments.map.into_iter().fold(options, AppendOptions::map);
+    if let Some(source) = arguments.source {
+        options = options.source(source);
+    }
+    if let Some(id) = arguments.batch_id {
+        options = options.batch_id(id);
+    }
+    if let Some(destination) = arguments.destination {
+        options = options.destination(destination);
+    }
+    if let Some(order) = arguments.date_order {
+        options = options.date_order(order.into());
+    }
+    for mapping in arguments.map {
+        options = options.map(mapping);
+    }
 
     let mut inputs: Vec<Input> = arguments.files.iter().map(|file| Input::from_argument(file)).collect();
     if inputs.is_empty() {
@@ -63,7 +73,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         }
         inputs.push(Input::from_argument("-".as_ref()));
     }
-    if log.holds_demo().await.unwrap_or(false) {
+    if crate::demo::is_in(log).await.unwrap_or(false) {
         print::warning("this store holds the demo's sample events; give real ones their own --store");
     }
     let appended = if arguments.follow {
@@ -82,7 +92,6 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         progress.finish_and_clear();
         appended?
     };
-    appended.warnings.iter().for_each(|warning| print::warning(warning));
-    print::note(appended);
+    print::appended(&appended);
     Ok(())
 }

@@ -8,5 +8,5 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    print::line(log.statements_for(arguments.engine).await?)
+    print::line(crate::connect::statements(log.catalog(), arguments.engine).await?)
 }

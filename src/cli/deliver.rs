@@ -1,6 +1,7 @@
 use chrono::{DateTime, Utc};
 
 use super::{print, values};
+use crate::text::counted;
 use crate::{DeliverOptions, Error, Log, Result};
 
 #[derive(clap::Args)]
@@ -24,12 +25,18 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     if let Some(name) = arguments.forget {
         return log.forget_sink(&name).await.map(|()| print::note(format_args!("forgot {name}")));
     }
-    let options = arguments.sink.into_iter().fold(DeliverOptions::default(), DeliverOptions::sink);
-    let reports = log.deliver(&arguments.replay_from.into_iter().fold(options, DeliverOptions::replay_from)).await?;
+    let mut options = DeliverOptions::default();
+    if let Some(name) = arguments.sink {
+        options = options.sink(name);
+    }
+    if let Some(time) = arguments.replay_from {
+        options = options.replay_from(time);
+    }
+    let reports = log.deliver(&options).await?;
     reports.iter().for_each(print::note);
     match reports.iter().filter(|report| report.error.is_some()).count() {
         0 => Ok(()),
-        stopped => Err(Error::unavailable(format!("{} stopped early", crate::counted(stopped as u64, "sink")))
+        stopped => Err(Error::unavailable(format!("{} stopped early", counted(stopped as u64, "sink")))
             .with_hint("nothing is lost: the next pass carries on")),
     }
 }

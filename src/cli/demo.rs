@@ -1,4 +1,5 @@
 use super::print::{self, Output};
+use crate::text::counted;
 use crate::{Log, Result};
 
 const QUERIES: [(&str, &str); 2] = [
@@ -20,9 +21,9 @@ ORDER BY source, status;",
 ];
 
 pub(super) async fn run(log: &Log) -> Result<()> {
-    print::note(match log.load_demo(chrono::Utc::now()).await? {
+    print::note(match crate::demo::load(log).await? {
         Some(events) => {
-            format!("loaded {}, a month of sample history, into {}", crate::counted(events, "event"), log.location())
+            format!("loaded {}, a month of sample history, into {}", counted(events, "event"), log.location())
         }
         None => format!("{} has the sample history already; delete it to start again from today", log.location()),
     });

@@ -86,8 +86,6 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     for (key, value) in arguments.attributes.iter().flatten().chain(&arguments.attribute) {
         event = event.typed_attribute(key, value);
     }
-    let appended = log.append([event]).await?;
-    appended.warnings.iter().for_each(|warning| print::warning(warning));
-    print::note(appended);
+    print::appended(&log.append([event]).await?);
     Ok(())
 }

@@ -1,4 +1,5 @@
 use super::{print, values};
+use crate::text::counted;
 use crate::{AccountTable, EraseOptions, Log, Result};
 
 #[derive(clap::Args)]
@@ -18,12 +19,15 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    let options = EraseOptions::default().confirmed(arguments.yes).author(values::author(arguments.author));
-    let erased =
-        log.erase(&arguments.condition, &arguments.table.into_iter().fold(options, EraseOptions::table)).await?;
-    let rows = crate::counted(erased.rows, "row");
-    match arguments.yes {
-        true => print::line(format_args!("erased {rows}; deleted {}", crate::counted(erased.files_deleted, "file"))),
-        false => print::line(format_args!("{rows} would be erased; add --yes to do it for good")),
+    let mut options = EraseOptions::default().confirmed(arguments.yes).author(values::author(arguments.author));
+    if let Some(table) = arguments.table {
+        options = options.table(table);
+    }
+    let erased = log.erase(&arguments.condition, &options).await?;
+    let rows = counted(erased.rows, "row");
+    if arguments.yes {
+        print::line(format_args!("erased {rows}; deleted {}", counted(erased.files_deleted, "file")))
+    } else {
+        print::line(format_args!("{rows} would be erased; add --yes to do it for good"))
     }
 }

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use super::{print, values};
+use crate::text::counted;
 use crate::{AccountTable, Input, Log, Result};
 
 #[derive(clap::Args)]
@@ -17,10 +18,10 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(log: &Log, Arguments { table, file, date_order }: Arguments) -> Result<()> {
     let imported = log.import(table, Input::from_argument(&file), date_order.map(Into::into)).await?;
-    let read = crate::counted(imported.rows_read, "row");
+    let read = counted(imported.rows_read, "row");
     print::note(format_args!(
         "read {read}; {} new or changed; {} now has {}",
-        imported.rows_changed, table.0.name, imported.rows_stored
+        imported.rows_changed, table.spec.name, imported.rows_stored
     ));
     Ok(())
 }

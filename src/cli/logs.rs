@@ -5,7 +5,8 @@ use futures::TryStreamExt;
 
 use super::print::{self, Output};
 use super::values;
-use crate::query::{LogFilter, Session, printable};
+use crate::catalog::LogFilter;
+use crate::text::printable;
 use crate::{Error, Format, Log, Result, Rows, Severity};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -71,20 +72,21 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         return Err(Error::input("--follow prints lines, so --output can only be jsonl"));
     }
     let filter = LogFilter { resource: of.or(resource), run, severity, author, text, since, until };
-    let new_session = || Session::new(log, destination.clone().map(|destination| vec![destination]));
+    let events = log.catalog().events();
+    let new_session = || log.catalog().session(destination.clone().map(|destination| vec![destination]));
     let session = new_session()?;
     show(filter.read(&session, None, Some(limit).filter(|limit| *limit > 0)).await?, output).await?;
-    let mut seen = session.snapshot().await?.version;
+    let mut seen = session.snapshot(events).await?.version;
     if !follow {
         return Ok(());
     }
     loop {
-        tokio::time::sleep(POLL).await;
+        log.clock().timer(POLL).await;
         let session = new_session()?;
-        let Some(newest) = session.snapshot().await?.version else { continue };
-        let arrivals = log.events().arrivals(seen.map_or(0, |seen| seen + 1)..=newest).await?;
-        if !arrivals.is_empty() {
-            show(filter.read(&session, Some(&arrivals), None).await?, output).await?;
+        let Some(newest) = session.snapshot(events).await?.version else { continue };
+        let commits = events.appends(seen.map_or(0, |seen| seen + 1)..=newest).await?;
+        if !commits.is_empty() {
+            show(filter.read(&session, Some(&commits), None).await?, output).await?;
         }
         seen = Some(newest);
     }
@@ -94,9 +96,9 @@ async fn show(rows: Rows, output: Option<Output>) -> Result<()> {
     if let Some(output) = output {
         return print::rows(rows, output).await;
     }
-    let mut pieces = rows.encode(Format::JsonLines);
-    while let Some(piece) = pieces.try_next().await? {
-        for line in serde_json::Deserializer::from_slice(&piece).into_iter::<Line>() {
+    let mut encoded = rows.encode(Format::JsonLines);
+    while let Some(lines) = encoded.try_next().await? {
+        for line in serde_json::Deserializer::from_slice(&lines).into_iter::<Line>() {
             let line = line.map_err(|error| Error::query(error.to_string()))?;
             let parts = [
                 line.resource_id.map(|id| format!("{}/{id}", line.resource_type.unwrap_or_default())),

@@ -22,10 +22,10 @@ fn age(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    let options = arguments
-        .retain
-        .into_iter()
-        .fold(MaintainOptions::default().dry_run(arguments.dry_run), MaintainOptions::retain);
+    let mut options = MaintainOptions::default().dry_run(arguments.dry_run);
+    if let Some(age) = arguments.retain {
+        options = options.retain(age);
+    }
     let done = log.maintain(options).await?;
     if arguments.dry_run {
         print::note("dry run: nothing was changed. A real one would report:");

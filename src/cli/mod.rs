@@ -1,9 +1,11 @@
 //! The command line: arguments and printing. It is not part of the library's API.
 
+mod allocator;
 mod append;
 mod connect;
 mod deliver;
 mod demo;
+mod diagnostics;
 mod emit;
 mod erase;
 mod import;
@@ -27,6 +29,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
 
+use self::diagnostics::LogFormat;
 use crate::query::STACK_BYTES;
 use crate::{Log, Result, Settings};
 
@@ -57,12 +60,18 @@ struct Context {
     /// The settings [default: ./runlog.toml, if there is one]
     #[arg(long, global = true, env = "RUNLOG_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Log commits, retries, requests to the server, and passes. Twice, also each storage request
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 impl Context {
     fn settings(&self) -> Result<Settings> {
-        let default = Some(Path::new(DEFAULT_SETTINGS)).filter(|path| path.exists());
-        self.config.as_deref().or(default).map_or_else(|| Ok(Settings::default()), Settings::from_file)
+        match &self.config {
+            Some(path) => Settings::from_file(path),
+            None if Path::new(DEFAULT_SETTINGS).exists() => Settings::from_file(DEFAULT_SETTINGS),
+            None => Ok(Settings::default()),
+        }
     }
 
     async fn open(&self) -> Result<Log> {
@@ -142,12 +151,23 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
 /// Runs the command line and exits: 0 on success, 2 on wrong usage, 1 on any other failure.
 pub fn main() -> ! {
     let arguments = Arguments::parse();
+    if matches!(arguments.command, Command::Append(_)) {
+        allocator::reuse_freed_memory();
+    }
+    let log_format = match &arguments.command {
+        #[cfg(feature = "serve")]
+        Command::Serve(serve) => serve.log_format,
+        _ => LogFormat::Text,
+    };
+    diagnostics::start(arguments.context.verbose, log_format);
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let runtime = runtime.expect("the system can start threads");
     // Spawned, to run on a thread with the larger stack.
-    let outcome = runtime.block_on(crate::error::joined(runtime.spawn(run(arguments))));
-    if let Err(error) = &outcome {
-        print::error(error);
+    let outcome = runtime.block_on(crate::task::joined(runtime.spawn(run(arguments))));
+    match (&outcome, log_format) {
+        (Ok(()), _) => {}
+        (Err(error), LogFormat::Text) => print::error(error),
+        (Err(error), LogFormat::Json) => tracing::error!(hint = error.hint(), "{}", error.message()),
     }
     // Nothing is waited for: a thread may still be reading standard input.
     std::process::exit(i32::from(outcome.is_err()))

@@ -1,6 +1,7 @@
 use chrono::{DateTime, Utc};
 
 use super::{print, values};
+use crate::text::counted;
 use crate::{Log, Result};
 
 #[derive(clap::Args)]
@@ -11,11 +12,11 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    let mut monitored = log.monitor(arguments.now.unwrap_or_else(Utc::now)).await?;
+    let mut monitored = log.monitor(arguments.now.unwrap_or_else(|| log.clock().now())).await?;
     for (event_type, resource) in &monitored.signals {
         print::line(format_args!("{event_type} {resource}"))?;
     }
-    print::note(format_args!("appended {}", crate::counted(monitored.signals.len() as u64, "signal")));
+    print::note(format_args!("appended {}", counted(monitored.signals.len() as u64, "signal")));
     let last = monitored.failures.pop();
     monitored.failures.iter().for_each(print::error);
     last.map_or(Ok(()), Err)

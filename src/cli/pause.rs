@@ -16,10 +16,10 @@ pub(super) struct Arguments {
 pub(super) async fn run(log: &Log, Arguments { resource, destination, author }: Arguments, pause: bool) -> Result<()> {
     let (destination, author) = (destination.as_deref(), values::author(author));
     if pause {
-        log.pause(&resource, destination, &author).await
+        log.pause(&resource, destination, &author).await?;
     } else {
-        log.resume(&resource, destination, &author).await
-    }?;
+        log.resume(&resource, destination, &author).await?;
+    }
     print::note(format_args!("{} {resource}", if pause { "paused" } else { "resumed" }));
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use futures::TryStreamExt;
 
-use crate::query::printable;
-use crate::{Error, Format, Result, Rows};
+use crate::text::printable;
+use crate::{Appended, Error, Format, Log, Result, Rows};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Output {
@@ -31,14 +31,27 @@ impl From<Output> for Format {
     }
 }
 
+/// Runs SQL, within a destination's scope if one is given, and prints the result.
+pub(super) async fn query(log: &Log, destination: Option<&str>, sql: &str, output: Output) -> Result<()> {
+    let result = match destination {
+        Some(destination) => log.scope([destination]).query(sql).await?,
+        None => log.query(sql).await?,
+    };
+    rows(result, output).await
+}
+
 pub(super) async fn rows(rows: Rows, output: Output) -> Result<()> {
     let is_terminal = io::stdout().is_terminal();
     if output == Output::Parquet && is_terminal {
         return Err(Error::input("Parquet is not for a terminal").with_hint("redirect it: > result.parquet"));
     }
-    let mut pieces = rows.encode(output.into());
-    while let Some(piece) = pieces.try_next().await? {
-        if is_terminal { bytes(inert(&String::from_utf8_lossy(&piece)).as_bytes()) } else { bytes(&piece) }?;
+    let mut parts = rows.encode(output.into());
+    while let Some(part) = parts.try_next().await? {
+        if is_terminal {
+            bytes(inert(&String::from_utf8_lossy(&part)).as_bytes())?;
+        } else {
+            bytes(&part)?;
+        }
     }
     Ok(())
 }
@@ -57,11 +70,19 @@ fn bytes(bytes: &[u8]) -> Result<()> {
 }
 
 pub(super) fn note(text: impl std::fmt::Display) {
-    let _nowhere_to_report_it = io::stderr().write_all(inert(&format!("{text}\n")).as_bytes());
+    // A failure to write here could be reported nowhere.
+    let _ = io::stderr().write_all(inert(&format!("{text}\n")).as_bytes());
 }
 
 pub(super) fn warning(text: &str) {
     note(format_args!("warning: {text}"));
+}
+
+pub(super) fn appended(appended: &Appended) {
+    for text in &appended.warnings {
+        warning(text);
+    }
+    note(appended);
 }
 
 pub(super) fn error(error: &Error) {

@@ -1,9 +1,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::{Context, print, values};
-use crate::job::{self, Job};
-use crate::{Event, Resource, Result};
+use crate::job::{self, Job, Recording};
+use crate::{Clock, Event, Log, Resource, Result};
 
 #[derive(clap::Args)]
 #[command(
@@ -41,14 +43,27 @@ pub(super) struct Arguments {
 
 /// Returns the code to exit with.
 pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> {
-    let template =
+    let mut template =
         Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
+    for (key, value) in &arguments.attribute {
+        template = template.typed_attribute(key, value);
+    }
+    let (store, settings) = (context.store.clone(), context.settings()?);
+    let open = move || {
+        let (store, settings) = (store.clone(), settings.clone());
+        async move {
+            let log = Log::open_with(store, settings, &[]).await?;
+            Ok(Recording { appender: log.appender().clone(), pauses: log.pauses() })
+        }
+        .boxed()
+    };
     let job = Job {
         store: context.store.clone(),
-        settings: context.settings()?,
+        open: Box::new(open),
+        clock: Clock::default(),
         resource: arguments.resource,
         destination: arguments.destination,
-        template: arguments.attribute.iter().fold(template, |event, (key, value)| event.typed_attribute(key, value)),
+        template,
         command: arguments.command,
         heartbeat: arguments.heartbeat.unwrap_or(job::HEARTBEAT).max(Duration::from_millis(100)),
         record_arguments: arguments.record_args,

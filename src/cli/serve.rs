@@ -1,3 +1,4 @@
+use super::diagnostics::LogFormat;
 use super::print;
 use crate::{Log, Result, Server};
 
@@ -9,14 +10,25 @@ pub(super) struct Arguments {
     /// Where to speak the PostgreSQL protocol, such as 127.0.0.1:5432
     #[arg(long, value_name = "ADDR")]
     postgres: Option<String>,
+    /// How to write the log on standard error
+    #[arg(long, default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
 }
 
 pub(super) async fn run(log: Log, arguments: Arguments) -> Result<()> {
     let stop = super::interrupted();
     let server = Server::bind(log, &arguments.http, arguments.postgres.as_deref()).await?;
-    print::note(format_args!("listening on {}", server.url()));
-    server
-        .postgres_address()
-        .inspect(|address| print::note(format_args!("listening on postgresql://{address}/runlog")));
-    server.on_warning(print::warning).run(stop).await
+    let mut urls = vec![server.url()];
+    urls.extend(server.postgres_address().map(|address| format!("postgresql://{address}/runlog")));
+    for url in urls {
+        match arguments.log_format {
+            LogFormat::Text => print::note(format_args!("listening on {url}")),
+            LogFormat::Json => tracing::info!(url, "listening"),
+        }
+    }
+    let warn = match arguments.log_format {
+        LogFormat::Text => print::warning,
+        LogFormat::Json => |text: &str| tracing::warn!("{text}"),
+    };
+    server.on_warning(warn).run(stop).await
 }

@@ -1,12 +1,9 @@
 //! The SQL shell.
 
-use std::time::Instant;
-
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::print::{self, Output};
-use super::sql::query;
 use crate::query::{is_terminated, literal};
 use crate::{Error, Log, Result};
 
@@ -50,22 +47,26 @@ pub(super) async fn run_script(log: &Log, destination: Option<&str>, output: Out
             Typed::More => {}
             Typed::Help => print::note(HELP),
             Typed::Quit => return Ok(()),
-            Typed::Sql(sql) => print::rows(query(log, destination, &sql).await?, output).await?,
+            Typed::Sql(sql) => print::query(log, destination, &sql, output).await?,
         }
     }
     if crate::query::parse(&statement)?.is_empty() {
         Ok(())
     } else {
-        print::rows(query(log, destination, &statement).await?, output).await
+        print::query(log, destination, &statement, output).await
     }
 }
 
 pub(super) async fn run(log: &Log, destination: Option<&str>, output: Output) -> Result<()> {
-    query(log, destination, "SELECT 1").await?;
+    // Fails at once if there is no store.
+    log.query("SELECT 1").await?;
     let broken = |error: ReadlineError| Error::unavailable(format!("the terminal failed: {error}"));
     let mut editor = DefaultEditor::new().map_err(broken)?;
     let history = std::env::home_dir().map(|home| home.join(".runlog_history"));
-    let _none_yet = history.as_ref().map(|path| editor.load_history(path));
+    // The shell works without its history, so failures to read and write that are ignored.
+    if let Some(path) = &history {
+        let _ = editor.load_history(path);
+    }
     print::note(format_args!("{}\n{HELP}", log.location()));
 
     let mut statement = String::new();
@@ -90,13 +91,14 @@ pub(super) async fn run(log: &Log, destination: Option<&str>, output: Output) ->
             Typed::Quit => return Ok(()),
             Typed::Sql(sql) => sql,
         };
-        let _history_is_a_nicety = editor
-            .add_history_entry(typed.trim())
-            .and_then(|_| history.iter().try_for_each(|path| editor.append_history(path)));
-        let started = Instant::now();
+        let _ = editor.add_history_entry(typed.trim());
+        if let Some(path) = &history {
+            let _ = editor.append_history(path);
+        }
+        let stopwatch = log.clock().stopwatch();
         tokio::select! {
-            shown = async { print::rows(query(log, destination, &sql).await?, output).await } => match shown {
-                Ok(()) => print::note(format_args!("({} ms)", started.elapsed().as_millis())),
+            shown = print::query(log, destination, &sql, output) => match shown {
+                Ok(()) => print::note(format_args!("({} ms)", stopwatch.elapsed().as_millis())),
                 Err(error) => print::error(&error),
             },
             _ = tokio::signal::ctrl_c() => print::note("cancelled"),

@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use super::print::{self, Output};
-use crate::{Error, Log, Result, Rows};
+use crate::{Error, Log, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -27,7 +27,7 @@ fn not_a_flag(text: &str) -> Result<String, &'static str> {
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let Arguments { query: given, file, output, destination } = arguments;
-    let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(crate::ingest::decoded(source));
+    let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(crate::text::decoded(source));
     let sql = match (given, file) {
         (Some(sql), _) => sql,
         (_, Some(file)) if file != *"-" => {
@@ -42,12 +42,5 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
             return super::shell::run_script(log, destination.as_deref(), output, &script).await;
         }
     };
-    print::rows(query(log, destination.as_deref(), &sql).await?, output).await
-}
-
-pub(super) async fn query(log: &Log, destination: Option<&str>, sql: &str) -> Result<Rows> {
-    match destination {
-        Some(destination) => log.scope([destination]).query(sql).await,
-        None => log.query(sql).await,
-    }
+    print::query(log, destination.as_deref(), &sql, output).await
 }

@@ -25,5 +25,5 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         "SELECT {} FROM audit_logs.resource_health ORDER BY {WORST_FIRST}",
         if output == Output::Table { BRIEF } else { "*" }
     );
-    print::rows(super::sql::query(log, arguments.destination.as_deref(), &sql).await?, output).await
+    print::query(log, arguments.destination.as_deref(), &sql, output).await
 }

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 
 use super::{print, values};
+use crate::text::counted;
 use crate::{Input, Log, Result, Usage};
 
 #[derive(clap::Subcommand)]
@@ -35,10 +36,11 @@ pub(super) enum Command {
 
 pub(super) async fn run(log: &Log, command: Command) -> Result<()> {
     let Command::Record { destination, connector, schema, table, at, free, file } = command;
-    let usage = Usage::new(destination, connector, schema, table).at(at.unwrap_or_else(Utc::now)).free(free);
+    let usage =
+        Usage::new(destination, connector, schema, table).at(at.unwrap_or_else(|| log.clock().now())).free(free);
     print::note(format_args!(
         "recorded {}",
-        crate::counted(log.record_usage(&usage, Input::from_argument(&file)).await?, "key")
+        counted(log.record_usage(&usage, Input::from_argument(&file)).await?, "key")
     ));
     Ok(())
 }

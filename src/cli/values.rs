@@ -2,8 +2,7 @@
 
 use chrono::{DateTime, Utc};
 
-use crate::DateOrder;
-use crate::event::time;
+use crate::time::{self, DateOrder, Timestamp};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Order {
@@ -21,15 +20,15 @@ impl From<Order> for DateOrder {
 }
 
 pub(super) fn time(text: &str) -> Result<DateTime<Utc>, String> {
-    let micros = time::parse(text, None).map_err(|cause| format!("it {cause}"))?;
-    Ok(DateTime::from_timestamp_micros(micros).unwrap_or_default())
+    time::parse(text, None).map(Timestamp::to_datetime).map_err(|cause| format!("it {cause}"))
 }
 
 /// A time, or an age such as `24h`.
 pub(super) fn time_or_age(text: &str) -> Result<DateTime<Utc>, String> {
-    let age = humantime::parse_duration(text).ok().and_then(|age| chrono::Duration::from_std(age).ok());
-    age.and_then(|age| Utc::now().checked_sub_signed(age))
-        .map_or_else(|| time(text), |time| Ok(time.max(DateTime::UNIX_EPOCH)))
+    match humantime::parse_duration(text) {
+        Ok(age) => Ok((Timestamp::from(Utc::now()) - age).max(Timestamp::default()).to_datetime()),
+        Err(_) => time(text),
+    }
 }
 
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -1,5 +1,6 @@
 use super::print;
-use crate::{Error, ErrorKind, Log, Result, counted};
+use crate::text::counted;
+use crate::{Error, ErrorKind, Log, Result};
 
 pub(super) async fn run(log: &Log) -> Result<()> {
     let verified = log.verify().await?;

@@ -3,27 +3,26 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{col, lit};
 use futures::TryStreamExt;
 
-use super::cursor::{Place, Step};
-use crate::append::digest;
+use super::cursor::{Position, Step};
+use super::sink::Sink;
 use crate::error::Result;
 use crate::event::schema::TEXT_COLUMNS;
-use crate::event::time;
 use crate::json::{Object, Value};
-use crate::log::Log;
-use crate::query::{Condition, Encoder, Format, Rows, Session, arrived_in};
-use crate::settings::Sink;
+use crate::query::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
+use crate::table::Table;
+use crate::text::digest;
+use crate::time::{self, Timestamp};
 
 /// An event on its way out.
 #[derive(Debug)]
 pub(super) struct Outgoing {
     /// The same on every attempt, replay and sink.
     pub id: String,
-    pub place: Place,
-    pub ingested_at: i64,
+    pub position: Position,
+    pub ingested_at: Timestamp,
     /// Every column, with `metrics`, `attributes` and `extra` as JSON values rather than text.
     pub json: String,
 }
@@ -43,47 +42,46 @@ pub(super) struct Feed {
     encoder: Encoder,
     table: String,
     ready: VecDeque<Outgoing>,
-    previous: Option<Place>,
+    previous: Option<Position>,
     /// Events up to here were sent by an earlier pass.
-    reached: Option<Place>,
+    reached: Option<Position>,
 }
 
 impl Feed {
     /// `None` if the step's commits brought no events.
     pub(super) async fn open(
-        log: &Log,
+        table: &Table,
         session: &Session,
         sink: &Sink,
         done: Option<u64>,
         step: &Step,
     ) -> Result<Option<Self>> {
-        let snapshot = session.snapshot().await?;
-        let condition = sink.condition.as_deref().map(|sql| Condition::parse(session, log.events(), sql)).transpose();
+        let snapshot = session.snapshot(table).await?;
+        let condition = sink.condition.as_deref().map(|sql| Condition::parse(session, table, sql)).transpose();
         let condition =
             condition.map_err(|error| error.at("its `where`"))?.map_or(lit(true), |condition| condition.expr);
         // Early commits may have left the log, so "all up to here" is said as "none of the later ones".
         let later = async || {
-            log.events().arrivals(step.until + 1..=snapshot.version.unwrap_or(0)).await.map(|later| !arrived_in(&later))
+            table.appends(step.until + 1..=snapshot.version.unwrap_or(0)).await.map(|later| !appended_by(&later))
         };
         let events = match done {
             None => later().await?,
             Some(done) => {
-                let arrivals = log.events().arrivals(done + 1..=step.until).await?;
+                let commits = table.appends(done + 1..=step.until).await?;
                 match step.replay {
-                    None if arrivals.is_empty() => return Ok(None),
-                    None => arrived_in(&arrivals),
+                    None if commits.is_empty() => return Ok(None),
+                    None => appended_by(&commits),
                     Some(from) => {
-                        let from = lit(ScalarValue::TimestampMicrosecond(Some(from), Some("UTC".into())));
-                        arrived_in(&arrivals).or(col("occurred_at").gt_eq(from).and(later().await?))
+                        appended_by(&commits).or(col("occurred_at").gt_eq(time_literal(from)).and(later().await?))
                     }
                 }
             }
         };
         let texts = TEXT_COLUMNS.map(|column| format!("coalesce({column}, chr(30))")).join(", ");
         let sql = format!(
-            "SELECT *, md5(concat_ws(chr(31), CAST(ingested_at AS BIGINT), {texts})) AS digest FROM chosen ORDER BY occurred_at, digest"
+            "SELECT *, md5(concat_ws(chr(31), CAST(ingested_at AS BIGINT), {texts})) AS digest FROM filtered ORDER BY occurred_at, digest"
         );
-        let rows = session.query_events(events.and(condition), &sql).await?;
+        let rows = session.query_filtered(table.name(), events.and(condition), &sql).await?;
         let encoder = Encoder::new(Format::JsonLines, &rows.schema())?;
         Ok(Some(Self {
             rows,
@@ -100,25 +98,25 @@ impl Feed {
             let Some(batch) = self.rows.try_next().await? else { return Ok(None) };
             for line in String::from_utf8_lossy(&self.encoder.push(&batch)?).lines() {
                 let event = self.outgoing(line);
-                self.ready.extend(
-                    Some(event).filter(|event| self.reached.as_ref().is_none_or(|reached| event.place > *reached)),
-                );
+                if self.reached.as_ref().is_none_or(|reached| event.position > *reached) {
+                    self.ready.push_back(event);
+                }
             }
         }
         Ok(self.ready.pop_front())
     }
 
     fn outgoing(&mut self, line: &str) -> Outgoing {
-        let (mut json, mut ingested_at) = (Object::default(), 0);
-        let mut place = Place { occurred_at: 0, digest: String::new(), twin: 0 };
+        let (mut json, mut ingested_at) = (Object::default(), Timestamp::default());
+        let mut position = Position { occurred_at: Timestamp::default(), digest: String::new(), copy: 0 };
         for (column, value) in Value::parse(line).map(Value::members).unwrap_or_default() {
             let text = value.text();
             match &*column {
                 "digest" => {
-                    place.digest = text.into_owned();
+                    position.digest = text.into_owned();
                     continue;
                 }
-                "occurred_at" => place.occurred_at = time::parse(&text, None).unwrap_or_default(),
+                "occurred_at" => position.occurred_at = time::parse(&text, None).unwrap_or_default(),
                 "ingested_at" => ingested_at = time::parse(&text, None).unwrap_or_default(),
                 _ => {}
             }
@@ -130,19 +128,23 @@ impl Feed {
                 &Value::parse(&nested).ok().and_then(|nested| nested.items().pop()).unwrap_or(value).json(),
             );
         }
-        if let Some(twin) = self
-            .previous
-            .take()
-            .filter(|previous| (previous.occurred_at, &previous.digest) == (place.occurred_at, &place.digest))
+        if let Some(previous) = &self.previous
+            && previous.occurred_at == position.occurred_at
+            && previous.digest == position.digest
         {
-            place.twin = twin.twin + 1;
+            position.copy = previous.copy + 1;
         }
-        self.previous = Some(place.clone());
+        self.previous = Some(position.clone());
         // The table's id is a secret to receivers, so they cannot test guesses at a blocked column against this.
         let id = format!(
             "evt_{}",
-            digest([&*self.table, &place.occurred_at.to_string(), &place.digest, &place.twin.to_string()])
+            digest([
+                &*self.table,
+                &position.occurred_at.micros().to_string(),
+                &position.digest,
+                &position.copy.to_string()
+            ])
         );
-        Outgoing { id, place, ingested_at, json: json.finish().unwrap_or_default().into_owned() }
+        Outgoing { id, position, ingested_at, json: json.finish().unwrap_or_default().into_owned() }
     }
 }

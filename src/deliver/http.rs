@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 
+use crate::clock::Clock;
 use crate::error::{Error, Result, causes};
 
 const TRIES: u32 = 5;
@@ -31,10 +32,11 @@ pub(super) enum Reply {
 pub(super) struct Endpoint {
     client: Client,
     url: Url,
+    pub clock: Clock,
 }
 
 impl Endpoint {
-    pub(super) fn new(url: &str, timeout: Option<Duration>) -> Result<Self> {
+    pub(super) fn new(url: &str, timeout: Option<Duration>, clock: &Clock) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Error::settings("its URL is not an http:// or https:// URL"))?;
         let client = Client::builder()
@@ -42,7 +44,7 @@ impl Endpoint {
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("runlog/", env!("CARGO_PKG_VERSION")))
             .build();
-        Ok(Self { client: client.map_err(describe)?, url })
+        Ok(Self { client: client.map_err(describe)?, url, clock: clock.clone() })
     }
 
     /// `request` is called for each try, so that signatures are fresh.
@@ -62,7 +64,7 @@ impl Endpoint {
                             return Ok(Reply::Refused(answer));
                         }
                         status if status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429) => {
-                            (Error::unavailable(answer), retry_after(&response))
+                            (Error::unavailable(answer), retry_after(&response, self.clock.now()))
                         }
                         // A wrong address or secret is no fault of the event, which waits until it is put right.
                         _ => return Err(Error::settings(answer)),
@@ -71,25 +73,22 @@ impl Endpoint {
             };
             match asked {
                 Some(wait) if wait > LONGEST_WAIT || tried == TRIES => {
-                    return Ok(Reply::Later(Utc::now() + wait.min(LONGEST_DEFERRAL)));
+                    return Ok(Reply::Later(self.clock.now() + wait.min(LONGEST_DEFERRAL)));
                 }
                 _ if tried == TRIES => return Err(failure),
                 _ => {
-                    tokio::time::sleep(
-                        FIRST_WAIT
-                            .mul_f64(f64::from(1 << tried) * rand::random_range(0.25..0.75))
-                            .max(asked.unwrap_or_default()),
-                    )
-                    .await
+                    tracing::info!(tried, error = failure.message(), "a sink failed; retrying");
+                    let wait = FIRST_WAIT.mul_f64(f64::from(1 << tried) * rand::random_range(0.25..0.75));
+                    self.clock.back_off(wait.max(asked.unwrap_or_default())).await;
                 }
             }
         }
     }
 }
 
-fn retry_after(response: &Response) -> Option<Duration> {
+fn retry_after(response: &Response, now: DateTime<Utc>) -> Option<Duration> {
     let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - Utc::now()).to_std().ok();
+    let until_date = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - now).to_std().ok();
     value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 

@@ -11,6 +11,7 @@ use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use crate::error::Result;
 use crate::json::{Kind, Value};
+use crate::time::Timestamp;
 
 pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
     let scope = InstrumentationScope {
@@ -33,20 +34,24 @@ pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Out
     let body = bytes::Bytes::from(ExportLogsServiceRequest { resource_logs: vec![logs] }.encode_to_vec());
     let reply = endpoint.post(|request| {
         let request = request.header(CONTENT_TYPE, "application/x-protobuf").body(body.clone());
-        token.into_iter().fold(request, |request, token| request.bearer_auth(token))
+        match token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     });
     let reply = reply.await?;
     let Reply::Accepted(answer) = &reply else { return Ok(reply) };
     let partial = ExportLogsServiceResponse::decode(answer.clone()).ok().and_then(|answer| answer.partial_success);
-    Ok(partial
-        .filter(|partial| partial.rejected_log_records > 0)
-        .map_or(reply, |partial| Reply::Partly { refused: partial.rejected_log_records as usize }))
+    match partial.map_or(0, |partial| partial.rejected_log_records) {
+        ..=0 => Ok(reply),
+        refused => Ok(Reply::Partly { refused: refused as usize }),
+    }
 }
 
 fn record(event: &Outgoing) -> LogRecord {
-    let nanos = |micros: i64| u64::try_from(micros).unwrap_or(0) * 1000;
+    let nanos = |time: Timestamp| u64::try_from(time.micros()).unwrap_or(0) * 1000;
     let mut record = LogRecord {
-        time_unix_nano: nanos(event.place.occurred_at),
+        time_unix_nano: nanos(event.position.occurred_at),
         observed_time_unix_nano: nanos(event.ingested_at),
         attributes: vec![pair("log.record.uid".to_owned(), string(&event.id))],
         ..Default::default()

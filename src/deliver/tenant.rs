@@ -1,31 +1,32 @@
 //! Delivery to another runlog store: a destination's events, and its account and usage rows.
 
-use futures::TryStreamExt;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
 use super::http::Reply;
-use crate::account::TABLES;
-use crate::append::{AppendOptions, Input};
+use super::sink::Sink;
+use crate::account::{Account, TABLES, Tier};
+use crate::append::{AppendOptions, Appender, Input};
+use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
 use crate::json::{Kind, Object};
-use crate::log::Log;
-use crate::query::Format;
-use crate::settings::{Settings, Sink};
+use crate::store::Store;
+use crate::text::{digest, hex};
 
 /// An event cannot be stored, or stored once, without these.
 const UNMASKABLE: [&str; 5] = ["event_type", "severity", "status", "event_id", "destination_id"];
 
 pub(super) struct Tenant {
-    store: Log,
+    appender: Appender,
+    account: Account,
     sink: Sink,
     key: Option<Hmac<Sha256>>,
 }
 
 impl Tenant {
-    pub(super) async fn open(url: &str, sink: &Sink, secret: Option<String>, source: &Log) -> Result<Self> {
+    pub(super) async fn open(url: &str, sink: &Sink, secret: Option<String>, source: &Appender) -> Result<Self> {
         let is_maskable = |column: &str| TEXT_COLUMNS.contains(&column) && !UNMASKABLE.contains(&column);
         if let Some(column) = sink.block.iter().chain(&sink.hash).find(|column| !is_maskable(column)) {
             let choices: Vec<&str> = TEXT_COLUMNS.into_iter().filter(|column| is_maskable(column)).collect();
@@ -39,20 +40,20 @@ impl Tenant {
                 "hash needs a key in secret_env, or anyone could test guesses against the hashes",
             ));
         }
-        let store =
-            Log::open_with(url, Settings { compression: source.settings().compression, ..Settings::default() }, &[])
-                .await?;
-        if store.location() == source.location() {
+        let store = Store::open(url, &[]).await?;
+        if store.location() == source.table().store().location() {
             return Err(Error::settings("its URL is this store itself"));
         }
         let key = secret.map(|secret| Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"));
-        Ok(Self { store, sink: sink.clone(), key })
+        let (clock, encoding) = (source.table().clock(), source.encoding());
+        let account = Account::new(&store, clock, encoding, None);
+        Ok(Self { appender: Appender::new(store, clock.clone(), encoding, None), account, sink: sink.clone(), key })
     }
 
     /// An event without an id gets its delivery id, so the tenant's store takes each once however often it is sent.
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
         let lines: String = events.iter().map(|event| self.masked(event) + "\n").collect();
-        match self.store.append_from([Input::bytes(lines)], &AppendOptions::default()).await {
+        match self.appender.append(vec![Input::bytes(lines)], &AppendOptions::default()).await {
             Err(error) if matches!(error.kind(), ErrorKind::BadInput | ErrorKind::TooLarge) => {
                 Ok(Reply::Refused(error.message().to_owned()))
             }
@@ -65,14 +66,14 @@ impl Tenant {
         for (column, value) in event.columns() {
             let is_in = |list: &[String]| list.iter().any(|name| *name == column);
             // The tenant's store derives these again, from whatever is left.
-            let is_derived =
-                matches!(&*column, "ingested_at" | "event_date") || COUNT_COLUMNS.iter().any(|count| count.0 == column);
+            let is_derived = matches!(&*column, "ingested_at" | "event_date")
+                || COUNT_COLUMNS.iter().any(|(name, _)| *name == column);
             match &self.key {
                 _ if column == "event_id" && value.kind() == Kind::Null => masked.push_text(&column, &event.id),
                 _ if is_derived || value.kind() == Kind::Null || is_in(&self.sink.block) => {}
                 Some(key) if is_in(&self.sink.hash) => {
                     let hash = key.clone().chain_update(&*value.text()).finalize().into_bytes();
-                    masked.push_text(&column, &crate::append::hex(&hash));
+                    masked.push_text(&column, &hex(&hash));
                 }
                 // As text, so that a payload that is itself a JSON string is not unwrapped.
                 _ if matches!(&*column, "metrics" | "attributes") && value.kind() == Kind::String => {
@@ -85,21 +86,21 @@ impl Tenant {
     }
 
     /// Copies the destination's rows if any table or the rate card has changed since `state`. Says whether it did.
-    pub(super) async fn copy_account(&self, source: &Log, state: &mut String) -> Result<bool> {
+    pub(super) async fn copy_account(&self, source: &Catalog, tiers: &[Tier], state: &mut String) -> Result<bool> {
         let Some(destination) = &self.sink.destination else { return Ok(false) };
         let tables = || TABLES.iter().filter(|spec| spec.destination.is_some());
-        let mut now = format!("{:?}", source.settings().tier);
+        let mut now = format!("{tiers:?}");
         for spec in tables() {
-            now += &format!("{:?}", spec.table(source).latest().await?.version);
+            now += &format!("{:?}", source.account().table(spec).latest().await?.version);
         }
-        let now = crate::append::digest([&*now]);
+        let now = digest([&*now]);
         if *state == now {
             return Ok(false);
         }
         for spec in tables().filter(|spec| spec.is_importable()) {
-            let sql = format!("SELECT * FROM \"{}\".{}", source.settings().fivetran_schema, spec.name);
-            let lines = source.scope([destination]).query(&sql).await?.encode(Format::JsonLines).try_concat().await?;
-            self.store.import_replacing(spec, Input::bytes(lines).named(spec.name), None, Some(destination)).await?;
+            let sql = format!("SELECT * FROM \"{}\".{}", source.fivetran_schema(), spec.name);
+            let rows = source.session(Some(vec![destination.clone()]))?.query(&sql).await?.batches().await?;
+            self.account.import(spec, Input::batches(rows).named(spec.name), None, Some(destination)).await?;
         }
         *state = now;
         Ok(true)

@@ -10,18 +10,20 @@ use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use crate::error::{Error, Result};
 
-pub(super) struct Signer(Hmac<Sha256>);
+pub(super) struct Signer {
+    key: Hmac<Sha256>,
+}
 
 impl Signer {
     pub(super) fn new(secret: &str) -> Result<Self> {
         let key = BASE64_STANDARD.decode(secret.trim().trim_start_matches("whsec_")).map_err(|_| {
             Error::settings("its secret is not base64, as Standard Webhooks libraries expect; make one with `echo whsec_$(openssl rand -base64 32)`")
         })?;
-        Ok(Self(Hmac::new_from_slice(&key).expect("HMAC takes a key of any length")))
+        Ok(Self { key: Hmac::new_from_slice(&key).expect("HMAC takes a key of any length") })
     }
 
     fn sign(&self, id: &str, timestamp: i64, body: &str) -> String {
-        let signature = self.0.clone().chain_update(format!("{id}.{timestamp}.")).chain_update(body).finalize();
+        let signature = self.key.clone().chain_update(format!("{id}.{timestamp}.")).chain_update(body).finalize();
         format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
     }
 }
@@ -29,16 +31,15 @@ impl Signer {
 pub(super) async fn send(endpoint: &Endpoint, signer: Option<&Signer>, event: &Outgoing) -> Result<Reply> {
     endpoint
         .post(|request| {
-            let now = chrono::Utc::now().timestamp();
-            let request = request
+            let now = endpoint.clock.now().timestamp();
+            let mut request = request
                 .header(CONTENT_TYPE, "application/json")
                 .header("webhook-id", &event.id)
                 .header("webhook-timestamp", now);
-            match signer {
-                Some(signer) => request.header("webhook-signature", signer.sign(&event.id, now, &event.json)),
-                None => request,
+            if let Some(signer) = signer {
+                request = request.header("webhook-signature", signer.sign(&event.id, now, &event.json));
             }
-            .body(event.json.clone())
+            request.body(event.json.clone())
         })
         .await
 }

@@ -9,6 +9,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use super::catalogue::{self, Severity, Status};
 use super::schema::{self, COUNT_COLUMNS, TEXT_COLUMNS};
 use crate::json::Scanner;
+use crate::time::Timestamp;
 
 type Text<'a> = Option<Cow<'a, str>>;
 
@@ -16,7 +17,7 @@ type Text<'a> = Option<Cow<'a, str>>;
 /// `metrics`, `attributes` and `extra` hold valid JSON.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Row<'a> {
-    pub occurred_at: i64,
+    pub occurred_at: Timestamp,
     pub event_type: Cow<'a, str>,
     pub severity: Option<Severity>,
     pub resource_type: Text<'a>,
@@ -36,22 +37,22 @@ pub(crate) struct Row<'a> {
     pub source_event: Text<'a>,
     pub extra: Text<'a>,
     /// The id is a digest of the content, and a second record with that content is a second event.
-    pub may_have_twins: bool,
+    pub id_may_repeat: bool,
 }
 
 impl Row<'_> {
     /// The values of [`TEXT_COLUMNS`], with the catalogue's defaults filled in.
     #[inline(always)]
     pub(crate) fn texts(&self) -> [Option<&str>; TEXT_COLUMNS.len()] {
-        let (severity, status) = catalogue::defaults(&self.event_type);
+        let (severity, status) = catalogue::with_defaults(&self.event_type, self.severity, self.status);
         [
             Some(&self.event_type),
-            Some(self.severity.unwrap_or(severity).as_str()),
+            Some(severity.as_str()),
             self.resource_type.as_deref(),
             self.resource_id.as_deref(),
             self.resource_name.as_deref(),
             self.run_id.as_deref(),
-            self.status.or(status).map(Status::as_str),
+            status.map(Status::as_str),
             self.error_message.as_deref(),
             self.metrics.as_deref(),
             self.attributes.as_deref(),
@@ -71,8 +72,9 @@ impl Row<'_> {
     pub(crate) fn counts(&self) -> [Option<i64>; COUNT_COLUMNS.len()] {
         let mut counts = [None; COUNT_COLUMNS.len()];
         if let Some(metrics) = &self.metrics {
-            let _not_an_object = Scanner::new(metrics).object(|key, value| {
-                if let Some(index) = COUNT_COLUMNS.iter().position(|(_, name)| key.is_text(name)) {
+            // Metrics that are not an object have no counts.
+            let _ = Scanner::new(metrics).object(|key, value| {
+                if let Some(index) = schema::count_column(key) {
                     counts[index] = value.whole_number();
                 }
             });
@@ -106,8 +108,8 @@ impl BatchBuilder {
 
     /// Adds an event whose text columns are NULL until [`Self::set`]. Its type and severity must be set.
     #[inline(always)]
-    pub(crate) fn start(&mut self, occurred_at: i64, counts: [Option<i64>; COUNT_COLUMNS.len()]) {
-        self.times.push(occurred_at);
+    pub(crate) fn start(&mut self, occurred_at: Timestamp, counts: [Option<i64>; COUNT_COLUMNS.len()]) {
+        self.times.push(occurred_at.micros());
         for (column, count) in self.counts.iter_mut().zip(counts) {
             column.append_option(count);
         }
@@ -124,13 +126,17 @@ impl BatchBuilder {
         let times = std::mem::replace(&mut self.times, Vec::with_capacity(roomy(rows)));
         let mut all_null = None;
         let mut columns: Vec<ArrayRef> = vec![Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))];
-        columns.extend(self.texts.iter_mut().map(|column| match column.ends.is_empty() {
-            true => all_null.get_or_insert_with(|| Arc::new(StringArray::new_null(rows)) as ArrayRef).clone(),
-            false => Arc::new(column.finish(rows)),
-        }));
-        columns.extend(self.counts.iter_mut().map(|column| {
-            Arc::new(std::mem::replace(column, Int64Builder::with_capacity(roomy(rows))).finish()) as ArrayRef
-        }));
+        for column in &mut self.texts {
+            if column.ends.is_empty() {
+                columns.push(all_null.get_or_insert_with(|| Arc::new(StringArray::new_null(rows)) as ArrayRef).clone());
+            } else {
+                columns.push(Arc::new(column.finish(rows)));
+            }
+        }
+        for column in &mut self.counts {
+            columns.push(Arc::new(column.finish()));
+            *column = Int64Builder::with_capacity(roomy(rows));
+        }
         RecordBatch::try_new(schema::input_schema(), columns).expect("the columns follow the schema")
     }
 }
@@ -145,8 +151,8 @@ struct TextColumn {
     text: String,
     /// Arrow's offsets, up to the last row that has a value.
     ends: Vec<i32>,
-    /// Runs of NULLs: the first row, and the row after the last.
-    gaps: Vec<(usize, usize)>,
+    /// The rows that are NULL.
+    gaps: Vec<std::ops::Range<usize>>,
 }
 
 impl TextColumn {
@@ -162,7 +168,7 @@ impl TextColumn {
     fn fill_to(&mut self, row: usize) {
         let filled = self.ends.len().saturating_sub(1);
         if filled < row {
-            self.gaps.push((filled, row));
+            self.gaps.push(filled..row);
         }
         self.ends.resize(row + 1, self.text.len() as i32);
     }
@@ -173,9 +179,9 @@ impl TextColumn {
         assert!(i32::try_from(self.text.len()).is_ok(), "a batch holds less than 2 GiB of text");
         let nulls = (!self.gaps.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(rows);
-            for (from, to) in self.gaps.drain(..) {
-                valid.append_n(from - valid.len(), true);
-                valid.append_n(to - from, false);
+            for gap in self.gaps.drain(..) {
+                valid.append_n(gap.start - valid.len(), true);
+                valid.append_n(gap.len(), false);
             }
             valid.append_n(rows - valid.len(), true);
             NullBuffer::new(valid.finish())

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
+use crate::text::excerpt;
+
 /// How much an event matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,31 +55,33 @@ impl Status {
 
 /// Reads the usual names of log levels, in any letter case.
 impl std::str::FromStr for Severity {
-    type Err = crate::Error;
+    type Err = Error;
 
-    fn from_str(name: &str) -> crate::Result<Self> {
+    #[inline]
+    fn from_str(name: &str) -> Result<Self> {
         in_any_case(name, |name| match name {
             "info" | "information" | "informational" | "notice" | "debug" | "trace" => Some(Self::Info),
             "warning" | "warn" => Some(Self::Warning),
             "critical" | "error" | "severe" | "fatal" => Some(Self::Critical),
             _ => None,
         })
-        .ok_or_else(|| crate::Error::input(format!("severity {} is not info, warning or critical", excerpt(name))))
+        .ok_or_else(|| Error::input(format!("severity {} is not info, warning or critical", excerpt(name))))
     }
 }
 
 /// Reads a status in any letter case and either spelling of "cancelled".
 impl std::str::FromStr for Status {
-    type Err = crate::Error;
+    type Err = Error;
 
-    fn from_str(name: &str) -> crate::Result<Self> {
+    #[inline]
+    fn from_str(name: &str) -> Result<Self> {
         in_any_case(name, |name| match name {
             "completed" => Some(Self::Completed),
             "failed" => Some(Self::Failed),
             "cancelled" | "canceled" => Some(Self::Cancelled),
             _ => None,
         })
-        .ok_or_else(|| crate::Error::input(format!("status {} is not completed, failed or cancelled", excerpt(name))))
+        .ok_or_else(|| Error::input(format!("status {} is not completed, failed or cancelled", excerpt(name))))
     }
 }
 
@@ -85,19 +90,24 @@ fn in_any_case<T>(name: &str, find: impl Fn(&str) -> Option<T>) -> Option<T> {
     find(name).or_else(|| find(&name.trim().to_ascii_lowercase()))
 }
 
-/// The start of a user's value, quoted and escaped for a message.
-pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
-
 /// Event types that stop or allow a resource's runs.
 pub(crate) const PAUSE_EVENTS: [&str; 3] = ["resource.paused", "sync.auto_paused", "resource.resumed"];
 
-/// The severity and status of an event that states neither.
-pub(crate) fn defaults(event_type: &str) -> (Severity, Option<Status>) {
+/// The tag of a data file that holds any of [`PAUSE_EVENTS`].
+pub(crate) const PAUSES_TAG: &str = "runlog.pauses";
+
+/// The severity and status that an event states, or else those of its type.
+#[inline(always)]
+pub(crate) fn with_defaults(
+    event_type: &str,
+    severity: Option<Severity>,
+    status: Option<Status>,
+) -> (Severity, Option<Status>) {
+    let (usual_severity, usual_status) = defaults(event_type);
+    (severity.unwrap_or(usual_severity), status.or(usual_status))
+}
+
+fn defaults(event_type: &str) -> (Severity, Option<Status>) {
     match event_type {
         "run.completed" => (Severity::Info, Some(Status::Completed)),
         "run.failed" | "run.zombie" => (Severity::Critical, Some(Status::Failed)),

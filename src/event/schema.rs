@@ -4,6 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
+use crate::json::Value;
+
 pub(crate) const TABLE: &str = "observability_events";
 pub(crate) const PARTITION: &str = "event_date";
 
@@ -37,9 +39,24 @@ pub(crate) const TEXT_COLUMNS: [&str; 18] = [
     "extra",
 ];
 
+/// The position of a name in [`TEXT_COLUMNS`], worked out at compile time.
+pub(crate) const fn text_column(name: &str) -> usize {
+    let mut index = 0;
+    while !TEXT_COLUMNS[index].eq_ignore_ascii_case(name) {
+        index += 1;
+    }
+    index
+}
+
 /// The typed copies of metrics: the column, and its key in `metrics`.
 pub(crate) const COUNT_COLUMNS: [(&str, &str); 3] =
     [("row_count", "rows"), ("rejected_rows", "rows_rejected"), ("duration_ms", "duration_ms")];
+
+/// The position in [`COUNT_COLUMNS`] of the column that copies this key of `metrics`.
+#[inline(always)]
+pub(crate) fn count_column(key: Value<'_>) -> Option<usize> {
+    COUNT_COLUMNS.iter().position(|(_, name)| key.is_text(name))
+}
 
 pub(crate) fn timestamp() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Severity, Status};
-use crate::Error;
+use crate::error::Error;
+use crate::json::{self, Object};
+use crate::time::Timestamp;
 
 /// What an event happened to, written `TYPE/ID`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -46,25 +48,34 @@ impl fmt::Display for Resource {
 
 /// A JSON object whose values are kept as text, so that digits stay as they were typed.
 #[derive(Debug, Clone, Default)]
-struct Members(Vec<(String, Box<RawValue>)>);
+struct Members {
+    pairs: Vec<(String, Box<RawValue>)>,
+}
 
 impl Members {
     fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.pairs.is_empty()
+    }
+
+    fn to_json(&self) -> Option<String> {
+        let mut object = Object::default();
+        for (key, value) in &self.pairs {
+            object.push(key, value.get());
+        }
+        object.finish().map(String::from)
     }
 
     /// Text that is not JSON becomes a string.
     fn set(&mut self, key: String, text: String) {
-        let json = crate::json::Value::parse(&text)
-            .map_or_else(|_| crate::json::quote(&text), |value| value.json().into_owned());
-        self.0.retain(|(other, _)| *other != key);
-        self.0.push((key, RawValue::from_string(json).expect("the scanner accepts only JSON")));
+        let json = json::Value::parse(&text).map_or_else(|_| json::quote(&text), |value| value.json().into_owned());
+        self.pairs.retain(|(other, _)| *other != key);
+        self.pairs.push((key, RawValue::from_string(json).expect("the scanner accepts only JSON")));
     }
 }
 
 impl Serialize for Members {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+        serializer.collect_map(self.pairs.iter().map(|(key, value)| (key, value)))
     }
 }
 
@@ -105,6 +116,17 @@ macro_rules! event {
                     attributes: Members::default(),
                     $($column: None,)*
                 }
+            }
+
+            /// The name and value of each text column that is set.
+            pub(crate) fn texts(&self) -> impl Iterator<Item = (&'static str, &str)> {
+                let columns = [
+                    ("event_type", Some(self.event_type.as_str())),
+                    ("severity", self.severity.map(Severity::as_str)),
+                    ("status", self.status.map(Status::as_str)),
+                    $((stringify!($column), self.$column.as_deref()),)*
+                ];
+                columns.into_iter().filter_map(|(name, value)| Some((name, value?)))
             }
 
             $($(#[$doc])*
@@ -179,9 +201,14 @@ impl Event {
         self.run_id.as_deref()
     }
 
-    /// The same columns, as an event of another type that happens now.
-    pub(crate) fn retyped(self, event_type: &str) -> Self {
-        Self { event_type: event_type.to_owned(), occurred_at: Utc::now(), ..self }
+    /// An event that runlog itself reports, at a time from its own clock.
+    pub(crate) fn at(time: Timestamp, event_type: &str) -> Self {
+        Self::new(event_type).occurred_at(time.to_datetime())
+    }
+
+    /// The same columns, as an event of another type and time.
+    pub(crate) fn retyped(self, event_type: &str, time: Timestamp) -> Self {
+        Self { event_type: event_type.to_owned(), occurred_at: time.to_datetime(), ..self }
     }
 
     /// Adds a metric as someone typed it: JSON if it is JSON, and otherwise a string.
@@ -204,7 +231,27 @@ impl Event {
         }
     }
 
-    /// Typed events go through the same reader as JSON, so that one set of rules holds for both.
+    pub(crate) fn time_text(&self) -> String {
+        self.occurred_at.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+    }
+
+    /// The name and JSON of each JSON column that is set.
+    pub(crate) fn payloads(&self) -> Vec<(&'static str, String)> {
+        let columns = [("metrics", self.metrics.to_json()), ("attributes", self.attributes.to_json())];
+        columns.into_iter().filter_map(|(name, json)| Some((name, json?))).collect()
+    }
+
+    /// About how long its line of JSON would be, which is the measure of a writer's buffer.
+    pub(crate) fn size(&self) -> usize {
+        const TIME: usize = r#"{"occurred_at":"2026-03-01T00:00:00Z"}"#.len();
+        const PUNCTUATION: usize = r#""":"","#.len();
+        let members = self.metrics.pairs.iter().chain(&self.attributes.pairs);
+        let members = members.map(|(key, value)| key.len() + value.get().len());
+        let texts = self.texts().map(|(name, value)| name.len() + value.len());
+        TIME + texts.chain(members).map(|length| length + PUNCTUATION).sum::<usize>()
+    }
+
+    /// Adds its line of JSON, for a file that is to be appended later.
     pub(crate) fn write_line(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(&mut *out, self).expect("an event has a JSON form");
         out.push(b'\n');

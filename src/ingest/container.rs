@@ -1,93 +1,69 @@
 //! Recognises an input's compression and container, and cuts it into chunks of whole records.
 
-use std::io::{self, Cursor, Read, Seek};
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::VecDeque;
+use std::io::{self, Read, Seek};
 
+use arrow::array::RecordBatch;
+
+use super::compression::{decompressed, peek};
 use super::csv::Csv;
 use super::documents::{Documents, Found};
-use super::tabular::ParquetRows;
-use crate::error::{Error, ErrorKind, Result};
+use super::record::{Record, with_event};
+use super::tabular::{Batches, Columns};
+use super::text::{Buffered, ByteStream, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large, unreadable};
+use crate::error::{Error, Result};
+use crate::event::Event;
 use crate::json::Value;
+use crate::text::decoded;
 
-pub(crate) const MAX_RECORD: usize = 16 << 20;
-pub(super) const CHUNK_BYTES: usize = 512 << 10;
 /// How much of the start is looked at to tell the container.
 const SNIFF_BYTES: u64 = 64 << 10;
-/// Past this much output, data that expands more than `MAX_EXPANSION` times is refused. Logs expand 5 to 50 times.
-const EXPANSION_GRACE: u64 = 64 << 20;
-const MAX_EXPANSION: u64 = 250;
 
-pub(crate) type Bytes = Box<dyn Read + Send>;
-
-pub(crate) fn too_large() -> Error {
-    Error::new(ErrorKind::TooLarge, format!("a record is larger than {} MiB", MAX_RECORD >> 20))
+/// What an input holds.
+pub(crate) enum Content {
+    Bytes(ByteStream),
+    Batches(Vec<RecordBatch>),
+    Events(Vec<Event>),
 }
 
 /// Whole records, ready to be parsed apart from the rest.
-#[derive(Debug, Default)]
-pub(crate) struct Chunk {
-    pub bytes: Vec<u8>,
-    /// Where the records are. With none, each line is one, and lines count on from the chunk before.
-    pub spans: Vec<Span>,
-}
-
 #[derive(Debug)]
-pub(crate) struct Span {
-    pub line: u64,
-    /// The record as the input has it.
-    pub original: Range<usize>,
-    /// The record as JSON, or why it has no such form.
-    pub json: Result<Range<usize>, String>,
+pub(crate) enum Chunk {
+    Text(TextChunk),
+    Columns(Columns),
+    Events(Vec<Event>),
 }
 
-impl Chunk {
-    /// Hands over each record's line, original bytes and JSON, until `visit` fails.
-    /// Returns how far the next chunk's line numbers are offset: by our lines, unless they are spans.
-    #[inline]
-    pub(crate) fn records<'a, E>(
-        &'a self,
-        mut visit: impl FnMut(u64, &'a [u8], Result<&'a str>) -> Result<(), E>,
-    ) -> Result<u64, E> {
-        let whole = simdutf8::basic::from_utf8(&self.bytes).ok();
-        let text = |range: Range<usize>| match whole {
-            _ if range.len() > MAX_RECORD => Err(too_large()),
-            Some(whole) => Ok(&whole[range]),
-            None => simdutf8::basic::from_utf8(&self.bytes[range]).map_err(|_| Error::input("not valid UTF-8")),
-        };
-        for span in &self.spans {
-            visit(
-                span.line,
-                &self.bytes[span.original.clone()],
-                span.json.clone().map_err(Error::input).and_then(text),
-            )?;
-        }
-        let (mut start, mut lines) = (0, 0);
-        while self.spans.is_empty() && start < self.bytes.len() {
-            let end = memchr::memchr(b'\n', &self.bytes[start..]).map_or(self.bytes.len(), |length| start + length);
-            lines += 1;
-            visit(lines, &self.bytes[start..end], text(start..end))?;
-            start = end + 1;
-        }
-        Ok(lines)
+impl Default for Chunk {
+    fn default() -> Self {
+        Self::Text(TextChunk::default())
     }
 }
 
-/// An input with bytes read ahead.
-pub(super) struct Buffered {
-    source: Bytes,
-    pub bytes: Vec<u8>,
-    pub ended: bool,
-}
-
-impl Buffered {
-    /// Reads up to `count` more bytes.
-    pub(super) fn fill(&mut self, count: usize) -> Result<()> {
-        self.bytes.reserve(count);
-        let read = self.source.by_ref().take(count as u64).read_to_end(&mut self.bytes).map_err(unreadable)?;
-        self.ended = read < count;
-        Ok(())
+impl Chunk {
+    /// Hands over each row or typed event with its number, and whether it is within the limits, until `visit` fails.
+    /// Returns how many there are, which for text is none.
+    pub(super) fn typed_records<E>(
+        &self,
+        mut visit: impl FnMut(u64, &Record<'_>, Result<()>) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        match self {
+            Self::Text(_) => Ok(0),
+            Self::Columns(columns) => {
+                let mut record = Record::default();
+                for row in 0..columns.rows {
+                    let checked = columns.read(row, &mut record);
+                    visit(row as u64 + 1, &record, checked)?;
+                }
+                Ok(columns.rows as u64)
+            }
+            Self::Events(events) => {
+                for (event, number) in events.iter().zip(1..) {
+                    with_event(event, |record, checked| visit(number, record, checked))?;
+                }
+                Ok(events.len() as u64)
+            }
+        }
     }
 }
 
@@ -95,7 +71,8 @@ enum Format {
     Lines(Buffered),
     Documents(Buffered, Documents),
     Csv(Box<Csv>),
-    Parquet(ParquetRows),
+    Batches(Batches),
+    Events(VecDeque<Event>),
 }
 
 pub(crate) struct Container {
@@ -103,18 +80,24 @@ pub(crate) struct Container {
     chunk_bytes: usize,
 }
 
-/// A failure to cut the input, with its line if the container counts lines itself.
-pub(crate) type Failure = (Option<u64>, Error);
-
 impl Container {
     /// `is_header` tells a CSV header from the title rows above it.
-    pub(crate) fn open(source: Bytes, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
+    pub(crate) fn open(content: Content, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
+        let format = match content {
+            Content::Bytes(source) => Self::detect(source, is_header)?,
+            Content::Batches(batches) => Format::Batches(Batches::in_memory(batches)),
+            Content::Events(events) => Format::Events(events.into()),
+        };
+        Ok(Self { format, chunk_bytes: CHUNK_BYTES })
+    }
+
+    fn detect(source: ByteStream, is_header: &dyn Fn(&[String]) -> bool) -> Result<Format> {
         let (magic, mut source) = peek(decompressed(source)?)?;
         if magic == *b"PAR1" {
             // Parquet is read from its end.
             let mut file = tempfile::tempfile().map_err(unreadable)?;
             io::copy(&mut source, &mut file).and_then(|_| file.rewind()).map_err(unreadable)?;
-            return Ok(Self { format: Format::Parquet(ParquetRows::open(file)?), chunk_bytes: CHUNK_BYTES });
+            return Ok(Format::Batches(Batches::in_parquet(file)?));
         }
         if magic == *b"PK\x03\x04" {
             return Err(Error::input("this is a zip archive or a spreadsheet workbook")
@@ -122,19 +105,18 @@ impl Container {
         }
         let mut input = Buffered { source: Box::new(decoded(source)), bytes: Vec::new(), ended: false };
         input.fill(SNIFF_BYTES as usize)?;
-        let format = match sniff(&input.bytes) {
+        Ok(match sniff(&input.bytes) {
             Shape::Lines => Format::Lines(input),
             Shape::Documents => Format::Documents(input, Documents::default()),
             Shape::Table => Format::Csv(Box::new(Csv::open(input, is_header)?)),
-        };
-        Ok(Self { format, chunk_bytes: CHUNK_BYTES })
+        })
     }
 
     #[cfg(test)]
     pub(super) fn with_chunk_bytes(mut self, chunk_bytes: usize) -> Self {
         if let Format::Lines(input) | Format::Documents(input, _) = &mut self.format {
             let rest = std::mem::replace(&mut input.source, Box::new(io::empty()));
-            input.source = Box::new(Cursor::new(std::mem::take(&mut input.bytes)).chain(rest));
+            input.source = Box::new(io::Cursor::new(std::mem::take(&mut input.bytes)).chain(rest));
             input.ended = false;
         }
         Self { chunk_bytes, ..self }
@@ -142,24 +124,54 @@ impl Container {
 
     /// Whether everything has been read from the source, so that what is left is small.
     pub(super) fn is_small(&self) -> bool {
-        matches!(&self.format, Format::Lines(input) | Format::Documents(input, _) if input.ended)
+        match &self.format {
+            Format::Lines(input) | Format::Documents(input, _) => input.ended,
+            Format::Events(events) => events.iter().map(Event::size).sum::<usize>() <= self.chunk_bytes,
+            Format::Csv(_) | Format::Batches(_) => false,
+        }
     }
 
     /// Replaces `chunk` with the next one, reusing its memory. Returns false at the end.
     pub(crate) fn next(&mut self, chunk: &mut Chunk) -> Result<bool, Failure> {
-        chunk.bytes.clear();
-        chunk.spans.clear();
+        let mut text = match std::mem::take(chunk) {
+            Chunk::Text(text) => text,
+            _ => TextChunk::default(),
+        };
+        text.bytes.clear();
+        text.spans.clear();
         match &mut self.format {
-            Format::Lines(input) => next_lines(input, chunk, self.chunk_bytes).map_err(|error| (None, error))?,
-            Format::Documents(input, documents) => next_documents(input, documents, chunk, self.chunk_bytes)?,
-            Format::Csv(csv) => csv.next(chunk)?,
-            Format::Parquet(rows) => rows.next(chunk).map_err(|error| (None, error))?,
+            Format::Lines(input) => next_lines(input, &mut text, self.chunk_bytes)?,
+            Format::Documents(input, documents) => next_documents(input, documents, &mut text, self.chunk_bytes)?,
+            Format::Csv(csv) => csv.next(&mut text)?,
+            Format::Batches(batches) => {
+                let Some(columns) = batches.next()? else { return Ok(false) };
+                *chunk = Chunk::Columns(columns);
+                return Ok(true);
+            }
+            Format::Events(events) if events.is_empty() => return Ok(false),
+            Format::Events(events) => {
+                *chunk = Chunk::Events(next_events(events, self.chunk_bytes));
+                return Ok(true);
+            }
         }
-        Ok(!chunk.bytes.is_empty())
+        let has_records = !text.bytes.is_empty();
+        *chunk = Chunk::Text(text);
+        Ok(has_records)
     }
 }
 
-fn next_lines(input: &mut Buffered, chunk: &mut Chunk, chunk_bytes: usize) -> Result<()> {
+fn next_events(waiting: &mut VecDeque<Event>, chunk_bytes: usize) -> Vec<Event> {
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    while bytes < chunk_bytes
+        && let Some(event) = waiting.pop_front()
+    {
+        bytes += event.size();
+        events.push(event);
+    }
+    events
+}
+
+fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize) -> Result<()> {
     // Reading into the caller's buffer leaves the bytes in the cache of the core that will parse them.
     chunk.bytes.append(&mut input.bytes);
     std::mem::swap(&mut input.bytes, &mut chunk.bytes);
@@ -183,11 +195,11 @@ fn next_lines(input: &mut Buffered, chunk: &mut Chunk, chunk_bytes: usize) -> Re
 fn next_documents(
     input: &mut Buffered,
     documents: &mut Documents,
-    chunk: &mut Chunk,
+    chunk: &mut TextChunk,
     size: usize,
 ) -> Result<(), Failure> {
     loop {
-        let broken = |documents: &Documents, cause| (Some(documents.line()), Error::input(cause));
+        let broken = |documents: &Documents, cause| Failure::on_line(documents.line(), Error::input(cause));
         while let Some(Found { line, range }) =
             documents.next(&input.bytes).map_err(|cause| broken(documents, cause))?
         {
@@ -200,12 +212,12 @@ fn next_documents(
             return Ok(());
         }
         if input.bytes.len() > MAX_RECORD {
-            return Err((Some(documents.line()), too_large()));
+            return Err(Failure::on_line(documents.line(), too_large()));
         }
         if input.ended {
             return documents.finish().map_err(|cause| broken(documents, cause));
         }
-        input.fill(size).map_err(|error| (Some(documents.line()), error))?;
+        input.fill(size).map_err(|error| Failure::on_line(documents.line(), error))?;
     }
 }
 
@@ -242,75 +254,5 @@ fn sniff(start: &[u8]) -> Shape {
         b'{' => Shape::Lines,
         _ if lines.take(20).any(is_record) => Shape::Lines,
         _ => Shape::Table,
-    }
-}
-
-/// UTF-16 with a byte-order mark becomes UTF-8, and the mark goes. Other bytes pass unchanged.
-pub(crate) fn decoded(source: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
-}
-
-/// Whether the bytes start as gzip or zstd do.
-pub(crate) fn is_compressed(start: &[u8]) -> bool {
-    matches!(start, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
-}
-
-/// Undoes gzip or zstd, if the bytes start as either.
-pub(crate) fn decompressed(source: Bytes) -> Result<Bytes> {
-    let (magic, source) = peek(source)?;
-    let consumed = Arc::new(AtomicU64::new(0));
-    let counted = |source| Counted { source, count: consumed.clone() };
-    let source: Bytes = match magic {
-        _ if !is_compressed(&magic) => return Ok(source),
-        [0x1f, ..] => Box::new(flate2::read::MultiGzDecoder::new(counted(source))),
-        _ => Box::new(zstd::Decoder::new(counted(source)).map_err(unreadable)?),
-    };
-    Ok(Box::new(Bounded { source, consumed, produced: 0 }))
-}
-
-/// The first four bytes, and the whole input again.
-fn peek(mut source: Bytes) -> Result<([u8; 4], Bytes)> {
-    let mut start = Vec::new();
-    source.by_ref().take(4).read_to_end(&mut start).map_err(unreadable)?;
-    let magic = std::array::from_fn(|index| start.get(index).copied().unwrap_or(0));
-    Ok((magic, Box::new(Cursor::new(start).chain(source))))
-}
-
-pub(crate) fn unreadable(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::FileTooLarge => {
-            Error::new(ErrorKind::TooLarge, error.to_string()).with_hint("if it is genuine, decompress it first")
-        }
-        _ => Error::input(format!("cannot be read: {error}")).with_source(error),
-    }
-}
-
-struct Counted {
-    source: Bytes,
-    count: Arc<AtomicU64>,
-}
-
-impl Read for Counted {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.source.read(buffer).inspect(|read| _ = self.count.fetch_add(*read as u64, Ordering::Relaxed))
-    }
-}
-
-/// Stops a compression bomb.
-struct Bounded {
-    source: Bytes,
-    consumed: Arc<AtomicU64>,
-    produced: u64,
-}
-
-impl Read for Bounded {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.produced > EXPANSION_GRACE.max(MAX_EXPANSION * self.consumed.load(Ordering::Relaxed)) {
-            return Err(io::Error::new(
-                io::ErrorKind::FileTooLarge,
-                format!("it expands more than {MAX_EXPANSION} times"),
-            ));
-        }
-        self.source.read(buffer).inspect(|read| self.produced += *read as u64)
     }
 }

@@ -9,28 +9,39 @@ use crate::event::Row;
 use crate::event::schema::TEXT_COLUMNS;
 use crate::json::{Kind, Value};
 
+/// What events of one type must hold.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Contract {
+#[non_exhaustive]
+pub struct Contract {
     /// Columns, and keys such as `metrics.rows`, that must have a value.
-    required: Vec<String>,
-    /// The type that each key must have, if it is there.
-    metrics: BTreeMap<String, Type>,
-    attributes: BTreeMap<String, Type>,
+    pub required: Vec<String>,
+    /// The type that each key of `metrics` must have, if it is there.
+    pub metrics: BTreeMap<String, ValueType>,
+    /// Likewise for `attributes`.
+    pub attributes: BTreeMap<String, ValueType>,
 }
 
+/// The type of a JSON value.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Type {
+#[non_exhaustive]
+pub enum ValueType {
+    /// A whole number that fits 64 bits.
     Integer,
+    /// Any number.
     Number,
+    /// Text.
     String,
+    /// True or false.
     Boolean,
+    /// An object.
     Object,
+    /// An array.
     Array,
 }
 
-impl Type {
+impl ValueType {
     fn admits(self, value: Value<'_>) -> bool {
         match self {
             Self::Integer => value.whole_number().is_some(),

@@ -2,7 +2,7 @@
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
-use super::container::{Buffered, CHUNK_BYTES, Chunk, Failure, MAX_RECORD, Span, too_large};
+use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large};
 use crate::error::{Error, Result};
 use crate::json::Object;
 
@@ -44,10 +44,9 @@ impl Splitter {
                 ReadFieldResult::Field { record_end } => {
                     // Cells past this many only make the row ragged, and a row of separators must not fill memory.
                     let cell = &self.text[..std::mem::take(&mut written)];
-                    cells.extend(
-                        (cells.len() < MAX_COLUMNS || !cell.is_empty() && cells.len() == MAX_COLUMNS)
-                            .then(|| String::from_utf8(cell.to_vec())),
-                    );
+                    if cells.len() < MAX_COLUMNS || (cells.len() == MAX_COLUMNS && !cell.is_empty()) {
+                        cells.push(String::from_utf8(cell.to_vec()));
+                    }
                     if record_end {
                         return Some(Row { cells: cells.into_iter().collect(), length: read });
                     }
@@ -56,6 +55,40 @@ impl Splitter {
             }
         }
         None
+    }
+}
+
+/// A row that may be the header.
+struct Header {
+    names: Vec<String>,
+    separator: u8,
+    spaced: bool,
+    /// How many rows are above it, and where in the input it ends.
+    rows_above: usize,
+    end: usize,
+    is_known: bool,
+}
+
+impl Header {
+    fn candidates(start: &[u8], separator: u8, is_header: &dyn Fn(&[String]) -> bool) -> Vec<Self> {
+        let (mut splitter, mut end, mut candidates) = (Splitter::new(separator, false), 0, Vec::new());
+        for rows_above in 0..MAX_TITLE_ROWS {
+            let Some(row) = splitter.row(&start[end..]) else { break };
+            end += row.length;
+            let cells = row.cells.unwrap_or_default();
+            let spaced = cells.iter().skip(1).all(|name| name.starts_with(' '));
+            let names: Vec<String> = cells.iter().map(|name| name.trim().trim_matches('"').to_owned()).collect();
+            candidates.push(Self { is_known: is_header(&names), names, separator, spaced, rows_above, end });
+        }
+        candidates
+    }
+
+    /// Highest for the first row that we understand; failing that the widest, whose keys the error will list.
+    fn rank(&self) -> impl Ord + use<> {
+        let width = self.names.iter().filter(|name| !name.is_empty()).count();
+        let height = MAX_TITLE_ROWS - self.rows_above;
+        let order = if self.is_known { [height, width] } else { [width, height] };
+        (self.is_known, order, std::cmp::Reverse(self.separator))
     }
 }
 
@@ -74,43 +107,31 @@ impl Csv {
                 .with_hint("save it as UTF-8, or as UTF-16 with a byte-order mark"));
         }
         end_last_line(&mut input);
-        let mut candidates = Vec::new();
-        for separator in SEPARATORS {
-            let (mut splitter, mut end) = (Splitter::new(separator, false), 0);
-            for position in 0..MAX_TITLE_ROWS {
-                let Some(row) = splitter.row(&input.bytes[end..]) else { break };
-                end += row.length;
-                let cells = row.cells.unwrap_or_default();
-                let spaced = cells.iter().skip(1).all(|name| name.starts_with(' '));
-                let names: Vec<String> = cells.iter().map(|name| name.trim().trim_matches('"').to_owned()).collect();
-                let width = names.iter().filter(|name| !name.is_empty()).count();
-                // The first row that we understand; failing that the widest, whose keys the error will list.
-                let known = is_header(&names);
-                let rank = if known {
-                    (true, MAX_TITLE_ROWS - position, width)
-                } else {
-                    (false, width, MAX_TITLE_ROWS - position)
-                };
-                candidates.push((rank, std::cmp::Reverse(separator), end, names, spaced));
-            }
-        }
-        let Some(((known, ..), separator, at, header, spaced)) = candidates.into_iter().max() else {
+        let candidates =
+            SEPARATORS.into_iter().flat_map(|separator| Header::candidates(&input.bytes, separator, is_header));
+        let Some(header) = candidates.max_by_key(Header::rank) else {
             return Err(Error::input(format!(
                 "it is not JSON, and has no CSV header in its first {} KiB",
                 input.bytes.len() >> 10
             )));
         };
-        if !known && input.bytes[at..].trim_ascii().is_empty() {
+        if !header.is_known && input.bytes[header.end..].trim_ascii().is_empty() {
             return Err(Error::input("line 1 is neither a JSON object nor a CSV header that we know"));
         }
-        let mut csv = Self { input, splitter: Splitter::new(separator.0, spaced), header, at: 0, line: 1 };
-        csv.advance(at);
+        let mut csv = Self {
+            input,
+            splitter: Splitter::new(header.separator, header.spaced),
+            header: header.names,
+            at: 0,
+            line: 1,
+        };
+        csv.advance(header.end);
         Ok(csv)
     }
 
-    pub(super) fn next(&mut self, chunk: &mut Chunk) -> Result<(), Failure> {
+    pub(super) fn next(&mut self, chunk: &mut TextChunk) -> Result<(), Failure> {
         while chunk.bytes.len() < CHUNK_BYTES {
-            let Some(row) = self.next_row().map_err(|error| (Some(self.line), error))? else { break };
+            let Some(row) = self.next_row().map_err(|error| Failure::on_line(self.line, error))? else { break };
             let rest = &self.input.bytes[self.at..];
             let mut length = row.as_ref().map_or(rest.len(), |row| row.length);
             let first_line = memchr::memchr2(b'\n', b'\r', rest).map_or(length, |end| end + 1);

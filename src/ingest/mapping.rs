@@ -48,7 +48,8 @@ impl std::str::FromStr for Mapping {
             return Err(Error::input(format!("{target:?} cannot be mapped"))
                 .with_hint(format!("use occurred_at, {columns}, metrics.KEY or attributes.KEY")));
         }
-        let quoted = ['\'', '"'].into_iter().find_map(|mark| origin.strip_prefix(mark)?.strip_suffix(mark));
+        let quoted =
+            ['\'', '"'].into_iter().find_map(|quote_mark| origin.strip_prefix(quote_mark)?.strip_suffix(quote_mark));
         let origin = match quoted {
             Some(constant) => Origin::Constant(constant.to_owned()),
             None if origin.is_empty() => Origin::Nothing,
@@ -62,7 +63,9 @@ impl std::str::FromStr for Mapping {
 impl std::fmt::Display for Mapping {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.column)?;
-        self.key.iter().try_for_each(|key| write!(f, ".{key}"))?;
+        if let Some(key) = &self.key {
+            write!(f, ".{key}")?;
+        }
         match &self.origin {
             Origin::Path(path) => write!(f, "={path}"),
             Origin::Constant(constant) => write!(f, "='{constant}'"),
@@ -141,15 +144,20 @@ pub(super) fn apply(mappings: &[Mapping], record: &Record<'_>, matched: &mut [bo
         }
     }
     for (column, object) in keyed {
-        object.finish().inspect(|json| shaped.push(column, json));
+        if let Some(json) = object.finish() {
+            shaped.push(column, &json);
+        }
     }
     for (key, value) in &record.fields {
         if mappings.iter().any(|mapping| matches!(&mapping.origin, Origin::Path(path) if same_key(key, path))) {
             continue;
         }
         let displaced = same_key(key, "extra") || mappings.iter().any(|mapping| same_key(key, &mapping.column));
-        if displaced { &mut extra } else { &mut shaped }.push(key, &value.json());
+        let object = if displaced { &mut extra } else { &mut shaped };
+        object.push(key, &value.json());
     }
-    extra.finish().inspect(|json| shaped.push("extra", json));
+    if let Some(json) = extra.finish() {
+        shaped.push("extra", &json);
+    }
     Ok(shaped.finish().map_or_else(|| "{}".to_owned(), Cow::into_owned))
 }

@@ -1,8 +1,9 @@
 //! From bytes to batches of events.
 //!
-//! A container is cut into chunks of whole JSON records, one after another; CSV and Parquet rows
-//! become JSON on the way. Chunks are parsed on every core, and put back in order.
+//! A container is cut into chunks of whole records, one after another; CSV rows become JSON on
+//! the way. Chunks are parsed on every core, and put back in order.
 
+mod compression;
 mod container;
 mod contract;
 mod csv;
@@ -12,28 +13,31 @@ mod parse;
 mod plan;
 mod reader;
 mod record;
+mod sequence;
 mod sources;
 mod tabular;
+mod text;
 
 use std::collections::BTreeMap;
 
+pub(crate) use compression::decompressed;
 #[cfg(feature = "serve")]
-pub(crate) use container::is_compressed;
-pub(crate) use container::{
-    Chunk, Container, MAX_RECORD, decoded, decompressed, require_json_lines, too_large, unreadable,
-};
-pub(crate) use contract::Contract;
+pub(crate) use compression::is_compressed;
+pub(crate) use container::{Chunk, Content, require_json_lines};
+pub use contract::{Contract, ValueType};
 pub use mapping::Mapping;
-pub(crate) use parse::{Parser, Piece, Sequencer};
-pub(crate) use reader::{Reader, read_whole};
+pub(crate) use parse::{Parser, check_event};
+pub(crate) use reader::{Reader, for_each_record, into_bytes, read_whole};
 pub(crate) use record::{Record, same_key, time};
+pub(crate) use sequence::{EventBatch, Sequencer};
 pub use sources::Source;
-pub(crate) use tabular::json_lines;
+pub(crate) use text::{ByteStream, MAX_RECORD, TextChunk, too_large, unreadable};
 
+use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::event::DateOrder;
-use crate::event::catalogue::excerpt;
-use crate::json::Scanner;
+use crate::event::Row;
+use crate::text::excerpt;
+use crate::time::DateOrder;
 
 /// What to do with a bad record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -56,6 +60,8 @@ pub(crate) struct Rules {
     pub mappings: Vec<Mapping>,
     pub date_order: Option<DateOrder>,
     pub contracts: BTreeMap<String, Contract>,
+    /// Dates the events that record bad records.
+    pub clock: Clock,
 }
 
 impl Rules {
@@ -73,37 +79,22 @@ impl Rules {
         }
     }
 
+    /// Gives an event the default destination, and refuses one that breaks a rule.
+    #[inline]
+    fn admit(&self, row: &mut Row<'_>) -> Result<()> {
+        let destination = self.destination_for(row.destination_id.as_deref())?;
+        if row.destination_id.is_none() {
+            row.destination_id = destination.map(|default| default.to_owned().into());
+        }
+        match self.contracts.get(&*row.event_type) {
+            Some(contract) => contract.enforce(row),
+            None => Ok(()),
+        }
+    }
+
     /// Whether a row of names looks like the header of a table of events rather than a title.
     pub(crate) fn is_header(&self, names: &[String]) -> bool {
         let record = Record::of_keys(names);
         sources::recognise(&record).is_some() || self.mappings.iter().any(|mapping| mapping.starts_in(&record))
     }
-}
-
-/// Hands over each record of an input in turn, for tables other than the events. Errors get the file and line.
-pub(crate) fn for_each_record(
-    name: &str,
-    source: container::Bytes,
-    is_header: &dyn Fn(&[String]) -> bool,
-    mut visit: impl FnMut(&Record<'_>) -> Result<()>,
-) -> Result<()> {
-    let mut container = Container::open(source, is_header).map_err(|error| error.at(name))?;
-    let (mut chunk, mut before) = (Chunk::default(), 0);
-    while container
-        .next(&mut chunk)
-        .map_err(|(line, error)| error.at(format!("{name}:{}", line.unwrap_or(before + 1))))?
-    {
-        let lines = chunk.records(|line, _, json| {
-            let read = json.and_then(|json| {
-                let (mut scanner, mut record) = (Scanner::new(json), Record::default());
-                while scanner.peek().is_some() {
-                    record.read(&mut scanner).and_then(|()| visit(&record))?;
-                }
-                Ok(())
-            });
-            read.map_err(|error| error.at(format!("{name}:{}", before + line)))
-        })?;
-        before += lines;
-    }
-    Ok(())
 }

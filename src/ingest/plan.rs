@@ -1,137 +1,117 @@
-//! What to do with every record of one shape, worked out once.
+//! What to do with every record of one shape, worked out once. It knows where each field lies;
+//! what a field means is left to its source.
 
 use super::Rules;
 use super::record::Record;
+use super::sources::runlog::{INTERPRETED, copy, interpret};
 use super::sources::{self, Source};
-use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
-use crate::event::{BatchBuilder, Severity, Status, catalogue, time};
-use crate::json::{Cuts, Kind, Sample, Slot, Value};
-
-/// Positions in [`TEXT_COLUMNS`].
-const EVENT_TYPE: usize = 0;
-const SEVERITY: usize = 1;
-const STATUS: usize = 6;
-const METRICS: usize = 8;
-const EVENT_ID: usize = 10;
-const DESTINATION_ID: usize = 11;
-const SOURCE: usize = 15;
+use crate::error::Result;
+use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS, count_column, text_column};
+use crate::event::{BatchBuilder, Status, catalogue};
+use crate::json::{Kind, Offsets, Sample, Slot, Value};
 
 #[derive(Debug)]
 pub(super) struct Plan {
     pub source: Option<Source>,
-    fields: Vec<(Slot, Slot)>,
-    direct: Option<Direct>,
+    fields: Vec<Field>,
+    pub direct: Option<Direct>,
 }
 
-/// A shape of our own whose keys are all columns, spelled exactly, and whose payloads are objects.
 #[derive(Debug)]
-struct Direct {
-    occurred_at: Slot,
-    /// The columns that have rules or defaults.
-    checked: [Option<Slot>; CHECKED.len()],
-    /// The columns that are stored as they come.
+struct Field {
+    key: Slot,
+    value: Slot,
+}
+
+/// A shape of our own whose keys are all columns, spelled exactly, and whose metrics are not JSON in a string.
+/// Its records go straight into the columns.
+#[derive(Debug, Default)]
+pub(super) struct Direct {
+    interpreted: [Option<Slot>; INTERPRETED.len()],
+    /// Each other field, and its position in [`TEXT_COLUMNS`].
     copied: Vec<(usize, Slot)>,
     counts: [Option<Slot>; COUNT_COLUMNS.len()],
 }
 
-const CHECKED: [usize; 6] = [EVENT_TYPE, SEVERITY, STATUS, EVENT_ID, DESTINATION_ID, SOURCE];
-
 impl Plan {
     pub(super) fn new<'a>(json: &'a str, sample: &Sample<'a>, rules: &Rules) -> Self {
-        let pairs = Value::parse(json).map(Value::pairs).unwrap_or_default();
-        let record = Record { fields: pairs.iter().map(|(key, value)| (key.text(), *value)).collect() };
+        let (mut record, mut fields) = (Record::default(), Vec::new());
+        if let Ok(object) = Value::parse(json) {
+            object.for_each_member(|key, value| {
+                record.fields.push((key.text(), value));
+                fields.push(Field { key: sample.slot(key), value: sample.slot(value) });
+            });
+        }
         let source = rules.source.or_else(|| sources::recognise(&record));
         let is_plain = source == Some(Source::Runlog) && rules.mappings.is_empty() && rules.contracts.is_empty();
-        Self {
-            source,
-            fields: pairs.into_iter().map(|(key, value)| (sample.slot(key), sample.slot(value))).collect(),
-            direct: is_plain.then(|| Direct::new(&record, sample)).flatten(),
-        }
+        Self { source, fields, direct: if is_plain { Direct::new(&record, sample) } else { None } }
     }
 
     #[inline]
-    pub(super) fn read<'a>(&self, json: &'a str, cuts: &Cuts, record: &mut Record<'a>) {
+    pub(super) fn read<'a>(&self, json: &'a str, offsets: &Offsets, record: &mut Record<'a>) {
+        let read = |field: &Field| (offsets.value(json, &field.key).text(), offsets.value(json, &field.value));
         record.fields.clear();
-        record
-            .fields
-            .extend(self.fields.iter().map(|(key, value)| (cuts.value(json, key).text(), cuts.value(json, value))));
-    }
-
-    /// Copies the record straight into the columns, if nothing in it needs correcting or refusing.
-    /// Otherwise it adds nothing and returns false, and the source's own reading decides.
-    #[inline]
-    pub(super) fn add_directly(&self, json: &str, cuts: &Cuts, rules: &Rules, builder: &mut BatchBuilder) -> bool {
-        self.direct.as_ref().and_then(|direct| direct.add(json, cuts, rules, builder)).is_some()
+        record.fields.extend(self.fields.iter().map(read));
     }
 }
 
 impl Direct {
     fn new<'a>(record: &Record<'a>, sample: &Sample<'a>) -> Option<Self> {
-        let (mut occurred_at, mut checked, mut copied, mut counts) =
-            (None, [None; CHECKED.len()], Vec::new(), [None; COUNT_COLUMNS.len()]);
+        let mut direct = Self::default();
         for (index, (key, value)) in record.fields.iter().enumerate() {
+            let is_repeat = record.fields[..index].iter().any(|(earlier, _)| earlier == key);
+            if is_repeat || key == "extra" || (key == "metrics" && value.kind() == Kind::String) {
+                return None;
+            }
             let slot = sample.slot(*value);
-            if record.fields[..index].iter().any(|(earlier, _)| earlier == key) {
-                return None;
+            match INTERPRETED.iter().position(|name| name == key) {
+                Some(position) => direct.interpreted[position] = Some(slot),
+                None => direct.copied.push((TEXT_COLUMNS.iter().position(|name| name == key)?, slot)),
             }
-            if key == "occurred_at" {
-                occurred_at = Some(slot);
-                continue;
-            }
-            let column = TEXT_COLUMNS.iter().position(|name| name == key).filter(|_| key != "extra")?;
-            if matches!(&**key, "metrics" | "attributes") && value.kind() == Kind::String {
-                return None;
-            }
-            match CHECKED.iter().position(|checked| *checked == column) {
-                Some(position) => checked[position] = Some(slot),
-                None => copied.push((column, slot)),
-            }
-            for (name, count) in if column == METRICS { value.members() } else { Vec::new() } {
-                if let Some(position) = COUNT_COLUMNS.iter().position(|(_, metric)| *metric == name) {
-                    counts[position] = Some(sample.slot(count));
-                }
+            if key == "metrics" {
+                value.for_each_member(|name, count| {
+                    if let Some(position) = count_column(name) {
+                        direct.counts[position] = Some(sample.slot(count));
+                    }
+                });
             }
         }
-        Some(Self { occurred_at: occurred_at?, checked, copied, counts })
+        Some(direct)
     }
 
+    /// Adds the record's event, or refuses it and adds nothing.
     #[inline(always)]
-    fn add(&self, json: &str, cuts: &Cuts, rules: &Rules, builder: &mut BatchBuilder) -> Option<()> {
-        let occurred_at = time::parse(&cuts.value(json, &self.occurred_at).text(), rules.date_order).ok()?;
-        let mut checked = [None; CHECKED.len()];
-        for (text, slot) in checked.iter_mut().zip(&self.checked) {
-            if let Some(value) = slot.as_ref().and_then(|slot| cuts.value(json, slot).non_null()) {
-                *text =
-                    Some(value.plain_text().filter(|text| !text.is_empty() && text.trim_ascii().len() == text.len())?);
+    pub(super) fn add(&self, json: &str, offsets: &Offsets, rules: &Rules, builder: &mut BatchBuilder) -> Result<()> {
+        let mut values = [None; INTERPRETED.len()];
+        for (value, slot) in values.iter_mut().zip(&self.interpreted) {
+            if let Some(slot) = slot {
+                *value = offsets.value(json, slot).non_null();
             }
         }
-        let [event_type, severity, status, event_id, destination, source] = checked;
-        let (usual_severity, usual_status) = catalogue::defaults(event_type?);
-        let is_exact = matches!(severity, None | Some("info" | "warning" | "critical"))
-            && matches!(status, None | Some("completed" | "failed" | "cancelled"));
-        let destination = rules.destination_for(destination).ok().filter(|_| is_exact)?;
+        let event = interpret(values, rules.date_order)?;
+        let destination = rules.destination_for(event.destination_id.as_deref())?;
+        let (severity, status) = catalogue::with_defaults(&event.event_type, event.severity, event.status);
 
-        let count = |slot: &Option<Slot>| cuts.value(json, slot.as_ref()?).whole_number();
-        builder.start(occurred_at, [count(&self.counts[0]), count(&self.counts[1]), count(&self.counts[2])]);
-        let severity = severity.or(Some(Severity::as_str(usual_severity)));
-        let values = [
-            event_type,
-            severity,
-            status.or(usual_status.map(Status::as_str)),
-            event_id,
-            destination,
-            source.or(Some("runlog")),
+        let count = |position: usize| offsets.value(json, self.counts[position].as_ref()?).whole_number();
+        builder.start(event.occurred_at, [count(0), count(1), count(2)]);
+        let interpreted = [
+            (const { text_column("event_type") }, Some(&*event.event_type)),
+            (const { text_column("severity") }, Some(severity.as_str())),
+            (const { text_column("status") }, status.map(Status::as_str)),
+            (const { text_column("event_id") }, event.event_id.as_deref()),
+            (const { text_column("destination_id") }, destination),
+            (const { text_column("source") }, Some(&*event.source)),
         ];
-        for (column, text) in CHECKED.into_iter().zip(values) {
+        for (column, text) in interpreted {
             if let Some(text) = text {
                 builder.set(column, text);
             }
         }
         for (column, slot) in &self.copied {
-            if let Some(value) = cuts.value(json, slot).non_null() {
-                builder.set(*column, &value.text());
+            if let Some(text) = copy(*column, offsets.value(json, slot).non_null()) {
+                builder.set(*column, &text);
             }
         }
-        Some(())
+        Ok(())
     }
 }

@@ -1,31 +1,37 @@
-//! Reads one input on all cores, and hands over its events in order.
+//! Reading one input from its start to its end.
 
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::Rules;
-use super::container::{Bytes, Chunk, Container, Failure};
-use super::parse::{Parsed, Parser, Piece, Sequencer};
-use crate::error::{Error, Result, blocking};
+use super::container::{Chunk, Container, Content};
+use super::parse::{Parsed, Parser};
+use super::record::Record;
+use super::sequence::{EventBatch, Sequencer};
+use super::text::{ByteStream, Failure};
+use crate::error::{Error, Result};
+use crate::json::Scanner;
+use crate::task::{blocking, threads};
 
-/// The place in the queue of a chunk that is still being parsed.
-type Ticket = oneshot::Receiver<Result<Parsed, Failure>>;
+/// A chunk that is still being parsed.
+type PendingChunk = oneshot::Receiver<Result<Parsed, Failure>>;
 /// The container and the queue, until the input ends.
-type Feed = Mutex<Option<(Container, mpsc::Sender<Ticket>)>>;
+type Feed = Mutex<Option<(Container, mpsc::Sender<PendingChunk>)>>;
 
+/// Parses on all cores, and hands over the events in order.
 pub(crate) struct Reader {
-    tickets: mpsc::Receiver<Ticket>,
+    pending: mpsc::Receiver<PendingChunk>,
     sequencer: Sequencer,
 }
 
 impl Reader {
-    pub(crate) async fn open(name: &str, source: Bytes, rules: &Arc<Rules>, threads: usize) -> Result<Self> {
-        let (sender, tickets) = mpsc::channel(4 * threads);
+    pub(crate) async fn open(name: &str, content: Content, rules: &Arc<Rules>) -> Result<Self> {
+        let (sender, pending) = mpsc::channel(4 * threads());
         let sequencer = Sequencer::new(name.to_owned(), rules.clone(), 0);
         let rules = rules.clone();
         blocking(move || {
-            let container = Container::open(source, &|names| rules.is_header(names))?;
+            let container = Container::open(content, &|names| rules.is_header(names))?;
             let small = container.is_small();
             let feed = Arc::new(Mutex::new(Some((container, sender))));
             if small {
@@ -33,7 +39,7 @@ impl Reader {
                 return Ok(());
             }
             // Threads of our own: the runtime would wait at exit for one of its threads that is stuck reading a pipe.
-            for _ in 0..threads {
+            for _ in 0..threads() {
                 let (feed, rules) = (feed.clone(), rules.clone());
                 std::thread::spawn(move || work(&feed, rules));
             }
@@ -41,13 +47,13 @@ impl Reader {
         })
         .await
         .map_err(|error: Error| error.at(name))?;
-        Ok(Self { tickets, sequencer })
+        Ok(Self { pending, sequencer })
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Piece>> {
-        let Some(ticket) = self.tickets.recv().await else { return Ok(None) };
-        // A ticket is dropped only by a panic, and passing over it would lose events.
-        let parsed = ticket.await.unwrap_or_else(|_| Err((None, Error::input("the parser crashed"))));
+    pub(crate) async fn next(&mut self) -> Result<Option<EventBatch>> {
+        let Some(chunk_result) = self.pending.recv().await else { return Ok(None) };
+        // Its sender is dropped only by a panic, and passing over it would lose events.
+        let parsed = chunk_result.await.unwrap_or_else(|_| Err(Error::input("the parser crashed").into()));
         let parsed = parsed.map_err(|failure| self.sequencer.locate(failure))?;
         self.sequencer.accept(parsed).map(Some)
     }
@@ -59,14 +65,59 @@ impl Reader {
 }
 
 /// Reads an input that is small enough to hold in memory, on this thread.
-pub(crate) fn read_whole(name: &str, source: Bytes, rules: Arc<Rules>) -> Result<Vec<Piece>> {
-    let mut container = Container::open(source, &|names| rules.is_header(names)).map_err(|error| error.at(name))?;
+pub(crate) fn read_whole(name: &str, content: Content, rules: Arc<Rules>) -> Result<Vec<EventBatch>> {
+    let mut container = Container::open(content, &|names| rules.is_header(names)).map_err(|error| error.at(name))?;
     let (mut sequencer, mut parser) = (Sequencer::new(name.to_owned(), rules.clone(), 0), Parser::new(rules));
-    let (mut chunk, mut pieces) = (Chunk::default(), Vec::new());
+    let (mut chunk, mut batches) = (Chunk::default(), Vec::new());
     while container.next(&mut chunk).map_err(|failure| sequencer.locate(failure))? {
-        pieces.push(sequencer.accept(parser.parse(&chunk))?);
+        batches.push(sequencer.accept(parser.parse(&chunk))?);
     }
-    Ok(pieces)
+    Ok(batches)
+}
+
+/// Hands over each record of an input in turn, for tables other than the events. Errors get the file and line.
+pub(crate) fn for_each_record(
+    name: &str,
+    content: Content,
+    is_header: &dyn Fn(&[String]) -> bool,
+    mut visit: impl FnMut(&Record<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut container = Container::open(content, is_header).map_err(|error| error.at(name))?;
+    let (mut chunk, mut before) = (Chunk::default(), 0);
+    let locate = |error: Error, line: u64| error.at(format!("{name}:{line}"));
+    while container.next(&mut chunk).map_err(|failure| locate(failure.error, failure.line.unwrap_or(before + 1)))? {
+        before += match &chunk {
+            Chunk::Text(text) => text.records(|line, _, json| {
+                json.and_then(|json| each_object(json, &mut visit)).map_err(|error| locate(error, before + line))
+            })?,
+            typed => typed.typed_records(|line, record, checked| {
+                checked.and_then(|()| visit(record)).map_err(|error| locate(error, before + line))
+            })?,
+        };
+    }
+    Ok(())
+}
+
+fn each_object(json: &str, visit: &mut impl FnMut(&Record<'_>) -> Result<()>) -> Result<()> {
+    let (mut scanner, mut record) = (Scanner::new(json), Record::default());
+    while scanner.peek().is_some() {
+        record.read(&mut scanner)?;
+        visit(&record)?;
+    }
+    Ok(())
+}
+
+/// The input as bytes, for the calls that read lines. Rows and typed events become JSON Lines.
+pub(crate) fn into_bytes(name: &str, content: Content) -> Result<ByteStream> {
+    if let Content::Bytes(bytes) = content {
+        return Ok(bytes);
+    }
+    let mut lines = String::new();
+    for_each_record(name, content, &|_| false, |record| {
+        lines.extend([&record.to_json(), "\n"]);
+        Ok(())
+    })?;
+    Ok(Box::new(std::io::Cursor::new(lines)))
 }
 
 /// Takes turns at reading a chunk, and parses it outside the lock.
@@ -75,9 +126,9 @@ fn work(feed: &Feed, rules: Arc<Rules>) {
     loop {
         let Ok(mut guard) = feed.lock() else { return };
         let Some((container, queue)) = guard.as_mut() else { return };
-        // The ticket is queued first, so that even a panic while reading is not taken for the end.
-        let (result, ticket) = oneshot::channel();
-        if queue.blocking_send(ticket).is_err() {
+        // It is queued first, so that even a panic while reading is not taken for the end.
+        let (result, chunk_result) = oneshot::channel();
+        if queue.blocking_send(chunk_result).is_err() {
             return;
         }
         let read = container.next(&mut chunk);
@@ -85,6 +136,7 @@ fn work(feed: &Feed, rules: Arc<Rules>) {
             *guard = None;
         }
         drop(guard);
-        let _reader_may_be_gone = result.send(read.map(|_| parser.parse(&chunk)));
+        // The reader is gone if an earlier chunk failed.
+        let _ = result.send(read.map(|_| parser.parse(&chunk)));
     }
 }

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
+use super::text::{MAX_RECORD, too_large};
 use crate::error::{Error, Result};
-use crate::event::catalogue::excerpt;
-use crate::event::time::{self, BadTime, DateOrder};
-use crate::json::{Kind, Scanner, Syntax, Value};
+use crate::event::Event;
+use crate::json::{Kind, Object, Scanner, Syntax, Value};
+use crate::text::excerpt;
+use crate::time::{self, BadTime, DateOrder, Timestamp};
 
-/// A JSON object's members, in order.
+/// The fields of a JSON object, a row or a typed event, in order.
 #[derive(Debug, Default)]
 pub(crate) struct Record<'a> {
     pub fields: Vec<(Cow<'a, str>, Value<'a>)>,
@@ -27,6 +29,26 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// Adds a field from its JSON. If that is refused, the field is added as text.
+    pub(super) fn push_json(&mut self, key: &'a str, json: &'a str) -> Result<()> {
+        let parsed = Value::parse(json);
+        self.fields.push((key.into(), parsed.unwrap_or(Value::string(json))));
+        parsed.map(drop).map_err(|syntax| Error::input(syntax.to_string()))
+    }
+
+    pub(super) fn check_size(&self) -> Result<()> {
+        let size: usize = self.fields.iter().map(|(key, value)| key.len() + value.raw().len()).sum();
+        if size > MAX_RECORD { Err(too_large()) } else { Ok(()) }
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        let mut object = Object::default();
+        for (key, value) in &self.fields {
+            object.push(key, &value.json());
+        }
+        object.finish().map_or_else(|| "{}".to_owned(), Cow::into_owned)
+    }
+
     pub(crate) fn of_keys(names: &'a [String]) -> Self {
         let value = Value::parse("true").expect("true is JSON");
         Self { fields: names.iter().map(|name| (name.into(), value)).collect() }
@@ -39,13 +61,28 @@ impl<'a> Record<'a> {
 
     /// A field's value, unless it is null.
     pub(crate) fn get(&self, name: &str) -> Option<Value<'a>> {
-        self.fields.iter().find(|(key, _)| same_key(key, name))?.1.non_null()
+        let (_, value) = self.fields.iter().find(|(key, _)| same_key(key, name))?;
+        value.non_null()
     }
 
     pub(crate) fn keys(&self) -> String {
         let keys: Vec<String> = self.fields.iter().take(20).map(|(key, _)| excerpt(key)).collect();
         if keys.is_empty() { "none".to_owned() } else { keys.join(", ") }
     }
+}
+
+/// Lends out a typed event as a record, so that one set of rules holds for it and for JSON.
+/// `visit` is also told whether the record is within the limits.
+pub(super) fn with_event<T>(event: &Event, visit: impl FnOnce(&Record<'_>, Result<()>) -> T) -> T {
+    let (time, payloads) = (event.time_text(), event.payloads());
+    let texts = std::iter::once(("occurred_at", time.as_str())).chain(event.texts());
+    let mut record = Record { fields: texts.map(|(name, text)| (name.into(), Value::string(text))).collect() };
+    let mut checked = Ok(());
+    for (name, json) in &payloads {
+        checked = checked.and(record.push_json(name, json));
+    }
+    let checked = record.check_size().and(checked);
+    visit(&record, checked)
 }
 
 /// Keys match in any letter case, with spaces round them, and with a space for an underscore.
@@ -68,7 +105,7 @@ macro_rules! fields {
 
         impl<'a> $name<'a> {
             #[inline]
-            fn bind(record: &$crate::ingest::Record<'a>) -> $crate::Result<Self> {
+            fn bind(record: &$crate::ingest::record::Record<'a>) -> $crate::error::Result<Self> {
                 let mut bound = Self::default();
                 for (key, value) in &record.fields {
                     let slot = match &**key {
@@ -80,7 +117,7 @@ macro_rules! fields {
                         }
                     };
                     if slot.replace(*value).is_some() {
-                        return Err($crate::Error::input(format!("the key {:?} appears twice", key.trim())));
+                        return Err($crate::error::Error::input(format!("the key {:?} appears twice", key.trim())));
                     }
                 }
                 $(bound.$field = bound.$field.and_then($crate::json::Value::non_null);)*
@@ -138,13 +175,13 @@ fn json_in_string(string: Value<'_>) -> Option<Cow<'_, str>> {
     let content = filled(Some(string))?;
     match Value::parse(&content) {
         Ok(inner) => inner.non_null().map(|inner| inner.json().into_owned().into()),
-        Err(_) => Some(string.raw().into()),
+        Err(_) => Some(string.json()),
     }
 }
 
 /// A required time.
 #[inline(always)]
-pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>) -> Result<i64> {
+pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>) -> Result<Timestamp> {
     let text = filled(value).ok_or_else(|| Error::input(format!("{key} is missing")))?;
     time::parse(&text, order).map_err(|cause| {
         let error = Error::input(format!("{key} {} {cause}", excerpt(&text)));
@@ -160,36 +197,48 @@ pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>
 }
 
 /// An id made from content, the same however the JSON is spaced, escaped or ordered.
-pub(super) struct ContentId(sha2::Sha256);
+pub(super) struct ContentId {
+    hasher: sha2::Sha256,
+}
 
 impl ContentId {
     pub(super) fn new() -> Self {
-        Self(sha2::Digest::new())
+        Self { hasher: sha2::Digest::new() }
     }
 
     pub(super) fn text(&mut self, text: &str) -> &mut Self {
-        sha2::Digest::update(&mut self.0, text);
+        sha2::Digest::update(&mut self.hasher, text);
         // No text holds this byte.
-        sha2::Digest::update(&mut self.0, [0xff]);
+        sha2::Digest::update(&mut self.hasher, [0xff]);
         self
     }
 
     pub(super) fn value(&mut self, value: Value<'_>) -> &mut Self {
         match value.kind() {
             Kind::Object => self.members(value.members()),
-            Kind::Array => value.items().into_iter().fold(self.text("["), Self::value).text("]"),
+            Kind::Array => {
+                self.text("[");
+                for item in value.items() {
+                    self.value(item);
+                }
+                self.text("]")
+            }
             Kind::String => self.text("\"").text(&value.text()),
             _ => self.text(value.raw()),
         }
     }
 
     pub(super) fn members(&mut self, mut members: Vec<(Cow<'_, str>, Value<'_>)>) -> &mut Self {
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-        members.into_iter().fold(self.text("{"), |id, (key, value)| id.text(&key).value(value)).text("}")
+        members.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.text("{");
+        for (key, value) in members {
+            self.text(&key).value(value);
+        }
+        self.text("}")
     }
 
     pub(super) fn finish<'a>(&mut self) -> Option<Cow<'a, str>> {
-        let digest = sha2::Digest::finalize_reset(&mut self.0);
+        let digest = sha2::Digest::finalize_reset(&mut self.hasher);
         Some(format!("{:032x}", u128::from_be_bytes(digest[..16].try_into().expect("16 bytes"))).into())
     }
 }

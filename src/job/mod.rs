@@ -10,7 +10,7 @@ mod wrapper;
 
 pub use run::Run;
 #[cfg(unix)]
-pub(crate) use wrapper::{Job, wrap};
+pub(crate) use wrapper::{Job, Recording, wrap};
 
 /// How often a run shows that it is alive.
 pub(crate) const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(300);

@@ -47,25 +47,26 @@ pub(super) async fn run(command: &[OsString], variables: &[(&str, OsString)]) ->
     let mut asked_to_stop = false;
     let status = loop {
         tokio::select! {
-            biased;
-            Some(heard) = futures::StreamExt::next(&mut signals) => {
-                asked_to_stop |= INTERRUPTS.contains(&heard);
-                // The terminal sends its keys' signals to the job too, and many programs take a second as "stop now".
-                let has_it_already = matches!(heard, Signal::SIGINT | Signal::SIGQUIT) && is_in_foreground();
-                if let Some(id) = child.id().filter(|_| !has_it_already) {
-                    let _it_may_have_just_ended = kill(Pid::from_raw(id as i32), heard);
-                }
-            }
-            status = child.wait() => break status?,
-        }
+                   biased;
+                   Some(heard) = futures::StreamExt::next(&mut signals) => {
+                       asked_to_stop |= INTERRUPTS.contains(&heard);
+                       // The terminal sends its keys' signals to the job too, and many programs take a second as "stop now".
+                       let has_it_already = matches!(heard, Signal::SIGINT | Signal::SIGQUIT) && is_in_foreground();
+                       if let Some(id) = child.id().filter(|_| !has_it_already) {
+                           // It may have just ended.
+        let _ = kill(Pid::from_raw(id as i32), heard);
+                       }
+                   }
+                   status = child.wait() => break status?,
+               }
     };
-    let _copier_may_be_done = ended.send(());
+    let _ = ended.send(());
     let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
     Ok(Ended {
         code: status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
         interrupted: asked_to_stop || signal.is_some_and(|signal| INTERRUPTS.contains(&signal)),
         signal,
-        tail: crate::error::joined(copying).await,
+        tail: crate::task::joined(copying).await,
     })
 }
 
@@ -89,7 +90,9 @@ async fn copy_errors(mut pipe: ChildStderr, mut has_ended: oneshot::Receiver<()>
         if read == 0 {
             break;
         }
-        let _ours_may_be_closed = async { ours.write_all(&buffer[..read]).await.and(ours.flush().await) }.await;
+        // The job goes on even if our own standard error is closed.
+        let _ = ours.write_all(&buffer[..read]).await;
+        let _ = ours.flush().await;
         tail.extend(&buffer[..read]);
         is_cut |= tail.drain(..tail.len().saturating_sub(TAIL_BYTES)).len() > 0;
         left = left.map(|left: usize| left.saturating_sub(read.max(MOST_LEFT_IN_PIPE / 32)));

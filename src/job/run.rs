@@ -1,11 +1,10 @@
 //! A run in progress.
 
-use std::time::Instant;
-
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::append::Writer;
+use crate::clock::{Clock, Stopwatch};
 use crate::error::Result;
 use crate::event::Event;
 
@@ -14,22 +13,23 @@ use crate::event::Event;
 pub(super) struct RunEvents {
     template: Event,
     pub id: String,
-    started: Instant,
+    clock: Clock,
+    stopwatch: Stopwatch,
 }
 
 impl RunEvents {
     /// Every event of the run is a copy of `template`, with its own type and time.
-    pub(super) fn new(template: Event) -> Self {
+    pub(super) fn new(template: Event, clock: &Clock) -> Self {
         let id = template.run().map_or_else(|| uuid::Uuid::now_v7().to_string(), str::to_owned);
-        Self { template: template.run_id(&id), id, started: Instant::now() }
+        Self { template: template.run_id(&id), id, clock: clock.clone(), stopwatch: clock.stopwatch() }
     }
 
     pub(super) fn event(&self, event_type: &str) -> Event {
-        self.template.clone().retyped(event_type).event_id(uuid::Uuid::new_v4().to_string())
+        self.template.clone().retyped(event_type, self.clock.timestamp()).event_id(uuid::Uuid::new_v4().to_string())
     }
 
     pub(super) fn outcome(&self, event_type: &str) -> Event {
-        self.event(event_type).metric("duration_ms", self.started.elapsed().as_millis() as u64)
+        self.event(event_type).metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64)
     }
 }
 
@@ -61,13 +61,16 @@ impl Writer {
     /// Buffers `run.started`. The run's events take their resource, destination and other columns
     /// from `start`, and its run id, or else a new one.
     pub async fn start_run(&self, start: Event) -> Result<Run> {
-        let events = RunEvents::new(start);
+        let events = RunEvents::new(start, self.clock());
         self.write(events.event("run.started")).await?;
         let (writer, beats) = (self.clone(), events.clone());
+        let mut due = self.clock().timer(super::HEARTBEAT);
         let heartbeats = tokio::spawn(async move {
             loop {
-                tokio::time::sleep(super::HEARTBEAT).await;
-                let _the_outcome_reports_a_failing_store = writer.write(beats.event("run.heartbeat")).await;
+                due.await;
+                due = writer.clock().timer(super::HEARTBEAT);
+                // If the store is failing, writing the outcome reports it.
+                let _ = writer.write(beats.event("run.heartbeat")).await;
             }
         });
         Ok(Run {
@@ -118,8 +121,11 @@ impl Run {
 
     fn outcome(&mut self, event_type: &str, error: Option<String>) -> Event {
         self.heartbeats = None;
-        let event = self.events.outcome(event_type).maybe(Event::error_message, error);
-        self.metrics.drain(..).fold(event, |event, (key, value)| event.metric(key, value))
+        let mut event = self.events.outcome(event_type).maybe(Event::error_message, error);
+        for (key, value) in self.metrics.drain(..) {
+            event = event.metric(key, value);
+        }
+        event
     }
 }
 
@@ -129,7 +135,8 @@ impl Drop for Run {
             let cause =
                 if std::thread::panicking() { "the job panicked" } else { "the run was dropped before it finished" };
             let outcome = self.outcome("run.failed", Some(cause.to_owned()));
-            self.writer.write_now(&outcome);
+            // A closed writer takes nothing more, and there is no one to tell.
+            let _ = self.writer.write_now(outcome);
         }
     }
 }

@@ -3,14 +3,18 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::append::{Input, append_change, digest, read_whole};
+use crate::append::{AppendOptions, Appender, Input, read_whole};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::log::Log;
+use crate::ingest::OnError;
+use crate::table::Change;
+use crate::text::digest;
 
 /// One store's folder of waiting events, a file for each.
 #[derive(Debug, Clone)]
-pub(super) struct Spool(PathBuf);
+pub(super) struct Spool {
+    folder: PathBuf,
+}
 
 impl Spool {
     /// Under `RUNLOG_SPOOL`, or else the user's state folder.
@@ -22,28 +26,30 @@ impl Spool {
         let folder = (!crate::store::is_url(store)).then(|| std::path::absolute(store).ok()).flatten();
         let store =
             folder.map_or(store.to_owned(), |folder| folder.components().collect::<PathBuf>().display().to_string());
-        Self(root.join(digest([store.trim_end_matches('/')])))
+        Self { folder: root.join(digest([store.trim_end_matches('/')])) }
     }
 
     pub(super) fn folder(&self) -> &std::path::Path {
-        &self.0
+        &self.folder
     }
 
     /// The events are on disk, and readable only by this user, when this returns.
     pub(super) fn keep(&self, events: &[Event]) -> io::Result<()> {
         let mut lines = Vec::new();
-        events.iter().for_each(|event| event.write_line(&mut lines));
-        std::fs::create_dir_all(&self.0)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        for event in events {
+            event.write_line(&mut lines);
+        }
+        std::fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(&lines)?;
         file.as_file().sync_all()?;
-        file.persist(self.0.join(format!("{}.jsonl", uuid::Uuid::now_v7())))?;
-        if cfg!(unix) { std::fs::File::open(&self.0)?.sync_all() } else { Ok(()) }
+        file.persist(self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())))?;
+        if cfg!(unix) { std::fs::File::open(&self.folder)?.sync_all() } else { Ok(()) }
     }
 
     /// Commits `events` and all that wait, then forgets those. They have ids, so a race or a crash doubles none.
-    pub(super) async fn send(&self, log: &Log, events: &[Event]) -> Result<()> {
-        let entries = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+    pub(super) async fn send(&self, appender: &Appender, events: &[Event]) -> Result<()> {
+        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let waiting = entries
             .map(|entry| entry.path())
             .filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
@@ -54,14 +60,19 @@ impl Spool {
                 taken.push(path);
             }
         }
-        events.iter().for_each(|event| event.write_line(&mut lines));
         // A record that a contract refuses is stored as a violation, or it would block the spool for good.
-        let rules = crate::AppendOptions::default().on_error(crate::OnError::Quarantine).rules(log.settings())?;
-        let pieces = read_whole(Input::bytes(lines).named("runlog run"), rules.into()).await?;
-        log.commit_pieces(&pieces, append_change(Vec::new()))
+        let rules = appender.rules(&AppendOptions::default().on_error(OnError::Quarantine))?;
+        let mut batches = Vec::new();
+        for input in [Input::bytes(lines), Input::events(events.to_vec())] {
+            batches.extend(read_whole(input.named("runlog run"), rules.clone()).await?);
+        }
+        appender
+            .commit(&batches, Change::write([]))
             .await?
             .ok_or_else(|| Error::unavailable("the commit conflicted"))?;
-        taken.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        for path in taken {
+            let _ = std::fs::remove_file(path);
+        }
         Ok(())
     }
 }

@@ -5,16 +5,19 @@ use std::io::ErrorKind::NotFound;
 use std::path::Path;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::sync::{OnceCell, mpsc};
 
 use super::process::{self, Ended};
 use super::run::RunEvents;
 use super::spool::Spool;
+use crate::append::Appender;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
 use crate::json::{Kind, Scanner};
-use crate::log::Log;
-use crate::settings::Settings;
+use crate::monitor::Pauses;
+use crate::text::decoded;
 
 /// The exit code for a paused resource: `EX_TEMPFAIL`.
 const PAUSED: i32 = 75;
@@ -22,9 +25,17 @@ const PAUSED: i32 = 75;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a job needs of its store.
+pub(crate) struct Recording {
+    pub appender: Appender,
+    pub pauses: Pauses,
+}
+
 pub(crate) struct Job {
     pub store: String,
-    pub settings: Settings,
+    /// Opens the store, which may fail now and work later.
+    pub open: Box<dyn Fn() -> BoxFuture<'static, Result<Recording>> + Send + Sync>,
+    pub clock: Clock,
     pub resource: Resource,
     pub destination: Option<String>,
     /// The columns that all the run's events share.
@@ -37,16 +48,16 @@ pub(crate) struct Job {
 
 struct Recorder<'a> {
     job: &'a Job,
-    log: OnceCell<Log>,
+    recording: OnceCell<Recording>,
     spool: Spool,
     warn: &'a (dyn Fn(&str) + Sync),
 }
 
 /// Returns the code to exit with.
 pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> i32 {
-    let recorder = Recorder { job, log: OnceCell::new(), spool: Spool::of(&job.store), warn };
-    let paused = within(CHECK_TIMEOUT, async {
-        recorder.log().await?.is_paused(&job.resource, job.destination.as_deref()).await
+    let recorder = Recorder { job, recording: OnceCell::new(), spool: Spool::of(&job.store), warn };
+    let paused = within(&job.clock, CHECK_TIMEOUT, async {
+        recorder.open().await?.pauses.is_paused(&job.resource, job.destination.as_deref()).await
     })
     .await;
     match &paused {
@@ -59,13 +70,13 @@ pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> i32 {
     }
 
     let template = job.template.clone().resource(&job.resource).maybe(Event::destination_id, job.destination.clone());
-    let events = RunEvents::new(template.attribute("command", job.command[0].to_string_lossy()));
+    let events = RunEvents::new(template.attribute("command", job.command[0].to_string_lossy()), &job.clock);
     let (sender, queue) = mpsc::unbounded_channel();
     let arguments = job
         .record_arguments
         .then(|| job.command[1..].iter().map(|argument| argument.to_string_lossy()).collect::<Vec<_>>());
-    let _queue_is_open =
-        sender.send(events.event("run.started").maybe(|event, list| event.attribute("arguments", list), arguments));
+    // The queue outlives this sender.
+    let _ = sender.send(events.event("run.started").maybe(|event, list| event.attribute("arguments", list), arguments));
 
     let work = async {
         let metrics = tempfile::NamedTempFile::new();
@@ -75,7 +86,7 @@ pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> i32 {
         let ended = loop {
             tokio::select! {
                 ended = &mut running => break ended,
-                () = tokio::time::sleep(job.heartbeat) => drop(sender.send(events.event("run.heartbeat"))),
+                () = job.clock.timer(job.heartbeat) => drop(sender.send(events.event("run.heartbeat"))),
             }
         };
         let ended = ended.unwrap_or_else(|error| {
@@ -83,18 +94,21 @@ pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> i32 {
             warn(&tail);
             Ended { code: if error.kind() == NotFound { 127 } else { 126 }, signal: None, interrupted: false, tail }
         });
-        let outcome = outcome(&events, &ended, job.record_errors);
-        let _queue_is_open =
-            sender.send(metrics.iter().fold(outcome, |outcome, file| with_metrics(outcome, file.path(), warn)));
+        let mut outcome = outcome(&events, &ended, job.record_errors);
+        if let Ok(file) = &metrics {
+            outcome = with_metrics(outcome, file.path(), warn);
+        }
+        let _ = sender.send(outcome);
         drop(sender);
         ended.code
     };
-    tokio::join!(work, recorder.record(queue, paused.is_ok())).0
+    let (code, ()) = tokio::join!(work, recorder.record(queue, paused.is_ok()));
+    code
 }
 
 impl Recorder<'_> {
-    async fn log(&self) -> Result<&Log> {
-        self.log.get_or_try_init(|| Log::open_with(&self.job.store, self.job.settings.clone(), &[])).await
+    async fn open(&self) -> Result<&Recording> {
+        self.recording.get_or_try_init(&self.job.open).await
     }
 
     /// Sends events as they come. While the store is failing they go to the spool first, and get only a short try.
@@ -107,7 +121,9 @@ impl Recorder<'_> {
                 events.clear();
             }
             let timeout = if reachable { SEND_TIMEOUT } else { CHECK_TIMEOUT };
-            let send = || within(timeout, async { self.spool.send(self.log().await?, &events).await });
+            let send = || {
+                within(&self.job.clock, timeout, async { self.spool.send(&self.open().await?.appender, &events).await })
+            };
             // A store that failed a moment ago is not tried again for the start alone.
             failure = if reachable || is_last || failure.is_some() {
                 send().await.err()
@@ -127,10 +143,9 @@ impl Recorder<'_> {
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late =
-        |_| Err(Error::unavailable(format!("the store did not answer in {}", humantime::format_duration(limit))));
-    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
+async fn within<T>(clock: &Clock, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Err(Error::unavailable(format!("the store did not answer in {}", humantime::format_duration(limit))));
+    clock.timeout(limit, work).await.unwrap_or_else(late)
 }
 
 fn outcome(events: &RunEvents, ended: &Ended, record_errors: bool) -> Event {
@@ -158,23 +173,27 @@ fn without_secrets(text: &str, variables: impl Iterator<Item = (OsString, OsStri
     let secrets = variables
         .filter(|(name, _)| is_secret(&name.to_string_lossy()))
         .map(|(_, value)| value.to_string_lossy().into_owned());
-    let passwords = text
-        .split("://")
-        .skip(1)
-        .filter_map(|rest| rest.split(['/', ' ', '\n']).next()?.rsplit_once('@')?.0.split_once(':'));
-    let mut secrets: Vec<String> =
-        secrets.filter(|value| value.len() >= 6).chain(passwords.map(|(_, password)| format!("{password}@"))).collect();
+    let mut secrets: Vec<String> = secrets.filter(|value| value.len() >= 6).collect();
+    secrets.extend(text.split("://").skip(1).filter_map(password_in).map(|password| format!("{password}@")));
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets
-        .iter()
-        .filter(|secret| secret.len() > 1)
-        .fold(text.to_owned(), |text, secret| text.replace(secret, if secret.ends_with('@') { "***@" } else { "***" }))
+    let mut masked = text.to_owned();
+    for secret in secrets {
+        masked = masked.replace(&secret, if secret.ends_with('@') { "***@" } else { "***" });
+    }
+    masked
+}
+
+/// The password in what follows a URL's `://`.
+fn password_in(rest: &str) -> Option<&str> {
+    let authority = rest.split(['/', ' ', '\n']).next()?;
+    let (login, _) = authority.rsplit_once('@')?;
+    let (_, password) = login.split_once(':')?;
+    (!password.is_empty()).then_some(password)
 }
 
 /// Adds what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`.
 fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -> Event {
-    let read =
-        || std::io::read_to_string(crate::ingest::decoded(std::io::Read::take(std::fs::File::open(file)?, 1 << 20)));
+    let read = || std::io::read_to_string(decoded(std::io::Read::take(std::fs::File::open(file)?, 1 << 20)));
     let text = read().unwrap_or_else(|error| format!("({error})"));
     let mut rest = text.trim_start();
     while !rest.is_empty() {
@@ -182,11 +201,14 @@ fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -> Event {
         let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
         match (scanner.value(), line.split_once('=')) {
             (Ok(object), _) if object.kind() == Kind::Object => {
-                event = object.members().iter().fold(event, |event, (key, value)| event.typed_metric(key, value.raw()));
+                for (key, value) in object.members() {
+                    event = event.typed_metric(&key, value.raw());
+                }
                 rest = rest[scanner.offset()..].trim_start();
             }
             (_, Some((key, value))) if !line.starts_with('{') => {
-                (event, rest) = (event.typed_metric(key.trim(), value.trim()), after.trim_start())
+                event = event.typed_metric(key.trim(), value.trim());
+                rest = after.trim_start();
             }
             _ => {
                 warn(

@@ -3,8 +3,10 @@
 pub(crate) mod path;
 mod scan;
 mod shape;
+mod syntax;
 mod value;
 
-pub(crate) use scan::{Scanner, Syntax};
-pub(crate) use shape::{Cuts, Sample, Shapes, Slot};
+pub(crate) use scan::Scanner;
+pub(crate) use shape::{Offsets, Sample, Shapes, Slot};
+pub(crate) use syntax::Syntax;
 pub(crate) use value::{Kind, Object, Value, quote};

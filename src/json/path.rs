@@ -75,11 +75,11 @@ impl Finder {
         let Some((first, rest)) = self.path.split_first().filter(|_| text.starts_with('{')) else {
             return find(text, &self.path, self.repeats);
         };
-        let Some((slot, cuts)) = self.shapes.recognise(text) else {
+        let Some((slot, offsets)) = self.shapes.recognise(text) else {
             self.shapes.learn(text, |sample| child(text, first, self.repeats).map(|value| sample.slot(value)));
             return find(text, &self.path, self.repeats);
         };
-        rest.iter().try_fold(cuts.value(text, slot.as_ref()?), |value, step| child(value.raw(), step, self.repeats))
+        rest.iter().try_fold(offsets.value(text, slot.as_ref()?), |value, step| child(value.raw(), step, self.repeats))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Records from one program differ in their values and seldom in anything else. A *shape* is the
 //! text between the values of a record that the scanner has accepted: keys, punctuation and spacing.
-//! Text that has those same pieces with a valid value in each hole is valid too, and where each
+//! That text is its *literals*, and the values sit in its *holes*. Text that has the same literals with a valid value in each hole is valid too, and where each
 //! member lies follows without looking at a key. Shapes with the same start share a path in a tree.
 
 use super::scan::Scanner;
@@ -15,10 +15,10 @@ const MAX_BRANCHES: usize = 12;
 /// Objects deeper than this are one hole, as all arrays are.
 const MAX_DEPTH: usize = 4;
 
-/// What follows a piece.
+/// What follows a literal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Hole {
-    /// A string's content. Its quotes belong to the pieces round it.
+    /// A string's content. Its quotes belong to the literals round it.
     String,
     /// Any value, inside this many objects.
     Value(usize),
@@ -27,10 +27,10 @@ enum Hole {
 
 #[derive(Debug)]
 struct Edge {
-    /// The piece's first 32 bytes, and which of them it has, to compare without a loop.
+    /// The literal's first 32 bytes, and which of them it has, to compare without a loop.
     head: [u64; 4],
     mask: [u64; 4],
-    piece: Box<[u8]>,
+    literal: Box<[u8]>,
     hole: Hole,
     /// The next node or, at the end, the shape.
     next: usize,
@@ -41,35 +41,42 @@ fn words(bytes: &[u8; 32]) -> [u64; 4] {
 }
 
 impl Edge {
-    fn new(piece: &[u8], hole: Hole, next: usize) -> Self {
-        let head = words(&std::array::from_fn(|index| piece.get(index).copied().unwrap_or(0)));
-        let mask = words(&std::array::from_fn(|index| if index < piece.len() { 0xff } else { 0 }));
-        Self { head, mask, piece: piece.into(), hole, next }
+    fn new(literal: &[u8], hole: Hole, next: usize) -> Self {
+        let head = words(&std::array::from_fn(|index| literal.get(index).copied().unwrap_or(0)));
+        let mask = words(&std::array::from_fn(|index| if index < literal.len() { 0xff } else { 0 }));
+        Self { head, mask, literal: literal.into(), hole, next }
     }
 
     #[inline(always)]
     fn starts(&self, rest: &[u8]) -> bool {
-        let Some(start) = rest.first_chunk().map(words) else { return rest.starts_with(&self.piece) };
+        let Some(start) = rest.first_chunk().map(words) else { return rest.starts_with(&self.literal) };
         let difference = (0..4).fold(0, |bits, word| bits | (start[word] & self.mask[word]) ^ self.head[word]);
-        difference == 0 && (self.piece.len() <= 32 || rest.starts_with(&self.piece))
+        difference == 0 && (self.literal.len() <= 32 || rest.starts_with(&self.literal))
     }
+}
+
+/// A position in any record of one shape.
+#[derive(Debug, Clone, Copy)]
+struct Position {
+    /// Which literal it is in, or just after.
+    literal: u8,
+    offset: u32,
 }
 
 /// Where a value lies in any record of one shape.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Slot {
-    /// Each is a piece's number and an offset into it.
-    from: (u8, u32),
-    to: (u8, u32),
+    from: Position,
+    to: Position,
     /// `None` for a hole that takes any value.
     kind: Option<Kind>,
-    /// The bits of [`Cuts::irregular`] that make this value irregular.
+    /// The bits of [`Offsets::irregular`] that make this value irregular.
     irregular: u64,
 }
 
-/// Where the pieces of one record start.
+/// Where the literals of one record start.
 #[derive(Debug)]
-pub(crate) struct Cuts {
+pub(crate) struct Offsets {
     starts: [u32; MAX_HOLES + 1],
     /// A bit for each hole that holds an escape or white space. The top bit is always set.
     irregular: u64,
@@ -77,10 +84,11 @@ pub(crate) struct Cuts {
 
 const ALWAYS: u64 = 1 << MAX_HOLES;
 
-impl Cuts {
+impl Offsets {
     #[inline(always)]
     pub(crate) fn value<'a>(&self, text: &'a str, slot: &Slot) -> Value<'a> {
-        let place = |(piece, offset): (u8, u32)| (self.starts[usize::from(piece) & MAX_HOLES] + offset) as usize;
+        // The mask spares a bounds check.
+        let place = |at: Position| (self.starts[usize::from(at.literal) & MAX_HOLES] + at.offset) as usize;
         let raw = &text[place(slot.from)..place(slot.to)];
         Value::new(raw, slot.kind.unwrap_or_else(|| Kind::of(raw)), self.irregular & slot.irregular != 0)
     }
@@ -101,27 +109,31 @@ impl<'a> Sample<'a> {
         let (start, length) = (self.offset(value), value.raw().len());
         match value.kind() {
             Kind::String => self.holes.push((start + 1..start + length - 1, Hole::String)),
-            Kind::Object if depth < MAX_DEPTH => {
-                value.members().into_iter().for_each(|(_, inner)| self.find_holes(inner, depth + 1))
-            }
+            Kind::Object if depth < MAX_DEPTH => value.for_each_member(|_, inner| self.find_holes(inner, depth + 1)),
             _ => self.holes.push((start..start + length, Hole::Value(depth))),
         }
+    }
+
+    fn position(&self, offset: usize) -> Position {
+        let literal = self.holes.partition_point(|(range, _)| range.end <= offset);
+        let literal_start = self.holes[..literal].last().map_or(0, |(range, _)| range.end);
+        Position { literal: literal as u8, offset: (offset - literal_start) as u32 }
     }
 
     /// The slot of a key or value of the sample, at most three objects deep.
     pub(crate) fn slot(&self, value: Value<'a>) -> Slot {
         let (start, end) = (self.offset(value), self.offset(value) + value.raw().len());
-        let place = |offset: usize| {
-            let piece = self.holes.partition_point(|(hole, _)| hole.end <= offset);
-            (piece as u8, (offset - piece.checked_sub(1).map_or(0, |before| self.holes[before].0.end)) as u32)
-        };
-        let (from, to) = (place(start), place(end));
-        let within = || (usize::from(from.0)..usize::from(to.0)).map(|index| (index, &self.holes[index]));
-        let is_hole = within().any(|(_, (hole, _))| *hole == (start..end));
-        // An escape inside an object does not stop the object being copied as it stands.
-        let counts = |hole: Hole| value.kind() != Kind::Object || hole != Hole::String;
-        let holes = within().filter(|(_, (_, hole))| counts(*hole)).fold(0, |bits, (index, _)| bits | 1 << index);
-        let is_always = if value.kind() == Kind::Object || from.0 == to.0 { value.is_irregular() } else { false };
+        let (from, to) = (self.position(start), self.position(end));
+        let (mut is_hole, mut holes) = (false, 0);
+        for index in usize::from(from.literal)..usize::from(to.literal) {
+            let (range, hole) = &self.holes[index];
+            is_hole |= *range == (start..end);
+            // An escape inside an object does not stop the object being copied as it stands.
+            if value.kind() != Kind::Object || *hole != Hole::String {
+                holes |= 1 << index;
+            }
+        }
+        let is_always = (value.kind() == Kind::Object || from.literal == to.literal) && value.is_irregular();
         Slot {
             from,
             to,
@@ -136,7 +148,7 @@ impl<'a> Sample<'a> {
 pub(crate) struct Shapes<Plan> {
     nodes: Vec<Vec<Edge>>,
     plans: Vec<Plan>,
-    cuts: Cuts,
+    offsets: Offsets,
     /// Tries to learn that came to nothing.
     refused: usize,
 }
@@ -146,7 +158,7 @@ impl<Plan> Default for Shapes<Plan> {
         Self {
             nodes: vec![Vec::new()],
             plans: Vec::new(),
-            cuts: Cuts { starts: [0; MAX_HOLES + 1], irregular: 0 },
+            offsets: Offsets { starts: [0; MAX_HOLES + 1], irregular: 0 },
             refused: 0,
         }
     }
@@ -155,28 +167,28 @@ impl<Plan> Default for Shapes<Plan> {
 impl<Plan> Shapes<Plan> {
     /// The plan for this text, if it is valid JSON of a known shape.
     #[inline]
-    pub(crate) fn recognise(&mut self, text: &str) -> Option<(&Plan, &Cuts)> {
+    pub(crate) fn recognise(&mut self, text: &str) -> Option<(&Plan, &Offsets)> {
         let bytes = text.as_bytes();
         let (mut node, mut at, mut irregular) = (0, 0, ALWAYS);
-        'pieces: for (index, start) in self.cuts.starts.iter_mut().enumerate() {
+        'literals: for (index, start) in self.offsets.starts.iter_mut().enumerate() {
             *start = u32::try_from(at).ok()?;
             let rest = bytes.get(at..)?;
             for edge in self.nodes[node].iter().filter(|edge| edge.starts(rest)) {
-                let after = at + edge.piece.len();
+                let after = at + edge.literal.len();
                 let filled = match edge.hole {
                     Hole::String => Scanner::string_content(text, after),
                     // A string or an object there belongs to another edge, or to a shape not yet learnt.
                     Hole::Value(depth) if depth < MAX_DEPTH && matches!(bytes.get(after), Some(b'"' | b'{')) => None,
                     Hole::Value(depth) => Scanner::value_at(text, after, depth),
                     Hole::End if after == bytes.len() => {
-                        self.cuts.irregular = irregular;
-                        return Some((&self.plans[edge.next], &self.cuts));
+                        self.offsets.irregular = irregular;
+                        return Some((&self.plans[edge.next], &self.offsets));
                     }
                     Hole::End => None,
                 };
                 if let Some((end, is_irregular)) = filled {
                     (node, at, irregular) = (edge.next, end, irregular | u64::from(is_irregular) << index);
-                    continue 'pieces;
+                    continue 'literals;
                 }
             }
             break;
@@ -199,16 +211,18 @@ impl<Plan> Shapes<Plan> {
         }
         let (mut node, mut at) = (0, 0);
         for (range, hole) in sample.holes.iter().cloned().chain([(text.len()..text.len(), Hole::End)]) {
-            let piece = &text.as_bytes()[at..range.start];
-            let known =
-                self.nodes[node].iter().find(|edge| *edge.piece == *piece && edge.hole == hole).map(|edge| edge.next);
+            let literal = &text.as_bytes()[at..range.start];
+            let known = self.nodes[node]
+                .iter()
+                .find(|edge| *edge.literal == *literal && edge.hole == hole)
+                .map(|edge| edge.next);
             let next = match (known, hole) {
                 (Some(_), Hole::End) => return None,
                 (Some(next), _) => next,
                 (None, _) if self.nodes[node].len() == MAX_BRANCHES => return None,
                 (None, _) => {
                     let next = if hole == Hole::End { self.plans.len() } else { self.nodes.len() };
-                    self.nodes[node].push(Edge::new(piece, hole, next));
+                    self.nodes[node].push(Edge::new(literal, hole, next));
                     self.nodes.push(Vec::new());
                     next
                 }

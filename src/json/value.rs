@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Scanner, Syntax, escape, next_special};
+use super::syntax::{escape, next_special};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -29,25 +29,34 @@ impl Kind {
     }
 }
 
+/// How a value's text differs from what it stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Form {
+    /// JSON that can be copied as it stands.
+    Plain,
+    /// A string with escapes, or a container with white space.
+    Irregular,
+    /// A string's content, without quotes or escapes. It did not come from JSON.
+    Unquoted,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Value<'a> {
     raw: &'a str,
     kind: Kind,
-    /// A string with escapes, or a container with white space: it cannot be copied as it stands.
-    irregular: bool,
+    form: Form,
 }
 
 impl<'a> Value<'a> {
     #[inline(always)]
     pub(super) fn new(raw: &'a str, kind: Kind, irregular: bool) -> Self {
-        Self { raw, kind, irregular }
+        Self { raw, kind, form: if irregular { Form::Irregular } else { Form::Plain } }
     }
 
-    /// Reads text that holds one value and nothing else.
-    pub(crate) fn parse(text: &'a str) -> Result<Self, Syntax> {
-        let mut scanner = Scanner::new(text);
-        let value = scanner.value()?;
-        scanner.end().map(|()| value)
+    /// The string with this content, for text that comes from a typed event or an Arrow column.
+    #[inline(always)]
+    pub(crate) fn string(content: &'a str) -> Self {
+        Self { raw: content, kind: Kind::String, form: Form::Unquoted }
     }
 
     pub(crate) fn kind(self) -> Kind {
@@ -55,10 +64,10 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn is_irregular(self) -> bool {
-        self.irregular
+        self.form == Form::Irregular
     }
 
-    /// The JSON as it was written.
+    /// The JSON as it was written. For a [`Value::string`], which has none, it is the content.
     pub(crate) fn raw(self) -> &'a str {
         self.raw
     }
@@ -75,69 +84,31 @@ impl<'a> Value<'a> {
         if self.kind != Kind::String {
             return self.json();
         }
-        let content = &self.raw[1..self.raw.len() - 1];
-        if self.irregular { Cow::Owned(unescape(content)) } else { Cow::Borrowed(content) }
-    }
-
-    /// A string's content, if it has no escapes.
-    #[inline(always)]
-    pub(crate) fn plain_text(self) -> Option<&'a str> {
-        (self.kind == Kind::String && !self.irregular).then(|| &self.raw[1..self.raw.len() - 1])
+        match self.form {
+            Form::Plain => Cow::Borrowed(&self.raw[1..self.raw.len() - 1]),
+            Form::Irregular => Cow::Owned(unescape(&self.raw[1..self.raw.len() - 1])),
+            Form::Unquoted => Cow::Borrowed(self.raw),
+        }
     }
 
     /// Whether this string's content is `text`.
     #[inline(always)]
     pub(crate) fn is_text(self, text: &str) -> bool {
-        if self.irregular {
-            self.text() == text
-        } else {
+        if self.form == Form::Plain {
             self.raw.len() == text.len() + 2 && self.raw.as_bytes()[1..].starts_with(text.as_bytes())
+        } else {
+            self.text() == text
         }
     }
 
     /// The JSON without white space between its tokens. The tokens are untouched.
     #[inline(always)]
     pub(crate) fn json(self) -> Cow<'a, str> {
-        if self.irregular && self.kind != Kind::String {
-            Cow::Owned(compact(self.raw))
-        } else {
-            Cow::Borrowed(self.raw)
+        match self.form {
+            Form::Irregular if self.kind != Kind::String => Cow::Owned(compact(self.raw)),
+            Form::Unquoted => Cow::Owned(quote(self.raw)),
+            _ => Cow::Borrowed(self.raw),
         }
-    }
-
-    /// An object's members; none for anything else.
-    pub(crate) fn members(self) -> Vec<(Cow<'a, str>, Value<'a>)> {
-        self.pairs().into_iter().map(|(key, value)| (key.text(), value)).collect()
-    }
-
-    /// Like [`Self::members`], with each key as it was written.
-    pub(crate) fn pairs(self) -> Vec<(Value<'a>, Value<'a>)> {
-        let mut pairs = Vec::new();
-        let _not_an_object = Scanner::new(self.raw).object(|key, value| pairs.push((key, value)));
-        pairs
-    }
-
-    /// An array's items; none for anything else.
-    pub(crate) fn items(self) -> Vec<Value<'a>> {
-        let mut items = Vec::new();
-        let _not_an_array = Scanner::new(self.raw).array(|item| items.push(item));
-        items
-    }
-
-    /// An object's last member of this name, unless it is null.
-    pub(crate) fn get(self, name: &str) -> Option<Value<'a>> {
-        let mut found = None;
-        let _not_an_object = Scanner::new(self.raw).object(|key, value| {
-            if key.is_text(name) {
-                found = Some(value);
-            }
-        });
-        found?.non_null()
-    }
-
-    /// Follows a chain of member names.
-    pub(crate) fn at(self, path: &[&str]) -> Option<Value<'a>> {
-        path.iter().try_fold(self, |value, name| value.get(name))
     }
 
     /// A number that is whole and fits 64 bits, however it is written: `12`, `12.0` or `1.2e1`.
@@ -202,18 +173,28 @@ pub(crate) fn quote(text: &str) -> String {
 
 /// Writes a JSON object from members that are JSON already.
 #[derive(Debug, Default)]
-pub(crate) struct Object(String);
+pub(crate) struct Object {
+    json: String,
+}
 
 impl Object {
     pub(crate) fn push(&mut self, key: &str, json: &str) {
-        self.0.reserve(if self.0.is_empty() { 256 } else { 0 }.max(key.len() + json.len() + 5));
-        self.0.push(if self.0.is_empty() { '{' } else { ',' });
+        let needed = key.len() + json.len() + 5;
+        self.json.reserve(if self.json.is_empty() { needed.max(256) } else { needed });
+        self.json.push(if self.json.is_empty() { '{' } else { ',' });
         if next_special(key.as_bytes(), 0) == key.len() {
-            self.0.extend(["\"", key, "\""]);
+            self.json.extend(["\"", key, "\""]);
         } else {
-            self.0.push_str(&quote(key));
+            self.json.push_str(&quote(key));
         }
-        self.0.extend([":", json]);
+        self.json.extend([":", json]);
+    }
+
+    /// Adds another object's members, as they were written.
+    pub(crate) fn push_all(&mut self, members: &[(Cow<'_, str>, Value<'_>)]) {
+        for (key, value) in members {
+            self.push(key, value.raw());
+        }
     }
 
     pub(crate) fn push_text(&mut self, key: &str, text: &str) {
@@ -223,7 +204,7 @@ impl Object {
     /// The object, or `None` if it has no members.
     #[inline(always)]
     pub(crate) fn finish<'a>(self) -> Option<Cow<'a, str>> {
-        (!self.0.is_empty()).then(|| Cow::Owned(self.0 + "}"))
+        (!self.json.is_empty()).then(|| Cow::Owned(self.json + "}"))
     }
 }
 
@@ -247,6 +228,13 @@ mod tests {
         ] {
             assert_eq!(Value::parse(text).unwrap().whole_number(), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_string_that_looks_like_json_stays_a_string() {
+        let value = Value::string(r#"{"a":[1]}"#);
+        assert!(value.members().is_empty() && Value::string("[1]").items().is_empty());
+        assert_eq!((value.text(), value.json()), (r#"{"a":[1]}"#.into(), r#""{\"a\":[1]}""#.into()));
     }
 
     #[test]

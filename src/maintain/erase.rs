@@ -4,20 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use super::store_event;
+use super::Maintainer;
 use crate::account::AccountTable;
-use crate::error::{Error, ErrorKind, Result, blocking};
-use crate::log::Log;
-use crate::query::{Condition, Session};
-use crate::table::{Change, DataFile, Mark, Table, layout};
-use crate::write::{Encoding, rewrite};
+use crate::catalog::ERASURES;
+use crate::error::{ErrorKind, Result};
+use crate::event::Event;
+use crate::query::Condition;
+use crate::table::{Change, DataFile, Table, TransactionId, layout, retry_on_conflict};
+use crate::task::blocking;
+use crate::write::rewrite;
 
-const MAX_RESTARTS: usize = 32;
-
-/// Counts erasures, so that anything derived from the rows can tell that it is out of date.
-pub(crate) const ERASURES: &str = "erasures";
-
-/// What [`Log::erase`] works on. By default it only counts events.
+/// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct EraseOptions {
@@ -43,7 +40,7 @@ impl EraseOptions {
     }
 }
 
-/// What [`Log::erase`] found.
+/// What [`Log::erase`](crate::Log::erase) found.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Erased {
@@ -53,25 +50,24 @@ pub struct Erased {
     pub files_deleted: u64,
 }
 
-impl Log {
-    /// Counts the rows that match a SQL condition and, if confirmed, removes them from every file.
-    ///
-    /// When this returns `Ok` no file of the table holds them. After an error, repeat it. A
-    /// `warehouse.rows_erased` event records the count, but neither the condition nor any value.
-    pub async fn erase(&self, condition: &str, options: &EraseOptions) -> Result<Erased> {
-        let table = options.table.map_or_else(|| self.events().clone(), |table| table.0.table(self));
-        let condition = Condition::parse(&Session::new(self, None)?, &table, condition)?;
-        self.stored_tables().await?;
+impl Maintainer<'_> {
+    pub(crate) async fn erase(&self, condition: &str, options: &EraseOptions) -> Result<Erased> {
+        let table = match options.table {
+            Some(table) => self.catalog.account().table(table.spec),
+            None => self.catalog.events(),
+        };
+        let condition = Condition::parse(&self.catalog.session(None)?, table, condition)?;
+        self.catalog.existing_tables().await?;
         let mut erased = Erased::default();
         if table.latest().await?.version.is_none() {
             return Ok(erased);
         }
-        erased.rows = until_done(|| self.erase_live(&table, &condition, options)).await?;
+        erased.rows = retry_on_conflict("erasing", || self.erase_live(table, &condition, options)).await?;
         if options.confirmed {
-            erased.files_deleted = until_done(|| erase_leftovers(&table, &condition)).await?;
+            erased.files_deleted = retry_on_conflict("erasing", || erase_leftovers(table, &condition)).await?;
             table.republish().await?;
             table.clean_temporary_files(true).await?;
-            self.store().delete(&layout::monitor_memory()).await?;
+            table.store().delete(&layout::monitor_cache()).await?;
             table.scrub_log().await?;
         }
         Ok(erased)
@@ -80,33 +76,15 @@ impl Log {
     /// `None` if another process replaced one of the files first.
     async fn erase_live(&self, table: &Table, condition: &Condition, options: &EraseOptions) -> Result<Option<u64>> {
         let transaction = table.begin().await?;
-        let mut change = Change { operation: "DELETE", ..Change::default() };
+        let mut change = Change::new("DELETE");
         let mut rows = 0;
         for file in condition.candidates(transaction.snapshot())? {
-            let rewritten = async {
-                let matches = count_matches(table, &file, condition).await?;
-                if matches > 0 && options.confirmed {
-                    let (condition, day) = (condition.clone(), file.day);
-                    let keep = move |batch: RecordBatch| {
-                        Ok(arrow::compute::filter_record_batch(
-                            &batch,
-                            &arrow::compute::not(&condition.matches(&batch, day)?)?,
-                        )?)
-                    };
-                    change.add.extend(
-                        rewrite(table, std::slice::from_ref(&file), Encoding::compact(self.settings()), None, keep)
-                            .await?,
-                    );
-                    change.remove.push(file.clone());
-                }
-                Ok::<_, Error>(matches)
-            };
-            match rewritten.await {
+            let planned = options.confirmed.then_some(&mut change);
+            match self.erase_from(table, &file, condition, planned).await {
                 Ok(matches) => rows += matches,
                 Err(error) => {
                     table.discard(&change.add).await;
-                    let overtaken = error.kind() == ErrorKind::NotFound && !table.latest().await?.is_live(&file.name);
-                    return if overtaken { Ok(None) } else { Err(error) };
+                    return if table.was_overtaken(&error, &[file]).await? { Ok(None) } else { Err(error) };
                 }
             }
         }
@@ -114,30 +92,47 @@ impl Log {
             return Ok(Some(rows));
         }
 
-        let record = store_event("warehouse.rows_erased")
+        let record = self
+            .store_event("warehouse.rows_erased")
             .triggered_by("manual")
-            .maybe(crate::Event::author, options.author.clone());
-        let record = vec![record.attribute("erased_from", table.definition().name).metric("rows_erased", rows)];
-        if !table.definition().by_day {
-            let committed = transaction.commit(&change).await?;
+            .maybe(Event::author, options.author.clone())
+            .attribute("erased_from", table.name())
+            .metric("rows_erased", rows);
+        if options.table.is_some() {
+            let committed = transaction.commit(change).await?;
             if committed.is_some() {
-                self.record(record, crate::append::append_change(Vec::new())).await?;
+                self.appender.record(vec![record], Change::write([])).await?;
             }
             return Ok(committed.map(|_| rows));
         }
-        let erasures = transaction.snapshot().mark(ERASURES)?;
-        change.marks.push(Mark::position(ERASURES.to_owned(), erasures, erasures.unwrap_or(0) + 1));
-        Ok(self.record_within(transaction, record, change).await?.map(|_| rows))
+        let erasures = transaction.snapshot().transaction_value(ERASURES)?;
+        change.transaction_ids.push(TransactionId::increment(ERASURES, erasures));
+        Ok(self.appender.record_within(transaction, vec![record], change).await?.map(|_| rows))
     }
-}
 
-async fn until_done<F: Future<Output = Result<Option<u64>>>>(attempt: impl Fn() -> F) -> Result<u64> {
-    for _ in 0..MAX_RESTARTS {
-        if let Some(count) = attempt().await? {
-            return Ok(count);
+    /// Counts a file's matching rows. With a `change`, it also replaces the file there with one that lacks them.
+    async fn erase_from(
+        &self,
+        table: &Table,
+        file: &Arc<DataFile>,
+        condition: &Condition,
+        change: Option<&mut Change>,
+    ) -> Result<u64> {
+        let matches = count_matches(table, file, condition).await?;
+        if let Some(change) = change
+            && matches > 0
+        {
+            let (condition, day) = (condition.clone(), file.day);
+            let keep = move |batch: RecordBatch| {
+                let stays = arrow::compute::not(&condition.matches(&batch, day)?)?;
+                Ok(arrow::compute::filter_record_batch(&batch, &stays)?)
+            };
+            let encoding = self.appender.encoding().compact();
+            change.add.extend(rewrite(table, std::slice::from_ref(file), encoding, None, Arc::new(keep)).await?);
+            change.remove.push(file.clone());
         }
+        Ok(matches)
     }
-    Err(Error::unavailable("other processes kept replacing the files to erase from"))
 }
 
 /// Deletes the files that are not live and hold a match. The others stay, for the readers that are using them.

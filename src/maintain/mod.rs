@@ -6,23 +6,59 @@ mod erase;
 mod plan;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use erase::ERASURES;
+use bytesize::ByteSize;
 pub use erase::{EraseOptions, Erased};
+use serde::Deserialize;
 pub use verify::Verified;
 
-use crate::account::TABLES;
-use crate::append::append_change;
-use crate::deliver::Holds;
+use crate::account::redundant_rows_filter;
+use crate::append::Appender;
+use crate::catalog::Catalog;
+use crate::deliver::{Backlogs, Sink};
 use crate::error::{Error, Result};
-use crate::event::{Event, time};
-use crate::log::Log;
-use crate::table::{Change, Leftover, Table};
-use crate::{Resource, counted};
+use crate::event::{Event, Resource};
+use crate::table::{Change, Table, retry_on_conflict};
+use crate::text::counted;
+use crate::time::{DAY, Day, WEEK};
 
-/// What [`Log::maintain`] should do beyond its settings.
+/// The `[maintain]` section of the settings.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Maintain {
+    /// Where compaction cuts files.
+    pub target_file_size: ByteSize,
+    /// How long a replaced file stays for readers that are still using it.
+    #[serde(with = "humantime_serde")]
+    pub keep_replaced: Duration,
+    /// Days wholly older than this are dropped.
+    #[serde(with = "humantime_serde")]
+    pub retain: Option<Duration>,
+}
+
+impl Default for Maintain {
+    fn default() -> Self {
+        Self { target_file_size: ByteSize::mib(128), keep_replaced: DAY, retain: None }
+    }
+}
+
+impl Maintain {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.keep_replaced > WEEK {
+            return Err("maintain.keep_replaced must be at most 7d".to_owned());
+        }
+        if self.retain.is_some_and(|age| age < DAY) {
+            return Err("maintain.retain must be at least 1d; write months as 6months".to_owned());
+        }
+        Ok(())
+    }
+}
+
+/// What [`Log::maintain`](crate::Log::maintain) should do beyond its settings.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct MaintainOptions {
@@ -42,7 +78,7 @@ impl MaintainOptions {
     }
 }
 
-/// What [`Log::maintain`] did. It prints as a line for each thing.
+/// What [`Log::maintain`](crate::Log::maintain) did. It prints as a line for each thing.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Maintained {
@@ -66,78 +102,86 @@ pub struct Maintained {
     pub failures: Vec<Error>,
 }
 
-impl Log {
-    /// Compacts, applies retention, checkpoints, deletes what has expired and repairs the published tree.
-    /// Each step is its own durable commit, so stopping at any point is harmless.
-    pub async fn maintain(&self, options: MaintainOptions) -> Result<Maintained> {
-        let mut done = Maintained::default();
-        for table in self.stored_tables().await? {
-            let mut needed_from = None;
-            let mut cutoff = i32::MIN;
-            if table.definition().by_day {
-                let holds = self.holds().await?;
-                needed_from = holds.first_commit;
-                cutoff = self.expire(options, &holds, &mut done).await?;
+/// One pass of upkeep.
+pub(crate) struct Maintainer<'a> {
+    pub catalog: &'a Catalog,
+    pub appender: &'a Appender,
+    pub settings: &'a Maintain,
+    /// Events are kept until these have been sent them.
+    pub sinks: &'a [Sink],
+}
+
+/// What one commit of retention dropped, and for which sinks it kept more.
+struct Expired {
+    events: u64,
+    kept_for: BTreeSet<String>,
+}
+
+impl Maintainer<'_> {
+    pub(crate) async fn run(&self, options: MaintainOptions) -> Result<Maintained> {
+        let (events, mut done) = (self.catalog.events(), Maintained::default());
+        for table in self.catalog.existing_tables().await? {
+            let (mut needed_from, mut first_day) = (None, None);
+            if table.name() == events.name() {
+                let backlogs = Backlogs::load(table.store(), self.sinks).await?;
+                needed_from = backlogs.first_commit();
+                first_day = options.retain.or(self.settings.retain).map(|age| (table.now() - age).day());
+                if let Some(first_day) = first_day {
+                    let expired =
+                        retry_on_conflict("retention", || self.expire(first_day, &backlogs, options.dry_run)).await?;
+                    done.events_expired = expired.events;
+                    done.kept_for = Vec::from_iter(expired.kept_for);
+                }
             }
-            compact::compact(self, &table, cutoff, options.dry_run, &mut done).await?;
+            let compaction = compact::Compaction {
+                table: &table,
+                encoding: self.appender.encoding().compact(),
+                filter: redundant_rows_filter(&table),
+            };
+            compaction.run(first_day, options.dry_run, &mut done).await?;
             self.clean(&table, needed_from, options.dry_run, &mut done).await?;
         }
         if !options.dry_run {
-            self.events().clean_temporary_files(false).await?;
+            events.clean_temporary_files(false).await?;
             self.report(&done).await?;
         }
+        tracing::info!(
+            dry_run = options.dry_run,
+            files_merged = done.files_merged,
+            files_deleted = done.files_deleted,
+            events_expired = done.events_expired,
+            "maintain pass"
+        );
         Ok(done)
     }
 
-    /// The tables that have been written.
-    pub(crate) async fn tables_in_use(&self) -> Result<Vec<Table>> {
-        let all: Vec<Table> =
-            std::iter::once(self.events().clone()).chain(TABLES.iter().map(|spec| spec.table(self))).collect();
-        let snapshots = futures::future::try_join_all(all.iter().map(Table::latest)).await?;
-        Ok(all.into_iter().zip(snapshots).filter_map(|(table, snapshot)| snapshot.version.map(|_| table)).collect())
-    }
-
-    /// Like [`Self::tables_in_use`], for a store that must exist.
-    async fn stored_tables(&self) -> Result<Vec<Table>> {
-        let stored = self.tables_in_use().await?;
-        if stored.is_empty() { Err(self.events().missing()) } else { Ok(stored) }
-    }
-
-    /// Drops expired days, and returns the first day that is kept.
-    async fn expire(&self, options: MaintainOptions, holds: &Holds, done: &mut Maintained) -> Result<i32> {
-        let Some(age) = options.retain.or(self.settings().maintain.retain) else { return Ok(i32::MIN) };
-        let age = i64::try_from(age.as_micros()).unwrap_or(i64::MAX);
-        let cutoff = time::day_of(chrono::Utc::now().timestamp_micros().saturating_sub(age));
-        loop {
-            let transaction = self.events().begin().await?;
-            let needs = holds.needs(self.events(), transaction.snapshot()).await?;
-            let old = transaction.snapshot().files().filter(|file| file.day.is_some_and(|day| day < cutoff));
-            let (kept, remove): (Vec<_>, Vec<_>) =
-                old.cloned().partition(|file| needs.sinks_needing(file.day).next().is_some());
-            done.kept_for = kept
-                .iter()
-                .flat_map(|file| needs.sinks_needing(file.day))
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .map(str::to_owned)
-                .collect();
-            let events: u64 = remove.iter().map(|file| file.summary.rows).sum();
-            let change = Change { operation: "DELETE", remove, ..Change::default() };
-            // A conflict means that one of these files was just replaced, which leaves fewer each time.
-            if change.remove.is_empty() || options.dry_run || transaction.commit(&change).await?.is_some() {
-                done.events_expired += events;
-                return Ok(cutoff);
+    /// Drops the days before `first_day`. `None` if another process replaced one of their files first.
+    async fn expire(&self, first_day: Day, backlogs: &Backlogs, dry_run: bool) -> Result<Option<Expired>> {
+        let table = self.catalog.events();
+        let transaction = table.begin().await?;
+        let backlogs = backlogs.as_of(table, transaction.snapshot()).await?;
+        let (mut change, mut expired) = (Change::new("DELETE"), Expired { events: 0, kept_for: BTreeSet::new() });
+        for file in transaction.snapshot().files() {
+            let Some(day) = file.day.filter(|day| *day < first_day) else { continue };
+            let waiting: Vec<_> = backlogs.iter().filter(|backlog| backlog.needs(day)).collect();
+            if waiting.is_empty() {
+                expired.events += file.stats.rows;
+                change.remove.push(file.clone());
             }
+            expired.kept_for.extend(waiting.iter().map(|backlog| backlog.sink.to_owned()));
         }
+        if change.remove.is_empty() || dry_run {
+            return Ok(Some(expired));
+        }
+        Ok(transaction.commit(change).await?.map(|_| expired))
     }
 
     async fn clean(&self, table: &Table, needed_from: Option<u64>, dry_run: bool, done: &mut Maintained) -> Result<()> {
         // First, so that no file is deleted while its published link remains.
-        done.published_repaired +=
-            if dry_run { table.published_differences().await?.len() } else { table.republish().await? } as u64;
-        let keep = self.settings().maintain.keep_replaced;
-        let expired: Vec<Leftover> =
-            table.leftovers().await?.into_iter().filter(|leftover| leftover.has_expired(keep)).collect();
+        let repaired = if dry_run { table.published_differences().await?.len() } else { table.republish().await? };
+        done.published_repaired += repaired as u64;
+        let mut expired = table.leftovers().await?;
+        expired.retain(|leftover| leftover.has_expired(self.settings.keep_replaced, table.now()));
         if dry_run {
             done.files_deleted += expired.len() as u64;
             done.bytes_reclaimed += expired.iter().map(|leftover| leftover.file.size()).sum::<u64>();
@@ -155,52 +199,63 @@ impl Log {
     async fn report(&self, done: &Maintained) -> Result<()> {
         let mut events = Vec::new();
         if done.files_deleted + done.events_expired > 0 {
-            let reaped = store_event("warehouse.objects_reaped").metric("files_deleted", done.files_deleted);
-            let reaped =
-                reaped.metric("bytes_reclaimed", done.bytes_reclaimed).metric("events_expired", done.events_expired);
-            events.push(reaped.metric("files_merged", done.files_merged).metric("files_written", done.files_written));
+            let reaped = self
+                .store_event("warehouse.objects_reaped")
+                .metric("files_deleted", done.files_deleted)
+                .metric("bytes_reclaimed", done.bytes_reclaimed)
+                .metric("events_expired", done.events_expired)
+                .metric("files_merged", done.files_merged)
+                .metric("files_written", done.files_written);
+            events.push(reaped);
         }
         if let Some(first) = done.failures.first() {
             events.push(
-                store_event("warehouse.reclaim_failed")
+                self.store_event("warehouse.reclaim_failed")
                     .error_message(first.message())
                     .metric("files", done.failures.len()),
             );
         }
         if !events.is_empty() {
-            self.record(events, append_change(Vec::new())).await?;
+            self.appender.record(events, Change::write([])).await?;
         }
         Ok(())
     }
-}
 
-/// An event about the store itself.
-fn store_event(event_type: &str) -> Event {
-    Event::new(event_type).resource(&Resource::new("warehouse", "runlog")).triggered_by("system")
+    /// An event about the store itself.
+    fn store_event(&self, event_type: &str) -> Event {
+        let event = Event::at(self.catalog.events().now(), event_type);
+        event.resource(&Resource::new("warehouse", "runlog")).triggered_by("system")
+    }
 }
 
 impl fmt::Display for Maintained {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = [
-            (self.files_merged, format!("merged {} into {}", counted(self.files_merged, "file"), self.files_written)),
-            (self.events_expired, format!("expired {}", counted(self.events_expired, "event"))),
-            (
-                self.kept_for.len() as u64,
-                format!("kept expired events that are not yet delivered to {}", self.kept_for.join(", ")),
-            ),
-            (
-                self.files_deleted,
-                format!(
-                    "deleted {} ({})",
-                    counted(self.files_deleted, "old file"),
-                    bytesize::ByteSize(self.bytes_reclaimed)
-                ),
-            ),
-            (self.log_entries_deleted, format!("deleted {}", counted(self.log_entries_deleted, "old log file"))),
-            (self.published_repaired, format!("repaired {}", counted(self.published_repaired, "published file"))),
-            (self.failures.len() as u64, format!("could not delete {}", counted(self.failures.len() as u64, "file"))),
-        ];
-        let lines: Vec<String> = lines.into_iter().filter(|line| line.0 > 0).map(|line| line.1).collect();
-        f.write_str(&if lines.is_empty() { "nothing to do".to_owned() } else { lines.join("\n") })
+        let mut lines = Vec::new();
+        if self.files_merged > 0 {
+            lines.push(format!("merged {} into {}", counted(self.files_merged, "file"), self.files_written));
+        }
+        if self.events_expired > 0 {
+            lines.push(format!("expired {}", counted(self.events_expired, "event")));
+        }
+        if !self.kept_for.is_empty() {
+            lines.push(format!("kept expired events that are not yet delivered to {}", self.kept_for.join(", ")));
+        }
+        if self.files_deleted > 0 {
+            lines.push(format!(
+                "deleted {} ({})",
+                counted(self.files_deleted, "old file"),
+                ByteSize(self.bytes_reclaimed)
+            ));
+        }
+        if self.log_entries_deleted > 0 {
+            lines.push(format!("deleted {}", counted(self.log_entries_deleted, "old log file")));
+        }
+        if self.published_repaired > 0 {
+            lines.push(format!("repaired {}", counted(self.published_repaired, "published file")));
+        }
+        if !self.failures.is_empty() {
+            lines.push(format!("could not delete {}", counted(self.failures.len() as u64, "file")));
+        }
+        if lines.is_empty() { f.write_str("nothing to do") } else { f.write_str(&lines.join("\n")) }
     }
 }

@@ -7,26 +7,39 @@ const GROWTH: u64 = 4;
 /// This many compact files are worth merging even with nothing new.
 const CLUTTER: usize = 8;
 
-/// The positions of the files to merge, given each one's size and whether it is compact.
-pub(super) fn choose(files: &[(u64, bool)], target: u64) -> Vec<usize> {
-    let (mut compact, mut chosen): (Vec<usize>, Vec<usize>) = (0..files.len()).partition(|&index| files[index].1);
-    let has_loose = !chosen.is_empty();
-    let mut bytes: u64 = chosen.iter().map(|&index| files[index].0).sum();
-    compact.sort_by_key(|&index| files[index].0);
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Candidate {
+    pub size: u64,
+    pub is_compact: bool,
+}
+
+/// The positions of the files to merge.
+pub(super) fn choose(files: &[Candidate], target: u64) -> Vec<usize> {
+    let (mut compact, mut merged): (Vec<usize>, Vec<usize>) =
+        (0..files.len()).partition(|&index| files[index].is_compact);
+    let has_loose = !merged.is_empty();
+    let mut bytes: u64 = merged.iter().map(|&index| files[index].size).sum();
+    compact.sort_by_key(|&index| files[index].size);
     for index in compact {
-        let size = files[index].0;
+        let size = files[index].size;
         if size < target / 2 && size <= SMALL.max(GROWTH * bytes) {
             bytes += size;
-            chosen.push(index);
+            merged.push(index);
         }
     }
-    chosen.sort_unstable();
-    if has_loose || chosen.len() >= CLUTTER { chosen } else { Vec::new() }
+    merged.sort_unstable();
+    if has_loose || merged.len() >= CLUTTER { merged } else { Vec::new() }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::Candidate;
+
+    /// Takes each file's size, and whether it is compact.
+    fn choose(files: &[(u64, bool)], target: u64) -> Vec<usize> {
+        let files: Vec<_> = files.iter().map(|&(size, is_compact)| Candidate { size, is_compact }).collect();
+        super::choose(&files, target)
+    }
 
     #[test]
     fn loose_files_are_merged_and_compact_ones_only_when_it_pays() {

@@ -2,11 +2,12 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::error::{ErrorKind, Result, blocking};
-use crate::log::Log;
+use super::Maintainer;
+use crate::error::{ErrorKind, Result};
 use crate::table::{DataFile, Table};
+use crate::task::{blocking, threads};
 
-/// What [`Log::verify`] found.
+/// What [`Log::verify`](crate::Log::verify) found.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Verified {
@@ -18,24 +19,22 @@ pub struct Verified {
     pub problems: Vec<String>,
 }
 
-impl Log {
-    /// Reads every commit and live file, checks sizes, checksums and row counts, and compares the
-    /// published tree. It changes nothing. A log too damaged to load is an error.
-    pub async fn verify(&self) -> Result<Verified> {
+impl Maintainer<'_> {
+    pub(crate) async fn verify(&self) -> Result<Verified> {
         let mut verified = Verified::default();
-        for table in self.stored_tables().await? {
+        for table in self.catalog.existing_tables().await? {
             verified.problems.extend(table.damaged_commits().await?);
             let snapshot = table.latest().await?;
             let checks: Vec<_> = snapshot.files().map(|file| check(&table, file)).collect();
-            let problems: Vec<_> = stream::iter(checks).buffered(crate::write::threads()).try_collect().await?;
+            let problems: Vec<_> = stream::iter(checks).buffered(threads()).try_collect().await?;
             verified.problems.extend(problems.into_iter().flatten());
             verified.files += snapshot.files().count() as u64;
-            verified.rows += snapshot.files().map(|file| file.summary.rows).sum::<u64>();
+            verified.rows += snapshot.files().map(|file| file.stats.rows).sum::<u64>();
 
             // A writer that is publishing right now leaves differences that are gone a moment later.
             let mut differences = table.published_differences().await?;
             if !differences.is_empty() {
-                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                table.clock().back_off(std::time::Duration::from_millis(500)).await;
                 let still = table.published_differences().await?;
                 differences.retain(|difference| still.contains(difference));
             }
@@ -54,8 +53,8 @@ async fn check(table: &Table, file: &DataFile) -> Result<Option<String>> {
     };
     let path = table.layout().data(&file.name);
     match counted.await {
-        Ok(rows) if rows == file.summary.rows => table.published_damage(file).await,
-        Ok(rows) => Ok(Some(format!("{path} has {rows} rows where the log records {}", file.summary.rows))),
+        Ok(rows) if rows == file.stats.rows => table.published_damage(file).await,
+        Ok(rows) => Ok(Some(format!("{path} has {rows} rows where the log records {}", file.stats.rows))),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Ok(table.latest().await?.is_live(&file.name).then(|| format!("{path} is missing")))
         }

@@ -15,7 +15,7 @@ WITH facts AS (
            WHEN 'run.deferred' THEN coalesce(status, 'deferred')
            ELSE coalesce(status, 'alive')
          END AS kind
-  FROM chosen
+  FROM filtered
   WHERE resource_type IS NOT NULL AND resource_id IS NOT NULL
 )
 SELECT destination_id AS destination, resource_type, resource_id, max(resource_name) AS name, run_id AS run, kind,

@@ -1,29 +1,33 @@
 //! Deriving signals from history: stalled runs, failure streaks, pauses, stale resources and alerts.
 
+mod cache;
 mod history;
-mod memory;
 mod pause;
+mod settings;
 mod signals;
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
+pub(crate) use pause::Pauses;
+pub use settings::{Alert, Thresholds};
 
+use self::cache::Cache;
 use self::history::{History, Key, Kind};
-use self::memory::Memory;
 use self::signals::{Limits, Signal};
-use crate::append::{append_change, digest};
+use crate::append::Appender;
+use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Resource};
-use crate::log::Log;
 use crate::query::Session;
-use crate::settings::{Alert, Thresholds};
-use crate::table::Mark;
+use crate::table::{Change, TransactionId, retry_on_conflict};
+use crate::text::{counted, digest};
 
-const MAX_RESTARTS: usize = 32;
 /// Counts the passes that wrote something. Of monitors that race, one commits and the others look again.
 const PASSES: &str = "monitor";
 
-/// What one pass of [`Log::monitor`] did.
+/// What one pass of [`Log::monitor`](crate::Log::monitor) did.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Monitored {
@@ -33,52 +37,62 @@ pub struct Monitored {
     pub failures: Vec<Error>,
 }
 
-impl Log {
-    /// Appends the signals that history calls for at `now` and does not have yet, in one durable commit.
-    /// Each is written once, however many monitors run. A pass reads only the commits since the last.
-    pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
-        for _ in 0..MAX_RESTARTS {
-            let session = Session::new(self, None)?.at(now);
-            let snapshot = session.snapshot().await?;
-            if snapshot.version.is_none() {
-                return Err(self.events().missing());
-            }
-            let mut memory = Memory::recall(self, &session).await?;
-            let (mut monitored, mut events) = (Monitored::default(), Vec::new());
-            for (key, history) in &memory.resources {
-                for signal in signals::derive(&history.facts, self.limits(&key.resource), now.timestamp_micros()) {
-                    monitored.signals.push((signal.event_type().to_owned(), key.resource.clone()));
-                    events.push(event(key, history, &signal));
-                }
-            }
-            for alert in &self.settings().alert {
-                let key = Key { destination: None, resource: Resource::new("alert", &alert.name) };
-                match check(alert, &session, memory.resources.get(&key), now).await {
-                    Ok(None) => {}
-                    Ok(Some((event_type, event))) => {
-                        events.push(event.resource(&key.resource).triggered_by("system"));
-                        monitored.signals.push((event_type.to_owned(), key.resource));
-                    }
-                    Err(error) if matches!(error.kind(), ErrorKind::BadQuery | ErrorKind::TooLarge) => {
-                        monitored.failures.push(error.at(format!("alert {}", alert.name)));
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            let passes = snapshot.mark(PASSES)?;
-            let change = append_change(vec![Mark::position(PASSES.to_owned(), passes, passes.unwrap_or(0) + 1)]);
-            if events.is_empty() || self.record(events, change).await?.is_some() {
-                memory.keep(self, now.timestamp_micros()).await?;
-                return Ok(monitored);
+/// One pass of the monitor.
+pub(crate) struct Monitor<'a> {
+    pub catalog: &'a Catalog,
+    pub appender: &'a Appender,
+    pub thresholds: &'a Thresholds,
+    /// By `TYPE/ID` or `TYPE`.
+    pub resources: &'a BTreeMap<String, Thresholds>,
+    pub alerts: &'a [Alert],
+}
+
+impl Monitor<'_> {
+    pub(crate) async fn run(&self, now: DateTime<Utc>) -> Result<Monitored> {
+        let monitored = retry_on_conflict("the monitor", || self.try_run(now)).await?;
+        tracing::info!(signals = monitored.signals.len(), failed_rules = monitored.failures.len(), "monitor pass");
+        Ok(monitored)
+    }
+
+    async fn try_run(&self, now: DateTime<Utc>) -> Result<Option<Monitored>> {
+        let (table, session) = (self.catalog.events(), self.catalog.session(None)?.at(now.into()));
+        let snapshot = session.snapshot(table).await?;
+        if snapshot.version.is_none() {
+            return Err(table.missing());
+        }
+        let mut cache = Cache::load(table, &session).await?;
+        let (mut monitored, mut events) = (Monitored::default(), Vec::new());
+        for (key, history) in &cache.resources {
+            for signal in signals::derive(&history.facts, self.limits(&key.resource), now.timestamp_micros()) {
+                monitored.signals.push((signal.event_type().to_owned(), key.resource.clone()));
+                events.push(event(key, history, &signal));
             }
         }
-        Err(Error::unavailable("other monitors kept committing first"))
+        for alert in self.alerts {
+            let key = Key { destination: None, resource: Resource::new("alert", &alert.name) };
+            match check(alert, &session, cache.resources.get(&key), now).await {
+                Ok(None) => {}
+                Ok(Some((event_type, event))) => {
+                    events.push(event.resource(&key.resource).triggered_by("system"));
+                    monitored.signals.push((event_type.to_owned(), key.resource));
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::BadQuery | ErrorKind::TooLarge) => {
+                    monitored.failures.push(error.at(format!("alert {}", alert.name)));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let change = Change::write([TransactionId::increment(PASSES, snapshot.transaction_value(PASSES)?)]);
+        if !events.is_empty() && self.appender.record(events, change).await?.is_none() {
+            return Ok(None);
+        }
+        cache.save(table, now.timestamp_micros()).await?;
+        Ok(Some(monitored))
     }
 
     fn limits(&self, resource: &Resource) -> Limits {
-        let settings = self.settings();
-        let own = [resource.to_string(), resource.kind.clone()].map(|name| settings.resource.get(&name));
-        let layers: Vec<&Thresholds> = own.into_iter().flatten().chain([&settings.monitor]).collect();
+        let own = [resource.to_string(), resource.kind.clone()].map(|name| self.resources.get(&name));
+        let layers: Vec<&Thresholds> = own.into_iter().flatten().chain([self.thresholds]).collect();
         let micros = |duration: std::time::Duration| duration.as_micros().min(1 << 60) as i64;
         let defaults = Limits::default();
         Limits {
@@ -139,10 +153,7 @@ async fn check(
                 .occurred_at(at)
                 .maybe(Event::severity, alert.severity)
                 .metric("matches", count);
-            Some((
-                "alert.firing",
-                event.message(format!("{} returns {}", alert.name, crate::counted(count as u64, "row"))),
-            ))
+            Some(("alert.firing", event.message(format!("{} returns {}", alert.name, counted(count as u64, "row")))))
         }
         (false, true) => Some((
             "alert.resolved",

@@ -2,29 +2,26 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::TimestampMicrosecondType;
-use chrono::{DateTime, Utc};
 
-use crate::append::append_change;
+use crate::append::Appender;
+use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::event::catalogue::PAUSE_EVENTS;
+use crate::event::catalogue::{PAUSE_EVENTS, PAUSES_TAG};
 use crate::event::schema::{DESTINATION_ID, EVENT_TYPE, OCCURRED_AT, RESOURCE_ID, RESOURCE_TYPE};
 use crate::event::{Event, Resource};
-use crate::log::Log;
 use crate::query::literal;
+use crate::table::Change;
+use crate::time::Timestamp;
 
-impl Log {
-    /// Records that `author` has stopped a resource's runs, in one durable commit.
-    /// Without a destination, it applies in each one that the resource has events in.
-    pub async fn pause(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.switch("resource.paused", resource, destination, author).await
-    }
+#[derive(Debug, Clone)]
+pub(crate) struct Pauses {
+    pub catalog: Catalog,
+    pub appender: Appender,
+}
 
-    /// Like [`Log::pause`], but allows runs again and starts the failure streak afresh.
-    pub async fn resume(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.switch("resource.resumed", resource, destination, author).await
-    }
-
-    async fn switch(
+impl Pauses {
+    /// Records a pause or a resume, in one durable commit.
+    pub(crate) async fn switch(
         &self,
         event_type: &str,
         resource: &Resource,
@@ -36,12 +33,12 @@ impl Log {
             destination_id: Option<String>,
         }
         let mut places = Vec::new();
-        if destination.is_none() && self.events().latest().await?.version.is_some() {
+        if destination.is_none() && self.catalog.events().latest().await?.version.is_some() {
             let (kind, id) = (literal(&resource.kind), literal(&resource.id));
             let sql = format!(
                 "SELECT DISTINCT destination_id FROM observability_events WHERE resource_type = {kind} AND resource_id = {id}"
             );
-            places = self.query(&sql).await?.deserialize().await?;
+            places = self.catalog.session(None)?.query(&sql).await?.deserialize().await?;
         }
         if places.is_empty() {
             places.push(Place { destination_id: destination.map(str::to_owned) });
@@ -50,30 +47,30 @@ impl Log {
         for Place { destination_id } in places {
             // It must sort after the last switch, even if that was made by a clock that is ahead.
             let last = self.last_switch(resource, destination_id.as_deref()).await?;
-            let at = last
-                .and_then(|(at, _)| DateTime::from_timestamp_micros(at + 1))
-                .map_or_else(Utc::now, |after| after.max(Utc::now()));
-            let event = Event::new(event_type).occurred_at(at).resource(resource).author(author).triggered_by("manual");
+            let now = self.catalog.events().now();
+            let at = last.map_or(now, |(at, _)| now.max(at.next()));
+            let event = Event::at(at, event_type).resource(resource).author(author).triggered_by("manual");
             events.push(event.maybe(Event::destination_id, destination_id));
         }
-        self.record(events, append_change(Vec::new())).await.map(drop)
+        self.appender.record(events, Change::write([])).await.map(drop)
     }
 
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
-    pub async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
+    pub(crate) async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
         Ok(self.last_switch(resource, destination).await?.is_some_and(|(_, resumed)| !resumed))
     }
 
     /// Its time, and whether it was a resume. Every job asks this before it starts, so it reads only
     /// the few files that the log marks as holding such an event, newest day first.
-    async fn last_switch(&self, resource: &Resource, destination: Option<&str>) -> Result<Option<(i64, bool)>> {
-        let snapshot = self.events().latest().await?;
-        let mut files: Vec<_> = snapshot.files().filter(|file| file.summary.pauses).collect();
+    async fn last_switch(&self, resource: &Resource, destination: Option<&str>) -> Result<Option<(Timestamp, bool)>> {
+        let snapshot = self.catalog.events().latest().await?;
+        let mut files: Vec<_> = snapshot.files().filter(|file| file.may_deserve_tag(PAUSES_TAG)).collect();
         files.sort_by_key(|file| std::cmp::Reverse(file.day));
         let mut last = None;
         for day in files.chunk_by(|a, b| a.day == b.day) {
             for file in day {
                 for batch in self
+                    .catalog
                     .events()
                     .read(file, Some(&[OCCURRED_AT, EVENT_TYPE, RESOURCE_TYPE, RESOURCE_ID, DESTINATION_ID]))
                     .await?
@@ -88,9 +85,9 @@ impl Log {
                                 == [Some(&*resource.kind), Some(&*resource.id), destination]
                     };
                     let times = batch.column(0).as_primitive::<TimestampMicrosecondType>();
-                    let switches = (0..batch.num_rows())
-                        .filter(is_switch)
-                        .map(|row| (times.value(row), text(1, row) == Some("resource.resumed")));
+                    let switches = (0..batch.num_rows()).filter(is_switch).map(|row| {
+                        (Timestamp::from_micros(times.value(row)), text(1, row) == Some("resource.resumed"))
+                    });
                     last = last.max(switches.max());
                 }
             }

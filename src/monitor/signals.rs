@@ -1,12 +1,12 @@
 //! The signals that a history calls for and lacks: a pure function of the facts and a time.
 
 use super::history::{Fact, Kind, Run, runs};
-use crate::event::time::SECOND;
+use crate::time::MICROS_PER_SECOND;
 
 /// How many gaps between runs make a habit, and how many of the latest are looked at.
 const USUAL_GAPS: std::ops::RangeInclusive<usize> = 4..=10;
 /// A few tries in quick succession are not a schedule.
-const SHORTEST_USUAL: i64 = 3600 * SECOND;
+const SHORTEST_USUAL: i64 = 3600 * MICROS_PER_SECOND;
 
 /// Times are in microseconds.
 #[derive(Debug, Clone, Copy)]
@@ -19,7 +19,7 @@ pub(super) struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { zombie_after: 3600 * SECOND, alert_after: 3, pause_after: 5, every: None }
+        Self { zombie_after: 3600 * MICROS_PER_SECOND, alert_after: 3, pause_after: 5, every: None }
     }
 }
 
@@ -148,7 +148,7 @@ mod tests {
     use super::Kind::*;
     use super::*;
 
-    const HOUR: i64 = 3600 * SECOND;
+    const HOUR: i64 = 3600 * MICROS_PER_SECOND;
 
     /// Facts an hour apart, none with a run id, and the signals at an hour after them all.
     fn signals_of(kinds: &[Kind], now: i64, every: Option<i64>) -> Vec<(Kind, i64)> {

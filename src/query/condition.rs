@@ -13,10 +13,11 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 
-use super::{Session, dialect, provider, rewrite};
+use super::session::Session;
+use super::{dialect, provider, rewrite};
 use crate::error::{Error, Result};
-use crate::event::schema::PARTITION;
 use crate::table::{DataFile, Snapshot, Table};
+use crate::time::Day;
 
 #[derive(Clone)]
 pub(crate) struct Condition {
@@ -31,7 +32,7 @@ pub(crate) struct Condition {
 impl Condition {
     pub(crate) fn parse(session: &Session, table: &Table, sql: &str) -> Result<Self> {
         let mut fields = table.definition().schema.fields().to_vec();
-        fields.extend(table.definition().by_day.then(|| Arc::new(Field::new(PARTITION, DataType::Date32, true))));
+        fields.extend(table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, true))));
         let schema = Arc::new(Schema::new(fields));
         let columns = Arc::new(DFSchema::try_from(schema.clone())?);
 
@@ -65,10 +66,10 @@ impl Condition {
     }
 
     /// Which rows of a batch from this day's file match. As in `WHERE`, NULL is no match.
-    pub(crate) fn matches(&self, batch: &RecordBatch, day: Option<i32>) -> Result<BooleanArray> {
+    pub(crate) fn matches(&self, batch: &RecordBatch, day: Option<Day>) -> Result<BooleanArray> {
         let mut columns = batch.columns().to_vec();
         if columns.len() < self.schema.fields().len() {
-            columns.push(Arc::new(Date32Array::from(vec![day; batch.num_rows()])));
+            columns.push(Arc::new(Date32Array::from(vec![day.map(Day::number); batch.num_rows()])));
         }
         let result = self
             .physical

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
@@ -42,9 +43,8 @@ impl OptimizerRule for UnnameAggregates {
         let Ok(new) = Aggregate::try_new(old.input.clone(), old.group_expr.clone(), bare) else {
             return Ok(Transformed::no(plan));
         };
-        let rename = |(new, old): (datafusion::common::Column, datafusion::common::Column)| match new == old {
-            true => Expr::Column(new),
-            false => Expr::Column(new).alias_qualified(old.relation, old.name),
+        let rename = |(new, old): (Column, Column)| {
+            if new == old { Expr::Column(new) } else { Expr::Column(new).alias_qualified(old.relation, old.name) }
         };
         let columns = new.schema.columns().into_iter().zip(old.schema.columns()).map(rename).collect();
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(

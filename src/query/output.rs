@@ -14,6 +14,7 @@ use parquet::file::properties::WriterProperties;
 use unicode_width::UnicodeWidthStr;
 
 use crate::error::{Error, Result};
+use crate::text::printable;
 
 /// A table's columns are as wide as this many of its first rows need.
 const MEASURED_ROWS: usize = 1000;
@@ -183,8 +184,10 @@ fn csv(batch: &RecordBatch, header: bool, for_spreadsheet: bool) -> Result<Vec<u
     };
     let schema = batch.schema();
     let is_last = |index: usize| index + 1 == schema.fields().len();
-    for (index, field) in schema.fields().iter().enumerate().filter(|_| header) {
-        write(field.name(), false, is_last(index))?;
+    if header {
+        for (index, field) in schema.fields().iter().enumerate() {
+            write(field.name(), false, is_last(index))?;
+        }
     }
     let (formatters, mut cell) = (formatters(batch)?, String::new());
     for row in 0..batch.num_rows() {
@@ -218,13 +221,4 @@ fn table(schema: &Schema, waiting: &mut Vec<Vec<String>>, widths: &mut Option<Ve
     });
     out.extend(waiting.drain(..).map(|row| line(&row, widths)));
     out.into()
-}
-
-/// Text with the characters that would command a terminal, or reorder its line, spelled out.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_active) {
-        return text.into();
-    }
-    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

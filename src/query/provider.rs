@@ -12,7 +12,6 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Column, DFSchema, ScalarValue, Statistics};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
@@ -24,12 +23,16 @@ use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
-use super::catalog::Snapshots;
-use crate::event::schema::PARTITION;
-use crate::table::{DataFile, Span, Table};
+use super::commits::time_value;
+use super::reader::Readers;
+use super::snapshots::Snapshots;
+use crate::table::{DataFile, Table};
+use crate::time::{Day, Span, Timestamp};
 
-/// Enough for the footer of a file with a few row groups.
-const FOOTER_BYTES: usize = 16 << 10;
+/// A table for someone else's DataFusion session. Each scan reads the latest commit.
+pub(crate) fn latest_of(table: &Table) -> Arc<dyn TableProvider> {
+    Arc::new(Provider::new(table.clone(), None))
+}
 
 #[derive(Debug)]
 pub(super) struct Provider {
@@ -47,7 +50,7 @@ impl Provider {
             _ => Field::clone(field),
         };
         let columns = Schema::new(table.definition().schema.fields().iter().map(as_read).collect::<Vec<_>>());
-        let partition = table.definition().by_day.then(|| Arc::new(Field::new(PARTITION, DataType::Date32, false)));
+        let partition = table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, false)));
         let schema =
             TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
         Self { table, schema, snapshots }
@@ -75,12 +78,8 @@ impl Provider {
         let objects = self.table.store().objects();
         let url = ObjectStoreUrl::parse(format!("runlog://s{:x}", Arc::as_ptr(objects).addr()))?;
         state.runtime_env().register_object_store(url.as_ref(), objects.clone());
-        let readers = CachedParquetFileReaderFactory::new(
-            objects.clone(),
-            state.runtime_env().cache_manager.get_file_metadata_cache(),
-        );
+        let readers = Readers { store: self.table.store().clone(), runtime: state.runtime_env().clone() };
         let mut source = ParquetSource::new(self.schema.clone())
-            .with_metadata_size_hint(FOOTER_BYTES)
             .with_parquet_file_reader_factory(Arc::new(readers))
             .with_pushdown_filters(filters.iter().any(is_selective))
             .with_reorder_filters(true);
@@ -90,9 +89,11 @@ impl Provider {
 
         let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
         let count = groups.len();
-        files.iter().enumerate().for_each(|(index, file)| groups[index % count].push(self.partitioned(file)));
+        for (index, file) in files.iter().enumerate() {
+            groups[index % count].push(self.partitioned(file));
+        }
         // The count is inexact on purpose: an exact one would answer count(*) without noticing a missing file.
-        let rows = Precision::Inexact(files.iter().map(|file| file.summary.rows as usize).sum());
+        let rows = Precision::Inexact(files.iter().map(|file| file.stats.rows as usize).sum());
         let config = FileScanConfigBuilder::new(url, Arc::new(source))
             .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
             .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(rows))
@@ -103,17 +104,20 @@ impl Provider {
     fn partitioned(&self, file: &DataFile) -> PartitionedFile {
         let mut partitioned = PartitionedFile::new(String::new(), file.size());
         partitioned.object_meta.location = self.table.layout().data(&file.name);
-        if !self.table.definition().by_day {
+        if self.table.definition().partition.is_none() {
             return partitioned;
         }
         let mut statistics = Statistics::new_unknown(self.schema.file_schema());
-        if let Some(Span(min, max)) = file.summary.occurred {
-            let time = |micros| Precision::Inexact(ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())));
-            let occurred_at = &mut statistics.column_statistics[0];
-            (occurred_at.min_value, occurred_at.max_value, occurred_at.null_count) =
-                (time(min), time(max), Precision::Exact(0));
+        for (field, column) in self.schema.file_schema().fields().iter().zip(&mut statistics.column_statistics) {
+            if let Some(span) = file.span(field.name()).filter(|_| !field.is_nullable()) {
+                column.min_value = Precision::Inexact(time_value(span.first));
+                column.max_value = Precision::Inexact(time_value(span.last));
+                column.null_count = Precision::Exact(0);
+            }
         }
-        partitioned.with_partition_values(vec![ScalarValue::Date32(file.day)]).with_statistics(Arc::new(statistics))
+        partitioned
+            .with_partition_values(vec![ScalarValue::Date32(file.day.map(Day::number))])
+            .with_statistics(Arc::new(statistics))
     }
 }
 
@@ -160,34 +164,32 @@ pub(super) fn may_match<'f>(
     filters: &[Expr],
     files: Vec<&'f Arc<DataFile>>,
 ) -> Result<Vec<&'f Arc<DataFile>>> {
-    let is_on_time = |filter: &&Expr| {
-        filter.column_refs().iter().any(|column| matches!(column.name(), "occurred_at" | "ingested_at" | PARTITION))
-    };
+    let is_time =
+        |column: &&Column| schema.field_with_name(column.name()).is_ok_and(|field| field.data_type().is_temporal());
+    let is_on_time = |filter: &&Expr| filter.column_refs().iter().any(is_time);
     let Some(filter) = conjunction(filters.iter().filter(is_on_time).cloned()) else { return Ok(files) };
     let filter = datafusion::logical_expr::expr_rewriter::unnormalize_col(filter);
     let filter = state.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?)?;
     let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).try_build(filter)?;
-    let keep = predicate.prune(&Bounds(&files))?;
+    let keep = predicate.prune(&Bounds { files: &files, schema })?;
     Ok(files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect())
 }
 
-struct Bounds<'a>(&'a [&'a Arc<DataFile>]);
+struct Bounds<'a> {
+    files: &'a [&'a Arc<DataFile>],
+    schema: &'a Schema,
+}
 
 impl Bounds<'_> {
-    fn values(&self, column: &Column, end: fn(Span) -> i64) -> Option<ArrayRef> {
-        let times = |span: fn(&DataFile) -> Option<Span>| -> ArrayRef {
-            Arc::new(
-                self.0
-                    .iter()
-                    .map(|file| span(file).map(end))
-                    .collect::<TimestampMicrosecondArray>()
-                    .with_timezone("UTC"),
-            )
-        };
-        match column.name() {
-            "occurred_at" => Some(times(|file| file.summary.occurred)),
-            "ingested_at" => Some(times(|file| file.summary.ingested)),
-            PARTITION => Some(Arc::new(self.0.iter().map(|file| file.day).collect::<Date32Array>())),
+    fn values(&self, column: &Column, end: fn(Span) -> Timestamp) -> Option<ArrayRef> {
+        let files = self.files.iter();
+        match self.schema.field_with_name(column.name()).ok()?.data_type() {
+            DataType::Timestamp(..) => {
+                let times = files.map(|file| file.span(column.name()).map(|span| end(span).micros()));
+                Some(Arc::new(times.collect::<TimestampMicrosecondArray>().with_timezone("UTC")))
+            }
+            // A partitioned table's only date is its partition, and other tables' files have no day.
+            DataType::Date32 => Some(Arc::new(files.map(|file| file.day.map(Day::number)).collect::<Date32Array>())),
             _ => None,
         }
     }
@@ -195,19 +197,20 @@ impl Bounds<'_> {
 
 impl PruningStatistics for Bounds<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.values(column, |span| span.0)
+        self.values(column, |span| span.first)
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.values(column, |span| span.1)
+        self.values(column, |span| span.last)
     }
 
     fn num_containers(&self) -> usize {
-        self.0.len()
+        self.files.len()
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
-        (column.name() == "occurred_at").then(|| Arc::new(UInt64Array::from_value(0, self.0.len())) as ArrayRef)
+        let counts = self.files.iter().map(|file| file.stats.nulls.get(column.name()).copied());
+        Some(Arc::new(counts.collect::<UInt64Array>()))
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {

@@ -2,10 +2,13 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentClause, FunctionArgumentList, FunctionArguments, Ident, JsonPathElem, ObjectName, OrderByExpr,
-    Select, SelectItem, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+    Select, SelectItem, Statement, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::dialect::parse_expression;
@@ -14,6 +17,12 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Planning takes time in the square of this, and cannot be interrupted.
 const MAX_DEPTH: usize = 1000;
+
+/// Rewrites a statement and plans it.
+pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    apply(&mut statement)?;
+    Ok(state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?)
+}
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
     node.visit(&mut Rewriter::default()).break_value().map_or(Ok(()), Err)
@@ -69,12 +78,11 @@ impl VisitorMut for Rewriter {
             return ControlFlow::Break(error.with_hint("write a long chain of ORs as IN (...)"));
         }
         match rewrite(expr) {
-            Ok(replacement) => {
-                replacement.into_iter().for_each(|replacement| *expr = replacement);
-                ControlFlow::Continue(())
-            }
-            Err(error) => ControlFlow::Break(error),
+            Ok(Some(replacement)) => *expr = replacement,
+            Ok(None) => {}
+            Err(error) => return ControlFlow::Break(error),
         }
+        ControlFlow::Continue(())
     }
 }
 
@@ -88,7 +96,10 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             variant_as_text(left)?;
             None
         }
-        Expr::IsNull(inner) | Expr::IsNotNull(inner) => variant_as_text(inner).map(|_| None)?,
+        Expr::IsNull(inner) | Expr::IsNotNull(inner) => {
+            variant_as_text(inner)?;
+            None
+        }
         // Snowflake sorts and compares such a value by its JSON type, which text cannot stand in for.
         Expr::JsonAccess { .. } => {
             return Err(Error::query(format!("{expr} needs a type")).with_hint("add ::string, ::int or another"));

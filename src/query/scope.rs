@@ -55,9 +55,12 @@ impl TableProvider for Scoped {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match is_leakproof(filter) {
-            true => TableProviderFilterPushDown::Inexact,
-            false => TableProviderFilterPushDown::Unsupported,
+        let support = |filter: &&Expr| {
+            if is_leakproof(filter) {
+                TableProviderFilterPushDown::Inexact
+            } else {
+                TableProviderFilterPushDown::Unsupported
+            }
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -75,7 +78,10 @@ impl TableProvider for Scoped {
         };
         let wanted = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
         let mut read = wanted.clone();
-        read.extend(Some(schema.index_of(column)?).filter(|index| !wanted.contains(index)));
+        let destination = schema.index_of(column)?;
+        if !read.contains(&destination) {
+            read.push(destination);
+        }
 
         let row_filter = filters.iter().cloned().map(unnormalize_col).fold(scope.clone(), Expr::and);
         let scan = self.table.scan_files(state, Some(&read), filters, Some(row_filter)).await?;

@@ -2,56 +2,45 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
-use datafusion::common::ScalarValue;
 use datafusion::execution::context::SQLOptions;
-
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::{Expr, LogicalPlan, col, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::Statement;
 
-use super::catalog::{self, CATALOG, Catalog, EVENTS_SCHEMA};
-use super::{Rows, dialect, functions, rewrite};
+use super::engine::Engine;
+use super::rows::Rows;
+use super::schemas::{self, Resolver};
+use super::{dialect, functions, optimizer, rewrite};
 use crate::error::{Error, Result};
-use crate::log::Log;
-use crate::table::{Arrival, Snapshot};
+use crate::table::{Snapshot, Table};
+use crate::task::threads;
+use crate::time::Timestamp;
 
-/// Unbounded, one sort's merge takes all the memory that there is, and the next step fails.
-const SPILLS_MERGED_AT_ONCE: usize = 8;
+const CATALOG: &str = "runlog";
 
 pub(crate) struct Session {
     context: SessionContext,
-    catalog: Arc<Catalog>,
+    resolver: Arc<Resolver>,
     /// What `now()` is, if not the present.
-    now: Option<DateTime<Utc>>,
+    now: Option<Timestamp>,
     must_exist: bool,
 }
 
 impl Session {
     /// With `destinations`, every table holds only their rows.
-    pub(crate) fn new(log: &Log, destinations: Option<Vec<String>>) -> Result<Self> {
-        let runtime = log.runtime(|| {
-            let pool = super::pool::SplitPool::new(log.settings().query.memory.as_u64() as usize);
-            Ok(RuntimeEnvBuilder::new()
-                .with_memory_pool(Arc::new(pool))
-                .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE)
-                .build_arc()?)
-        })?;
-        let budget = log.settings().query.memory.as_u64() as usize / crate::write::threads();
+    pub(crate) fn new(engine: &Arc<Engine>, destinations: Option<Vec<String>>) -> Result<Self> {
+        let budget = engine.memory / threads();
         let mut config = SessionConfig::new()
             .with_batch_size((budget >> 15).clamp(64, 8192))
             .with_create_default_catalog_and_schema(false)
-            .with_default_catalog_and_schema(CATALOG, EVENTS_SCHEMA)
-            .with_target_partitions(crate::write::threads())
+            .with_default_catalog_and_schema(CATALOG, engine.default_schema)
+            .with_target_partitions(threads())
             .with_information_schema(true);
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".to_owned());
-
         options.execution.sort_spill_reservation_bytes =
             options.execution.sort_spill_reservation_bytes.min(budget / 16);
 
@@ -61,8 +50,8 @@ impl Session {
         scalars.extend(functions::all());
         let state = SessionStateBuilder::new()
             .with_config(config)
-            .with_optimizer_rules(super::optimizer::rules())
-            .with_runtime_env(runtime)
+            .with_optimizer_rules(optimizer::rules())
+            .with_runtime_env(engine.runtime()?)
             .with_catalog_list(catalogs.clone())
             .with_expr_planners(SessionStateDefaults::default_expr_planners())
             .with_scalar_functions(scalars)
@@ -72,12 +61,12 @@ impl Session {
             .with_table_function_list(SessionStateDefaults::default_table_functions())
             .build();
         let context = SessionContext::new_with_state(state);
-        let catalog = Arc::new(Catalog::new(log.clone(), destinations, &context));
-        catalogs.register_catalog(CATALOG.to_owned(), catalog::provider(&catalog)?);
-        Ok(Self { context, catalog, now: None, must_exist: true })
+        let resolver = Arc::new(Resolver::new(engine.clone(), destinations, &context));
+        catalogs.register_catalog(CATALOG.to_owned(), schemas::catalog(&resolver)?);
+        Ok(Self { context, resolver, now: None, must_exist: true })
     }
 
-    pub(crate) fn at(self, now: DateTime<Utc>) -> Self {
+    pub(crate) fn at(self, now: Timestamp) -> Self {
         Self { now: Some(now), ..self }
     }
 
@@ -94,44 +83,51 @@ impl Session {
 
     pub(super) fn state(&self) -> SessionState {
         let mut state = self.context.state();
-        if let Some(now) = self.now {
-            state.execution_props_mut().query_execution_start_time = Some(now);
-        }
+        let now = self.now.unwrap_or_else(|| self.resolver.engine.clock.timestamp());
+        state.execution_props_mut().query_execution_start_time = Some(now.to_datetime());
         state
     }
 
-    /// The commit that queries see, from the first of them until [`Self::refresh`].
-    pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.catalog.snapshots.get(self.catalog.log.events()).await
+    /// The commit of a table that queries see, from the first of them until [`Self::refresh`].
+    pub(crate) async fn snapshot(&self, table: &Table) -> Result<Arc<Snapshot>> {
+        self.resolver.snapshots.get(table).await
     }
 
     /// Lets later queries, and plans made earlier, see later commits.
     #[cfg(feature = "serve")]
     pub(crate) fn refresh(&self) {
-        self.catalog.snapshots.clear();
+        self.resolver.snapshots.clear();
     }
 
-    /// Like [`Self::query`], on the events that match `filter`, which it knows as `chosen`.
-    pub(crate) async fn query_events(&self, filter: Expr, sql: &str) -> Result<Rows> {
-        let events = self.context.read_table(self.catalog.events())?;
-        self.catalog.choose(events.filter(filter)?.into_view());
+    /// Like [`Self::query`], for SQL that reads `filtered`: the rows of `table` that match `filter`.
+    pub(crate) async fn query_filtered(&self, table: &str, filter: Expr, sql: &str) -> Result<Rows> {
+        self.resolver.set_filtered(self.context.table(table).await?.filter(filter)?.into_view());
         self.query(sql).await
     }
 
     pub(crate) async fn query(&self, sql: &str) -> Result<Rows> {
         let plan = self.plan(dialect::parse_one(sql)?).await?;
-        if self.must_exist
-            && self.snapshot().await?.version.is_none()
-            && self.catalog.log.tables_in_use().await?.is_empty()
-        {
-            return Err(self.catalog.log.events().missing());
+        if self.must_exist {
+            self.require_store().await?;
         }
         self.execute(plan).await
     }
 
+    /// A store exists once any of its tables has been written.
+    async fn require_store(&self) -> Result<()> {
+        let mut missing = Ok(());
+        for table in self.resolver.engine.tables() {
+            if self.snapshot(table).await?.version.is_some() {
+                return Ok(());
+            }
+            missing = Err(table.missing());
+        }
+        missing
+    }
+
     pub(crate) async fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
         self.require_reading(&statement)?;
-        let plan = plan(&self.state(), statement).await?;
+        let plan = rewrite::plan(&self.state(), statement).await?;
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         read_only.verify_plan(&plan).map_err(|_| not_a_query())?;
         Ok(plan)
@@ -139,7 +135,7 @@ impl Session {
 
     fn require_reading(&self, statement: &Statement) -> Result<()> {
         match statement {
-            Statement::Explain { .. } if self.catalog.destinations.is_some() => {
+            Statement::Explain { .. } if self.resolver.destinations.is_some() => {
                 Err(Error::query("EXPLAIN is not available within a destination's scope"))
             }
             Statement::Explain { statement, .. } => self.require_reading(statement),
@@ -159,22 +155,6 @@ impl Session {
     }
 }
 
-pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    rewrite::apply(&mut statement)?;
-    Ok(state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?)
-}
-
 fn not_a_query() -> Error {
     Error::query("SQL here is read-only").with_hint("use SELECT, WITH, VALUES, EXPLAIN, DESCRIBE or SHOW TABLES")
-}
-
-/// The events that these commits brought, wherever compaction has moved them.
-pub(crate) fn arrived_in(arrivals: &[Arrival]) -> Expr {
-    let times = || arrivals.iter().map(|arrival| arrival.ingested_at);
-    let time = |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())));
-    let (Some(first), Some(last)) = (times().min(), times().max()) else { return lit(false) };
-    // The range lets files be skipped even when the list is long.
-    col("ingested_at")
-        .between(time(first), time(last))
-        .and(col("ingested_at").in_list(times().map(time).collect(), false))
 }

@@ -26,26 +26,28 @@ impl Caller {
     /// A session that sees only what this caller may.
     pub(super) fn session(&self, log: &Log) -> Result<Session> {
         let scope = (!self.may(Permission::Admin)).then(|| self.destinations.clone());
-        Ok(Session::new(log, scope)?.even_if_missing())
+        Ok(log.catalog().session(scope)?.even_if_missing())
     }
 }
 
-struct Credential {
+pub(super) struct Credential {
     name: String,
-    secret: String,
-    caller: Arc<Caller>,
+    pub secret: String,
+    pub caller: Arc<Caller>,
 }
 
-pub(super) struct Access(Vec<Credential>);
+pub(super) struct Access {
+    credentials: Vec<Credential>,
+}
 
 impl Access {
     pub(super) fn new(tokens: &[Token]) -> Result<Self> {
         let mut credentials: Vec<Credential> = Vec::new();
         for token in tokens {
-            let secret = crate::settings::secret(&token.secret_env)
+            let secret = crate::secret::from_env(&token.secret_env)
                 .map_err(|error| error.at(format!("token {}", token.name)))?;
-            if let Some(twin) = credentials.iter().find(|other| other.secret == secret) {
-                return Err(Error::settings(format!("tokens {} and {} have the same secret", twin.name, token.name)));
+            if let Some(other) = credentials.iter().find(|other| other.secret == secret) {
+                return Err(Error::settings(format!("tokens {} and {} have the same secret", other.name, token.name)));
             }
             let mut destinations = token.destinations.clone();
             destinations.sort();
@@ -56,12 +58,12 @@ impl Access {
                 caller: Arc::new(Caller { can: token.can.clone(), destinations }),
             });
         }
-        Ok(Self(credentials))
+        Ok(Self { credentials })
     }
 
     /// With no tokens, whoever can reach loopback is an admin.
     pub(super) fn is_open(&self) -> bool {
-        self.0.is_empty()
+        self.credentials.is_empty()
     }
 
     pub(super) fn anyone(&self) -> Option<Arc<Caller>> {
@@ -77,22 +79,24 @@ impl Access {
         self.matching(&signature.to_ascii_lowercase(), |credential| {
             let key =
                 Hmac::<Sha256>::new_from_slice(credential.secret.as_bytes()).expect("HMAC takes a key of any length");
-            crate::append::hex(&key.chain_update(body).finalize().into_bytes())
+            crate::text::hex(&key.chain_update(body).finalize().into_bytes())
         })
     }
 
     /// Every token is tried, and digests are compared, so the time taken tells nothing of any secret or its length.
     fn matching(&self, offered: &str, expected: impl Fn(&Credential) -> String) -> Option<Arc<Caller>> {
         let offered = Sha256::digest(offered);
-        let is_match = |credential: &&Credential| Sha256::digest(expected(credential))[..].ct_eq(&offered[..]).into();
-        self.0.iter().filter(is_match).fold(None, |_, credential| Some(credential.caller.clone()))
+        let mut caller = None;
+        for credential in &self.credentials {
+            if Sha256::digest(expected(credential))[..].ct_eq(&offered[..]).into() {
+                caller = Some(credential.caller.clone());
+            }
+        }
+        caller
     }
 
-    /// A PostgreSQL user's secret and rights.
-    pub(super) fn by_name(&self, name: &str) -> Option<(&str, Arc<Caller>)> {
-        self.0
-            .iter()
-            .find(|credential| credential.name == name)
-            .map(|credential| (&*credential.secret, credential.caller.clone()))
+    /// A PostgreSQL user's token.
+    pub(super) fn by_name(&self, name: &str) -> Option<&Credential> {
+        self.credentials.iter().find(|credential| credential.name == name)
     }
 }

@@ -33,7 +33,7 @@ pub(super) async fn page() -> Html<&'static str> {
 }
 
 pub(super) async fn file(Path(name): Path<String>) -> Response {
-    let Some((_, content)) = FILES.iter().find(|file| file.0 == name) else {
+    let Some((_, content)) = FILES.iter().find(|(file, _)| *file == name) else {
         return StatusCode::NOT_FOUND.into_response();
     };
     let kind = match name.rsplit('.').next() {

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::body::Body;
-use axum::extract::{Query, Request, State};
+use axum::extract::{MatchedPath, Query, Request, State};
 use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use axum::http::{StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::access::Caller;
 use super::metrics::Counter;
+use super::refusal::{Refusal, text_of};
 use super::{Shared, assets, ingest};
 use crate::error::{Error, ErrorKind};
 use crate::query::Format;
@@ -37,72 +37,24 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .with_state(shared)
 }
 
-/// An answer other than success: a status, and JSON with the cause and perhaps a hint.
-pub(super) struct Refusal(pub StatusCode, pub Error);
-
-impl Refusal {
-    pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self(status, Error::input(message))
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::BadInput | ErrorKind::BadQuery => StatusCode::BAD_REQUEST,
-            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let mut response =
-            (self.0, Json(serde_json::json!({"error": self.1.message(), "hint": self.1.hint()}))).into_response();
-        let advice = match self.0 {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            _ => None,
-        };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
-    }
-}
-
-pub(super) fn text_of(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok()
-}
-
-impl Shared {
-    /// The bearer of the request's token, who must have `permission`.
-    pub(super) fn caller(&self, headers: &HeaderMap, permission: Permission) -> Result<Arc<Caller>, Refusal> {
-        let offered = text_of(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let bearer = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        permitted(self.access.anyone().or_else(|| self.access.by_secret(bearer?.1.trim())), permission)
-    }
-}
-
-pub(super) fn permitted(caller: Option<Arc<Caller>>, permission: Permission) -> Result<Arc<Caller>, Refusal> {
-    match caller {
-        Some(caller) if caller.may(permission) => Ok(caller),
-        Some(_) => Err(Refusal::new(
-            StatusCode::FORBIDDEN,
-            format!("this needs a token that can {permission:?}").to_lowercase(),
-        )),
-        None => Err(Refusal::new(StatusCode::UNAUTHORIZED, "this needs a valid token: Authorization: Bearer SECRET")),
-    }
-}
-
 async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let mut response = match shared.access.is_open() && !is_local(request.headers(), request.uri()) {
-        true => Refusal::new(StatusCode::FORBIDDEN, "without tokens, only requests for and from localhost are served")
-            .into_response(),
-        false => next.run(request).await,
+    let (method, stopwatch) = (request.method().clone(), shared.log.clock().stopwatch());
+    // The route and not the URL, in which a caller may have put anything.
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let mut response = if shared.access.is_open() && !is_local(request.headers(), request.uri()) {
+        Refusal::new(StatusCode::FORBIDDEN, "without tokens, only requests for and from localhost are served")
+            .into_response()
+    } else {
+        next.run(request).await
     };
     let status = response.status();
+    tracing::info!(
+        method = method.as_str(),
+        route = route.as_ref().map(MatchedPath::as_str),
+        status = status.as_u16(),
+        ms = stopwatch.elapsed().as_millis() as u64,
+        "request"
+    );
     shared.metrics.add(Counter::Requests, 1);
     match status {
         StatusCode::TOO_MANY_REQUESTS => shared.metrics.add(Counter::Overloads, 1),
@@ -157,26 +109,26 @@ async fn sql(
     let body = body.map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the query is longer than 1 MiB"))?;
     let sql = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
     let accept = text_of(&headers, header::ACCEPT).unwrap_or("");
-    let (format, content_type) = match () {
-        () if accept.contains("text/csv") => {
-            (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
-        }
-        () if accept.contains("application/vnd.apache.arrow") => (Format::Arrow, "application/vnd.apache.arrow.stream"),
-        () => (Format::JsonLines, "application/x-ndjson"),
+    let (format, content_type) = if accept.contains("text/csv") {
+        (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
+    } else if accept.contains("application/vnd.apache.arrow") {
+        (Format::Arrow, "application/vnd.apache.arrow.stream")
+    } else {
+        (Format::JsonLines, "application/x-ndjson")
     };
     let log = shared.log.clone();
-    let mut pieces = shared.queries.stream(async move { Ok(caller.session(&log)?.query(&sql).await?.encode(format)) });
+    let mut parts = shared.queries.stream(async move { Ok(caller.session(&log)?.query(&sql).await?.encode(format)) });
     let mut held = Vec::new();
     while held.len() < HELD_BYTES {
         // The query is what is too large here, not the request.
-        let piece = pieces.try_next().await.map_err(|error| match error.kind() {
-            ErrorKind::TooLarge => Refusal(StatusCode::UNPROCESSABLE_ENTITY, error),
+        let part = parts.try_next().await.map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, error },
             _ => error.into(),
         })?;
-        let Some(piece) = piece else { return Ok(([(header::CONTENT_TYPE, content_type)], held).into_response()) };
-        held.extend(piece);
+        let Some(part) = part else { return Ok(([(header::CONTENT_TYPE, content_type)], held).into_response()) };
+        held.extend(part);
     }
     // A later failure breaks the connection, so a client cannot take part of a result for the whole.
-    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter([Ok(held)]).chain(pieces)))
+    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter([Ok(held)]).chain(parts)))
         .into_response())
 }

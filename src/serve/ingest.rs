@@ -17,11 +17,13 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Shared;
 use super::access::Caller;
-use super::http::{Refusal, permitted, text_of};
-use crate::append::{AppendOptions, Appended, Input, batch_mark, hex, nothing_written, read_whole};
-use crate::error::{Error, ErrorKind, Result, blocking};
+use super::refusal::{Refusal, permitted, text_of};
+use crate::append::{self, AppendOptions, Appended, Input, Request, nothing_written, read_whole};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::{OnError, Source};
 use crate::settings::Permission;
+use crate::task::blocking;
+use crate::text::hex;
 
 const FIVETRAN_SIGNATURE: &str = "x-fivetran-signature-256";
 const PROTOBUF: &str = "application/x-protobuf";
@@ -93,16 +95,19 @@ impl Shared {
             Err(_) if signature.is_some() => None,
             bearer => Some(bearer?),
         };
-        let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+        let slow = || Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
         let (body, mut memory) =
-            tokio::time::timeout(BODY_TIMEOUT, self.receive(headers, body)).await.map_err(slow)??;
+            self.log.clock().timeout(BODY_TIMEOUT, self.receive(headers, body)).await.ok_or_else(slow)??;
         let caller = permitted(bearer.or_else(|| self.access.by_signature(signature?, &body)), Permission::Append)?;
 
         // Fivetran repeats a webhook that it has no answer to, and its events have no ids.
         let of_body = || signature.map(|_| hex(&<sha2::Sha256 as sha2::Digest>::digest(&body)));
         let batch_id = text_of(headers, "idempotency-key").map(str::to_owned).or_else(of_body);
-        let options = batch_id.iter().fold(options(&caller, parameters)?, AppendOptions::batch_id);
-        let rules = Arc::new(options.rules(self.log.settings())?);
+        let mut options = options(&caller, parameters)?;
+        if let Some(id) = &batch_id {
+            options = options.batch_id(id);
+        }
+        let rules = self.log.appender().rules(&options)?;
 
         let parsing = self.parsers.acquire().await;
         let (limit, received) = (self.log.settings().serve.max_body.as_u64(), body.len());
@@ -115,13 +120,13 @@ impl Shared {
                 "Parquet is taken by `runlog append`, not over HTTP",
             ));
         }
-        let pieces = read_whole(Input::bytes(body).named("body"), rules.clone()).await.map_err(nothing_written)?;
+        let batches = read_whole(Input::bytes(body).named("body"), rules.clone()).await.map_err(nothing_written)?;
         drop(parsing);
-        if pieces.iter().all(|piece| piece.rows() == 0) {
+        if batches.iter().all(|batch| batch.rows() == 0) {
             return Ok(Appended::default());
         }
-        let appended =
-            self.committer.append(pieces, batch_id.map(|id| batch_mark(&id, &rules.destinations)), memory).await?;
+        let batch_id = batch_id.map(|id| append::batch_id(&id, &rules.destinations));
+        let appended = self.committer.append(Request { batches, batch_id }, memory).await?;
         // The version counts everyone's commits.
         Ok(if caller.may(Permission::Admin) {
             appended

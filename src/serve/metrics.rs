@@ -29,11 +29,13 @@ const NAMES: [(&str, &str); 9] = [
 ];
 
 #[derive(Debug, Default)]
-pub(super) struct Metrics([AtomicU64; NAMES.len()]);
+pub(super) struct Metrics {
+    counters: [AtomicU64; NAMES.len()],
+}
 
 impl Metrics {
     pub(super) fn add(&self, counter: Counter, amount: u64) {
-        self.0[counter as usize].fetch_add(amount, Ordering::Relaxed);
+        self.counters[counter as usize].fetch_add(amount, Ordering::Relaxed);
     }
 
     pub(super) fn render(&self) -> String {
@@ -41,6 +43,6 @@ impl Metrics {
             let (name, value) = (format!("runlog_{name}_total"), value.load(Ordering::Relaxed));
             format!("# HELP {name} {help}\n# TYPE {name} counter\n{name} {value}\n")
         };
-        NAMES.iter().zip(&self.0).map(counter).collect()
+        NAMES.iter().zip(&self.counters).map(counter).collect()
     }
 }

@@ -9,6 +9,7 @@ mod ingest;
 mod metrics;
 mod postgres;
 mod queries;
+mod refusal;
 mod timers;
 
 use std::net::{SocketAddr, TcpListener};
@@ -63,7 +64,7 @@ impl Server {
     pub async fn bind(log: Log, http: &str, postgres: Option<&str>) -> Result<Self> {
         let access = Access::new(&log.settings().token)?;
         let tls = tls(&log.settings().serve)?;
-        log.events().latest().await?;
+        log.catalog().events().latest().await?;
         let (http, postgres) = (listen(http, &access)?, postgres.map(|address| listen(address, &access)).transpose()?);
         Ok(Self { log, access, tls, http, postgres, warn: Arc::new(|_| {}) })
     }
@@ -92,17 +93,18 @@ impl Server {
         let (settings, metrics) = (log.settings(), Arc::<Metrics>::default());
         let shared = Arc::new(Shared {
             access,
-            committer: Committer::start(log.clone(), metrics.clone()),
-            queries: Queries::start(&settings.serve, metrics.clone()).map_err(failed)?,
+            committer: Committer::start(log.appender().clone(), metrics.clone()),
+            queries: Queries::start(&settings.serve, log.clock().clone(), metrics.clone()).map_err(failed)?,
             body_bytes: Arc::new(Semaphore::new(
                 (settings.memory.as_u64() / 3).max(settings.serve.max_body.as_u64()) as usize
             )),
-            parsers: Semaphore::new(crate::write::threads()),
+            parsers: Semaphore::new(crate::task::threads()),
             metrics,
             log: log.clone(),
         });
         let stopping = CancellationToken::new();
-        let _stops_the_rest_on_any_return = stopping.clone().drop_guard();
+        // However this returns, the timers and the PostgreSQL port stop too.
+        let _guard = stopping.clone().drop_guard();
         timers::start(&shared, &warn, &stopping);
         if let Some(listener) = postgres {
             let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;

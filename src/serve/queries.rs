@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::metrics::{Counter, Metrics};
+use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::STACK_BYTES;
 use crate::settings::Serve;
@@ -19,20 +20,23 @@ pub(super) struct Queries {
     runtime: Option<Runtime>,
     turns: Arc<Semaphore>,
     timeout: Duration,
+    clock: Clock,
     metrics: Arc<Metrics>,
 }
 
 /// Counts a query's end, however it comes.
-struct Running(Arc<Metrics>);
+struct Running {
+    metrics: Arc<Metrics>,
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.add(Counter::QueriesEnded, 1);
+        self.metrics.add(Counter::QueriesEnded, 1);
     }
 }
 
 impl Queries {
-    pub(super) fn start(settings: &Serve, metrics: Arc<Metrics>) -> std::io::Result<Self> {
+    pub(super) fn start(settings: &Serve, clock: Clock, metrics: Arc<Metrics>) -> std::io::Result<Self> {
         let runtime = Builder::new_multi_thread()
             .thread_name("runlog-query")
             .thread_stack_size(STACK_BYTES)
@@ -42,6 +46,7 @@ impl Queries {
             runtime: Some(runtime),
             turns: Arc::new(Semaphore::new(settings.max_queries)),
             timeout: settings.query_timeout,
+            clock,
             metrics,
         })
     }
@@ -59,7 +64,7 @@ impl Queries {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let ended = tokio::time::timeout(self.timeout, self.spawn(work)).await.map_err(|_| too_slow(self.timeout))?;
+        let ended = self.clock.timeout(self.timeout, self.spawn(work)).await.ok_or_else(|| too_slow(self.timeout))?;
         ended.unwrap_or_else(|_| Err(crashed()))
     }
 
@@ -73,21 +78,23 @@ impl Queries {
         S: Stream<Item = Result<T>> + Send + Unpin,
     {
         let (sender, mut receiver) = mpsc::channel(2);
-        let (turns, timeout) = (self.turns.clone(), self.timeout);
+        let (turns, timeout, clock) = (self.turns.clone(), self.timeout, self.clock.clone());
         self.metrics.add(Counter::Queries, 1);
-        let running = Running(self.metrics.clone());
+        let running = Running { metrics: self.metrics.clone() };
         let work = async move {
-            let _held_while_running = (running, turns.acquire_owned().await);
+            let _running = running;
+            let _turn = turns.acquire_owned().await;
             let mut items = start.await?;
             while let Some(item) = items.next().await {
-                let _receiver_aborts_us = sender.send(item?).await;
+                // A receiver that is dropped aborts this task.
+                let _ = sender.send(item?).await;
             }
             Ok(())
         };
         // The clock runs on this side, where a query that keeps its threads busy cannot delay it.
         let task = self.spawn(work);
         let watched = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::timeout(timeout, task).await.map_err(|_| too_slow(timeout))?.unwrap_or_else(|_| Err(crashed()))
+            clock.timeout(timeout, task).await.ok_or_else(|| too_slow(timeout))?.unwrap_or_else(|_| Err(crashed()))
         }));
         // A failure is reported at once: a task that is busy planning cannot be stopped until it next waits.
         let ending = futures::stream::once(watched)
@@ -110,6 +117,8 @@ fn crashed() -> Error {
 
 impl Drop for Queries {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

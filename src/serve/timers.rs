@@ -7,9 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::metrics::Counter;
 use super::{Shared, Warn};
+use crate::deliver::DeliverOptions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
-use crate::{DeliverOptions, MaintainOptions};
+use crate::maintain::MaintainOptions;
 
 pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationToken) {
     let settings = shared.log.settings();
@@ -21,7 +22,7 @@ pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationTo
         stopping: stopping.clone(),
     };
     timer("monitor".to_owned(), settings.serve.monitor_every)
-        .start(|log| async move { Ok(log.monitor(chrono::Utc::now()).await?.failures) });
+        .start(|log| async move { Ok(log.monitor(log.clock().now()).await?.failures) });
     timer("maintain".to_owned(), settings.serve.maintain_every)
         .start(|log| async move { Ok(log.maintain(MaintainOptions::default()).await?.failures) });
     // A timer for each sink, so that a dead one does not set the pace of the others.
@@ -53,7 +54,7 @@ impl Timer {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
             loop {
                 // The jitter keeps servers that started together from always racing.
-                tokio::time::sleep(self.period.mul_f64(rand::random_range(0.9..1.1))).await;
+                self.shared.log.clock().timer(self.period.mul_f64(rand::random_range(0.9..1.1))).await;
                 let failures = match self.shared.queries.spawn(pass(self.shared.log.clone())).await {
                     Ok(Ok(failures)) => failures,
                     Ok(Err(error)) if error.kind() == ErrorKind::NotFound => Vec::new(),
@@ -61,7 +62,9 @@ impl Timer {
                     Err(crash) => vec![Error::unavailable(crash.to_string())],
                 };
                 self.shared.metrics.add(Counter::TimerFailures, failures.len() as u64);
-                failures.iter().for_each(|failure| (self.warn)(&format!("{}: {}", self.name, failure.message())));
+                for failure in failures {
+                    (self.warn)(&format!("{}: {}", self.name, failure.message()));
+                }
             }
         }));
     }

@@ -11,10 +11,12 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, Aws
 use tokio::sync::Mutex;
 use url::Url;
 
+use super::http::{Connector, retries};
 use crate::error::{Error, Result, causes};
 
 pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3> {
-    let mut builder = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(super::retries());
+    let mut builder =
+        AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retries()).with_http_connector(Connector);
     for (key, value) in options {
         builder = builder.with_config(key.parse()?, *value);
     }

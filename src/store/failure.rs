@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::error::{Error, ErrorKind, causes};
+use crate::error::{Error, ErrorKind, cause_of_type, causes};
 
 pub(super) fn no_conditional_writes() -> Error {
     Error::settings("this store does not honour conditional writes (If-None-Match), so commits could be lost")
@@ -11,43 +11,42 @@ pub(super) fn no_conditional_writes() -> Error {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        use object_store::Error as Cause;
-        if let Some(ours) = causes(&error).find_map(|cause| cause.downcast_ref::<Error>()) {
-            return ours.clone();
-        }
-        let mut full = error.to_string();
-        if let Some(root) = causes(&error).last().map(ToString::to_string).filter(|root| !full.contains(root)) {
-            full = format!("{full}: {root}");
-        }
-        let text = without_queries(&full);
-        let io_kind = causes(&error).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
-        let described = match (&error, io_kind) {
-            _ if ["NoSuchBucket", "ContainerNotFound"].iter().any(|code| text.contains(code)) => {
-                Error::settings("the store's bucket does not exist").with_hint("create it, or correct the URL")
-            }
-            (_, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) => {
-                Error::unavailable(format!("the disk is full: {text}"))
-            }
-            (Cause::NotFound { path, .. }, _) => Error::new(ErrorKind::NotFound, format!("{path} is missing")),
-            (Cause::PermissionDenied { .. } | Cause::Unauthenticated { .. }, _) => access_refused(&text),
-            _ if text.contains("403 Forbidden") => access_refused(&text),
-            (Cause::NotImplemented { .. }, _) => no_conditional_writes(),
-            _ if text.contains("501 Not Implemented") => no_conditional_writes(),
-            (Cause::UnknownConfigurationKey { .. }, _) => Error::settings(text.as_str()),
-            _ if text.contains("token request") => Error::settings(format!("found no working credentials: {text}")),
-            _ => Error::unavailable(format!("the store failed: {text}")),
-        };
-        // A cause whose text had to be censored is not kept.
-        if text == full { described.with_source(error) } else { described }
+        let text = with_root_cause(&error);
+        // A cause whose text has to be censored is not kept.
+        if without_queries(&text) == text { describe(&error).with_source(error) } else { describe(&error) }
     }
 }
 
-fn access_refused(text: &str) -> Error {
+/// A storage failure in our terms.
+pub(crate) fn describe(error: &object_store::Error) -> Error {
+    use object_store::Error as Cause;
+    if let Some(ours) = cause_of_type::<Error>(error) {
+        return ours.clone();
+    }
+    let text = without_queries(&with_root_cause(error));
+    let is_full = cause_of_type::<io::Error>(error)
+        .is_some_and(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+    match error {
+        _ if is_full => Error::unavailable(format!("the disk is full: {text}")),
+        Cause::NotFound { path, .. } => Error::new(ErrorKind::NotFound, format!("{path} is missing")),
+        Cause::PermissionDenied { .. } | Cause::Unauthenticated { .. } => access_refused(&text),
+        Cause::NotImplemented { .. } => no_conditional_writes(),
+        Cause::UnknownConfigurationKey { .. } => Error::settings(text),
+        _ => Error::unavailable(format!("the store failed: {text}")),
+    }
+}
+
+fn with_root_cause(error: &object_store::Error) -> String {
+    let (text, root) = (error.to_string(), causes(error).last().unwrap_or(error).to_string());
+    if text.ends_with(&root) { text } else { format!("{text}: {root}") }
+}
+
+pub(super) fn access_refused(text: &str) -> Error {
     Error::settings(format!("the store refused the credentials: {text}"))
 }
 
 /// Drops the query of each URL, where Azure carries its shared access signature.
-pub(crate) fn without_queries(text: &str) -> String {
+pub(super) fn without_queries(text: &str) -> String {
     let words = text.split(' ').map(|word| match word.split_once('?') {
         Some((address, _)) if address.contains("://") => address,
         _ => word,

@@ -18,7 +18,7 @@ use object_store::{
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use crate::error::blocking;
+use crate::task::{blocking, lock};
 
 /// Where files are written before they get their name. Listing it shows what crashes left behind.
 pub(crate) const TEMPORARY_FOLDER: &str = "tmp";
@@ -29,7 +29,9 @@ const INLINE_BYTES: u64 = 2 << 20;
 
 /// A put writes a temporary file, syncs it, links it to its name and syncs the folder. A copy is a hard link.
 #[derive(Debug, Clone)]
-pub(crate) struct DurableLocal(Arc<Inner>);
+pub(crate) struct DurableLocal {
+    inner: Arc<Inner>,
+}
 
 #[derive(Debug)]
 struct Inner {
@@ -40,18 +42,20 @@ struct Inner {
 }
 
 impl DurableLocal {
-    pub(crate) fn new(root: &FilePath) -> crate::Result<Self> {
-        let bad = |cause: &dyn std::fmt::Display| crate::Error::settings(format!("{}: {cause}", root.display()));
+    pub(crate) fn new(root: &FilePath) -> crate::error::Result<Self> {
+        let bad = |cause: &dyn std::fmt::Display| crate::error::Error::settings(format!("{}: {cause}", root.display()));
         let root = resolve(&std::path::absolute(root).map_err(|error| bad(&error))?).map_err(|error| bad(&error))?;
         if root.is_file() {
             return Err(bad(&"the store must be a folder, and this is a file"));
         }
         let prefix = Path::from_absolute_path(&root).map_err(|error| bad(&error))?;
-        Ok(Self(Arc::new(Inner {
-            root,
-            reader: PrefixStore::new(LocalFileSystem::new(), prefix),
-            durable: Mutex::default(),
-        })))
+        Ok(Self {
+            inner: Arc::new(Inner {
+                root,
+                reader: PrefixStore::new(LocalFileSystem::new(), prefix),
+                durable: Mutex::default(),
+            }),
+        })
     }
 
     pub(crate) async fn sync_folder(&self, folder: &Path) -> Result<()> {
@@ -62,12 +66,12 @@ impl DurableLocal {
     where
         F: FnOnce(&Inner, &FilePath) -> io::Result<T> + Send + 'static,
     {
-        let (inner, path) = (self.0.clone(), self.0.root.join(location.as_ref()));
+        let (inner, path) = (self.inner.clone(), self.inner.root.join(location.as_ref()));
         blocking(move || work(&inner, &path).map_err(|error| describe(error, &path)))
     }
 
     fn list_after(&self, prefix: Option<&Path>, offset: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let offset = offset.map(|offset| self.0.root.join(offset.as_ref()));
+        let offset = offset.map(|offset| self.inner.root.join(offset.as_ref()));
         let listing = self.run(prefix.unwrap_or(&Path::ROOT), move |inner, folder| {
             let mut found = Vec::new();
             inner.walk(folder, offset.as_deref(), &mut found).map(|()| found)
@@ -99,7 +103,8 @@ impl Inner {
                 linked => linked,
             }
         });
-        let _renamed_or_left_for_maintain = fs::remove_file(&temporary);
+        // If it was renamed it is gone already, and if this fails `maintain` removes it.
+        let _ = fs::remove_file(&temporary);
         placed
     }
 
@@ -137,7 +142,7 @@ impl Inner {
     }
 
     fn durable(&self) -> std::sync::MutexGuard<'_, HashSet<PathBuf>> {
-        self.durable.lock().expect("no panic happens under this lock")
+        lock(&self.durable)
     }
 
     /// Looks only at the names of files up to `offset`, which keeps a long log cheap to list.
@@ -212,7 +217,7 @@ fn describe(error: io::Error, path: &FilePath) -> Error {
 
 impl std::fmt::Display for DurableLocal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.root.display().fmt(f)
+        self.inner.root.display().fmt(f)
     }
 }
 
@@ -235,16 +240,15 @@ impl ObjectStore for DurableLocal {
             && options.if_none_match.is_none()
             && options.if_modified_since.is_none()
             && options.if_unmodified_since.is_none();
-        let path = self.0.root.join(location.as_ref());
+        let path = self.inner.root.join(location.as_ref());
         let read = || {
             let file = File::open(&path)?;
             let metadata = file.metadata()?;
             let range = options.range.as_ref().map_or(Ok(0..metadata.len()), |range| range.as_range(metadata.len()));
-            let Some(range) = range.ok().filter(|range| {
-                is_plain && !options.head && metadata.is_file() && range.end - range.start <= INLINE_BYTES
-            }) else {
+            let Ok(range) = range else { return Ok(None) };
+            if !is_plain || options.head || !metadata.is_file() || range.end - range.start > INLINE_BYTES {
                 return Ok(None);
-            };
+            }
             let payload = GetResultPayload::Stream(stream::iter([Ok(read_range(&file, &range)?)]).boxed());
             Ok(Some(GetResult {
                 payload,
@@ -255,15 +259,15 @@ impl ObjectStore for DurableLocal {
         };
         match read().map_err(|error| describe(error, &path))? {
             Some(result) => Ok(result),
-            None => self.0.reader.get_opts(location, options).await,
+            None => self.inner.reader.get_opts(location, options).await,
         }
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum::<u64>() > INLINE_BYTES {
-            return self.0.reader.get_ranges(location, ranges).await;
+            return self.inner.reader.get_ranges(location, ranges).await;
         }
-        let path = self.0.root.join(location.as_ref());
+        let path = self.inner.root.join(location.as_ref());
         let read = File::open(&path).and_then(|file| ranges.iter().map(|range| read_range(&file, range)).collect());
         read.map_err(|error| describe(error, &path))
     }
@@ -296,11 +300,11 @@ impl ObjectStore for DurableLocal {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.0.reader.list_with_delimiter(prefix).await
+        self.inner.reader.list_with_delimiter(prefix).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let source = self.0.root.join(from.as_ref());
+        let source = self.inner.root.join(from.as_ref());
         self.run(to, move |inner, path| match inner.within_folder(path, || fs::hard_link(&source, path)) {
             // Files never change, so a name that is taken already holds this content.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists && options.mode == CopyMode::Overwrite => Ok(()),

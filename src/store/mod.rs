@@ -1,24 +1,25 @@
 //! Opening an object store from a URL, and the few calls that the rest of the crate makes on it.
 
 mod aws;
+mod cloud;
 mod failure;
+mod http;
 mod local;
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::{HttpError, HttpErrorKind};
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
-use crate::error::{Error, ErrorKind, Result, causes};
-pub(crate) use failure::without_queries;
+use crate::error::{Error, ErrorKind, Result, cause_of_type};
+
+pub(crate) use failure::describe;
 pub(crate) use local::{DurableLocal, TEMPORARY_FOLDER};
 
 /// How many storage calls one operation has in flight.
@@ -57,20 +58,8 @@ impl Store {
                 return Self::folder(&path);
             }
             "s3" | "s3a" => Arc::new(aws::open(&url, options).await?),
-            "gs" => {
-                let mut builder = GoogleCloudStorageBuilder::from_env().with_url(url.as_str()).with_retry(retries());
-                for (key, value) in options {
-                    builder = builder.with_config(key.parse()?, *value);
-                }
-                Arc::new(builder.build()?)
-            }
-            "az" | "abfs" | "abfss" => {
-                let mut builder = MicrosoftAzureBuilder::from_env().with_url(url.as_str()).with_retry(retries());
-                for (key, value) in options {
-                    builder = builder.with_config(key.parse()?, *value);
-                }
-                Arc::new(builder.build()?)
-            }
+            "gs" => Arc::new(cloud::google(&url, options)?),
+            "az" | "abfs" | "abfss" => Arc::new(cloud::azure(&url, options)?),
             other => {
                 return Err(Error::settings(format!("{other}:// is not a kind of store"))
                     .with_hint("use a folder, or an s3://, gs:// or az:// URL"));
@@ -96,7 +85,24 @@ impl Store {
     }
 
     pub(crate) async fn get(&self, path: &Path) -> Result<Bytes> {
+        trace("get", path);
         Ok(self.objects.get(path).await?.bytes().await?)
+    }
+
+    pub(crate) async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        trace("get ranges", path);
+        Ok(self.objects.get_ranges(path, ranges).await?)
+    }
+
+    pub(crate) async fn size(&self, path: &Path) -> Result<u64> {
+        trace("head", path);
+        Ok(self.objects.head(path).await?.size)
+    }
+
+    /// Copies an object, replacing any. The copy is durable when this returns.
+    pub(crate) async fn copy(&self, from: &Path, to: &Path) -> Result<()> {
+        trace("copy", to);
+        Ok(self.objects.copy(from, to).await?)
     }
 
     pub(crate) async fn get_if_present(&self, path: &Path) -> Result<Option<Bytes>> {
@@ -108,6 +114,7 @@ impl Store {
 
     /// Writes an object, replacing any. It is durable when this returns.
     pub(crate) async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        trace("put", path);
         self.objects.put(path, bytes.into()).await?;
         Ok(())
     }
@@ -115,6 +122,7 @@ impl Store {
     /// Writes an object unless the name is taken, and says whether it did. It is durable when this returns.
     /// The name may have been taken by this very call, if a reply was lost.
     pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
+        trace("create", path);
         match resent(|| self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into())).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
@@ -124,6 +132,7 @@ impl Store {
 
     /// Deletes an object. One that is already gone is no error.
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
+        trace("delete", path);
         match resent(|| self.objects.delete(path)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
@@ -131,7 +140,14 @@ impl Store {
     }
 
     pub(crate) async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
+        trace("list", prefix);
         Ok(self.objects.list(Some(prefix)).try_collect().await?)
+    }
+
+    /// The objects under `prefix` whose names sort after `offset`.
+    pub(crate) async fn list_after(&self, prefix: &Path, offset: &Path) -> Result<Vec<ObjectMeta>> {
+        trace("list", prefix);
+        Ok(self.objects.list_with_offset(Some(prefix), offset).try_collect().await?)
     }
 
     /// Makes what other processes have put in a folder durable. A bucket shows only durable objects.
@@ -158,12 +174,12 @@ impl Store {
 /// connection, because it cannot know that they are safe to repeat. Ours are.
 async fn resent<T, F: Future<Output = object_store::Result<T>>>(request: impl Fn() -> F) -> object_store::Result<T> {
     let is_dropped = |error: &object_store::Error| {
-        let mut kinds = causes(error).filter_map(|cause| Some(cause.downcast_ref::<HttpError>()?.kind()));
-        kinds.any(|kind| matches!(kind, HttpErrorKind::Interrupted | HttpErrorKind::Request | HttpErrorKind::Unknown))
+        let kind = cause_of_type::<HttpError>(error).map(HttpError::kind);
+        matches!(kind, Some(HttpErrorKind::Interrupted | HttpErrorKind::Request | HttpErrorKind::Unknown))
     };
     for _ in 0..3 {
         match request().await {
-            Err(error) if is_dropped(&error) => {}
+            Err(error) if is_dropped(&error) => tracing::info!("sending a request again on a new connection"),
             answered => return answered,
         }
     }
@@ -174,8 +190,6 @@ pub(crate) fn is_url(location: &str) -> bool {
     location.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
-/// Rides out throttling and a short outage, and reports anything longer.
-fn retries() -> RetryConfig {
-    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
-    RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(20) }
+fn trace(method: &str, path: &Path) {
+    tracing::debug!(method, path = path.as_ref(), "storage request");
 }

@@ -1,4 +1,4 @@
-//! The lines of a Delta commit, as the Delta protocol names them.
+//! The lines of a Delta commit, as the Delta protocol names them. Its times are milliseconds since 1970.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Definition, FORMAT};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::schema::PARTITION;
+use crate::time::Timestamp;
 
 pub(super) type Properties = BTreeMap<String, Option<String>>;
 
@@ -43,9 +43,9 @@ pub(super) struct CommitInfo {
     pub engine_info: String,
     /// Tells a writer whose reply was lost that this commit is its own.
     pub txn_id: String,
-    /// The `ingested_at`, in microseconds, of the rows that this commit brought.
+    /// The `ingested_at` of the rows that this commit brought.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub runlog_ingested_at: Option<i64>,
+    pub runlog_ingested_at: Option<Timestamp>,
     /// Of the lines after this one, so that a commit cut at a line's end is not taken as whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runlog_checksum: Option<String>,
@@ -86,7 +86,7 @@ pub(super) struct Txn {
     pub last_updated: Option<i64>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Add {
     pub path: String,
@@ -109,13 +109,43 @@ pub(super) struct Remove {
     pub data_change: bool,
 }
 
+impl From<Protocol> for Action {
+    fn from(protocol: Protocol) -> Self {
+        Self { protocol: Some(protocol), ..Self::default() }
+    }
+}
+
+impl From<Metadata> for Action {
+    fn from(metadata: Metadata) -> Self {
+        Self { meta_data: Some(Box::new(metadata)), ..Self::default() }
+    }
+}
+
+impl From<Txn> for Action {
+    fn from(txn: Txn) -> Self {
+        Self { txn: Some(txn), ..Self::default() }
+    }
+}
+
+impl From<Add> for Action {
+    fn from(add: Add) -> Self {
+        Self { add: Some(add), ..Self::default() }
+    }
+}
+
+impl From<Remove> for Action {
+    fn from(remove: Remove) -> Self {
+        Self { remove: Some(remove), ..Self::default() }
+    }
+}
+
 impl Metadata {
-    pub(super) fn new(definition: &Definition) -> Self {
+    pub(super) fn new(definition: &Definition, now: Timestamp) -> Self {
         let column = |name: &str, kind: &str, nullable| json!({"name": name, "type": kind, "nullable": nullable, "metadata": {}});
         let mut fields: Vec<_> = (definition.schema.fields().iter())
             .map(|field| column(field.name(), &delta_type(field.data_type()), field.is_nullable()))
             .collect();
-        fields.extend(definition.by_day.then(|| column(PARTITION, "date", true)));
+        fields.extend(definition.partition.map(|name| column(name, "date", true)));
         let configuration = [
             (FORMAT_PROPERTY, FORMAT.to_string()),
             (PUBLISH_PROPERTY, definition.publish.unwrap_or(true).to_string()),
@@ -129,9 +159,9 @@ impl Metadata {
             description: None,
             format: json!({"provider": "parquet", "options": {}}),
             schema_string: json!({"type": "struct", "fields": fields}).to_string(),
-            partition_columns: definition.by_day.then(|| PARTITION.to_owned()).into_iter().collect(),
+            partition_columns: Vec::from_iter(definition.partition.map(str::to_owned)),
             configuration: configuration.into_iter().map(|(key, value)| (key.to_owned(), Some(value))).collect(),
-            created_time: Some(super::now_millis()),
+            created_time: Some(now.millis()),
         }
     }
 
@@ -206,6 +236,10 @@ impl Commit {
             None if commit.actions.is_empty() && commit.info.operation.is_empty() => Err("it is empty".to_owned()),
             _ => Ok(commit),
         }
+    }
+
+    pub(super) fn removes(&self) -> impl Iterator<Item = &Remove> {
+        self.actions.iter().filter_map(|action| action.remove.as_ref())
     }
 
     pub(super) fn adds(&self) -> impl Iterator<Item = &Add> {

@@ -11,24 +11,25 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Add, checksum};
-use super::{DAY_MILLIS, Snapshot, Table, now_millis};
-use crate::error::{Error, Result, blocking};
+use super::action::Action;
+use crate::error::{Error, Result};
 
 /// Commits between checkpoints: the most that a load replays.
 pub(super) const INTERVAL: u64 = 20;
 
-/// How long a batch id is remembered.
-const MARK_LIFE: i64 = 90 * DAY_MILLIS;
-const TOMBSTONE_LIFE: i64 = 7 * DAY_MILLIS;
+/// A kind of action, as a checkpoint holds it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Kind {
+    column: &'static str,
+    /// A field that each action of this kind has.
+    required: &'static str,
+}
 
-/// A kind of action: its column, and a field that each action of that kind has.
-pub(super) type Kind = (&'static str, &'static str);
-pub(super) const PROTOCOL: Kind = ("protocol", "minReaderVersion");
-pub(super) const METADATA: Kind = ("metaData", "id");
-pub(super) const ADD: Kind = ("add", "path");
-pub(super) const REMOVE: Kind = ("remove", "path");
-pub(super) const TXN: Kind = ("txn", "appId");
+pub(super) const PROTOCOL: Kind = Kind { column: "protocol", required: "minReaderVersion" };
+pub(super) const METADATA: Kind = Kind { column: "metaData", required: "id" };
+pub(super) const ADD: Kind = Kind { column: "add", required: "path" };
+pub(super) const REMOVE: Kind = Kind { column: "remove", required: "path" };
+pub(super) const TXN: Kind = Kind { column: "txn", required: "appId" };
 
 /// The content of `_last_checkpoint`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -81,34 +82,26 @@ fn schema() -> SchemaRef {
     ]))
 }
 
-/// Each kind of action gets its own row group, so that it can be read alone.
-fn encode(snapshot: &Snapshot) -> Result<Bytes> {
-    let now = now_millis();
-    let none = Action::default;
-    let header = vec![
-        Action { protocol: snapshot.protocol, ..none() },
-        Action { meta_data: snapshot.metadata.as_deref().cloned().map(Box::new), ..none() },
-    ];
-    let adds =
-        snapshot.files().map(|file| Action { add: Some(Add { data_change: false, ..file.add.clone() }), ..none() });
-    let removes = (snapshot.tombstones()?.into_values())
-        .filter(|remove| remove.deletion_timestamp.unwrap_or(0) > now - TOMBSTONE_LIFE)
-        .map(|remove| Action { remove: Some(remove), ..none() });
-    let marks = (snapshot.marks()?.filter(|txn| txn.last_updated.is_none_or(|time| time > now - MARK_LIFE)))
-        .map(|txn| Action { txn: Some(txn.clone()), ..none() });
-
+/// Each list of actions gets its own row group, so that it can be read alone.
+pub(super) fn encode(lists: &[Vec<Action>]) -> Result<Bytes> {
     let properties =
         WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false).build();
     let mut writer = ArrowWriter::try_new(Vec::new(), schema(), Some(properties))?;
     let mut decoder = arrow::json::ReaderBuilder::new(schema()).build_decoder()?;
-    for actions in [header, adds.collect(), removes.collect(), marks.collect()] {
+    for actions in lists {
         for some in actions.chunks(1024) {
             decoder.serialize(some)?;
-            decoder.flush()?.iter().try_for_each(|batch| writer.write(batch))?;
+            if let Some(batch) = decoder.flush()? {
+                writer.write(&batch)?;
+            }
         }
         writer.flush()?;
     }
     Ok(writer.into_inner()?.into())
+}
+
+pub(super) fn count_actions(checkpoint: &Bytes) -> Result<u64> {
+    Ok(ParquetRecordBatchReaderBuilder::try_new(checkpoint.clone())?.metadata().file_metadata().num_rows() as u64)
 }
 
 /// The actions of one kind in a checkpoint, ours or another engine's.
@@ -122,15 +115,17 @@ pub(super) fn decode(parts: &[Bytes], kind: Kind) -> Result<Vec<Action>> {
 
 fn decode_part(
     part: &Bytes,
-    (column, required): Kind,
+    Kind { column, required }: Kind,
     actions: &mut Vec<Action>,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(part.clone(), options)?;
     let leaves = builder.parquet_schema().columns();
-    let Some(witness) = leaves.iter().position(|leaf| leaf.path().parts() == [column, required]) else { return Ok(()) };
+    let Some(required) = leaves.iter().position(|leaf| leaf.path().parts() == [column, required]) else {
+        return Ok(());
+    };
     let groups = builder.metadata().row_groups().iter().enumerate().filter_map(|(index, group)| {
-        let nulls = group.column(witness).statistics().and_then(|statistics| statistics.null_count_opt());
+        let nulls = group.column(required).statistics().and_then(|statistics| statistics.null_count_opt());
         (nulls != Some(group.num_rows() as u64)).then_some(index)
     });
     let groups = groups.collect();
@@ -146,35 +141,4 @@ fn decode_part(
         }
     }
     Ok(())
-}
-
-impl Table {
-    /// Writes a checkpoint of this snapshot, unless it rests on one of its own version already.
-    pub(crate) async fn checkpoint(&self, snapshot: &Arc<Snapshot>) -> Result<()> {
-        let Some(version) = snapshot.version.filter(|_| snapshot.checkpointed != snapshot.version) else {
-            return Ok(());
-        };
-        let state = snapshot.clone();
-        let mut bytes = blocking(move || encode(&state)).await?;
-        let path = self.layout().checkpoint(version);
-        // A peer's checkpoint of this version may differ in what has expired; the pointer must describe the stored one.
-        if !self.store().create(&path, bytes.clone()).await? {
-            bytes = self.store().get(&path).await?;
-        }
-        let size =
-            ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?.metadata().file_metadata().num_rows() as u64;
-        if self.last_checkpoint().await?.is_none_or(|last| last.version < version) {
-            let pointer = Pointer { version, size, parts: None, runlog_checksum: Some(checksum(&bytes)) };
-            let pointer = serde_json::to_vec(&pointer).expect("a pointer has a JSON form");
-            self.store().put(&self.layout().last_checkpoint(), pointer.into()).await?;
-        }
-        self.remember(&Arc::new(Snapshot::clone(snapshot).resting_on(vec![bytes])));
-        Ok(())
-    }
-
-    /// The pointer is only a hint, so one that cannot be understood counts as none.
-    pub(super) async fn last_checkpoint(&self) -> Result<Option<Pointer>> {
-        let bytes = self.store().get_if_present(&self.layout().last_checkpoint()).await?;
-        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
 }

@@ -7,31 +7,33 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
-use super::file::decode_name;
-use super::layout::{self, LogEntry};
-use super::{Change, DAY_MILLIS, DataFile, HOUR_MILLIS, Layout, Table, now_millis};
+use super::Table;
+use super::change::Change;
+use super::file::{DataFile, decode_name};
+use super::layout::{self, Layout, LogEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::CONCURRENCY;
+use crate::time::{DAY, HOUR, Timestamp, WEEK};
 
 /// An upload this old that no commit names is taken as abandoned.
-const ABANDONED_AFTER: i64 = DAY_MILLIS;
+const ABANDONED_AFTER: Duration = DAY;
 /// How long commits stay in the log after a checkpoint has taken them in.
-const LOG_LIFE: i64 = 7 * DAY_MILLIS;
+const LOG_LIFE: Duration = WEEK;
 
 /// A data file that is stored but not live.
 #[derive(Debug, Clone)]
 pub(crate) struct Leftover {
     pub file: Arc<DataFile>,
-    uploaded_at: i64,
+    uploaded_at: Timestamp,
     /// When a commit removed it. `None` if none ever named it, so that its writer may still be running.
-    removed_at: Option<i64>,
+    removed_at: Option<Timestamp>,
 }
 
 impl Leftover {
-    pub(crate) fn has_expired(&self, keep_replaced: Duration) -> bool {
+    pub(crate) fn has_expired(&self, keep_replaced: Duration, now: Timestamp) -> bool {
         match self.removed_at {
-            Some(time) => time <= now_millis().saturating_sub(keep_replaced.as_millis() as i64),
-            None => self.uploaded_at < now_millis() - ABANDONED_AFTER,
+            Some(time) => time <= now - keep_replaced,
+            None => self.uploaded_at < now - ABANDONED_AFTER,
         }
     }
 }
@@ -54,8 +56,10 @@ impl Table {
             let name = Layout::name_within(root, &object.location).filter(|name| !snapshot.is_live(name))?;
             Some(Leftover {
                 file: Arc::new(DataFile::unlisted(name, object.size)),
-                uploaded_at: object.last_modified.timestamp_millis(),
-                removed_at: tombstones.get(name).map(|remove| remove.deletion_timestamp.unwrap_or(0)),
+                uploaded_at: object.last_modified.into(),
+                removed_at: tombstones
+                    .get(name)
+                    .map(|remove| Timestamp::from_millis(remove.deletion_timestamp.unwrap_or(0))),
             })
         });
         Ok(leftovers.collect())
@@ -65,11 +69,11 @@ impl Table {
     /// who still means to commit one fails cleanly rather than committing a missing file.
     /// `None` means that such a writer got there first, and nothing was deleted.
     pub(crate) async fn reclaim(&self, leftovers: Vec<Leftover>) -> Result<Option<Reclaimed>> {
-        let fence: Vec<String> =
-            leftovers.iter().filter(|l| l.removed_at.is_none()).map(|l| l.file.name.clone()).collect();
-        if !fence.is_empty() {
-            let change = Change { operation: "VACUUM START", fence, ..Change::default() };
-            if self.begin().await?.commit(&change).await?.is_none() {
+        let uncommitted = leftovers.iter().filter(|leftover| leftover.removed_at.is_none());
+        let forbid: Vec<String> = uncommitted.map(|leftover| leftover.file.name.clone()).collect();
+        if !forbid.is_empty() {
+            let change = Change { forbid, ..Change::new("VACUUM START") };
+            if self.begin().await?.commit(change).await?.is_none() {
                 return Ok(None);
             }
         }
@@ -79,7 +83,10 @@ impl Table {
         let mut reclaimed = Reclaimed::default();
         for deleted in deletes.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await {
             match deleted {
-                Ok(size) => (reclaimed.files, reclaimed.bytes) = (reclaimed.files + 1, reclaimed.bytes + size),
+                Ok(size) => {
+                    reclaimed.files += 1;
+                    reclaimed.bytes += size;
+                }
                 Err(error) => reclaimed.failures.push(error),
             }
         }
@@ -92,26 +99,24 @@ impl Table {
         let is_ours = |path: &Path| {
             path.filename().is_some_and(|name| name.starts_with("probe-") || uuid::Uuid::parse_str(name).is_ok())
         };
-        let old =
-            listed.into_iter().filter(|file| all || file.last_modified.timestamp_millis() < now_millis() - HOUR_MILLIS);
+        let old = listed.into_iter().filter(|file| all || Timestamp::from(file.last_modified) < self.now() - HOUR);
         self.delete_durably(old.map(|file| file.location).filter(is_ours).collect()).await
     }
 
     /// Deletes expired commits and superseded checkpoints, keeping every commit from `needed_from` on.
     pub(crate) async fn clean_log(&self, needed_from: Option<u64>, dry_run: bool) -> Result<u64> {
         let entries = self.list_log(0).await?;
-        let ages: Vec<_> = entries
-            .iter()
-            .map(|(entry, file)| (*entry, now_millis() - file.last_modified.timestamp_millis()))
-            .collect();
-        let expired = expired_entries(&ages, needed_from);
-        // One at a time and oldest first, so that what is left never has a hole.
-        for entry in expired.iter().filter(|_| !dry_run) {
-            let path = match *entry {
-                LogEntry::Commit(version) => self.layout().commit(version),
-                LogEntry::Checkpoint(version) => self.layout().checkpoint(version),
-            };
-            self.store().delete(&path).await?;
+        let written: Vec<_> = entries.iter().map(|(entry, file)| (*entry, file.last_modified.into())).collect();
+        let expired = expired_entries(&written, needed_from, self.now());
+        if !dry_run {
+            // One at a time and oldest first, so that what is left never has a hole.
+            for entry in &expired {
+                let path = match *entry {
+                    LogEntry::Commit(version) => self.layout().commit(version),
+                    LogEntry::Checkpoint(version) => self.layout().checkpoint(version),
+                };
+                self.store().delete(&path).await?;
+            }
         }
         Ok(expired.len() as u64)
     }
@@ -144,36 +149,31 @@ impl Table {
     }
 }
 
-/// The entries to delete, oldest first, given each one's age in milliseconds.
+/// The entries to delete, oldest first, given when each was written.
 ///
 /// The newest old checkpoint anchors the log: it and every later commit stay, so Delta readers can
 /// still travel back that far. The checkpoints after it only speed up loading, so all but the newest go.
-fn expired_entries(entries: &[(LogEntry, i64)], needed_from: Option<u64>) -> Vec<LogEntry> {
-    let checkpoints = || {
-        entries
-            .iter()
-            .filter_map(|&(entry, age)| if let LogEntry::Checkpoint(v) = entry { Some((v, age)) } else { None })
+fn expired_entries(entries: &[(LogEntry, Timestamp)], needed_from: Option<u64>, now: Timestamp) -> Vec<LogEntry> {
+    let checkpoints: Vec<(u64, Timestamp)> =
+        entries.iter().filter_map(|(entry, written)| Some((entry.checkpoint()?, *written))).collect();
+    let newest = checkpoints.iter().map(|(version, _)| *version).max();
+    let anchor = checkpoints
+        .iter()
+        .filter(|(version, written)| now.since(*written) > LOG_LIFE && needed_from.is_none_or(|from| *version <= from))
+        .map(|(version, _)| *version)
+        .max();
+    let is_superseded = |version: u64, written: Timestamp| {
+        // The first of each day is kept to become a later anchor.
+        let is_first_of_day = !checkpoints.iter().any(|(other, at)| *other < version && at.day() == written.day());
+        Some(version) < newest && Some(version) != anchor && now.since(written) > HOUR && !is_first_of_day
     };
-    let newest = checkpoints().map(|(version, _)| version).max();
-    let anchor =
-        checkpoints().filter(|&(version, age)| age > LOG_LIFE && needed_from.is_none_or(|from| version <= from));
-    let anchor = anchor.map(|(version, _)| version).max();
-    // A checkpoint for each day is kept to become a later anchor.
-    let first_of_day = |version: u64, age: i64| {
-        let day = |age: i64| (now_millis() - age) / DAY_MILLIS;
-        !checkpoints().any(|(other, other_age)| other < version && day(other_age) == day(age))
-    };
-    let mut expired: Vec<_> = (entries.iter())
-        .filter(|&&(entry, age)| match entry {
-            LogEntry::Commit(version) => Some(version) < anchor,
-            LogEntry::Checkpoint(version) => {
-                let superseded = Some(version) < newest && Some(version) != anchor && age > HOUR_MILLIS;
-                Some(version) < anchor || (superseded && !first_of_day(version, age))
-            }
-        })
-        .map(|entry| entry.0)
-        .collect();
-    expired.sort_by_key(|(LogEntry::Commit(version) | LogEntry::Checkpoint(version))| *version);
+    let mut expired = Vec::new();
+    for &(entry, written) in entries {
+        if Some(entry.version()) < anchor || entry.checkpoint().is_some_and(|version| is_superseded(version, written)) {
+            expired.push(entry);
+        }
+    }
+    expired.sort_by_key(|entry| entry.version());
     expired
 }
 
@@ -182,17 +182,24 @@ mod tests {
     use super::LogEntry::{Checkpoint, Commit};
     use super::*;
 
+    /// Takes each entry's age.
+    fn expired_entries(log: &[(LogEntry, Duration)], needed_from: Option<u64>) -> Vec<LogEntry> {
+        let now = Timestamp::default() + 100 * DAY;
+        let written: Vec<_> = log.iter().map(|(entry, age)| (*entry, now - *age)).collect();
+        super::expired_entries(&written, needed_from, now)
+    }
+
     #[test]
     fn the_log_is_cut_at_an_old_checkpoint_that_every_sink_has_passed() {
-        let old = LOG_LIFE + DAY_MILLIS;
+        let old = LOG_LIFE + DAY;
         let log = [
-            (Commit(0), old + 3 * DAY_MILLIS),
-            (Checkpoint(1), old + 2 * DAY_MILLIS),
-            (Commit(1), old + 2 * DAY_MILLIS),
+            (Commit(0), old + 3 * DAY),
+            (Checkpoint(1), old + 2 * DAY),
+            (Commit(1), old + 2 * DAY),
             (Commit(2), old),
             (Checkpoint(2), old),
-            (Commit(3), 0),
-            (Checkpoint(3), 0),
+            (Commit(3), Duration::ZERO),
+            (Checkpoint(3), Duration::ZERO),
         ];
         assert_eq!(expired_entries(&log, None), [Commit(0), Checkpoint(1), Commit(1)]);
         assert_eq!(expired_entries(&log, Some(1)), [Commit(0)]);

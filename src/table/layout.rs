@@ -1,8 +1,10 @@
 //! Every object key in a store.
 
+use std::collections::BTreeSet;
+
 use object_store::path::Path;
 
-use crate::event::{schema::PARTITION, time};
+use crate::time::Day;
 
 /// The keys of one table.
 #[derive(Debug)]
@@ -10,7 +12,8 @@ pub(crate) struct Layout {
     delta: Path,
     log: Path,
     published: Path,
-    intents: Path,
+    pending: Path,
+    partition: Option<&'static str>,
 }
 
 /// A file in the log's folder.
@@ -20,13 +23,31 @@ pub(super) enum LogEntry {
     Checkpoint(u64),
 }
 
+impl LogEntry {
+    pub(super) fn version(self) -> u64 {
+        let (Self::Commit(version) | Self::Checkpoint(version)) = self;
+        version
+    }
+
+    /// Its version, if it is a commit.
+    pub(super) fn commit(self) -> Option<u64> {
+        matches!(self, Self::Commit(_)).then(|| self.version())
+    }
+
+    /// Its version, if it is a checkpoint.
+    pub(super) fn checkpoint(self) -> Option<u64> {
+        matches!(self, Self::Checkpoint(_)).then(|| self.version())
+    }
+}
+
 impl Layout {
-    pub(crate) fn new(table: &str) -> Self {
+    pub(crate) fn new(table: &str, partition: Option<&'static str>) -> Self {
         Self {
             delta: Path::from_iter(["delta", table]),
             log: Path::from_iter(["delta", table, "_delta_log"]),
             published: Path::from_iter(["parquet", table]),
-            intents: Path::from_iter(["state", "publishing", table]),
+            pending: Path::from_iter(["state", "publishing", table]),
+            partition,
         }
     }
 
@@ -73,15 +94,19 @@ impl Layout {
     }
 
     /// A name that no other data file has, relative to the table.
-    pub(super) fn new_file(day: Option<i32>) -> String {
+    pub(super) fn new_file(&self, day: Option<Day>) -> String {
         let name = format!("{}.parquet", uuid::Uuid::now_v7().simple());
-        day.map_or(name.clone(), |day| format!("{}/{name}", partition(day)))
+        match (self.partition, day) {
+            (Some(column), Some(day)) => format!("{column}={day}/{name}"),
+            _ => name,
+        }
     }
 
     /// The day of a file, from its relative name.
-    pub(super) fn day_of(name: &str) -> Option<i32> {
-        let date = name.strip_prefix(PARTITION)?.strip_prefix('=')?.get(..10)?;
-        time::parse(date, None).ok().map(time::day_of)
+    pub(super) fn day_of(name: &str) -> Option<Day> {
+        let (folder, _) = name.split_once('/')?;
+        let (_, date) = folder.split_once('=')?;
+        Day::parse(date)
     }
 
     pub(crate) fn data(&self, name: &str) -> Path {
@@ -92,8 +117,8 @@ impl Layout {
         under(&self.published, name)
     }
 
-    pub(super) fn published_day(&self, day: i32) -> Path {
-        under(&self.published, &partition(day))
+    pub(super) fn published_day(&self, day: Day) -> Path {
+        under(&self.published, &format!("{}={day}", self.partition.unwrap_or_default()))
     }
 
     /// The relative name of a Parquet file under `root`; `None` for the log and anything else.
@@ -102,23 +127,23 @@ impl Layout {
         (name.ends_with(".parquet") && !name.starts_with('_')).then_some(name)
     }
 
-    pub(super) fn intents(&self) -> &Path {
-        &self.intents
+    pub(super) fn pending_publishes(&self) -> &Path {
+        &self.pending
     }
 
     /// A new note that these days, or with `None` all of them, may be unpublished.
-    pub(super) fn new_intent(&self, days: Option<&[i32]>) -> Path {
-        let days = days.map_or("all".to_owned(), |days| days.iter().map(i32::to_string).collect::<Vec<_>>().join("_"));
-        under(&self.intents, &format!("{days}.{}", uuid::Uuid::new_v4().simple()))
+    pub(super) fn new_pending_publish(&self, days: Option<&BTreeSet<Day>>) -> Path {
+        let days = match days {
+            Some(days) => days.iter().map(|day| day.number().to_string()).collect::<Vec<_>>().join("_"),
+            None => "all".to_owned(),
+        };
+        under(&self.pending, &format!("{days}.{}", uuid::Uuid::new_v4().simple()))
     }
 
-    pub(super) fn days_of_intent(path: &Path) -> Option<Vec<i32>> {
-        path.filename()?.split_once('.')?.0.split_terminator('_').map(|day| day.parse().ok()).collect()
+    pub(super) fn days_of_pending_publish(path: &Path) -> Option<Vec<Day>> {
+        let (days, _) = path.filename()?.split_once('.')?;
+        days.split_terminator('_').map(|day| day.parse().ok().map(Day::from_number)).collect()
     }
-}
-
-fn partition(day: i32) -> String {
-    format!("{PARTITION}={}", time::date(day))
 }
 
 fn under(folder: &Path, name: &str) -> Path {
@@ -142,6 +167,6 @@ pub(crate) fn sink_cursor(name: &str) -> Path {
     under(&sink_cursors(), name)
 }
 
-pub(crate) fn monitor_memory() -> Path {
+pub(crate) fn monitor_cache() -> Path {
     Path::from("state/monitor.json")
 }

@@ -1,4 +1,4 @@
-//! Reading the log: loading a snapshot, and following commits from one.
+//! The log as a whole: loading a snapshot, following commits from one, and writing checkpoints.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -7,25 +7,28 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
+use super::Table;
 use super::action::{Commit, checksum};
-use super::layout::LogEntry;
-use super::{Layout, Snapshot, Table};
+use super::checkpoint::{self, Pointer};
+use super::layout::{Layout, LogEntry};
+use super::snapshot::Snapshot;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::CONCURRENCY;
+use crate::task::blocking;
+use crate::time::{Day, Timestamp};
 
 /// A commit that brought new rows.
 #[derive(Debug, Clone)]
-pub(crate) struct Arrival {
+pub(crate) struct CommitSummary {
     /// The `ingested_at` of those rows and of no others, wherever compaction has moved them since.
-    pub ingested_at: i64,
-    pub days: BTreeSet<i32>,
+    pub ingested_at: Timestamp,
+    pub days: BTreeSet<Day>,
 }
 
 impl Table {
     /// The log's entries from this version on, in no order.
     pub(super) async fn list_log(&self, from: u64) -> Result<Vec<(LogEntry, ObjectMeta)>> {
-        let objects = self.store().objects().list_with_offset(Some(self.layout().log()), &self.layout().before(from));
-        let objects: Vec<ObjectMeta> = objects.try_collect().await?;
+        let objects = self.store().list_after(self.layout().log(), &self.layout().before(from)).await?;
         Ok(objects.into_iter().filter_map(|object| Some((Layout::log_entry(&object.location)?, object))).collect())
     }
 
@@ -58,36 +61,39 @@ impl Table {
     async fn try_load(&self, trust_pointer: bool) -> Result<Arc<Snapshot>> {
         let pointer = if trust_pointer { self.last_checkpoint().await? } else { None };
         let entries = self.list_log(pointer.as_ref().map_or(0, |pointer| pointer.version)).await?;
-        let listed = entries.iter().filter_map(|entry| match entry.0 {
-            LogEntry::Checkpoint(version) => Some(version),
-            LogEntry::Commit(_) => None,
-        });
-        let mut snapshot = Snapshot::default();
-        if let Some(version) = listed.max().max(pointer.as_ref().map(|pointer| pointer.version)) {
-            let pointer = pointer.filter(|pointer| pointer.version == version);
-            let paths = match pointer.as_ref().and_then(|pointer| pointer.parts).filter(|parts| *parts > 1) {
-                Some(parts) => (1..=parts).map(|part| self.layout().checkpoint_part(version, part, parts)).collect(),
-                None => vec![self.layout().checkpoint(version)],
-            };
-            let parts = futures::future::try_join_all(paths.iter().map(|path| self.store().get(path))).await?;
-            if pointer
-                .and_then(|pointer| pointer.runlog_checksum)
-                .is_some_and(|expected| expected != checksum(&parts[0]))
-            {
-                return Err(Error::corrupt(format!("checkpoint {}", paths[0]), "its checksum does not match"));
+        let listed = entries.iter().filter_map(|(entry, _)| entry.checkpoint()).max();
+        let mut snapshot = match listed.max(pointer.as_ref().map(|pointer| pointer.version)) {
+            Some(version) => {
+                self.read_checkpoint(version, pointer.filter(|pointer| pointer.version == version)).await?
             }
-            snapshot = Snapshot::from_checkpoint(version, parts)?;
-        }
+            None => Snapshot::default(),
+        };
         if let Some(newest) = newest_commit(&entries) {
-            let mut commits = self.read_commits(next_version(&snapshot)..=newest).boxed();
+            let mut commits = self.read_commits(snapshot.next_version()..=newest).boxed();
             while let Some(commit) = commits.try_next().await? {
-                advance(&mut snapshot, commit);
+                snapshot.advance(commit);
             }
         }
         if snapshot.version.is_some() {
             snapshot.require_supported()?;
         }
         Ok(Arc::new(snapshot))
+    }
+
+    async fn read_checkpoint(&self, version: u64, pointer: Option<Pointer>) -> Result<Snapshot> {
+        let paths = match pointer.as_ref().and_then(|pointer| pointer.parts) {
+            Some(parts) if parts > 1 => {
+                (1..=parts).map(|part| self.layout().checkpoint_part(version, part, parts)).collect()
+            }
+            _ => vec![self.layout().checkpoint(version)],
+        };
+        let parts = futures::future::try_join_all(paths.iter().map(|path| self.store().get(path))).await?;
+        if let Some(expected) = pointer.and_then(|pointer| pointer.runlog_checksum)
+            && expected != checksum(&parts[0])
+        {
+            return Err(Error::corrupt(format!("checkpoint {}", paths[0]), "its checksum does not match"));
+        }
+        Snapshot::from_checkpoint(version, parts)
     }
 
     /// The newest snapshot and every commit since `from`, or `None` if the log no longer reaches back that far.
@@ -100,12 +106,14 @@ impl Table {
         let Some(newest) = newest.filter(|_| newest > from.version) else {
             return Ok(Some((from.clone(), Vec::new())));
         };
-        let commits: Vec<Commit> = match self.read_commits(next_version(from)..=newest).boxed().try_collect().await {
+        let commits: Vec<Commit> = match self.read_commits(from.next_version()..=newest).boxed().try_collect().await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
         let mut snapshot = Snapshot::clone(from);
-        commits.iter().for_each(|commit| advance(&mut snapshot, commit.clone()));
+        for commit in &commits {
+            snapshot.advance(commit.clone());
+        }
         snapshot.require_supported()?;
         let snapshot = Arc::new(snapshot);
         self.remember(&snapshot);
@@ -113,20 +121,17 @@ impl Table {
     }
 
     /// The commits in this range that brought rows. Fails with `NotFound` if the log no longer has them all.
-    pub(crate) async fn arrivals(&self, versions: RangeInclusive<u64>) -> Result<Vec<Arrival>> {
-        let arrivals = self.read_commits(versions).try_filter_map(|commit| async move {
+    pub(crate) async fn appends(&self, versions: RangeInclusive<u64>) -> Result<Vec<CommitSummary>> {
+        let appends = self.read_commits(versions).try_filter_map(|commit| async move {
             let days = commit.adds().filter_map(|add| Layout::day_of(&add.path)).collect();
-            Ok(commit.info.runlog_ingested_at.map(|ingested_at| Arrival { ingested_at, days }))
+            Ok(commit.info.runlog_ingested_at.map(|ingested_at| CommitSummary { ingested_at, days }))
         });
-        arrivals.boxed().try_collect().await
+        appends.boxed().try_collect().await
     }
 
     /// What is wrong with the commits that the log still holds, those behind the checkpoint included.
     pub(crate) async fn damaged_commits(&self) -> Result<Vec<String>> {
-        let versions = self.list_log(0).await?.into_iter().filter_map(|entry| match entry.0 {
-            LogEntry::Commit(version) => Some(version),
-            LogEntry::Checkpoint(_) => None,
-        });
+        let versions = self.list_log(0).await?.into_iter().filter_map(|(entry, _)| entry.commit());
         let mut reads =
             stream::iter(versions.collect::<BTreeSet<_>>()).map(|v| self.read_commit(v)).buffered(CONCURRENCY).boxed();
         let mut damaged = Vec::new();
@@ -139,17 +144,36 @@ impl Table {
         }
         Ok(damaged)
     }
+
+    /// Writes a checkpoint of this snapshot, unless it was loaded from one of its own version.
+    pub(crate) async fn checkpoint(&self, snapshot: &Arc<Snapshot>) -> Result<()> {
+        let Some(version) = snapshot.version.filter(|_| snapshot.checkpointed != snapshot.version) else {
+            return Ok(());
+        };
+        let (state, now) = (snapshot.clone(), self.now());
+        let mut bytes = blocking(move || state.encode(now)).await?;
+        let path = self.layout().checkpoint(version);
+        // A peer's checkpoint of this version may differ in what has expired; the pointer must describe the stored one.
+        if !self.store().create(&path, bytes.clone()).await? {
+            bytes = self.store().get(&path).await?;
+        }
+        let size = checkpoint::count_actions(&bytes)?;
+        if self.last_checkpoint().await?.is_none_or(|last| last.version < version) {
+            let pointer = Pointer { version, size, parts: None, runlog_checksum: Some(checksum(&bytes)) };
+            let pointer = serde_json::to_vec(&pointer).expect("a pointer has a JSON form");
+            self.store().put(&self.layout().last_checkpoint(), pointer.into()).await?;
+        }
+        self.remember(&Arc::new(Snapshot::clone(snapshot).with_checkpoint(vec![bytes])));
+        Ok(())
+    }
+
+    /// The pointer is only a hint, so one that cannot be understood counts as none.
+    async fn last_checkpoint(&self) -> Result<Option<Pointer>> {
+        let bytes = self.store().get_if_present(&self.layout().last_checkpoint()).await?;
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
 }
 
 fn newest_commit(entries: &[(LogEntry, ObjectMeta)]) -> Option<u64> {
-    entries.iter().filter_map(|entry| if let LogEntry::Commit(version) = entry.0 { Some(version) } else { None }).max()
-}
-
-pub(super) fn next_version(snapshot: &Snapshot) -> u64 {
-    snapshot.version.map_or(0, |version| version + 1)
-}
-
-pub(super) fn advance(snapshot: &mut Snapshot, commit: Commit) {
-    snapshot.version = Some(next_version(snapshot));
-    commit.actions.into_iter().for_each(|action| snapshot.apply(action));
+    entries.iter().filter_map(|(entry, _)| entry.commit()).max()
 }

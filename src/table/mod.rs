@@ -5,39 +5,48 @@
 //! requests a commit makes. Outside Delta readers check the result in the tests.
 
 mod action;
+mod change;
 mod checkpoint;
 mod clean;
-mod commit;
 mod file;
 pub(crate) mod layout;
 mod log;
 mod publish;
 mod read;
+mod retry;
 mod snapshot;
+mod transaction;
 
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
+pub(crate) use change::{Change, Committed, TransactionId};
+pub(crate) use file::{DataFile, NewFile, Stats};
+pub(crate) use layout::Layout;
+pub(crate) use log::CommitSummary;
+pub(crate) use retry::retry_on_conflict;
+pub(crate) use snapshot::Snapshot;
+pub(crate) use transaction::{Finished, Revise, Revision, Transaction};
 
+use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Store;
-pub(crate) use clean::Leftover;
-pub(crate) use commit::{Attempt, Change, Committed, Mark, Transaction};
-pub(crate) use file::{DataFile, Span, Summary};
-pub(crate) use layout::Layout;
-pub(crate) use log::Arrival;
-pub(crate) use snapshot::Snapshot;
+use crate::task::lock;
+use crate::time::Timestamp;
 
 /// The newest storage format that this build reads and writes.
 pub(crate) const FORMAT: u32 = 1;
 
 /// A handle on one table. Clones share the last snapshot loaded, so that the next load reads only what is new.
 #[derive(Debug, Clone)]
-pub(crate) struct Table(Arc<Inner>);
+pub(crate) struct Table {
+    inner: Arc<Inner>,
+}
 
 #[derive(Debug)]
 struct Inner {
     store: Store,
+    clock: Clock,
     layout: Layout,
     definition: Definition,
     cached: Mutex<Arc<Snapshot>>,
@@ -48,42 +57,54 @@ pub(crate) struct Definition {
     pub name: &'static str,
     /// The columns in a data file.
     pub schema: SchemaRef,
-    pub by_day: bool,
+    /// The date column that names each file's folder, if the table is partitioned.
+    pub partition: Option<&'static str>,
     /// Whether to keep the published tree. `None` leaves it as the table has it.
     pub publish: Option<bool>,
 }
 
 impl Table {
-    pub(crate) fn new(store: Store, definition: Definition) -> Self {
-        Self(Arc::new(Inner { store, layout: Layout::new(definition.name), definition, cached: Mutex::default() }))
+    pub(crate) fn new(store: Store, clock: Clock, definition: Definition) -> Self {
+        let layout = Layout::new(definition.name, definition.partition);
+        Self { inner: Arc::new(Inner { store, clock, layout, definition, cached: Mutex::default() }) }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.inner.definition.name
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.inner.clock
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.inner.clock.timestamp()
     }
 
     pub(crate) fn store(&self) -> &Store {
-        &self.0.store
+        &self.inner.store
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        &self.0.layout
+        &self.inner.layout
     }
 
     pub(crate) fn definition(&self) -> &Definition {
-        &self.0.definition
+        &self.inner.definition
     }
 
     /// The table as of its newest commit. One that was never written gives a snapshot without a version.
     pub(crate) async fn latest(&self) -> Result<Arc<Snapshot>> {
         let cached = self.cached().clone();
-        let followed = if cached.version.is_some() { self.follow(&cached).await? } else { None };
-        let snapshot = match followed {
-            Some((snapshot, _)) => snapshot,
-            None => {
-                let loaded = self.load().await?;
-                // The cached one may be of a table that has since been deleted and made again.
-                *self.cached() = loaded.clone();
-                loaded
-            }
-        };
-        Ok(snapshot)
+        if cached.version.is_some()
+            && let Some((snapshot, _)) = self.follow(&cached).await?
+        {
+            return Ok(snapshot);
+        }
+        let loaded = self.load().await?;
+        // The cached one may be of a table that has since been deleted and made again.
+        *self.cached() = loaded.clone();
+        Ok(loaded)
     }
 
     /// Like [`Self::latest`], for a table that must exist.
@@ -101,7 +122,7 @@ impl Table {
     }
 
     fn cached(&self) -> std::sync::MutexGuard<'_, Arc<Snapshot>> {
-        self.0.cached.lock().expect("no panic happens under this lock")
+        lock(&self.inner.cached)
     }
 
     fn remember(&self, snapshot: &Arc<Snapshot>) {
@@ -111,11 +132,3 @@ impl Table {
         }
     }
 }
-
-/// Milliseconds since 1970, the log's unit of time.
-fn now_millis() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
-
-const HOUR_MILLIS: i64 = 3_600_000;
-const DAY_MILLIS: i64 = 24 * HOUR_MILLIS;

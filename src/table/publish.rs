@@ -1,75 +1,100 @@
 //! Keeps `parquet/TABLE` equal to the live files, with no lock.
 //!
-//! A writer leaves an intent naming the days it is about to change, commits, repairs those days,
-//! and withdraws the intent. It also repairs the days of every other intent it finds, so the next
-//! write mends what a crash left without listing the whole tree.
+//! A writer stores a *pending publish* that names the days it is about to change, commits, repairs
+//! those days, and deletes the note. It also repairs the days of every other note it finds, so the
+//! next write mends what a crash left without listing the whole tree.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::{HOUR_MILLIS, Layout, Snapshot, Table, now_millis};
-use crate::error::{Error, Result};
+use super::Table;
+use super::layout::Layout;
+use super::snapshot::Snapshot;
+use crate::error::Result;
 use crate::store::CONCURRENCY;
+use crate::time::{Day, HOUR, Timestamp};
 
 /// Past this many days, one listing of the whole tree is cheaper than one for each.
 const MAX_DAYS: usize = 8;
 
-/// The days to repair; `None` is all of them.
-type Days = Option<BTreeSet<i32>>;
+/// The days to repair.
+#[derive(Debug)]
+pub(super) enum Days {
+    All,
+    Only(BTreeSet<Day>),
+}
+
+impl Days {
+    /// The days, unless it is better to take the whole tree.
+    fn few(&self) -> Option<&BTreeSet<Day>> {
+        match self {
+            Self::Only(days) if days.len() <= MAX_DAYS => Some(days),
+            _ => None,
+        }
+    }
+
+    fn contains(&self, day: Option<Day>) -> bool {
+        self.few().is_none_or(|days| day.is_some_and(|day| days.contains(&day)))
+    }
+}
 
 #[derive(Debug)]
-pub(super) struct Intent(Path);
+pub(super) struct PendingPublish {
+    path: Path,
+}
+
+/// How the published tree differs from the live files, by name.
+struct Differences {
+    missing: Vec<String>,
+    stale: Vec<String>,
+}
 
 impl Table {
-    pub(super) async fn intend(&self, days: Days) -> Result<Intent> {
-        let days: Option<Vec<i32>> = days.filter(|days| days.len() <= MAX_DAYS).map(Vec::from_iter);
-        let path = self.layout().new_intent(days.as_deref());
+    pub(super) async fn announce_publish(&self, days: Days) -> Result<PendingPublish> {
+        let path = self.layout().new_pending_publish(days.few());
         self.store().put(&path, Bytes::new()).await?;
-        Ok(Intent(path))
+        Ok(PendingPublish { path })
     }
 
-    pub(super) async fn withdraw(&self, intent: Intent) -> Result<()> {
-        self.store().delete(&intent.0).await
+    pub(super) async fn cancel_publish(&self, pending: PendingPublish) -> Result<()> {
+        self.store().delete(&pending.path).await
     }
 
-    /// Carries out our intent and everyone else's. Returns how many files were added or removed.
-    pub(super) async fn publish(&self, own: Intent) -> Result<usize> {
-        let intents = self.store().list(self.layout().intents()).await?;
-        let days = intents.iter().map(|intent| &intent.location).chain([&own.0]).map(Layout::days_of_intent);
-        let days: Days = days.collect::<Option<Vec<_>>>().map(|days| days.into_iter().flatten().collect());
-        let changed = self.repair(days.filter(|days| days.len() <= MAX_DAYS)).await?;
-        // A younger intent may be a live writer's, who could yet copy a stale file and then crash.
-        let dead =
-            intents.into_iter().filter(|intent| intent.last_modified.timestamp_millis() < now_millis() - HOUR_MILLIS);
-        self.delete_all(dead.map(|intent| intent.location).chain([own.0]).collect()).await?;
+    /// Carries out our pending publish and everyone else's. Returns how many files were added or removed.
+    pub(super) async fn publish(&self, own: PendingPublish) -> Result<usize> {
+        let pending = self.store().list(self.layout().pending_publishes()).await?;
+        let paths = pending.iter().map(|object| &object.location).chain([&own.path]);
+        let days = match paths.map(Layout::days_of_pending_publish).collect::<Option<Vec<_>>>() {
+            Some(days) => Days::Only(days.into_iter().flatten().collect()),
+            None => Days::All,
+        };
+        let changed = self.repair(&days).await?;
+        // A younger one may be a live writer's, who could yet copy a stale file and then crash.
+        let dead = pending.into_iter().filter(|object| Timestamp::from(object.last_modified) < self.now() - HOUR);
+        self.delete_all(dead.map(|object| object.location).chain([own.path]).collect()).await?;
         Ok(changed)
     }
 
     /// Repairs the whole tree. Returns how many files were added or removed.
     pub(crate) async fn republish(&self) -> Result<usize> {
-        self.publish(self.intend(None).await?).await
+        self.publish(self.announce_publish(Days::All).await?).await
     }
 
     /// Finishes what a crashed writer left unpublished, if anything. For writes that turn out to need no commit.
     pub(crate) async fn finish_publishing(&self) -> Result<()> {
         self.store().sync(self.layout().log()).await?;
-        let intents = self.store().list(self.layout().intents()).await?;
-        if !intents.is_empty() {
-            self.publish(self.intend(Some(BTreeSet::new())).await?).await?;
+        if !self.store().list(self.layout().pending_publishes()).await?.is_empty() {
+            self.publish(self.announce_publish(Days::Only(BTreeSet::new())).await?).await?;
         }
         Ok(())
     }
 
-    async fn repair(&self, days: Days) -> Result<usize> {
-        // Listing before loading means that a file we see was committed before our snapshot: if it
-        // is not live there, it never will be again.
-        let listed = self.list_published(&days).await?;
-        let snapshot = self.latest().await?;
-        let (missing, stale) = self.compare(&listed, &snapshot, &days);
+    async fn repair(&self, days: &Days) -> Result<usize> {
+        let Differences { missing, stale } = self.differences(days).await?;
         let mut changed = missing.len() + stale.len();
         self.unpublish(stale).await?;
         if missing.is_empty() {
@@ -77,41 +102,45 @@ impl Table {
         }
 
         let copies = stream::iter(missing).map(|name| async move {
-            let copied = self.store().objects().copy(&self.layout().data(&name), &self.layout().published(&name)).await;
+            let copied = self.store().copy(&self.layout().data(&name), &self.layout().published(&name)).await;
             (name, copied)
         });
         let copies: Vec<_> = copies.buffer_unordered(CONCURRENCY).collect().await;
         // Whoever removed one of these meanwhile may have listed before our copy landed, so we take it back.
         let snapshot = self.latest().await?;
-        let (wanted, late): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| is_published(&snapshot, &copy.0));
+        let (wanted, late): (Vec<_>, Vec<_>) = copies.into_iter().partition(|(name, _)| is_published(&snapshot, name));
         changed -= late.len();
-        self.unpublish(late.into_iter().map(|copy| copy.0).collect()).await?;
-        wanted.into_iter().try_for_each(|(_, copied)| copied.map_err(Error::from))?;
+        self.unpublish(late.into_iter().map(|(name, _)| name).collect()).await?;
+        for (_, copied) in wanted {
+            copied?;
+        }
         Ok(changed)
     }
 
     async fn list_published(&self, days: &Days) -> Result<Vec<ObjectMeta>> {
-        let folders = match days {
+        let folders = match days.few() {
             Some(days) => days.iter().map(|day| self.layout().published_day(*day)).collect(),
             None => vec![self.layout().published_root().clone()],
         };
         Ok(futures::future::try_join_all(folders.iter().map(|folder| self.store().list(folder))).await?.concat())
     }
 
-    /// The names that should be published and are not, and those that are and should not be.
-    fn compare(&self, listed: &[ObjectMeta], snapshot: &Snapshot, days: &Days) -> (Vec<String>, Vec<String>) {
+    async fn differences(&self, days: &Days) -> Result<Differences> {
+        // Listing before loading means that a file we see was committed before our snapshot: if it
+        // is not live there, it never will be again.
+        let listed = self.list_published(days).await?;
+        let snapshot = self.latest().await?;
         let root = self.layout().published_root();
-        let present: HashSet<(&str, u64)> = listed
+        let present: HashMap<&str, u64> = listed
             .iter()
             .filter_map(|object| Some((Layout::name_within(root, &object.location)?, object.size)))
             .collect();
-        let wanted: HashSet<(&str, u64)> = (snapshot.files().filter(|_| snapshot.publishes()))
-            .filter(|file| days.as_ref().is_none_or(|days| file.day.is_some_and(|day| days.contains(&day))))
+        let wanted: HashMap<&str, u64> = snapshot
+            .files()
+            .filter(|file| snapshot.publishes() && days.contains(file.day))
             .map(|file| (file.name.as_str(), file.size()))
             .collect();
-        let only =
-            |these: &HashSet<(&str, u64)>, those| these.difference(those).map(|file| file.0.to_owned()).collect();
-        (only(&wanted, &present), only(&present, &wanted))
+        Ok(Differences { missing: only_in(&wanted, &present), stale: only_in(&present, &wanted) })
     }
 
     async fn unpublish(&self, names: Vec<String>) -> Result<()> {
@@ -121,8 +150,7 @@ impl Table {
 
     /// How the published tree differs from the live files, in words. Nothing is changed.
     pub(crate) async fn published_differences(&self) -> Result<Vec<String>> {
-        let listed = self.list_published(&None).await?;
-        let (missing, stale) = self.compare(&listed, &*self.latest().await?, &None);
+        let Differences { missing, stale } = self.differences(&Days::All).await?;
         let path = |name: &String| self.layout().published(name);
         let missing = missing.iter().map(|name| format!("{} is missing or has the wrong size", path(name)));
         Ok(missing.chain(stale.iter().map(|name| format!("{} is not a live file", path(name)))).collect())
@@ -142,6 +170,11 @@ impl Table {
         }
         Ok(())
     }
+}
+
+/// The names in `these` that `those` lack, or have with another size.
+fn only_in(these: &HashMap<&str, u64>, those: &HashMap<&str, u64>) -> Vec<String> {
+    these.iter().filter(|(name, size)| those.get(*name) != Some(size)).map(|(name, _)| (*name).to_owned()).collect()
 }
 
 fn is_published(snapshot: &Snapshot, name: &str) -> bool {

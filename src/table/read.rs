@@ -1,12 +1,15 @@
 //! Reading whole data files back, for the work that rewrites or checks them.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
-use super::{DataFile, Table};
-use crate::error::{Error, Result};
+use super::Table;
+use super::file::DataFile;
+use crate::error::{Error, ErrorKind, Result};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 8 << 20;
@@ -37,6 +40,15 @@ impl Table {
         };
         let reader = open(bytes).map_err(|cause| Error::corrupt(&path, cause))?;
         Ok(reader.map(move |batch| batch.map_err(|cause| Error::corrupt(&path, cause))))
+    }
+
+    /// Whether a read of these files failed only because another process has since replaced one of them.
+    pub(crate) async fn was_overtaken(&self, error: &Error, files: &[Arc<DataFile>]) -> Result<bool> {
+        if error.kind() != ErrorKind::NotFound {
+            return Ok(false);
+        }
+        let snapshot = self.latest().await?;
+        Ok(files.iter().any(|file| !snapshot.is_live(&file.name)))
     }
 
     /// What is wrong with a live file's published copy, if it has one. Its presence is checked elsewhere.

@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::action::{Action, Metadata, Protocol, Remove, Txn};
+use super::action::{Action, Add, Commit, Metadata, Protocol, Remove, Txn};
 use super::checkpoint;
 use super::file::{DataFile, decode_name};
 use crate::error::{Error, ErrorKind, Result};
+use crate::time::{Timestamp, WEEK};
+
+/// How long a batch id is remembered.
+const TRANSACTION_ID_LIFE: Duration = Duration::from_hours(90 * 24);
+const TOMBSTONE_LIFE: Duration = WEEK;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshot {
@@ -19,48 +25,81 @@ pub(crate) struct Snapshot {
     files: BTreeMap<Arc<str>, Arc<DataFile>>,
     /// The version of the checkpoint that this snapshot started from.
     pub(super) checkpointed: Option<u64>,
-    archive: Arc<Archive>,
-    recent: History,
+    checkpoint: Arc<CheckpointHistory>,
+    recent: RecentHistory,
 }
 
-/// Marks and tombstones.
+/// What the commits since the checkpoint have added to its history.
 #[derive(Debug, Clone, Default)]
-struct History {
-    marks: BTreeMap<String, Txn>,
+struct RecentHistory {
+    transactions: BTreeMap<String, Txn>,
     tombstones: BTreeMap<String, Remove>,
 }
 
-/// A checkpoint's history, decoded on first use: it can be far larger than the list of live
+/// A checkpoint's transaction ids and tombstones, decoded on first use: it can be far larger than the list of live
 /// files, and neither a query nor an append without an identity needs it.
 #[derive(Debug, Default)]
-struct Archive {
+struct CheckpointHistory {
     parts: Vec<Bytes>,
-    marks: OnceLock<Result<BTreeMap<String, Txn>>>,
+    transactions: OnceLock<Result<BTreeMap<String, Txn>>>,
 }
 
 impl Snapshot {
     pub(super) fn from_checkpoint(version: u64, parts: Vec<Bytes>) -> Result<Self> {
         let mut snapshot = Self::default();
         for kind in [checkpoint::PROTOCOL, checkpoint::METADATA, checkpoint::ADD] {
-            checkpoint::decode(&parts, kind)?.into_iter().for_each(|action| snapshot.apply(action));
+            for action in checkpoint::decode(&parts, kind)? {
+                snapshot.apply(action);
+            }
         }
         snapshot.version = Some(version);
-        Ok(snapshot.resting_on(parts))
+        Ok(snapshot.with_checkpoint(parts))
     }
 
     /// The same state, with its history now held by a checkpoint of this version.
-    pub(super) fn resting_on(self, parts: Vec<Bytes>) -> Self {
-        let archive = Arc::new(Archive { parts, marks: OnceLock::new() });
-        Self { checkpointed: self.version, archive, recent: History::default(), ..self }
+    pub(super) fn with_checkpoint(self, parts: Vec<Bytes>) -> Self {
+        let checkpoint = Arc::new(CheckpointHistory { parts, transactions: OnceLock::new() });
+        Self { checkpointed: self.version, checkpoint, recent: RecentHistory::default(), ..self }
     }
 
-    pub(super) fn apply(&mut self, action: Action) {
+    pub(super) fn next_version(&self) -> u64 {
+        self.version.map_or(0, |version| version + 1)
+    }
+
+    /// Takes in the commit of the next version.
+    pub(super) fn advance(&mut self, commit: Commit) {
+        self.version = Some(self.next_version());
+        for action in commit.actions {
+            self.apply(action);
+        }
+    }
+
+    /// This state as a checkpoint, without what has expired.
+    pub(super) fn encode(&self, now: Timestamp) -> Result<Bytes> {
+        let mut header = Vec::from_iter(self.protocol.map(Action::from));
+        header.extend(self.metadata.as_deref().cloned().map(Action::from));
+        let adds = self.files().map(|file| Add { data_change: false, ..file.add.clone() }.into());
+        let is_younger = |millis: i64, life: Duration| Timestamp::from_millis(millis) > now - life;
+        let mut removes = self.tombstones()?;
+        removes.retain(|_, remove| is_younger(remove.deletion_timestamp.unwrap_or(0), TOMBSTONE_LIFE));
+        let transactions = self
+            .transactions()?
+            .filter(|txn| txn.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE)));
+        checkpoint::encode(&[
+            header,
+            adds.collect(),
+            removes.into_values().map(Action::from).collect(),
+            transactions.cloned().map(Action::from).collect(),
+        ])
+    }
+
+    fn apply(&mut self, action: Action) {
         self.protocol = action.protocol.or(self.protocol);
         if let Some(metadata) = action.meta_data {
             self.metadata = Some(metadata.into());
         }
         if let Some(txn) = action.txn {
-            self.recent.marks.insert(txn.app_id.clone(), txn);
+            self.recent.transactions.insert(txn.app_id.clone(), txn);
         }
         if let Some(remove) = action.remove {
             let name = decode_name(&remove.path);
@@ -105,39 +144,43 @@ impl Snapshot {
         self.files.contains_key(name)
     }
 
-    fn archived_marks(&self) -> Result<&BTreeMap<String, Txn>> {
+    fn checkpointed_transactions(&self) -> Result<&BTreeMap<String, Txn>> {
         let decode = || {
-            let marks = checkpoint::decode(&self.archive.parts, checkpoint::TXN)?.into_iter().filter_map(|a| a.txn);
-            Ok(marks.map(|txn| (txn.app_id.clone(), txn)).collect())
+            let transactions =
+                checkpoint::decode(&self.checkpoint.parts, checkpoint::TXN)?.into_iter().filter_map(|a| a.txn);
+            Ok(transactions.map(|txn| (txn.app_id.clone(), txn)).collect())
         };
-        self.archive.marks.get_or_init(decode).as_ref().map_err(Clone::clone)
+        self.checkpoint.transactions.get_or_init(decode).as_ref().map_err(Clone::clone)
     }
 
     /// The value last committed under this id.
-    pub(crate) fn mark(&self, id: &str) -> Result<Option<i64>> {
-        match self.recent.marks.get(id) {
+    pub(crate) fn transaction_value(&self, id: &str) -> Result<Option<i64>> {
+        match self.recent.transactions.get(id) {
             Some(txn) => Ok(Some(txn.version)),
-            None => Ok(self.archived_marks()?.get(id).map(|txn| txn.version)),
+            None => Ok(self.checkpointed_transactions()?.get(id).map(|txn| txn.version)),
         }
     }
 
-    pub(crate) fn has_mark_starting(&self, prefix: &str) -> Result<bool> {
-        let within = |marks: &BTreeMap<String, Txn>| {
-            marks.range(prefix.to_owned()..).next().is_some_and(|(id, _)| id.starts_with(prefix))
+    pub(crate) fn has_transaction_starting(&self, prefix: &str) -> Result<bool> {
+        let within = |transactions: &BTreeMap<String, Txn>| {
+            transactions.range(prefix.to_owned()..).next().is_some_and(|(id, _)| id.starts_with(prefix))
         };
-        Ok(within(&self.recent.marks) || within(self.archived_marks()?))
+        Ok(within(&self.recent.transactions) || within(self.checkpointed_transactions()?))
     }
 
-    pub(super) fn marks(&self) -> Result<impl Iterator<Item = &Txn>> {
-        let archived = self.archived_marks()?.values().filter(|txn| !self.recent.marks.contains_key(&txn.app_id));
-        Ok(archived.chain(self.recent.marks.values()))
+    fn transactions(&self) -> Result<impl Iterator<Item = &Txn>> {
+        let older = self
+            .checkpointed_transactions()?
+            .values()
+            .filter(|txn| !self.recent.transactions.contains_key(&txn.app_id));
+        Ok(older.chain(self.recent.transactions.values()))
     }
 
     /// The files that commits have removed, by name.
     pub(super) fn tombstones(&self) -> Result<BTreeMap<String, Remove>> {
-        let archived =
-            checkpoint::decode(&self.archive.parts, checkpoint::REMOVE)?.into_iter().filter_map(|a| a.remove);
-        let mut all: BTreeMap<_, _> = archived.map(|remove| (decode_name(&remove.path), remove)).collect();
+        let older =
+            checkpoint::decode(&self.checkpoint.parts, checkpoint::REMOVE)?.into_iter().filter_map(|a| a.remove);
+        let mut all: BTreeMap<_, _> = older.map(|remove| (decode_name(&remove.path), remove)).collect();
         all.extend(self.recent.tombstones.clone());
         all.retain(|name, _| !self.is_live(name));
         Ok(all)

@@ -253,39 +253,52 @@ impl<'a> ColumnEncoder<'a> {
 
 /// The distinct values in order of first use, and the position among them of each value that is not NULL.
 fn intern<'v>(values: &[Option<&'v [u8]>]) -> (Vec<&'v [u8]>, Vec<u32>) {
+    struct Entry {
+        ends: Ends,
+        key: u32,
+    }
     let hasher = foldhash::fast::RandomState::default();
-    let hash =
-        |print: Print, word: &[u8]| if word.len() <= 16 { hasher.hash_one(print.0) } else { hasher.hash_one(word) };
-    let mut table: HashTable<(Print, u32)> = HashTable::new();
+    let hash = |ends: Ends, word: &[u8]| {
+        if word.len() <= 16 { hasher.hash_one((ends.first, ends.last)) } else { hasher.hash_one(word) }
+    };
+    let mut table: HashTable<Entry> = HashTable::new();
     let mut words: Vec<&[u8]> = Vec::new();
     let mut keys = Vec::with_capacity(values.len());
     for &value in values.iter().flatten() {
-        let print = Print::of(value);
-        let hashed = hash(print, value);
-        let is_same =
-            |entry: &(Print, u32)| entry.0 == print && (value.len() <= 16 || words[entry.1 as usize] == value);
-        keys.push(table.find(hashed, is_same).map(|entry| entry.1).unwrap_or_else(|| {
+        let ends = Ends::of(value);
+        let hashed = hash(ends, value);
+        let is_same = |entry: &Entry| entry.ends == ends && (value.len() <= 16 || words[entry.key as usize] == value);
+        if let Some(entry) = table.find(hashed, is_same) {
+            keys.push(entry.key);
+        } else {
+            let key = words.len() as u32;
             words.push(value);
-            let entry = (print, words.len() as u32 - 1);
-            table.insert_unique(hashed, entry, |entry| hash(entry.0, words[entry.1 as usize])).get().1
-        }));
+            table.insert_unique(hashed, Entry { ends, key }, |entry| hash(entry.ends, words[entry.key as usize]));
+            keys.push(key);
+        }
     }
     (words, keys)
 }
 
 /// A value's two ends and its length. Up to 16 bytes, that is the whole value, so it need not be fetched to compare.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Print((u64, u64), u32);
+struct Ends {
+    first: u64,
+    last: u64,
+    length: u32,
+}
 
-impl Print {
+impl Ends {
     #[inline(always)]
     fn of(value: &[u8]) -> Self {
-        let ends = match (value.first_chunk().zip(value.last_chunk()), value.first_chunk().zip(value.last_chunk())) {
-            (Some((first, last)), _) => (u64::from_le_bytes(*first), u64::from_le_bytes(*last)),
-            (_, Some((first, last))) => (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into()),
-            _ => (value.iter().fold(0, |bytes, byte| bytes << 8 | u64::from(*byte)), 0),
-        };
-        Self(ends, value.len() as u32)
+        let length = value.len() as u32;
+        if let (Some(first), Some(last)) = (value.first_chunk(), value.last_chunk()) {
+            Self { first: u64::from_le_bytes(*first), last: u64::from_le_bytes(*last), length }
+        } else if let (Some(first), Some(last)) = (value.first_chunk(), value.last_chunk()) {
+            Self { first: u32::from_le_bytes(*first).into(), last: u32::from_le_bytes(*last).into(), length }
+        } else {
+            Self { first: value.iter().fold(0, |bytes, byte| bytes << 8 | u64::from(*byte)), last: 0, length }
+        }
     }
 }
 
@@ -297,13 +310,21 @@ fn put_text(page: &mut Vec<u8>, text: &[u8]) {
 
 /// Appends dictionary keys in Parquet's hybrid encoding: whole blocks of one key as runs, the rest bit-packed.
 fn pack(keys: &[u32], width: u8, page: &mut Vec<u8>) {
-    let constant = |block: &[u32]| block.iter().all(|key| *key == block[0]).then_some(block[0]);
-    let blocks: Vec<(Option<u32>, usize)> = keys.chunks(32).map(|block| (constant(block), block.len())).collect();
+    struct Block {
+        /// The key, if the block has only one.
+        constant: Option<u32>,
+        length: usize,
+    }
+    let describe = |keys: &[u32]| Block {
+        constant: keys.iter().all(|key| *key == keys[0]).then_some(keys[0]),
+        length: keys.len(),
+    };
+    let blocks: Vec<Block> = keys.chunks(32).map(describe).collect();
     let mut keys = keys;
-    for alike in blocks.chunk_by(|a, b| a.0 == b.0) {
-        let these =
-            keys.split_off(..alike.iter().map(|block| block.1).sum::<usize>()).expect("the blocks cover the keys");
-        if let Some(key) = alike[0].0 {
+    for alike in blocks.chunk_by(|a, b| a.constant == b.constant) {
+        let length: usize = alike.iter().map(|block| block.length).sum();
+        let these = keys.split_off(..length).expect("the blocks cover the keys");
+        if let Some(key) = alike[0].constant {
             page.extend(varint(these.len() << 1));
             page.extend(&key.to_le_bytes()[..usize::from(width).div_ceil(8)]);
             continue;
@@ -312,10 +333,12 @@ fn pack(keys: &[u32], width: u8, page: &mut Vec<u8>) {
         let end = page.len() + these.len().div_ceil(8) * usize::from(width);
         let (mut bits, mut filled) = (0u64, 0);
         for &key in these {
-            (bits, filled) = (bits | u64::from(key) << filled, filled + width);
+            bits |= u64::from(key) << filled;
+            filled += width;
             if filled >= 32 {
                 page.extend_from_slice(&(bits as u32).to_le_bytes());
-                (bits, filled) = (bits >> 32, filled - 32);
+                bits >>= 32;
+                filled -= 32;
             }
         }
         page.extend_from_slice(&bits.to_le_bytes());

@@ -1,4 +1,4 @@
-//! Encodes chosen rows of many batches as one Parquet file of events.
+//! Encodes some rows of many batches as one Parquet file of events.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,44 +10,21 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::column::{ColumnEncoder, Compressor};
-use super::rewrite::Encoded;
+use super::encoding::{Compression, Encoding};
 use crate::error::Result;
-use crate::event::catalogue::PAUSE_EVENTS;
+use crate::event::catalogue::{PAUSE_EVENTS, PAUSES_TAG};
 use crate::event::schema::{self, EVENT_ID, EVENT_TYPE, INGESTED_AT, OCCURRED_AT, RESOURCE_ID};
-use crate::settings::{Compression, Settings};
-use crate::table::{Span, Summary};
+use crate::table::{NewFile, Stats};
+use crate::time::Timestamp;
 
 const ROW_GROUP_ROWS: usize = 131_072;
 
-/// How to write files.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Encoding {
-    pub(super) compression: Compression,
-    /// Sort, and spend time on compression, for files that will stay.
-    pub(super) compact: bool,
-    /// How much Arrow data is gathered before it is encoded. A second lot gathers meanwhile,
-    /// and the last third of the budget is for input, pages and the process itself.
-    pub(super) buffer_bytes: usize,
-    pub(super) target_file_size: usize,
+/// A row among several batches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RowIndex {
+    pub batch: u32,
+    pub row: u32,
 }
-
-impl Encoding {
-    pub(crate) fn fast(settings: &Settings) -> Self {
-        Self {
-            compression: settings.compression,
-            compact: false,
-            buffer_bytes: settings.memory.as_u64() as usize / 3,
-            target_file_size: settings.maintain.target_file_size.as_u64() as usize,
-        }
-    }
-
-    pub(crate) fn compact(settings: &Settings) -> Self {
-        Self { compact: true, ..Self::fast(settings) }
-    }
-}
-
-/// A row among several batches: the batch's position, and the row's within it.
-pub(super) type Pick = (u32, u32);
 
 enum Column {
     Text(Vec<StringArray>),
@@ -56,43 +33,45 @@ enum Column {
     Null,
 }
 
-/// Batches of events, arranged by column.
-pub(super) struct Pool(Vec<Column>);
+impl Column {
+    fn new(batches: &[RecordBatch], index: usize, data_type: &DataType) -> Self {
+        let arrays = || batches.iter().map(|batch| batch.column(index));
+        match data_type {
+            DataType::Utf8 if arrays().all(|array| array.null_count() == array.len()) => Self::Null,
+            DataType::Utf8 => Self::Text(arrays().map(|array| array.as_string().clone()).collect()),
+            DataType::Int64 => Self::Number(arrays().map(|array| array.as_primitive::<Int64Type>().clone()).collect()),
+            _ => Self::Number(
+                arrays().map(|array| array.as_primitive::<TimestampMicrosecondType>().reinterpret_cast()).collect(),
+            ),
+        }
+    }
+}
 
-impl Pool {
+/// Batches of events, arranged by column.
+pub(super) struct Columns {
+    columns: Vec<Column>,
+}
+
+impl Columns {
     /// With `ingested_at`, every row gets that time; without, the batches must have the column.
-    pub(super) fn new(batches: &[RecordBatch], ingested_at: Option<i64>) -> Self {
-        let column = |index: usize, data_type: &DataType| {
-            let arrays = || batches.iter().map(|batch| batch.column(index));
-            match (data_type, ingested_at) {
-                (_, Some(time)) if index == INGESTED_AT => Column::Constant(time),
-                (DataType::Utf8, _) if arrays().all(|array| array.null_count() == array.len()) => Column::Null,
-                (DataType::Utf8, _) => Column::Text(arrays().map(|array| array.as_string().clone()).collect()),
-                (DataType::Int64, _) => {
-                    Column::Number(arrays().map(|array| array.as_primitive::<Int64Type>().clone()).collect())
-                }
-                _ => Column::Number(
-                    arrays().map(|array| array.as_primitive::<TimestampMicrosecondType>().reinterpret_cast()).collect(),
-                ),
-            }
-        };
-        Self(
-            schema::file_schema()
-                .fields()
-                .iter()
-                .enumerate()
-                .map(|(index, field)| column(index, field.data_type()))
-                .collect(),
-        )
+    pub(super) fn new(batches: &[RecordBatch], ingested_at: Option<Timestamp>) -> Self {
+        let mut columns = Vec::new();
+        for (index, field) in schema::file_schema().fields().iter().enumerate() {
+            columns.push(match ingested_at {
+                Some(time) if index == INGESTED_AT => Column::Constant(time.micros()),
+                _ => Column::new(batches, index, field.data_type()),
+            });
+        }
+        Self { columns }
     }
 
-    fn texts(&self, column: usize, picks: &[Pick]) -> Vec<Option<&[u8]>> {
-        let Column::Text(arrays) = &self.0[column] else { return vec![None; picks.len()] };
-        let mut values = Vec::with_capacity(picks.len());
-        for same_batch in picks.chunk_by(|a, b| a.0 == b.0) {
-            let array = &arrays[same_batch[0].0 as usize];
+    fn texts(&self, column: usize, indexes: &[RowIndex]) -> Vec<Option<&[u8]>> {
+        let Column::Text(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
+        let mut values = Vec::with_capacity(indexes.len());
+        for same_batch in indexes.chunk_by(|a, b| a.batch == b.batch) {
+            let array = &arrays[same_batch[0].batch as usize];
             let (ends, bytes) = (array.value_offsets(), array.value_data());
-            values.extend(same_batch.iter().map(|&(_, row)| {
+            values.extend(same_batch.iter().map(|&RowIndex { row, .. }| {
                 let value = &bytes[ends[row as usize] as usize..ends[row as usize + 1] as usize];
                 array.is_valid(row as usize).then_some(value)
             }));
@@ -100,33 +79,34 @@ impl Pool {
         values
     }
 
-    fn numbers(&self, column: usize, picks: &[Pick]) -> Vec<Option<i64>> {
-        match &self.0[column] {
+    fn numbers(&self, column: usize, indexes: &[RowIndex]) -> Vec<Option<i64>> {
+        match &self.columns[column] {
             Column::Number(arrays) => {
-                let value = |&(batch, row): &Pick| {
+                let value = |&RowIndex { batch, row }: &RowIndex| {
                     let (array, row) = (&arrays[batch as usize], row as usize);
                     array.is_valid(row).then(|| array.value(row))
                 };
-                picks.iter().map(value).collect()
+                indexes.iter().map(value).collect()
             }
-            Column::Constant(value) => vec![Some(*value); picks.len()],
-            Column::Text(_) | Column::Null => vec![None; picks.len()],
+            Column::Constant(value) => vec![Some(*value); indexes.len()],
+            Column::Text(_) | Column::Null => vec![None; indexes.len()],
         }
     }
 
     /// Orders rows by resource, then time: one resource's history is then a few pages, and its repeats compress.
-    pub(super) fn sorted(&self, picks: &[Pick]) -> Vec<Pick> {
-        let keys = self.texts(RESOURCE_ID, picks).into_iter().zip(self.numbers(OCCURRED_AT, picks));
-        let mut keyed: Vec<_> = keys.zip(picks.iter().copied()).collect();
+    pub(super) fn sorted(&self, indexes: &[RowIndex]) -> Vec<RowIndex> {
+        let keys = self.texts(RESOURCE_ID, indexes).into_iter().zip(self.numbers(OCCURRED_AT, indexes));
+        let mut keyed: Vec<_> = keys.zip(indexes.iter().copied()).collect();
         keyed.sort_unstable();
-        keyed.into_iter().map(|(_, pick)| pick).collect()
+        keyed.into_iter().map(|(_, index)| index).collect()
     }
 }
 
 pub(super) struct FileEncoder {
     writer: SerializedFileWriter<Vec<u8>>,
     compressor: Compressor,
-    summary: Summary,
+    stats: Stats,
+    tags: Vec<&'static str>,
 }
 
 impl FileEncoder {
@@ -143,50 +123,51 @@ impl FileEncoder {
         Ok(Self {
             writer: SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?,
             compressor,
-            summary: Summary { compact: encoding.compact, ..Summary::default() },
+            stats: Stats::default(),
+            tags: encoding.tags(),
         })
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.writer.bytes_written()
+    pub(super) fn size(&self) -> u64 {
+        self.writer.bytes_written() as u64
     }
 
-    pub(super) fn add(&mut self, pool: &Pool, picks: &[Pick]) -> Result<()> {
-        let groups = picks.len().div_ceil(ROW_GROUP_ROWS).max(1);
-        picks.chunks(picks.len().div_ceil(groups).max(1)).try_for_each(|picks| self.row_group(pool, picks))
+    pub(super) fn add(&mut self, source: &Columns, indexes: &[RowIndex]) -> Result<()> {
+        let groups = indexes.len().div_ceil(ROW_GROUP_ROWS).max(1);
+        indexes.chunks(indexes.len().div_ceil(groups).max(1)).try_for_each(|indexes| self.row_group(source, indexes))
     }
 
-    fn row_group(&mut self, pool: &Pool, picks: &[Pick]) -> Result<()> {
+    fn row_group(&mut self, source: &Columns, indexes: &[RowIndex]) -> Result<()> {
         let columns = self.writer.schema_descr().columns().to_vec();
         let mut group = self.writer.next_row_group()?;
-        let summary = &mut self.summary;
-        summary.rows += picks.len() as u64;
+        self.stats.rows += indexes.len() as u64;
         for (index, column) in columns.into_iter().enumerate() {
             let encoder = ColumnEncoder::new(column.clone(), &mut self.compressor);
-            let (bytes, chunk) = match &pool.0[index] {
-                Column::Null => encoder.all_null(picks.len())?,
+            let (bytes, chunk) = match &source.columns[index] {
+                Column::Null => encoder.all_null(indexes.len())?,
                 Column::Text(_) => {
-                    let values = pool.texts(index, picks);
+                    let values = source.texts(index, indexes);
                     match column.name() {
                         "metrics" | "attributes" | "extra" | "event_id" => encoder.plain_text(&values)?,
                         name => encoder.dictionary_text(&values, name == "run_id", |words| {
-                            summary.pauses |=
-                                index == EVENT_TYPE && PAUSE_EVENTS.iter().any(|name| words.contains(&name.as_bytes()));
+                            let is_pause = |word: &&[u8]| PAUSE_EVENTS.iter().any(|name| name.as_bytes() == *word);
+                            if index == EVENT_TYPE && words.iter().any(is_pause) {
+                                self.tags.push(PAUSES_TAG);
+                            }
                         })?,
                     }
                 }
                 Column::Number(_) | Column::Constant(_) => {
-                    let values = pool.numbers(index, picks);
-                    match index {
-                        OCCURRED_AT => widen(&mut summary.occurred, &values),
-                        INGESTED_AT => widen(&mut summary.ingested, &values),
-                        _ => {}
+                    let values = source.numbers(index, indexes);
+                    if matches!(index, OCCURRED_AT | INGESTED_AT) {
+                        self.stats.widen(column.name(), values.iter().flatten().copied().map(Timestamp::from_micros));
                     }
                     encoder.numbers(&values)?
                 }
             };
-            if index == EVENT_ID {
-                summary.rows_without_id += chunk.metadata.statistics().and_then(|s| s.null_count_opt()).unwrap_or(0);
+            if matches!(index, OCCURRED_AT | INGESTED_AT | EVENT_ID) {
+                let nulls = chunk.metadata.statistics().and_then(|statistics| statistics.null_count_opt());
+                *self.stats.nulls.entry(column.name().to_owned()).or_default() += nulls.unwrap_or(0);
             }
             group.append_column(&bytes, chunk)?;
         }
@@ -194,13 +175,9 @@ impl FileEncoder {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Encoded> {
-        Ok(Encoded { bytes: self.writer.into_inner()?.into(), summary: self.summary })
+    pub(super) fn finish(self) -> Result<NewFile> {
+        Ok(NewFile { bytes: self.writer.into_inner()?.into(), stats: self.stats, tags: self.tags })
     }
-}
-
-fn widen(span: &mut Option<Span>, times: &[Option<i64>]) {
-    *span = times.iter().flatten().map(|&time| Span(time, time)).chain(*span).reduce(Span::union);
 }
 
 #[cfg(test)]
@@ -221,7 +198,7 @@ mod tests {
             };
             let (run_id, message, event_id, rows) = (text(), text(), text(), text());
             builder.push(&Row {
-                occurred_at: rng.random(),
+                occurred_at: Timestamp::from_micros(rng.random()),
                 event_type: "x".into(),
                 run_id: run_id.map(Into::into),
                 message: message.map(Into::into),
@@ -238,18 +215,18 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(7);
         for (round, rows) in [1, 7, 8, 9, 100, 4097, 33_000].into_iter().cycle().take(14).enumerate() {
             let batches = [random_batch(&mut rng, rows), random_batch(&mut rng, rows)];
-            let picks: Vec<Pick> =
-                (0..rows).map(|_| (rng.random_range(0..2), rng.random_range(0..rows) as u32)).collect();
+            let indexes: Vec<RowIndex> = (0..rows)
+                .map(|_| RowIndex { batch: rng.random_range(0..2), row: rng.random_range(0..rows) as u32 })
+                .collect();
             let compression = [Compression::Zstd, Compression::Snappy][round % 2];
-            let mut encoder =
-                FileEncoder::new(Encoding { compression, ..Encoding::fast(&Settings::default()) }).unwrap();
-            encoder.add(&Pool::new(&batches, Some(5)), &picks).unwrap();
+            let mut encoder = FileEncoder::new(Encoding::new(compression, 1 << 30, 1 << 30)).unwrap();
+            encoder.add(&Columns::new(&batches, Some(Timestamp::from_micros(5))), &indexes).unwrap();
 
             let reader = ParquetRecordBatchReaderBuilder::try_new(encoder.finish().unwrap().bytes).unwrap();
             let mut read = reader.with_batch_size(rows).build().unwrap().next().unwrap().unwrap();
             assert_eq!(read.schema().fields(), schema::file_schema().fields());
             read.remove_column(INGESTED_AT);
-            let indices: Vec<_> = picks.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
+            let indices: Vec<_> = indexes.iter().map(|index| (index.batch as usize, index.row as usize)).collect();
             let expected = arrow::compute::interleave_record_batch(&[&batches[0], &batches[1]], &indices).unwrap();
             assert_eq!(read.columns(), expected.columns());
         }

@@ -40,16 +40,18 @@ pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<Key>> {
 
 /// Each key, and which part of the append brought it.
 #[derive(Debug, Clone)]
-pub(super) struct Ids(Vec<HashMap<Key, u32>>);
+pub(super) struct Ids {
+    shards: Vec<HashMap<Key, u32>>,
+}
 
 impl Ids {
     pub(super) fn new() -> Self {
-        Self(vec![HashMap::new(); SHARDS])
+        Self { shards: vec![HashMap::new(); SHARDS] }
     }
 
     /// Says whether the key is new.
     pub(super) fn insert(&mut self, key: Key, part: usize) -> bool {
-        match self.0[shard(key)].entry(key) {
+        match self.shards[shard(key)].entry(key) {
             Entry::Occupied(_) => false,
             Entry::Vacant(vacant) => {
                 vacant.insert(part as u32);
@@ -60,12 +62,12 @@ impl Ids {
 
     /// Notes that the table has this key. If that is news, returns the part that brought it.
     pub(super) fn found_stored(&mut self, key: Key) -> Option<usize> {
-        let part = std::mem::replace(self.0[shard(key)].get_mut(&key)?, ALREADY_STORED);
+        let part = std::mem::replace(self.shards[shard(key)].get_mut(&key)?, ALREADY_STORED);
         (part != ALREADY_STORED).then_some(part as usize)
     }
 
     pub(super) fn is_stored(&self, key: Key) -> bool {
-        self.0[shard(key)].get(&key) == Some(&ALREADY_STORED)
+        self.shards[shard(key)].get(&key) == Some(&ALREADY_STORED)
     }
 }
 

@@ -1,33 +1,30 @@
-//! Writing stored rows again, for compaction, erasure and dropping duplicates; and writing the small tables.
+//! Writing stored rows again, for compaction, erasure and dropping duplicates.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
-use parquet::arrow::ArrowWriter;
-use parquet::basic;
-use parquet::file::properties::WriterProperties;
 
-use super::file::{Encoding, FileEncoder, Pick, Pool};
-use crate::error::{Result, blocking};
-use crate::settings::Compression;
-use crate::table::{DataFile, Summary, Table};
+use super::encoding::Encoding;
+use super::file::{Columns, FileEncoder, RowIndex};
+use super::plain::write_plain;
+use crate::error::Result;
+use crate::event::schema;
+use crate::table::{DataFile, NewFile, Table};
+use crate::task::blocking;
+use crate::time::Timestamp;
 
-/// A file in memory.
-pub(crate) struct Encoded {
-    pub bytes: Bytes,
-    pub summary: Summary,
-}
+/// Takes a batch, and gives back the rows to keep.
+pub(crate) type RowFilter = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
 /// Gathers one day's batches and cuts them into files.
 struct Merger {
     encoding: Encoding,
-    ingested_at: Option<i64>,
+    ingested_at: Option<Timestamp>,
     is_events: bool,
     batches: Vec<RecordBatch>,
     bytes: usize,
     open: Option<FileEncoder>,
-    done: Vec<Encoded>,
+    done: Vec<NewFile>,
 }
 
 impl Merger {
@@ -49,14 +46,19 @@ impl Merger {
             self.done.push(write_plain(&batches, self.encoding)?);
             return Ok(());
         }
-        let pool = Pool::new(&batches, self.ingested_at);
-        let rows = batches
-            .iter()
-            .zip(0..)
-            .flat_map(|(batch, index)| (0..batch.num_rows() as u32).map(move |row| (index, row)));
-        let picks: Vec<Pick> = rows.collect();
-        let mut file = self.open.take().map_or_else(|| FileEncoder::new(self.encoding), Ok)?;
-        file.add(&pool, &if self.encoding.compact { pool.sorted(&picks) } else { picks })?;
+        let columns = Columns::new(&batches, self.ingested_at);
+        let mut rows = Vec::new();
+        for (index, batch) in batches.iter().enumerate() {
+            rows.extend((0..batch.num_rows() as u32).map(|row| RowIndex { batch: index as u32, row }));
+        }
+        if self.encoding.compact {
+            rows = columns.sorted(&rows);
+        }
+        let mut file = match self.open.take() {
+            Some(file) => file,
+            None => FileEncoder::new(self.encoding)?,
+        };
+        file.add(&columns, &rows)?;
         if file.size() >= self.encoding.target_file_size {
             self.done.push(file.finish()?);
         } else {
@@ -65,10 +67,12 @@ impl Merger {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<()> {
+    fn finish(mut self) -> Result<Vec<NewFile>> {
         self.encode()?;
-        self.done.extend(self.open.take().map(FileEncoder::finish).transpose()?);
-        Ok(())
+        if let Some(file) = self.open {
+            self.done.push(file.finish()?);
+        }
+        Ok(self.done)
     }
 }
 
@@ -78,32 +82,30 @@ pub(crate) async fn rewrite(
     table: &Table,
     files: &[Arc<DataFile>],
     encoding: Encoding,
-    ingested_at: Option<i64>,
-    keep: impl Fn(RecordBatch) -> Result<RecordBatch> + Clone + Send + Sync + 'static,
+    ingested_at: Option<Timestamp>,
+    keep: RowFilter,
 ) -> Result<Vec<DataFile>> {
     let day = files.first().and_then(|file| file.day);
-    let is_events = table.definition().by_day;
+    let is_events = table.name() == schema::TABLE;
     let mut merger =
         Merger { encoding, ingested_at, is_events, batches: Vec::new(), bytes: 0, open: None, done: Vec::new() };
     let mut uploaded = Vec::new();
     let outcome = async {
-        for step in 0..=files.len() {
-            let batches = match files.get(step) {
-                Some(file) => Some(table.read(file, None).await?),
-                None => None,
-            };
-            let keep = keep.clone();
-            merger = blocking(move || {
-                match batches {
-                    Some(mut batches) => batches.try_for_each(|batch| merger.push(keep(batch?)?)),
-                    None => merger.finish(),
+        for file in files {
+            let (batches, keep) = (table.read(file, None).await?, keep.clone());
+            let merge = move || -> Result<Merger> {
+                for batch in batches {
+                    merger.push(keep(batch?)?)?;
                 }
-                .map(|()| merger)
-            })
-            .await?;
+                Ok(merger)
+            };
+            merger = blocking(merge).await?;
             for file in std::mem::take(&mut merger.done) {
-                uploaded.push(table.upload(day, file.bytes, file.summary).await?);
+                uploaded.push(table.upload(day, file).await?);
             }
+        }
+        for file in blocking(move || merger.finish()).await? {
+            uploaded.push(table.upload(day, file).await?);
         }
         Ok(())
     }
@@ -112,20 +114,4 @@ pub(crate) async fn rewrite(
         table.discard(&uploaded).await;
     }
     outcome.map(|()| uploaded)
-}
-
-/// Encodes a table other than the events. There must be at least one batch.
-pub(crate) fn write_plain(batches: &[RecordBatch], encoding: Encoding) -> Result<Encoded> {
-    let compression = match encoding.compression {
-        Compression::Zstd => basic::Compression::ZSTD(Default::default()),
-        Compression::Snappy => basic::Compression::SNAPPY,
-    };
-    let properties = WriterProperties::builder().set_compression(compression).build();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(properties))?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
-    let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-    Ok(Encoded {
-        bytes: writer.into_inner()?.into(),
-        summary: Summary { rows, compact: encoding.compact, ..Summary::default() },
-    })
 }

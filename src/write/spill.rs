@@ -9,16 +9,17 @@ use arrow::array::RecordBatch;
 use arrow::ipc::reader::FileReader;
 use arrow::ipc::writer::FileWriter;
 
-use super::file::Pick;
+use super::file::RowIndex;
 use crate::error::{Error, Result};
 use crate::event::schema;
+use crate::time::Day;
 
-/// The days in one run. A buffer with more than twice as many is scattered.
-pub(super) const RUN_DAYS: usize = 32;
+/// The days in one bucket. A buffer with more than twice as many is scattered.
+pub(super) const BUCKET_DAYS: usize = 32;
 
 pub(super) struct Spill {
     writer: FileWriter<BufWriter<File>>,
-    /// For each batch in the file, its run of days and its position.
+    /// For each batch in the file, its bucket of days and its position.
     index: Vec<(i32, usize)>,
 }
 
@@ -28,23 +29,23 @@ impl Spill {
         Ok(Self { writer: writer.map_err(failed)?, index: Vec::new() })
     }
 
-    pub(super) fn write(&mut self, batches: &[RecordBatch], days: BTreeMap<i32, Vec<Pick>>) -> Result<()> {
-        let mut runs: BTreeMap<i32, Vec<(usize, usize)>> = BTreeMap::new();
-        for (day, picks) in days {
-            let rows = picks.into_iter().map(|(batch, row)| (batch as usize, row as usize));
-            runs.entry(day.div_euclid(RUN_DAYS as i32)).or_default().extend(rows);
+    pub(super) fn write(&mut self, batches: &[RecordBatch], days: BTreeMap<Day, Vec<RowIndex>>) -> Result<()> {
+        let mut buckets: BTreeMap<i32, Vec<(usize, usize)>> = BTreeMap::new();
+        for (day, indexes) in days {
+            let rows = indexes.into_iter().map(|index| (index.batch as usize, index.row as usize));
+            buckets.entry(day.number().div_euclid(BUCKET_DAYS as i32)).or_default().extend(rows);
         }
         let batches: Vec<&RecordBatch> = batches.iter().collect();
-        for (run, rows) in runs {
+        for (bucket, rows) in buckets {
             for some in rows.chunks(8192) {
                 self.writer.write(&arrow::compute::interleave_record_batch(&batches, some)?).map_err(failed)?;
-                self.index.push((run, self.index.len()));
+                self.index.push((bucket, self.index.len()));
             }
         }
         Ok(())
     }
 
-    /// Everything that was written, one run of days after another.
+    /// Everything that was written, one bucket of days after another.
     pub(super) fn read(mut self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
         let file = self.writer.into_inner().map_err(failed)?.into_inner().map_err(failed)?;
         let mut reader = FileReader::try_new_buffered(file, None).map_err(failed)?;

@@ -75,6 +75,10 @@ def on_s3(runlog):
     return runlog
 
 
+def outside_data(name):
+    return Path(os.environ.get("RUNLOG_TEST_DATA") or pytest.skip("RUNLOG_TEST_DATA is not set")) / name
+
+
 def numbers_in(table):
     return sorted(int(value) for value in table["run_id"].to_pylist() if value is not None)
 

@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable
-from harness import EVENTS, PROJECT, SAMPLES, by_delta, by_glob, lines
+from harness import EVENTS, SAMPLES, by_delta, by_glob, lines, outside_data
 
 
 def comparable(table):
@@ -21,11 +21,10 @@ def comparable(table):
     return types, sorted(json.dumps(row, default=str) for row in table.to_pylist())
 
 
-@pytest.mark.parametrize("compression", ["zstd", "snappy"])
-def test_outside_readers_see_the_same_rows_and_types(runlog, compression):
+@pytest.mark.parametrize(("compression", "public"), [("zstd", None), ("snappy", None), ("zstd", "public/fivetran/log.csv")])
+def test_outside_readers_see_the_same_rows_and_types(runlog, compression, public):
     runlog.configure(f"compression = '{compression}'")
-    public = PROJECT / "../shared/public/fivetran/log.csv"
-    runlog("append", *SAMPLES.glob("*.json*"), SAMPLES / "fivetran_log.csv", *filter(Path.exists, [public]))
+    runlog("append", *SAMPLES.glob("*.json*"), SAMPLES / "fivetran_log.csv", *([outside_data(public)] if public else []))
     runlog("import", "connector", SAMPLES / "connector.csv")
     for number in range(21):
         runlog("append", "--batch-id", number, input=lines([number]))

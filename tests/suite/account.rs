@@ -62,11 +62,12 @@ async fn racing_imports_keep_one_row_for_each_key() {
 }
 
 #[tokio::test]
+#[ignore = "needs RUNLOG_TEST_DATA"]
 async fn public_account_files_import_twice_with_their_known_answers() {
     let log = memory("");
     let tables = "account account_membership active_volume connection connector credits_used destination destination_membership incremental_mar usage_cost user";
     for table in tables.split(' ') {
-        let Some(path) = public(&format!("fivetran/{table}.csv")) else { return };
+        let path = public(&format!("fivetran/{table}.csv"));
         for first_time in [true, false] {
             let imported = log.import(table.parse().unwrap(), Input::path(&path), None).await.unwrap();
             assert_eq!(imported.rows_changed > 0, first_time, "{table}");

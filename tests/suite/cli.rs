@@ -1,6 +1,6 @@
 //! The command line, run as a user runs it.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
 use crate::support::sample;
@@ -14,7 +14,12 @@ impl Shell {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_runlog"));
-        command.args(arguments).current_dir(&self.0).env_remove("RUNLOG_STORE").env_remove("RUNLOG_CONFIG");
+        command
+            .args(arguments)
+            .current_dir(&self.0)
+            .env_remove("RUNLOG_STORE")
+            .env_remove("RUNLOG_CONFIG")
+            .env_remove("RUST_LOG");
         command.env("RUNLOG_SPOOL", self.0.path().join("spool")).env("TZ", "Asia/Tokyo").stdin(Stdio::null());
         command
     }
@@ -156,4 +161,38 @@ fn a_job_runs_without_its_store_and_its_events_follow_later() {
         shell.sql("SELECT resource_id, count(*) FROM observability_events GROUP BY 1 ORDER BY 1"),
         "first,2\nsecond,2"
     );
+}
+
+#[test]
+fn diagnostics_show_commits_requests_and_passes_only_when_asked() {
+    let shell = Shell::new();
+    assert_eq!(shell.run(&["emit", "x"]).2, "committed 1 event\n");
+    let errors = shell.run(&["emit", "x", "-v", "--message", "private"]).2;
+    assert!(errors.contains(r#"committed table="observability_events" version=1"#), "{errors}");
+    assert!(!errors.contains("storage request") && !errors.contains("private"), "{errors}");
+    assert!(shell.run(&["-vv", "sql", "SELECT 1"]).2.contains(r#"storage request method="list""#));
+    let output = shell.command(&["maintain"]).env("RUST_LOG", "info").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("maintain pass"));
+}
+
+#[cfg(feature = "serve")]
+#[tokio::test]
+async fn the_server_logs_json_without_secrets_at_any_level() {
+    let shell = Shell::new();
+    let settings = "[[token]]\nname = 'admin'\nsecret_env = 'TOKEN'\ncan = ['admin']";
+    std::fs::write(shell.0.path().join("runlog.toml"), settings).unwrap();
+    let mut command = shell.command(&["serve", "--http", "127.0.0.1:0", "--log-format", "json"]);
+    let mut server = command.env("TOKEN", "hunter2").env("RUST_LOG", "trace").stderr(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(server.stderr.take().unwrap()).lines();
+    let mut records = lines.map(|line| serde_json::from_str::<serde_json::Value>(&line.unwrap()).unwrap());
+    let url = records.find_map(|record| Some(record["url"].as_str()?.to_owned())).unwrap();
+
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(format!("{url}/v1/sql?key=hunter2")).bearer_auth("hunter2").body("SELECT 'hunter2'");
+    let response = request.send().await;
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert!(response.unwrap().status().is_success());
+    let records: Vec<_> = records.collect();
+    assert!(records.iter().any(|record| record["route"] == "/v1/sql" && record["status"] == 200), "{records:?}");
+    assert!(!format!("{records:?}").contains("hunter2"));
 }

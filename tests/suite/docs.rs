@@ -1,7 +1,7 @@
 //! What the manual prints must work.
 
 use crate::cli::Shell;
-use crate::support::in_project;
+use crate::support::{in_project, outside_data};
 
 fn blocks(text: &str, language: &str) -> Vec<String> {
     text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
@@ -27,10 +27,14 @@ fn the_demo_fills_every_view_and_answers_every_cookbook_question() {
     for sql in questions {
         assert!(!shell.sql(&sql).is_empty(), "{sql}");
     }
+}
 
-    let Ok(zeotap) = std::fs::read_to_string(in_project("../shared/reference/zeotap-in-warehouse-log.txt")) else {
-        return eprintln!("skipped: Zeotap's page is absent");
-    };
+#[test]
+#[ignore = "needs RUNLOG_TEST_DATA"]
+fn public_queries_from_zeotaps_page_run_on_the_demo() {
+    let shell = Shell::new();
+    shell.ok(&["demo"]);
+    let zeotap = std::fs::read_to_string(outside_data("reference/zeotap-in-warehouse-log.txt")).unwrap();
     let printed: Vec<_> = zeotap
         .match_indices("SELECT ")
         .map(|(start, _)| zeotap[start..].split_inclusive(';').next().unwrap())

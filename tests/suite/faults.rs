@@ -11,6 +11,7 @@ use crate::support::{hour, numbered};
 
 const SETTINGS: &str = "maintain.keep_replaced = '0s'";
 const LEAST_SCHEDULES: usize = 1000;
+const LEAST_RANDOM_SCHEDULES: usize = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Work {
@@ -104,9 +105,10 @@ async fn check(work: Work, store: Faulty, faults: Vec<(std::ops::Range<usize>, F
     }
 }
 
+/// Every single failure is tried. Random combinations follow, until there are `RUNLOG_TEST_FAULT_SCHEDULES` in all.
 #[tokio::test(flavor = "multi_thread")]
 async fn any_failing_call_and_a_repeat_leave_each_event_once() {
-    let (mut schedules, mut rng) = (Vec::new(), StdRng::seed_from_u64(3));
+    let (mut schedules, mut rng, mut rehearsed) = (Vec::new(), StdRng::seed_from_u64(3), Vec::new());
     for work in [Work::FirstAppend, Work::BatchAppend, Work::OverlappingAppend, Work::Maintain, Work::Erase] {
         let store = work.store().await;
         let rehearsal = store.fork();
@@ -116,29 +118,30 @@ async fn any_failing_call_and_a_repeat_leave_each_event_once() {
             let mut ways = vec![vec![(call..call + 1, Fault::Before)], vec![(call..call + 1, Fault::After)]];
             ways.push(vec![(call..call + 1, Fault::After), (call..usize::MAX, Fault::Before)]);
             ways.extend(name.starts_with("create delta").then(|| vec![(call..call + 1, Fault::Echo)]));
-            schedules.extend(ways.into_iter().map(|faults| (work, store.fork(), faults)));
+            schedules.extend(ways.into_iter().map(|faults| (work, store.clone(), faults)));
         }
-        for _ in 0..60 {
-            let starts: Vec<usize> = (0..3).map(|_| rng.random_range(0..calls.len())).collect();
-            let faults = starts.into_iter().map(|call| {
-                (call..call + rng.random_range(1..8), *[Fault::Before, Fault::After].choose(&mut rng).unwrap())
-            });
-            schedules.push((work, store.fork(), faults.collect()));
-        }
+        rehearsed.push((work, store, calls.len()));
+    }
+    let asked = std::env::var("RUNLOG_TEST_FAULT_SCHEDULES").map_or(0, |count| count.parse::<usize>().unwrap());
+    let random = asked.saturating_sub(schedules.len()).max(LEAST_RANDOM_SCHEDULES);
+    for (work, store, calls) in rehearsed.iter().cycle().take(random) {
+        let faults = (0..3).map(|_| {
+            let call = rng.random_range(0..*calls);
+            (call..call + rng.random_range(1..8), *[Fault::Before, Fault::After].choose(&mut rng).unwrap())
+        });
+        schedules.push((*work, store.clone(), faults.collect()));
     }
     assert!(schedules.len() >= LEAST_SCHEDULES, "{}", schedules.len());
     println!("{} schedules", schedules.len());
     let checks = stream::iter(schedules)
         .enumerate()
-        .map(|(number, (work, store, faults))| tokio::spawn(check(work, store, faults, number)));
+        .map(|(number, (work, store, faults))| tokio::spawn(check(work, store.fork(), faults, number)));
     checks.buffer_unordered(8).for_each(async |checked| checked.unwrap()).await;
 }
 
 #[tokio::test]
 async fn the_next_write_publishes_what_a_crashed_one_did_not() {
-    let (store, rehearsal) = (Faulty::default(), Faulty::default());
-    rehearsal.log("").append([numbered(1)]).await.unwrap();
-    let copy = rehearsal.play(Script::default()).iter().position(|call| call.starts_with("copy")).unwrap();
+    let (store, copy) = (Faulty::default(), Faulty::call_of_first_append("copy").await);
     store.play(Script { faults: vec![(copy..usize::MAX, Fault::Before)], ..Script::default() });
     let appended = store.log("").append([numbered(1)]).await.unwrap();
     assert!(appended.outcome == Outcome::Committed && appended.warnings[0].contains("parquet/ is behind"));

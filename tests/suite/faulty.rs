@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use runlog::Log;
 use runlog::object_store::memory::InMemory;
 use runlog::object_store::path::Path;
 use runlog::object_store::*;
+use runlog::{Clock, Log};
+use tokio::sync::Notify;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -26,6 +27,14 @@ pub struct Script {
     /// Which calls fail, by their number. A range with no end is a crash.
     pub faults: Vec<(Range<usize>, Fault)>,
     pub ignores_conditions: bool,
+    /// The first call that starts with this text waits at the gate.
+    pub held: Option<(&'static str, Arc<Gate>)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Gate {
+    pub reached: Notify,
+    pub open: Notify,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -40,9 +49,27 @@ impl Faulty {
         Self { inner: Arc::new(self.inner.fork()), script: Arc::default() }
     }
 
-    /// A new process on this store.
+    /// A new process on this store. Its clock starts at the real time, and its retries do not wait.
     pub fn log(&self, settings: &str) -> Log {
-        Log::from_store(Arc::new(self.clone()), settings.parse().unwrap())
+        self.log_with_clock(settings, Clock::manual(runlog::chrono::Utc::now()))
+    }
+
+    pub fn log_with_clock(&self, settings: &str, clock: Clock) -> Log {
+        Log::from_store(Arc::new(self.clone()), settings.parse().unwrap()).with_clock(clock)
+    }
+
+    /// The number of the first call that starts with `name`, when one event is appended to a new store.
+    pub async fn call_of_first_append(name: &str) -> usize {
+        let rehearsal = Self::default();
+        rehearsal.log("").append([crate::support::numbered(1)]).await.unwrap();
+        rehearsal.play(Script::default()).iter().position(|call| call.starts_with(name)).unwrap()
+    }
+
+    /// Makes the next call that starts with `name` wait until the gate is opened.
+    pub fn hold(&self, name: &'static str) -> Arc<Gate> {
+        let gate = Arc::<Gate>::default();
+        self.play(Script { held: Some((name, gate.clone())), ..Script::default() });
+        gate
     }
 
     /// Starts a new script, and returns the calls made under the last.
@@ -56,6 +83,11 @@ impl Faulty {
 
     async fn call<T>(&self, name: String, effect: impl Future<Output = Result<T>>) -> Result<T> {
         let is_create = name.starts_with("create");
+        let held = self.script.lock().unwrap().held.take_if(|(start, _)| name.starts_with(*start));
+        if let Some((_, gate)) = held {
+            gate.reached.notify_one();
+            gate.open.notified().await;
+        }
         let fault = {
             let mut script = self.script.lock().unwrap();
             script.calls.push(name);

@@ -2,6 +2,7 @@
 
 mod account;
 mod cli;
+mod commits;
 mod damage;
 mod docs;
 mod faults;
@@ -9,11 +10,15 @@ mod faulty;
 mod follow;
 mod format;
 mod input;
+mod layers;
 mod maintain;
 mod models;
 mod readers;
+#[cfg(feature = "serve")]
+mod server;
 mod sources;
 mod sql;
 mod stores;
 mod support;
+mod typed;
 mod writer;

@@ -93,6 +93,7 @@ async fn openlineage_dbt_and_otlp_map_to_events_and_load_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs RUNLOG_TEST_DATA"]
 async fn public_event_files_give_their_known_answers() {
     let total = "SELECT count(*) FROM observability_events";
     for (name, sql, expected) in [
@@ -126,7 +127,7 @@ async fn public_event_files_give_their_known_answers() {
         ("dbt/run_results_duckdb.json", "SELECT DISTINCT source FROM runs", "dbt"),
         ("otlp/logs.json", "SELECT severity, attributes->>'int.attribute' FROM observability_events", "info|10"),
     ] {
-        let Some(path) = public(name) else { return };
+        let path = public(name);
         let log = memory("");
         append_file(&log, &path).await.unwrap();
         assert_eq!(append(&log, std::fs::read(&path).unwrap()).await.unwrap().events, 0, "{name} loaded twice");
@@ -135,10 +136,9 @@ async fn public_event_files_give_their_known_answers() {
 }
 
 #[tokio::test]
+#[ignore = "needs RUNLOG_TEST_DATA"]
 async fn public_awkward_files_give_their_known_answers() {
-    let (Some(ragged), Some(foreign)) = (public("fivetran/log_bad_quoting.csv"), public("other/dbt_log.jsonl")) else {
-        return;
-    };
+    let (ragged, foreign) = (public("fivetran/log_bad_quoting.csv"), public("other/dbt_log.jsonl"));
     let log = memory("");
     assert!(append_file(&log, &ragged).await.unwrap_err().message().contains("log_bad_quoting.csv:26:"));
     assert_eq!(
@@ -160,25 +160,33 @@ async fn public_awkward_files_give_their_known_answers() {
 
 #[tokio::test]
 async fn a_fivetran_export_comes_back_as_it_went_in() {
-    for path in [Some(sample("fivetran_log.csv")), public("fivetran/log.csv")].into_iter().flatten() {
-        let log = memory("fivetran_schema = 'ft'");
-        append_file(&log, &path).await.unwrap();
-        let mut file = csv::Reader::from_path(&path).unwrap();
-        let columns: Vec<String> = file.headers().unwrap().iter().map(str::to_owned).collect();
-        let as_returned = |(column, cell): (&String, &str)| match (&**column, cell) {
-            (_, "") => "NULL".to_owned(),
-            ("time_stamp" | "_fivetran_synced", time) => {
-                runlog::chrono::NaiveDateTime::parse_from_str(time, "%F %T%.f").unwrap().format("%FT%T%.fZ").to_string()
-            }
-            _ => cell.to_owned(),
-        };
-        let mut expected: Vec<_> = file
-            .records()
-            .map(|row| columns.iter().zip(&row.unwrap()).map(as_returned).collect::<Vec<_>>().join("|"))
-            .collect();
-        let mut actual = rows(&log, &format!("SELECT {} FROM `any-project.ft.LOG`", columns.join(", "))).await;
-        expected.sort();
-        actual.sort();
-        assert_eq!(actual, expected);
-    }
+    assert_comes_back(sample("fivetran_log.csv")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs RUNLOG_TEST_DATA"]
+async fn public_fivetran_export_comes_back_as_it_went_in() {
+    assert_comes_back(public("fivetran/log.csv")).await;
+}
+
+async fn assert_comes_back(path: std::path::PathBuf) {
+    let log = memory("fivetran_schema = 'ft'");
+    append_file(&log, &path).await.unwrap();
+    let mut file = csv::Reader::from_path(&path).unwrap();
+    let columns: Vec<String> = file.headers().unwrap().iter().map(str::to_owned).collect();
+    let as_returned = |(column, cell): (&String, &str)| match (&**column, cell) {
+        (_, "") => "NULL".to_owned(),
+        ("time_stamp" | "_fivetran_synced", time) => {
+            runlog::chrono::NaiveDateTime::parse_from_str(time, "%F %T%.f").unwrap().format("%FT%T%.fZ").to_string()
+        }
+        _ => cell.to_owned(),
+    };
+    let mut expected: Vec<_> = file
+        .records()
+        .map(|row| columns.iter().zip(&row.unwrap()).map(as_returned).collect::<Vec<_>>().join("|"))
+        .collect();
+    let mut actual = rows(&log, &format!("SELECT {} FROM `any-project.ft.LOG`", columns.join(", "))).await;
+    expected.sort();
+    actual.sort();
+    assert_eq!(actual, expected);
 }

@@ -1,4 +1,4 @@
-//! One suite for every kind of store. Those that need a server run when `.ci/run` has started one.
+//! One suite for every kind of store. Those that need a server are ignored unless asked for, as `.ci/run` does.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use runlog::object_store::{ObjectStore, local::LocalFileSystem, parse_url_opts};
 use runlog::{AppendOptions, EraseOptions, ErrorKind, Input, Log, MaintainOptions, Outcome};
 
 use crate::readers::{assert_all_read, contents};
-use crate::support::{append, numbered};
+use crate::support::{append, numbered, required};
 
 const SETTINGS: &str = "maintain.keep_replaced = '0s'";
 
@@ -75,7 +75,7 @@ async fn disk_keeps_the_promises() {
     suite(async || crate::support::on_disk(folder.path(), SETTINGS).await, &raw).await;
 }
 
-async fn bucket_suite(scheme: &str, options: &[(&str, &str)]) {
+async fn bucket_suite<'a>(scheme: &str, options: &[(&'a str, &'a str)]) {
     let url = format!("{scheme}://runlog/{}/store", uuid::Uuid::new_v4());
     let (bucket, prefix) = parse_url_opts(&url.parse().unwrap(), options.iter().copied()).unwrap();
     suite(
@@ -88,22 +88,27 @@ async fn bucket_suite(scheme: &str, options: &[(&str, &str)]) {
         Log::open_with(format!("{scheme}://no-such-bucket/store"), Default::default(), options).await.unwrap();
     let error = nowhere.append([numbered(1)]).await.unwrap_err();
     assert!(error.message().contains("bucket does not exist"), "{error}");
-}
 
-fn endpoint(variable: &str) -> Option<String> {
-    std::env::var(variable).inspect_err(|_| eprintln!("skipped: {variable} is not set")).ok()
+    let wrong_key =
+        |&(name, value): &(&'a str, &'a str)| (name, if name.ends_with("_key") { "d3Jvbmc=" } else { value });
+    let stranger =
+        Log::open_with(&url, Default::default(), &Vec::from_iter(options.iter().map(wrong_key))).await.unwrap();
+    let error = stranger.append([numbered(1)]).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::BadSettings && error.message().contains("refused the credentials"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RUNLOG_TEST_S3"]
 async fn s3_keeps_the_promises() {
-    let Some(endpoint) = endpoint("RUNLOG_TEST_S3") else { return };
+    let endpoint = required("RUNLOG_TEST_S3");
     let credentials = [("aws_access_key_id", "runlog"), ("aws_secret_access_key", "runlog-test")];
     bucket_suite("s3", &[[("aws_endpoint", &*endpoint), ("aws_allow_http", "true")], credentials].concat()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RUNLOG_TEST_AZURE"]
 async fn azure_keeps_the_promises() {
-    let Some(endpoint) = endpoint("RUNLOG_TEST_AZURE") else { return };
+    let endpoint = required("RUNLOG_TEST_AZURE");
     let credentials = [("azure_storage_account_name", "runlog"), ("azure_storage_account_key", "cnVubG9nLXRlc3Q=")];
     bucket_suite("az", &[[("azure_storage_endpoint", &*endpoint), ("azure_allow_http", "true")], credentials].concat())
         .await;

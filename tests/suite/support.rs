@@ -24,13 +24,29 @@ pub fn sample(name: &str) -> PathBuf {
     in_project("sample_data").join(name)
 }
 
-/// Other projects' files, which are kept beside the checkout and may be absent.
-pub fn public(name: &str) -> Option<PathBuf> {
-    let path = Some(in_project("../shared/public").join(name)).filter(|path| path.exists());
-    path.or_else(|| {
-        eprintln!("skipped: ../shared/public/{name} is absent");
-        None
-    })
+/// What a test that is ignored by default needs from the environment.
+pub fn required(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set"))
+}
+
+/// A file of the test data that is kept outside the project.
+pub fn outside_data(name: &str) -> PathBuf {
+    Path::new(&required("RUNLOG_TEST_DATA")).join(name)
+}
+
+/// One of other projects' files.
+pub fn public(name: &str) -> PathBuf {
+    outside_data("public").join(name)
+}
+
+/// Lets other tasks run until the condition holds.
+pub async fn eventually(condition: impl AsyncFn() -> bool) {
+    let holds = async {
+        while !condition().await {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), holds).await.expect("it never happened");
 }
 
 /// Midnight on 1 March 2026, and this many hours.

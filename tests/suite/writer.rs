@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use runlog::{ErrorKind, Event, Resource, WriterOptions};
+use runlog::{Clock, ErrorKind, Event, Resource, WriterOptions};
 
 use crate::faulty::{Fault, Faulty, Script};
 use crate::readers::by_sql;
@@ -34,15 +34,12 @@ async fn clones_share_a_small_buffer_and_lose_nothing() {
 
 #[tokio::test]
 async fn an_old_event_is_flushed_without_being_asked() {
-    let log = memory("");
-    let writer = log.writer(WriterOptions::default().flush_age(Duration::from_millis(1)));
+    let clock = Clock::manual(hour(0));
+    let log = memory("").with_clock(clock.clone());
+    let writer = log.writer(only_on_request());
     writer.write(numbered(1)).await.unwrap();
-    let committed = async {
-        while log.query("SELECT 1").await.is_err() {
-            tokio::task::yield_now().await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), committed).await.unwrap();
+    clock.advance(Duration::from_secs(3600));
+    eventually(async || log.query("SELECT 1").await.is_ok()).await;
     assert_eq!(count(&log).await, 1);
 }
 
@@ -67,9 +64,7 @@ async fn writes_wait_only_for_a_full_buffer_and_failures_lose_nothing() {
 
 #[tokio::test]
 async fn retry_after_lost_reply_commits_once() {
-    let (store, rehearsal) = (Faulty::default(), Faulty::default());
-    rehearsal.log("").append([numbered(1)]).await.unwrap();
-    let commit = rehearsal.play(Script::default()).iter().position(|call| call.starts_with("create delta")).unwrap();
+    let (store, commit) = (Faulty::default(), Faulty::call_of_first_append("create delta").await);
     store.play(Script { faults: vec![(commit..usize::MAX, Fault::After)], ..Script::default() });
     let writer = store.log("").writer(only_on_request());
     writer.write(numbered(1)).await.unwrap();
@@ -102,4 +97,17 @@ async fn a_run_dropped_unfinished_has_failed() {
     run.complete().await.unwrap();
     let runs = rows(&log, "SELECT resource_id, status, row_count, error_message FROM runs ORDER BY 1").await;
     assert_eq!(runs, ["dropped|failed|NULL|the run was dropped before it finished", "finished|completed|7|NULL"]);
+}
+
+#[tokio::test]
+async fn a_run_takes_its_times_and_heartbeats_from_the_clock() {
+    let clock = Clock::manual(hour(0));
+    let log = memory("").with_clock(clock.clone());
+    let writer = log.writer(only_on_request());
+    let run = writer.start_run(Event::new("run.started").resource(&Resource::new("sync", "a"))).await.unwrap();
+    clock.advance(Duration::from_secs(301));
+    eventually(async || writer.flush().await.is_ok() && count(&log).await == 2).await;
+    run.complete().await.unwrap();
+    let sql = "SELECT started_at, duration_ms, now() = ended_at FROM runs";
+    assert_eq!(one(&log, sql).await, "2026-03-01T00:00:00Z|301000|true");
 }

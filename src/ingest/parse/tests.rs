@@ -2,17 +2,36 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::Array;
+use arrow::array::{Array, ArrayRef};
 use arrow::util::display::array_value_to_string;
 use rand::prelude::*;
 use serde_json::value::RawValue;
 
 use super::*;
-use crate::ingest::Container;
+use crate::ingest::container::{Container, Content};
 
-/// The columns compared, or `None` for a refused record.
+/// Every column, or `None` for a refused record.
 type Reading = Option<Vec<Option<String>>>;
-const COMPARED: [&str; 7] = ["event_type", "status", "run_id", "message", "metrics", "attributes", "row_count"];
+const COPIED: [&str; 9] = [
+    "resource_type",
+    "resource_id",
+    "resource_name",
+    "run_id",
+    "error_message",
+    "triggered_by",
+    "author",
+    "message",
+    "source_event",
+];
+const FILLED: [&str; 3] = ["event_id", "destination_id", "source"];
+/// A field that no column holds.
+const OTHER: &str = "region";
+
+fn column_names() -> Vec<String> {
+    let schema = crate::event::schema::input_schema();
+    assert_eq!(schema.fields().len(), 22);
+    schema.fields().iter().map(|field| field.name().clone()).collect()
+}
 
 fn random_json(rng: &mut StdRng, depth: u32, space: &str) -> String {
     let scalars = [
@@ -39,7 +58,7 @@ fn random_json(rng: &mut StdRng, depth: u32, space: &str) -> String {
         0 => {
             let members: Vec<_> = items(rng)
                 .iter()
-                .zip(["rows", "k\\n"])
+                .zip([["rows", "k\\n"], ["rows_rejected", "duration_ms"]][usize::from(depth == 0 && rng.random())])
                 .map(|(value, key)| format!("\"{key}\":{space}{value}"))
                 .collect();
             format!("{{{}}}", members.join(&format!(",{space}")))
@@ -49,16 +68,29 @@ fn random_json(rng: &mut StdRng, depth: u32, space: &str) -> String {
     }
 }
 
-fn random_line(rng: &mut StdRng, space: &str) -> Vec<u8> {
-    let mut fields = vec![("occurred_at", r#""2026-03-01T00:30:00Z""#.to_owned()), ("event_type", r#""x""#.to_owned())];
-    let optional = [
-        ("status", [r#""failed""#, r#""Canceled""#, "null"].choose(rng).unwrap().to_string()),
-        ("run_id", random_json(rng, 9, space)),
-        ("message", random_json(rng, 9, space)),
-        ("metrics", random_json(rng, 0, space)),
-        ("attributes", random_json(rng, 0, space)),
+/// The optional keys of the records of one input. They are few, so that shapes repeat and are learnt.
+fn random_keys(rng: &mut StdRng) -> Vec<&'static str> {
+    let keys = [&COPIED[..], &FILLED, &["severity", "status", OTHER]].concat();
+    keys.choose_multiple(rng, 3).copied().chain(["metrics", "attributes"]).collect()
+}
+
+fn random_line(rng: &mut StdRng, keys: &[&'static str], space: &str) -> Vec<u8> {
+    let pick = |rng: &mut StdRng, choices: &[&str]| (*choices.choose(rng).unwrap()).to_owned();
+    let mut fields = vec![
+        ("occurred_at", pick(rng, &[r#""2026-03-01T00:30:00Z""#, r#""2026-03-01T02:30:00.25+02:00""#])),
+        ("event_type", pick(rng, &[r#""x""#, r#"" x""#, r#""run.failed""#])),
     ];
-    fields.extend(optional.into_iter().filter(|_| rng.random_bool(0.4)));
+    for &key in keys {
+        let value = match key {
+            "status" => pick(rng, &[r#""failed""#, r#""Canceled""#, "null"]),
+            "severity" => pick(rng, &[r#""info""#, r#""WARN""#, r#""""#]),
+            "metrics" | "attributes" => random_json(rng, 0, space),
+            _ => random_json(rng, 9, space),
+        };
+        if rng.random_bool(0.4) {
+            fields.push((key, value));
+        }
+    }
     if rng.random_bool(0.1) {
         fields.shuffle(rng);
     }
@@ -98,40 +130,69 @@ fn plain_reading(line: &[u8]) -> Option<Reading> {
     };
     let raw = |key: &str| fields.get(key).map(|value| value.get()).filter(|json| *json != "null");
     let string = |key: &str| raw(key).map(|json| serde_json::from_str(json).unwrap_or_else(|_| without_spaces(json)));
-    let is_ordinary = fields.keys().all(|key| key == "occurred_at" || COMPARED.contains(&&**key))
-        && raw("occurred_at") == Some(r#""2026-03-01T00:30:00Z""#)
-        && raw("event_type") == Some(r#""x""#)
+    let names = column_names();
+    let is_ordinary = fields.keys().all(|key| key == OTHER || (names.contains(key) && key != "extra"))
         && ["metrics", "attributes"].iter().all(|key| raw(key).is_none_or(|json| json.starts_with('{')));
+    if !is_ordinary {
+        return None;
+    }
+    let occurred_at = match raw("occurred_at")? {
+        r#""2026-03-01T00:30:00Z""# => "2026-03-01T00:30:00Z",
+        r#""2026-03-01T02:30:00.25+02:00""# => "2026-03-01T00:30:00.250Z",
+        _ => return None,
+    };
+    let (event_type, usual_severity, usual_status) = match raw("event_type")? {
+        r#""x""# | r#"" x""# => ("x", "info", None),
+        r#""run.failed""# => ("run.failed", "critical", Some("failed")),
+        _ => return None,
+    };
     let status = match string("status").as_deref() {
-        _ if !is_ordinary => return None,
-        None => None,
-        Some("failed") => Some("failed".to_owned()),
-        Some("Canceled") => Some("cancelled".to_owned()),
+        None => usual_status,
+        Some("failed") => Some("failed"),
+        Some("Canceled") => Some("cancelled"),
+        Some(_) => return None,
+    };
+    let severity = match string("severity").as_deref() {
+        None | Some("") => usual_severity,
+        Some("info") => "info",
+        Some("WARN") => "warning",
         Some(_) => return None,
     };
     let metrics: serde_json::Value = serde_json::from_str(raw("metrics").unwrap_or("null")).unwrap();
-    let rows = metrics["rows"]
-        .as_f64()
-        .filter(|rows| rows.fract() == 0.0 && rows.abs() < 1e15)
-        .map(|rows| (rows as i64).to_string());
-    let [metrics, attributes] = ["metrics", "attributes"].map(|key| raw(key).map(without_spaces));
-    Some(Some(vec![string("event_type"), status, string("run_id"), string("message"), metrics, attributes, rows]))
+    let count = |key: &str| {
+        let whole = metrics[key].as_f64().filter(|count| count.fract() == 0.0 && count.abs() < 1e15);
+        whole.map(|count| (count as i64).to_string())
+    };
+    let filled = |key: &str| string(key).filter(|text: &String| !text.trim_ascii().is_empty());
+    let cell = |name: &String| match name.as_str() {
+        "occurred_at" => Some(occurred_at.to_owned()),
+        "event_type" => Some(event_type.to_owned()),
+        "severity" => Some(severity.to_owned()),
+        "status" => status.map(str::to_owned),
+        "metrics" | "attributes" => raw(name).map(without_spaces),
+        "source" => filled(name).or(Some("runlog".to_owned())),
+        "extra" => fields.get(OTHER).map(|value| format!(r#"{{"{OTHER}":{}}}"#, without_spaces(value.get()))),
+        "row_count" => count("rows"),
+        "rejected_rows" => count("rows_rejected"),
+        "duration_ms" => count("duration_ms"),
+        name if FILLED.contains(&name) => filled(name),
+        name => string(name),
+    };
+    Some(Some(names.iter().map(cell).collect()))
 }
 
 fn fast_readings(input: Vec<u8>, chunk_bytes: usize) -> Vec<Reading> {
     let rules = Arc::new(Rules { on_error: OnError::Quarantine, ..Rules::default() });
-    let mut container =
-        Container::open(Box::new(std::io::Cursor::new(input)), &|_| false).unwrap().with_chunk_bytes(chunk_bytes);
+    let mut container = Container::open(Content::Bytes(Box::new(std::io::Cursor::new(input))), &|_| false)
+        .unwrap()
+        .with_chunk_bytes(chunk_bytes);
     let (mut parser, mut chunk, mut readings) = (Parser::new(rules), Chunk::default(), Vec::new());
     while container.next(&mut chunk).unwrap() {
         let Parsed { batch, bad, .. } = parser.parse(&chunk);
-        let cell = |row, name| {
-            Some(batch.column_by_name(name).unwrap())
-                .filter(|c| c.is_valid(row))
-                .map(|c| array_value_to_string(c, row).unwrap())
-        };
-        let mut these: Vec<Reading> =
-            (0..batch.num_rows()).map(|row| Some(COMPARED.map(|name| cell(row, name)).into())).collect();
+        let cell = |row, column: &ArrayRef| column.is_valid(row).then(|| array_value_to_string(column, row).unwrap());
+        let mut these: Vec<Reading> = (0..batch.num_rows())
+            .map(|row| Some(batch.columns().iter().map(|column| cell(row, column)).collect()))
+            .collect();
         bad.iter().for_each(|bad| these.insert(bad.line as usize - 1, None));
         readings.extend(these);
     }
@@ -141,9 +202,10 @@ fn fast_readings(input: Vec<u8>, chunk_bytes: usize) -> Vec<Reading> {
 /// Lines and their plain readings. The first is sound, so that the input is taken for JSON Lines.
 fn generated(seed: u64, count: usize) -> (Vec<Vec<u8>>, Vec<Reading>) {
     let mut rng = StdRng::seed_from_u64(seed);
+    let keys = random_keys(&mut rng);
     let space = ["", " "][seed as usize % 2];
-    let lines =
-        std::iter::repeat_with(|| random_line(&mut rng, space)).filter_map(|line| Some((plain_reading(&line)?, line)));
+    let lines = std::iter::repeat_with(|| random_line(&mut rng, &keys, space))
+        .filter_map(|line| Some((plain_reading(&line)?, line)));
     lines.skip_while(|(reading, _)| reading.is_none()).take(count).map(|(reading, line)| (line, reading)).unzip()
 }
 

@@ -1,9 +1,10 @@
 //! Bobsled's log envelope. Its real payloads are not public, so nothing is assumed of `details`.
 
 use crate::error::Result;
-use crate::event::{DateOrder, Row, Severity};
+use crate::event::{Row, Severity};
 use crate::ingest::record::{Record, fields, filled, json, name, text, time};
 use crate::json::{Kind, Scanner, Value};
+use crate::time::DateOrder;
 
 fields! {
     struct Envelope {
@@ -129,8 +130,9 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
 /// Its type, id and name.
 fn first_resource(resources: Value<'_>) -> [Option<Value<'_>>; 3] {
     let (mut first, mut found) = (None, [None; 3]);
-    let _not_an_array = Scanner::new(resources.raw()).array(|item| first = first.or(Some(item)));
-    let _not_an_object = Scanner::new(first.unwrap_or(resources).raw()).object(|key, value| {
+    // One resource may stand by itself, outside an array.
+    let _ = Scanner::new(resources.raw()).array(|item| first = first.or(Some(item)));
+    first.unwrap_or(resources).for_each_member(|key, value| {
         let key = key.text();
         if let Some(index) = ["type", "id", "name"].iter().position(|name| key.eq_ignore_ascii_case(name)) {
             found[index] = value.non_null();

@@ -1,9 +1,10 @@
 //! dbt's `run_results.json`: one event for each result.
 
 use crate::error::{Error, Result};
-use crate::event::{DateOrder, Row, Severity};
+use crate::event::{Row, Severity};
 use crate::ingest::record::{ContentId, Record, fields, name, text, time};
 use crate::json::{Kind, Object};
+use crate::time::DateOrder;
 
 fields! {
     struct Artifact {
@@ -59,7 +60,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
             source: Some("dbt".into()),
             source_event: Some(status),
             extra: extra.clone(),
-            may_have_twins: true,
+            id_may_repeat: true,
             ..Row::default()
         });
     }

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use crate::error::Result;
-use crate::event::{DateOrder, Row, Severity};
+use crate::event::{Row, Severity};
 use crate::ingest::record::{ContentId, Record, fields, filled, json, name, text, time, trimmed};
 use crate::json::{Kind, Object, Scanner, Value, quote};
+use crate::time::DateOrder;
 
 fields! {
     struct Envelope {
@@ -40,9 +41,10 @@ fn is_log_row(record: &Record<'_>) -> bool {
 
 pub(super) fn recognises(record: &Record<'_>) -> bool {
     let envelope_keys = ["created", "connector_id", "connection_id", "connector_type"];
-    match record.has("event") {
-        true => envelope_keys.iter().any(|key| record.has(key)) || is_log_row(record),
-        false => record.has("message_event") || (record.has("created") && record.has("connector_type")),
+    if record.has("event") {
+        envelope_keys.iter().any(|key| record.has(key)) || is_log_row(record)
+    } else {
+        record.has("message_event") || (record.has("created") && record.has("connector_type"))
     }
 }
 
@@ -115,7 +117,7 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
         destination_id: filled(given.destination_id),
         source_event,
         extra: given.rest.finish(),
-        may_have_twins: true,
+        id_may_repeat: true,
         ..Row::default()
     })
 }
@@ -145,8 +147,9 @@ fn interpret(row: &mut Row<'_>) {
         message = Value::parse(payload).ok().filter(|value| value.kind() == Kind::String);
     }
     let own_name = row.source_event.clone().unwrap_or("log".into());
-    let is_lower = !own_name.bytes().any(|byte| byte.is_ascii_uppercase());
-    row.event_type = match &*if is_lower { own_name.clone() } else { own_name.to_ascii_lowercase().into() } {
+    let has_capitals = own_name.bytes().any(|byte| byte.is_ascii_uppercase());
+    let lower_case = if has_capitals { own_name.to_ascii_lowercase().into() } else { own_name.clone() };
+    row.event_type = match &*lower_case {
         "sync_start" => "run.started".into(),
         "sync_end" => match filled(status).map(|status| status.trim().to_ascii_uppercase()).as_deref() {
             None | Some("SUCCESSFUL") => "run.completed".into(),

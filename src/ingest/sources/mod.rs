@@ -5,11 +5,12 @@ mod dbt;
 mod fivetran;
 mod openlineage;
 mod otlp;
-mod runlog;
+pub(super) mod runlog;
 
 use super::record::Record;
 use crate::error::{Error, Result};
-use crate::event::{DateOrder, Row};
+use crate::event::Row;
+use crate::time::DateOrder;
 
 macro_rules! sources {
     ($($(#[$doc:meta])* $variant:ident => $module:ident,)*) => {

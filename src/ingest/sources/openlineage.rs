@@ -1,9 +1,10 @@
 //! OpenLineage run, job and dataset events.
 
 use crate::error::Result;
-use crate::event::{DateOrder, Row};
+use crate::event::Row;
 use crate::ingest::record::{ContentId, Record, fields, filled, text, time};
 use crate::json::Object;
+use crate::time::DateOrder;
 
 fields! {
     struct Lineage {
@@ -46,7 +47,9 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
         ("outputs", given.outputs),
     ];
     for (key, value) in parts {
-        value.inspect(|value| attributes.push(key, &value.json()));
+        if let Some(value) = value {
+            attributes.push(key, &value.json());
+        }
     }
     let outputs = given.outputs.map(|outputs| outputs.items()).unwrap_or_default();
     let counts = outputs

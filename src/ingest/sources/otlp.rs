@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use crate::error::{Error, Result};
-use crate::event::{DateOrder, Row, Severity};
+use crate::event::{Row, Severity};
 use crate::ingest::record::{ContentId, Record, fields, filled, text, time};
 use crate::json::{Kind, Object, Value};
+use crate::time::DateOrder;
 
 fields! {
     struct Export {
@@ -53,7 +54,7 @@ fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>) -> 
     let own_name = filled(log.get("eventName")).or_else(|| filled(attribute(Some(log), "event.name")));
     let message = log.get("body").and_then(|body| body.get("stringValue"));
     let mut extra = Object::default();
-    context.members().iter().for_each(|(key, value)| extra.push(key, value.raw()));
+    extra.push_all(&context.members());
     for (key, value) in log.members() {
         match &*key {
             "attributes" | "eventName" | "timeUnixNano" => {}
@@ -77,7 +78,7 @@ fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>) -> 
         source: Some("otlp".into()),
         source_event: own_name,
         extra: extra.finish(),
-        may_have_twins: true,
+        id_may_repeat: true,
         ..Row::default()
     })
 }

@@ -1,12 +1,15 @@
 //! Our own shape: the keys are the column names.
+//!
+//! [`interpret`] and [`copy`] are the rules that map a field to its column. The fast path in `plan` calls them too.
 
 use std::borrow::Cow;
 
 use crate::error::Result;
-use crate::event::schema::COUNT_COLUMNS;
-use crate::event::{DateOrder, Row, time as clock};
+use crate::event::schema::{COUNT_COLUMNS, text_column};
+use crate::event::{Row, Severity, Status};
 use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time};
 use crate::json::{Kind, Object, Value};
+use crate::time::{DateOrder, Timestamp};
 
 fields! {
     struct Columns {
@@ -42,40 +45,89 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
     record.has("occurred_at") && record.has("event_type")
 }
 
+/// The fields whose values have a meaning to us, in the order that [`interpret`] takes them.
+pub(in crate::ingest) const INTERPRETED: [&str; 7] =
+    ["occurred_at", "event_type", "severity", "status", "event_id", "destination_id", "source"];
+
+pub(in crate::ingest) struct Interpreted<'a> {
+    pub occurred_at: Timestamp,
+    pub event_type: Cow<'a, str>,
+    pub severity: Option<Severity>,
+    pub status: Option<Status>,
+    pub event_id: Option<Cow<'a, str>>,
+    pub destination_id: Option<Cow<'a, str>>,
+    pub source: Cow<'a, str>,
+}
+
+#[inline(always)]
+pub(in crate::ingest) fn interpret(
+    [occurred_at, event_type, severity, status, event_id, destination_id, source]: [Option<Value<'_>>;
+        INTERPRETED.len()],
+    order: Option<DateOrder>,
+) -> Result<Interpreted<'_>> {
+    Ok(Interpreted {
+        occurred_at: time("occurred_at", occurred_at, order)?,
+        event_type: name("event_type", event_type)?,
+        severity: filled(severity).map(|name| name.parse()).transpose()?,
+        status: filled(status).map(|name| name.parse()).transpose()?,
+        event_id: filled(event_id),
+        destination_id: filled(destination_id),
+        source: filled(source).unwrap_or("runlog".into()),
+    })
+}
+
+/// The value for any other text column, given by its position in `TEXT_COLUMNS`.
+#[inline(always)]
+pub(in crate::ingest) fn copy(column: usize, value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
+    let is_json = column == const { text_column("metrics") } || column == const { text_column("attributes") };
+    if is_json { json(value) } else { text(value) }
+}
+
 #[inline]
 pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let mut given = Columns::bind(record)?;
+    let Interpreted { occurred_at, event_type, severity, status, event_id, destination_id, source } = interpret(
+        [
+            given.occurred_at,
+            given.event_type,
+            given.severity,
+            given.status,
+            given.event_id,
+            given.destination_id,
+            given.source,
+        ],
+        order,
+    )?;
+    macro_rules! copied {
+        ($column:ident) => {
+            copy(const { text_column(stringify!($column)) }, given.$column)
+        };
+    }
     let row = rows.push_mut(Row {
-        occurred_at: time("occurred_at", given.occurred_at, order)?,
-        event_type: name("event_type", given.event_type)?,
-        severity: filled(given.severity).map(|name| name.parse()).transpose()?,
-        resource_type: text(given.resource_type),
-        resource_id: text(given.resource_id),
-        resource_name: text(given.resource_name),
-        run_id: text(given.run_id),
-        status: filled(given.status).map(|name| name.parse()).transpose()?,
-        error_message: text(given.error_message),
-        metrics: json(given.metrics),
-        attributes: if given.ingested_at.is_some() { stored_json(given.attributes) } else { json(given.attributes) },
-        event_id: filled(given.event_id),
-        destination_id: filled(given.destination_id),
-        triggered_by: text(given.triggered_by),
-        author: text(given.author),
-        message: text(given.message),
-        source: filled(given.source).or(Some("runlog".into())),
-        source_event: text(given.source_event),
+        occurred_at,
+        event_type,
+        severity,
+        resource_type: copied!(resource_type),
+        resource_id: copied!(resource_id),
+        resource_name: copied!(resource_name),
+        run_id: copied!(run_id),
+        status,
+        error_message: copied!(error_message),
+        metrics: copied!(metrics),
+        attributes: if given.ingested_at.is_some() { stored_json(given.attributes) } else { copied!(attributes) },
+        event_id,
+        destination_id,
+        triggered_by: copied!(triggered_by),
+        author: copied!(author),
+        message: copied!(message),
+        source: Some(source),
+        source_event: copied!(source_event),
         extra: None,
-        may_have_twins: false,
+        id_may_repeat: false,
     });
-    if given
-        .row_count
-        .or(given.rejected_rows)
-        .or(given.duration_ms)
-        .or(given.ingested_at)
-        .or(given.event_date)
-        .is_some()
-    {
-        keep_what_we_would_not_derive(&mut given, row);
+    let derived = [given.row_count, given.rejected_rows, given.duration_ms, given.ingested_at, given.event_date];
+    if derived.iter().any(Option::is_some) {
+        keep_underived(&mut given, row);
     }
     row.extra = match json(given.extra) {
         Some(extra) => merge(extra, given.rest),
@@ -84,8 +136,9 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
     Ok(())
 }
 
+/// Keeps in `extra` the value of a derived column, unless it is what we would derive anyway.
 #[cold]
-fn keep_what_we_would_not_derive(given: &mut Columns<'_>, row: &Row<'_>) {
+fn keep_underived(given: &mut Columns<'_>, row: &Row<'_>) {
     let counts = [given.row_count, given.rejected_rows, given.duration_ms];
     for (((column, _), value), derived) in COUNT_COLUMNS.into_iter().zip(counts).zip(row.counts()) {
         let number = |value: Value<'_>| Value::parse(&value.text()).ok()?.whole_number();
@@ -93,8 +146,8 @@ fn keep_what_we_would_not_derive(given: &mut Columns<'_>, row: &Row<'_>) {
             given.rest.push(column, &value.json());
         }
     }
-    let as_time = |value: Value<'_>| clock::parse(&value.text(), None).ok();
-    let midnight = i64::from(clock::day_of(row.occurred_at)) * clock::DAY;
+    let as_time = |value: Value<'_>| crate::time::parse(&value.text(), None).ok();
+    let midnight = row.occurred_at.day().start();
     if let Some(date) = given.event_date.filter(|date| as_time(*date) != Some(midnight)) {
         given.rest.push("event_date", &date.json());
     }
@@ -110,11 +163,12 @@ fn merge(extra: Cow<'_, str>, rest: Object) -> Option<Cow<'_, str>> {
     let others = rest.as_deref().and_then(|rest| Value::parse(rest).ok()).map(Value::members).unwrap_or_default();
     let given = Value::parse(&extra).ok().filter(|value| value.kind() == Kind::Object).map(Value::members);
     let mut merged = Object::default();
-    match given.filter(|given| given.iter().all(|(key, _)| others.iter().all(|other| other.0 != *key))) {
+    let is_free = |key: &str| others.iter().all(|(other, _)| other != key);
+    match given.filter(|given| given.iter().all(|(key, _)| is_free(key))) {
         Some(_) if others.is_empty() => return Some(extra),
-        Some(given) => given.iter().for_each(|(key, value)| merged.push(key, value.raw())),
+        Some(given) => merged.push_all(&given),
         None => merged.push("extra", &extra),
     }
-    others.iter().for_each(|(key, value)| merged.push(key, value.raw()));
+    merged.push_all(&others);
     merged.finish()
 }

@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
 use crate::event::schema::timestamp;
-use crate::event::time::{DAY, SECOND};
+use crate::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::query) enum Unit {
@@ -59,7 +59,8 @@ impl Unit {
     }
 
     pub(in crate::query) fn name(self) -> &'static str {
-        NAMES[self as usize].1[0]
+        let (_, names) = NAMES[self as usize];
+        names[0]
     }
 
     /// Its name in DataFusion's `date_trunc`, whose weeks start on Monday.
@@ -71,11 +72,11 @@ impl Unit {
         match self {
             Self::Microsecond => Size::Micros(1),
             Self::Millisecond => Size::Micros(1000),
-            Self::Second => Size::Micros(SECOND),
-            Self::Minute => Size::Micros(60 * SECOND),
-            Self::Hour => Size::Micros(3600 * SECOND),
-            Self::Day => Size::Micros(DAY),
-            Self::Week | Self::IsoWeek => Size::Micros(7 * DAY),
+            Self::Second => Size::Micros(MICROS_PER_SECOND),
+            Self::Minute => Size::Micros(60 * MICROS_PER_SECOND),
+            Self::Hour => Size::Micros(3600 * MICROS_PER_SECOND),
+            Self::Day => Size::Micros(MICROS_PER_DAY),
+            Self::Week | Self::IsoWeek => Size::Micros(7 * MICROS_PER_DAY),
             Self::Month => Size::Months(1),
             Self::Quarter => Size::Months(3),
             Self::Year => Size::Months(12),
@@ -86,8 +87,8 @@ impl Unit {
     fn boundaries(self, from: i64, to: i64) -> Option<i64> {
         // 1 January 1970 was a Thursday.
         let shift = match self {
-            Self::Week => 4 * DAY,
-            Self::IsoWeek => 3 * DAY,
+            Self::Week => 4 * MICROS_PER_DAY,
+            Self::IsoWeek => 3 * MICROS_PER_DAY,
             _ => 0,
         };
         let ordinal = |time: i64| match self.size() {
@@ -115,14 +116,10 @@ impl Unit {
         match self.size() {
             Size::Micros(size) => time.checked_add(count.checked_mul(size)?),
             Size::Months(size) => {
-                let (time, months) = (
-                    DateTime::from_timestamp_micros(time)?,
-                    Months::new(count.checked_mul(size)?.unsigned_abs().try_into().ok()?),
-                );
-                Some(
-                    if count < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) }?
-                        .timestamp_micros(),
-                )
+                let time = DateTime::from_timestamp_micros(time)?;
+                let months = Months::new(count.checked_mul(size)?.unsigned_abs().try_into().ok()?);
+                let sum = if count < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) };
+                Some(sum?.timestamp_micros())
             }
         }
     }

@@ -52,11 +52,10 @@ pub(super) fn parse(sql: &str) -> Option<Result<Vec<Statement>>> {
         .find(|name| name.starts_with("pg_") || ["current_user", "current_setting"].contains(&name.as_str()))?;
     let parsed = PostgresCompatibilityParser::new().parse(sql).map_err(|error| Error::query(error.to_string()));
     Some(parsed.map(|mut statements| {
-        let _never_breaks = visit_expressions_mut(&mut statements, |expr| {
-            simplified(expr)
-                .and_then(|sql| parse_expression(&sql).ok())
-                .into_iter()
-                .for_each(|simpler| *expr = simpler);
+        let _ = visit_expressions_mut(&mut statements, |expr| {
+            if let Some(simpler) = simplified(expr).and_then(|sql| parse_expression(&sql).ok()) {
+                *expr = simpler;
+            }
             ControlFlow::<()>::Continue(())
         });
         statements

@@ -17,8 +17,9 @@ use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
 use datafusion_postgres::pgwire::messages::PgWireBackendMessage;
 use futures::{Sink, StreamExt, TryStreamExt, stream};
 
+use super::catalog;
+use super::refusal::{refusal, wire_error};
 use super::statement::{self, Prepared};
-use super::{catalog, refusal, wire_error};
 use crate::query::Session;
 use crate::serve::Shared;
 use crate::settings::Permission;
@@ -40,8 +41,10 @@ impl Connection {
             return Ok(session.clone());
         }
         let (access, user) = (&self.shared.access, client.metadata().get(METADATA_USER));
-        let caller =
-            access.anyone().or_else(|| Some(access.by_name(user?)?.1)).filter(|caller| caller.may(Permission::Read));
+        let caller = access
+            .anyone()
+            .or_else(|| Some(access.by_name(user?)?.caller.clone()))
+            .filter(|caller| caller.may(Permission::Read));
         let caller = caller.ok_or_else(|| refusal("ERROR", "42501", "this needs a token that can read"))?;
         let session = caller.session(&self.shared.log).and_then(catalog::installed).map_err(wire_error)?;
         Ok(self.session.get_or_init(|| Arc::new(session)).clone())
@@ -69,6 +72,7 @@ impl Connection {
             Prepared::End(tag) => return Ok(Response::TransactionEnd(Tag::new(tag))),
             Prepared::Ignored(tag) => return Ok(Response::Execution(Tag::new(tag))),
         };
+        tracing::info!(protocol = "postgresql", "request");
         let fields = Arc::new(self.get_result_schema(prepared, Some(format))?);
         let mut batches = self.shared.queries.stream(async move {
             // A plan names tables, not versions, so even one prepared long ago reads the latest commit.

@@ -15,7 +15,7 @@ use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use futures::Sink;
 
-use super::refusal;
+use super::refusal::refusal;
 use crate::serve::Shared;
 
 const SCRAM_ITERATIONS: usize = 4096;
@@ -30,15 +30,19 @@ enum Method {
     Scram(Box<SASLAuthStartupHandler<DefaultServerParameterProvider>>),
 }
 
-struct Open(Arc<ConnectionManager>);
+struct Open {
+    manager: Arc<ConnectionManager>,
+}
 
 impl NoopStartupHandler for Open {
     fn connection_manager(&self) -> Option<Arc<ConnectionManager>> {
-        Some(self.0.clone())
+        Some(self.manager.clone())
     }
 }
 
-struct Tokens(Arc<Shared>);
+struct Tokens {
+    shared: Arc<Shared>,
+}
 
 impl Debug for Tokens {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -50,8 +54,8 @@ impl Debug for Tokens {
 impl AuthSource for Tokens {
     /// An unknown user gets a secret that nobody knows, and so fails as a known one would.
     async fn get_password(&self, login: &LoginInfo) -> PgWireResult<Password> {
-        let known = login.user().and_then(|name| self.0.access.by_name(name));
-        let secret = known.map_or_else(|| uuid::Uuid::new_v4().to_string(), |(secret, _)| secret.to_owned());
+        let known = login.user().and_then(|name| self.shared.access.by_name(name));
+        let secret = known.map_or_else(|| uuid::Uuid::new_v4().to_string(), |credential| credential.secret.clone());
         let salt = rand::random::<[u8; 16]>();
         Ok(Password::new(Some(salt.into()), gen_salted_password(&secret, &salt, SCRAM_ITERATIONS)))
     }
@@ -60,9 +64,9 @@ impl AuthSource for Tokens {
 impl Login {
     pub(super) fn new(shared: Arc<Shared>, manager: Arc<ConnectionManager>, needs_tls: bool) -> Self {
         if shared.access.is_open() {
-            return Self { method: Method::Open(Open(manager)), needs_tls };
+            return Self { method: Method::Open(Open { manager }), needs_tls };
         }
-        let mut scram = ScramAuth::new(Arc::new(Tokens(shared)));
+        let mut scram = ScramAuth::new(Arc::new(Tokens { shared }));
         scram.set_iterations(SCRAM_ITERATIONS);
         let handler = SASLAuthStartupHandler::new(Arc::default()).with_scram(scram).with_connection_manager(manager);
         Self { method: Method::Scram(Box::new(handler)), needs_tls }

@@ -4,6 +4,7 @@
 mod catalog;
 mod connection;
 mod login;
+mod refusal;
 mod statement;
 
 use std::sync::Arc;
@@ -13,7 +14,6 @@ use datafusion_postgres::pgwire::api::auth::StartupHandler;
 use datafusion_postgres::pgwire::api::cancel::{CancelHandler, DefaultCancelHandler};
 use datafusion_postgres::pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler};
 use datafusion_postgres::pgwire::api::{ConnectionManager, PgWireServerHandlers};
-use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireError};
 use datafusion_postgres::pgwire::tokio::process_socket;
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream};
@@ -25,7 +25,6 @@ use tokio_util::sync::CancellationToken;
 use self::connection::Connection;
 use self::login::Login;
 use super::Shared;
-use crate::error::{Error, ErrorKind};
 
 const MAX_CONNECTIONS: usize = 256;
 const CHECK_CLIENT_EVERY: Duration = Duration::from_millis(250);
@@ -64,16 +63,14 @@ pub(super) async fn serve(
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         TlsAcceptor::from(Arc::new(config))
     });
-    let (manager, places) = (Arc::new(ConnectionManager::new()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (manager, free) = (Arc::new(ConnectionManager::new()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let Ok(((socket, watch), place)) =
-            accepted.and_then(|(socket, _)| twin(socket)).map(|pair| (pair, places.clone().try_acquire_owned()))
-        else {
+        let Ok((socket, watch)) = accepted.and_then(|(socket, _)| duplicate(socket)) else {
             // Out of file descriptors, most likely.
             tokio::time::sleep(CHECK_CLIENT_EVERY).await;
             continue;
         };
-        let Ok(place) = place else { continue };
+        let Ok(permit) = free.clone().try_acquire_owned() else { continue };
         let handlers = Handlers {
             login: Arc::new(Login::new(shared.clone(), manager.clone(), tls.is_some())),
             connection: Arc::new(Connection::new(shared.clone())),
@@ -81,7 +78,7 @@ pub(super) async fn serve(
         };
         let talking = process_socket(socket, tls.clone(), handlers);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(async move {
-            let _held_while_connected = place;
+            let _permit = permit;
             tokio::select! {
                 biased;
                 _ = talking => {}
@@ -92,7 +89,7 @@ pub(super) async fn serve(
 }
 
 /// Two handles on one socket.
-fn twin(socket: TcpStream) -> std::io::Result<(TcpStream, TcpStream)> {
+fn duplicate(socket: TcpStream) -> std::io::Result<(TcpStream, TcpStream)> {
     let socket = socket.into_std()?;
     Ok((TcpStream::from_std(socket.try_clone()?)?, TcpStream::from_std(socket)?))
 }
@@ -104,22 +101,4 @@ async fn hung_up(socket: TcpStream) {
     }
     // A cancel request is sent and closed at once, and has still to be read.
     tokio::time::sleep(CHECK_CLIENT_EVERY).await;
-}
-
-fn refusal(severity: &str, code: &str, message: impl Into<String>) -> PgWireError {
-    PgWireError::UserError(Box::new(ErrorInfo::new(
-        severity.to_owned(),
-        code.to_owned(),
-        message.into().replace('\0', "\\0"),
-    )))
-}
-
-fn wire_error(error: Error) -> PgWireError {
-    let code = match error.kind() {
-        ErrorKind::BadQuery | ErrorKind::BadInput => "42000",
-        ErrorKind::TooLarge => "54000",
-        ErrorKind::Corrupt => "XX001",
-        _ => "58000",
-    };
-    refusal("ERROR", code, error.to_string())
 }

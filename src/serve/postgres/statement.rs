@@ -89,7 +89,7 @@ fn show(words: &[ast::Ident]) -> Result<Statement> {
         .replace("time_zone", "timezone");
     let (_, value) = catalog::SETTINGS
         .iter()
-        .find(|setting| setting.0 == name)
+        .find(|(setting, _)| *setting == name)
         .ok_or_else(|| Error::query(format!("there is no setting {name:?}")))?;
     Ok(parse(&format!("SELECT {} AS {name}", literal(value)))?.remove(0))
 }
@@ -120,7 +120,7 @@ async fn query(session: &Session, mut statement: Statement, types: &[Option<Type
 }
 
 fn cast_parameters(statement: &mut Statement, type_of: impl Fn(usize) -> Option<ast::DataType>) {
-    let _never_breaks = visit_expressions_mut(statement, |expr| {
+    let _ = visit_expressions_mut(statement, |expr| {
         if let Expr::Value(value) = expr
             && let Value::Placeholder(name) = &value.value
             && let Some(data_type) = name

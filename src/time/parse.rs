@@ -1,12 +1,11 @@
-//! Reading times as people and programs write them. A time is microseconds since 1970, in UTC.
+//! Reading times as people and programs write them. The helpers count in microseconds since 1970.
 
-use chrono::{DateTime, Month, NaiveDate, NaiveTime, SecondsFormat, Weekday};
+use chrono::{Month, NaiveDate, NaiveTime, Weekday};
 
-pub(crate) const SECOND: i64 = 1_000_000;
-pub(crate) const DAY: i64 = 86_400 * SECOND;
+use super::{MICROS_PER_DAY, MICROS_PER_SECOND, Timestamp};
 
 /// From 1900 to 2261: what engines that compute in nanoseconds can also hold.
-const RANGE: std::ops::Range<i64> = -25_567 * DAY..106_651 * DAY;
+const RANGE: std::ops::Range<i64> = -25_567 * MICROS_PER_DAY..106_651 * MICROS_PER_DAY;
 
 /// Which number comes first in a date such as `03/04/2026`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,27 +41,14 @@ impl std::fmt::Display for BadTime {
     }
 }
 
-/// The UTC day of a time, in days since 1970.
-pub(crate) fn day_of(micros: i64) -> i32 {
-    micros.div_euclid(DAY) as i32
-}
-
-pub(crate) fn date(day: i32) -> NaiveDate {
-    DateTime::from_timestamp_micros(i64::from(day) * DAY).unwrap_or_default().date_naive()
-}
-
-pub(crate) fn rfc3339(micros: i64) -> String {
-    DateTime::from_timestamp_micros(micros).unwrap_or_default().to_rfc3339_opts(SecondsFormat::AutoSi, true)
-}
-
 /// Reads a time. No zone means UTC, and digits below a microsecond are dropped.
 #[inline]
-pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<i64, BadTime> {
+pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Timestamp, BadTime> {
     let micros = match iso_utc(text.as_bytes()) {
         Some(micros) => micros,
         None => epoch(text.trim()).unwrap_or_else(|| written(text, order))?,
     };
-    if RANGE.contains(&micros) { Ok(micros) } else { Err(BadTime::OutOfRange) }
+    if RANGE.contains(&micros) { Ok(Timestamp::from_micros(micros)) } else { Err(BadTime::OutOfRange) }
 }
 
 /// The common case, `2026-03-01T09:30:00.123456Z`, without allocating.
@@ -80,7 +66,7 @@ fn iso_utc(bytes: &[u8]) -> Option<i64> {
         [b'.', digits @ ..] => fraction(digits)?,
         _ => return None,
     };
-    Some(date.and_time(time).and_utc().timestamp() * SECOND + micros)
+    Some(date.and_time(time).and_utc().timestamp() * MICROS_PER_SECOND + micros)
 }
 
 #[inline(always)]
@@ -105,7 +91,7 @@ fn epoch(text: &str) -> Option<Result<i64, BadTime>> {
     let (whole, decimals) = text.split_once('.').unwrap_or((text, "0"));
     let millionths = i128::from(fraction(decimals.as_bytes())?);
     let value = i128::from(whole.parse::<u64>().ok()?) * 1_000_000 + millionths;
-    let since_1990 = i128::from(7_305 * DAY)..i128::from(RANGE.end);
+    let since_1990 = i128::from(7_305 * MICROS_PER_DAY)..i128::from(RANGE.end);
     let micros =
         [1, 1_000, 1_000_000, 1_000_000_000].map(|unit| value / unit).into_iter().find(|t| since_1990.contains(t));
     match micros {
@@ -193,7 +179,7 @@ fn clock_and_zone(text: &str) -> Option<i64> {
         return None;
     }
     let seconds = i64::from(hour * 3600 + minute * 60 + second) - zone_offset(zone)?;
-    Some(seconds * SECOND + decimals.map_or(Some(0), |digits| fraction(digits.as_bytes()))?)
+    Some(seconds * MICROS_PER_SECOND + decimals.map_or(Some(0), |digits| fraction(digits.as_bytes()))?)
 }
 
 /// Seconds east of UTC. Abbreviations such as CST or IST name several zones, so they are not read.
@@ -216,6 +202,10 @@ fn zone_offset(zone: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn rfc3339(time: Timestamp) -> String {
+        time.rfc3339()
+    }
 
     #[test]
     fn times_are_read_as_people_write_them() {

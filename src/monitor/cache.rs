@@ -6,15 +6,14 @@ use datafusion::logical_expr::{Expr, col, lit};
 use serde::{Deserialize, Serialize};
 
 use super::history::{Fact, History, Key, Kind};
+use crate::catalog::ERASURES;
 use crate::error::{ErrorKind, Result};
-use crate::event::Resource;
-use crate::log::Log;
-use crate::maintain::ERASURES;
-use crate::query::{Session, arrived_in};
-use crate::table::layout;
+use crate::event::{Resource, schema};
+use crate::query::{Session, appended_by};
+use crate::table::{Table, layout};
 
 #[derive(Debug, Default)]
-pub(super) struct Memory {
+pub(super) struct Cache {
     basis: Basis,
     changed: bool,
     pub resources: BTreeMap<Key, History>,
@@ -40,28 +39,28 @@ struct Row {
     times: usize,
 }
 
-impl Memory {
+impl Cache {
     /// Every resource's history as of the session's snapshot.
-    pub(super) async fn recall(log: &Log, session: &Session) -> Result<Self> {
-        let snapshot = session.snapshot().await?;
+    pub(super) async fn load(table: &Table, session: &Session) -> Result<Self> {
+        let snapshot = session.snapshot(table).await?;
         let basis = Basis {
             table: snapshot.table_id().to_owned(),
-            erasures: snapshot.mark(ERASURES)?,
+            erasures: snapshot.transaction_value(ERASURES)?,
             version: snapshot.version.unwrap_or(0),
         };
-        let stored = log.store().get_if_present(&layout::monitor_memory()).await?;
+        let stored = table.store().get_if_present(&layout::monitor_cache()).await?;
         let stored = stored.and_then(|bytes| serde_json::from_slice::<(Basis, Vec<(Key, History)>)>(&bytes).ok());
         let usable = stored.filter(|(old, _)| {
             old.version <= basis.version && Basis { version: basis.version, ..old.clone() } == basis
         });
         if let Some((old, resources)) = usable {
-            match log.events().arrivals(old.version + 1..=basis.version).await {
-                Ok(arrivals) => {
-                    let mut memory = Self { changed: old != basis, basis, resources: resources.into_iter().collect() };
-                    if !arrivals.is_empty() {
-                        memory.learn(session, read(session, arrived_in(&arrivals)).await?).await?;
+            match table.appends(old.version + 1..=basis.version).await {
+                Ok(commits) => {
+                    let mut cache = Self { changed: old != basis, basis, resources: resources.into_iter().collect() };
+                    if !commits.is_empty() {
+                        cache.learn(session, read(session, appended_by(&commits)).await?).await?;
                     }
-                    return Ok(memory);
+                    return Ok(cache);
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
@@ -88,20 +87,22 @@ impl Memory {
         Ok(())
     }
 
-    pub(super) async fn keep(&mut self, log: &Log, now: i64) -> Result<()> {
+    pub(super) async fn save(&mut self, table: &Table, now: i64) -> Result<()> {
         if !self.changed {
             return Ok(());
         }
         self.resources.values_mut().for_each(|history| history.trim(now));
         let bytes =
-            serde_json::to_vec(&(&self.basis, Vec::from_iter(&self.resources))).expect("a memory has a JSON form");
-        log.store().put(&layout::monitor_memory(), bytes.into()).await
+            serde_json::to_vec(&(&self.basis, Vec::from_iter(&self.resources))).expect("a cache has a JSON form");
+        table.store().put(&layout::monitor_cache(), bytes.into()).await
     }
 }
 
 async fn read(session: &Session, events: Expr) -> Result<BTreeMap<Key, History>> {
     let mut histories: BTreeMap<Key, History> = BTreeMap::new();
-    for row in session.query_events(events, include_str!("facts.sql")).await?.deserialize::<Row>().await? {
+    for row in
+        session.query_filtered(schema::TABLE, events, include_str!("facts.sql")).await?.deserialize::<Row>().await?
+    {
         let key = Key { destination: row.destination, resource: Resource::new(row.resource_type, row.resource_id) };
         let history = histories.entry(key).or_default();
         history.name = row.name.or(history.name.take());

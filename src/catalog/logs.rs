@@ -3,10 +3,11 @@
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::lit;
 
-use super::{Rows, Session, arrived_in, literal};
 use crate::error::Result;
-use crate::event::{Severity, time};
-use crate::table::Arrival;
+use crate::event::{Severity, schema};
+use crate::query::{Rows, Session, appended_by, literal};
+use crate::table::CommitSummary;
+use crate::time::Timestamp;
 
 /// Every filter that is set must hold.
 #[derive(Debug, Clone, Default)]
@@ -27,10 +28,11 @@ impl LogFilter {
     fn condition(&self) -> String {
         let mut terms = vec!["true".to_owned()];
         if let Some(resource) = &self.resource {
-            let (kind, id) =
-                resource.split_once('/').map_or((None, &**resource), |(kind, id)| (Some(literal(kind)), id));
-            let (id, of_kind) =
-                (literal(id), kind.as_ref().map(|kind| format!(" AND resource_type = {kind}")).unwrap_or_default());
+            let (kind, id) = match resource.split_once('/') {
+                Some((kind, id)) => (Some(literal(kind)), literal(id)),
+                None => (None, literal(resource)),
+            };
+            let of_kind = kind.as_ref().map(|kind| format!(" AND resource_type = {kind}")).unwrap_or_default();
             // A Bobsled event is in the log of every resource that it lists.
             let listed = format!("lists_resource(extra, {}, {id})", kind.as_deref().unwrap_or("NULL"));
             terms.push(format!("((resource_id = {id}{of_kind}) OR (source = 'bobsled' AND {listed}))"));
@@ -44,27 +46,27 @@ impl LogFilter {
         }));
         let searched = "concat_ws(chr(10), event_type, source_event, resource_id, resource_name, error_message, message, metrics, attributes)";
         terms.extend(self.text.iter().map(|text| format!("contains(lower({searched}), lower({}))", literal(text))));
-        let bounds = [(">=", self.since), ("<", self.until)];
-        terms.extend(bounds.iter().filter_map(|(sign, at)| {
-            Some(format!("occurred_at {sign} '{}'", time::rfc3339((*at)?.timestamp_micros())))
-        }));
+        let time = |time| Timestamp::from(time).rfc3339();
+        terms.extend(self.since.map(|since| format!("occurred_at >= '{}'", time(since))));
+        terms.extend(self.until.map(|until| format!("occurred_at < '{}'", time(until))));
         terms.join(" AND ")
     }
 
-    /// The last `limit` events that match, oldest first; with `arrivals`, only of those commits.
+    /// The last `limit` events that match, oldest first; with `commits`, only of those.
     pub(crate) async fn read(
         &self,
         session: &Session,
-        arrivals: Option<&[Arrival]>,
+        commits: Option<&[CommitSummary]>,
         limit: Option<u64>,
     ) -> Result<Rows> {
-        let mut matching = format!("SELECT * FROM chosen WHERE {}", self.condition());
+        let mut matching = format!("SELECT * FROM filtered WHERE {}", self.condition());
         if let Some(limit) = limit {
             matching += &format!(" ORDER BY occurred_at DESC LIMIT {limit}");
         }
         session
-            .query_events(
-                arrivals.map_or(lit(true), arrived_in),
+            .query_filtered(
+                schema::TABLE,
+                commits.map_or(lit(true), appended_by),
                 &format!("SELECT * FROM ({matching}) ORDER BY occurred_at, ingested_at"),
             )
             .await

@@ -1,0 +1,261 @@
+//! The ways of committing events to a store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::identity::{self, Identity};
+use super::input::{self, Input, Opened};
+use super::options::{AppendOptions, Appended, Outcome};
+use crate::clock::Clock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, schema};
+use crate::ingest::{self, Contract, EventBatch, Reader, Rules};
+use crate::store::Store;
+use crate::table::{Change, Definition, Table, Transaction, TransactionId, retry_on_conflict};
+use crate::task::blocking;
+use crate::write::{Encoding, Staged, Staging};
+
+/// A store's table of events, and how it is written.
+#[derive(Debug, Clone)]
+pub(crate) struct Appender {
+    table: Table,
+    encoding: Encoding,
+    contracts: Arc<BTreeMap<String, Contract>>,
+}
+
+/// One of several appends that share a commit.
+#[cfg(feature = "serve")]
+pub(crate) struct Request {
+    pub batches: Vec<EventBatch>,
+    pub batch_id: Option<TransactionId>,
+}
+
+impl Appender {
+    pub(crate) fn new(store: Store, clock: Clock, encoding: Encoding, publish: Option<bool>) -> Self {
+        let definition = Definition {
+            name: schema::TABLE,
+            schema: schema::file_schema(),
+            partition: Some(schema::PARTITION),
+            publish,
+        };
+        Self { table: Table::new(store, clock, definition), encoding, contracts: Arc::default() }
+    }
+
+    pub(crate) fn with_contracts(self, contracts: BTreeMap<String, Contract>) -> Self {
+        Self { contracts: Arc::new(contracts), ..self }
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    /// The rules of an append with these options.
+    pub(crate) fn rules(&self, options: &AppendOptions) -> Result<Arc<Rules>> {
+        let (contracts, clock) = (BTreeMap::clone(&self.contracts), self.table.clock().clone());
+        Ok(Arc::new(Rules { contracts, clock, ..options.checked_rules()?.clone() }))
+    }
+
+    /// Appends inputs in one commit, which is durable when this returns.
+    pub(crate) async fn append(&self, inputs: Vec<Input>, options: &AppendOptions) -> Result<Appended> {
+        let appended = async {
+            let rules = self.rules(options)?;
+            let inputs = input::expand(inputs, self.table.store()).await?;
+            retry_on_conflict("the append", || self.try_append(&inputs, options, &rules)).await
+        };
+        appended.await.map_err(nothing_written)
+    }
+
+    /// `None` if another process committed the batch, or one of the files, first.
+    async fn try_append(
+        &self,
+        inputs: &[Input],
+        options: &AppendOptions,
+        rules: &Arc<Rules>,
+    ) -> Result<Option<Appended>> {
+        let mut staging = Staging::new(self.table.begin().await?, self.encoding);
+        let (appended, identities) = match stage_inputs(&mut staging, inputs, options, rules).await {
+            Ok(staged) => staged,
+            Err(error) => {
+                staging.abandon().await;
+                return Err(error);
+            }
+        };
+        if appended.outcome == Outcome::AlreadyCommitted {
+            self.table.finish_publishing().await?;
+            return Ok(Some(appended));
+        }
+        Ok(staging.commit(Change::write(identities)).await?.map(|staged| completed(appended, &staged, 0)))
+    }
+
+    /// Commits parsed events together with `change`. `None` means that the change conflicts, and nothing was written.
+    pub(crate) async fn commit(&self, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {
+        commit_alone(Staging::new(self.table.begin().await?, self.encoding), batches, change).await
+    }
+
+    /// Commits several requests together, and answers each. It is durable when this returns.
+    #[cfg(feature = "serve")]
+    pub(crate) async fn commit_together(&self, requests: &[&Request]) -> Result<Vec<Appended>> {
+        retry_on_conflict("the commit", || self.try_commit_together(requests)).await.map_err(nothing_written)
+    }
+
+    #[cfg(feature = "serve")]
+    async fn try_commit_together(&self, requests: &[&Request]) -> Result<Option<Vec<Appended>>> {
+        let staging = Staging::new(self.table.begin().await?, self.encoding);
+        let (mut batch_ids, mut names) = (Vec::new(), std::collections::HashSet::new());
+        // For each request its events, or `None` if it repeats a batch id.
+        let mut fresh: Vec<Option<&[EventBatch]>> = Vec::new();
+        for request in requests {
+            if let Some(id) = &request.batch_id {
+                if staging.snapshot().transaction_value(&id.name)?.is_some() || !names.insert(&id.name) {
+                    fresh.push(None);
+                    continue;
+                }
+                batch_ids.push(id.clone());
+            }
+            fresh.push(Some(&request.batches));
+        }
+        let batches: Vec<&[EventBatch]> = fresh.iter().map(|batches| batches.unwrap_or_default()).collect();
+        let Some(staged) = commit_all(staging, &batches, Change::write(batch_ids)).await? else { return Ok(None) };
+        let answers = fresh.iter().enumerate().map(|(index, batches)| match batches {
+            Some(_) => completed(Appended::default(), &staged, index),
+            None => Appended { outcome: Outcome::AlreadyCommitted, ..Appended::default() },
+        });
+        Ok(Some(answers.collect()))
+    }
+
+    /// Like [`Self::commit`], for events that runlog itself reports, which no contract may refuse.
+    pub(crate) async fn record(&self, events: Vec<Event>, change: Change) -> Result<Option<Appended>> {
+        self.record_within(self.table.begin().await?, events, change).await
+    }
+
+    /// Like [`Self::record`], for a change whose files were uploaded since `transaction` began.
+    pub(crate) async fn record_within(
+        &self,
+        transaction: Transaction,
+        events: Vec<Event>,
+        change: Change,
+    ) -> Result<Option<Appended>> {
+        let batches = read_whole(Input::events(events), Arc::default()).await?;
+        // Written as compact, or each report of `maintain` would give the next one something to do and report.
+        commit_alone(Staging::new(transaction, self.encoding.compact()), &batches, change).await
+    }
+}
+
+pub(crate) fn nothing_written(error: Error) -> Error {
+    if error.kind() == ErrorKind::OutcomeUnknown { error } else { error.with_hint("nothing was written") }
+}
+
+/// Parses an input that is small enough to hold in memory.
+pub(crate) async fn read_whole(input: Input, rules: Arc<Rules>) -> Result<Vec<EventBatch>> {
+    let Opened { name, content, .. } = input.open().await?;
+    blocking(move || ingest::read_whole(&name, content, rules)).await
+}
+
+async fn commit_alone(staging: Staging, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {
+    Ok(commit_all(staging, &[batches], change).await?.map(|staged| completed(Appended::default(), &staged, 0)))
+}
+
+async fn commit_all(mut staging: Staging, requests: &[&[EventBatch]], change: Change) -> Result<Option<Staged>> {
+    for (request, batches) in requests.iter().enumerate() {
+        for batch in *batches {
+            if let Err(error) = stage(&mut staging, batch, request).await {
+                staging.abandon().await;
+                return Err(error);
+            }
+        }
+    }
+    staging.commit(change).await
+}
+
+/// The staged events are counted in two parts for each request.
+fn events_part(request: usize) -> usize {
+    2 * request
+}
+
+fn violations_part(request: usize) -> usize {
+    2 * request + 1
+}
+
+async fn stage(staging: &mut Staging, batch: &EventBatch, request: usize) -> Result<()> {
+    staging.push(batch.events.clone(), events_part(request)).await?;
+    if let Some(violations) = &batch.violations {
+        staging.push(violations.clone(), violations_part(request)).await?;
+    }
+    Ok(())
+}
+
+/// Stages every input that is not already in the table, and returns the identities that say so from now on.
+async fn stage_inputs(
+    staging: &mut Staging,
+    inputs: &[Input],
+    options: &AppendOptions,
+    rules: &Arc<Rules>,
+) -> Result<(Appended, Vec<TransactionId>)> {
+    let snapshot = staging.snapshot().clone();
+    let mut appended = Appended::default();
+    let batch_id = options.batch_id.as_ref().map(|id| identity::batch_id(id, &rules.destinations));
+    if let Some(id) = &batch_id
+        && snapshot.transaction_value(&id.name)?.is_some()
+    {
+        return Ok((Appended { outcome: Outcome::AlreadyCommitted, ..appended }, Vec::new()));
+    }
+    let (mut identities, mut total) = (Vec::new(), 0);
+    let mut matched = vec![false; rules.mappings.len()];
+    for input in inputs {
+        let mut opened = input.open().await?;
+        let identity = match batch_id {
+            None => identity::of_file(&mut opened, rules, &snapshot, &identities).await?,
+            Some(_) => Identity::None,
+        };
+        if matches!(identity, Identity::Loaded) {
+            appended.files_skipped += 1;
+            continue;
+        }
+        let mut reader = Reader::open(&opened.name, opened.content, rules).await?;
+        let before = total;
+        while let Some(batch) = reader.next().await? {
+            total += batch.rows() as u64;
+            stage(staging, &batch, 0).await?;
+            if let Some(report) = &options.progress {
+                report(total);
+            }
+        }
+        for (matched, now) in matched.iter_mut().zip(reader.matched()) {
+            *matched |= now;
+        }
+        if total > before {
+            identities.extend(identity.into_transaction_id());
+        }
+    }
+    if total > 0 {
+        identities.extend(batch_id);
+        let unmatched = rules.mappings.iter().zip(matched).filter(|(_, matched)| !matched);
+        appended.warnings.extend(unmatched.map(|(mapping, _)| format!("--map {mapping} found no value in any record")));
+    } else if appended.files_skipped > 0 {
+        appended.outcome = Outcome::AlreadyCommitted;
+    }
+    Ok((appended, identities))
+}
+
+/// Fills in what a commit did for one of the requests that shared it.
+fn completed(mut appended: Appended, staged: &Staged, request: usize) -> Appended {
+    let counts = |part: usize| staged.counts.get(part).copied().unwrap_or_default();
+    appended.events = counts(events_part(request)).stored;
+    appended.skipped = counts(events_part(request)).skipped;
+    appended.quarantined = counts(violations_part(request)).stored;
+    appended.outcome = if appended.skipped > 0 { Outcome::AlreadyCommitted } else { Outcome::Empty };
+    if let Some(committed) = &staged.committed {
+        appended.outcome = Outcome::Committed;
+        appended.version = Some(committed.version);
+        if let Some(error) = &committed.unpublished {
+            appended
+                .warnings
+                .push(format!("committed, but parquet/ is behind until the next write: {}", error.message()));
+        }
+    }
+    appended
+}

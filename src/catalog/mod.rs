@@ -1,0 +1,83 @@
+//! Every table and view of a store, by name.
+
+mod logs;
+pub(crate) mod views;
+
+use std::sync::Arc;
+
+pub(crate) use logs::LogFilter;
+
+use crate::account::{Account, TABLES, Tier};
+use crate::error::Result;
+use crate::query::{Engine, Relation, Session, Source};
+use crate::table::Table;
+
+/// The default schema.
+pub(crate) const AUDIT_LOGS: &str = "audit_logs";
+
+/// The transaction id that counts erasures of events, so that anything derived from them can tell that it is out of date.
+pub(crate) const ERASURES: &str = "erasures";
+
+/// What the settings say of SQL.
+pub(crate) struct Options<'a> {
+    pub fivetran_schema: &'a str,
+    pub tiers: &'a [Tier],
+    pub query_memory: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Catalog {
+    events: Table,
+    account: Account,
+    fivetran_schema: String,
+    engine: Arc<Engine>,
+}
+
+impl Catalog {
+    pub(crate) fn new(events: Table, account: Account, options: &Options<'_>) -> Self {
+        let stored = |schema: &str, name: &str, table: &Table, destination_column| Relation {
+            schema: schema.to_owned(),
+            name: name.to_owned(),
+            source: Source::Table { table: table.clone(), destination_column },
+        };
+        let mut relations = vec![stored(AUDIT_LOGS, events.name(), &events, Some("destination_id"))];
+        for spec in TABLES {
+            relations.push(stored(options.fivetran_schema, &spec.sql_name(), account.table(spec), spec.destination));
+        }
+        relations.extend(views::all(options.fivetran_schema, options.tiers));
+        let engine = Engine::new(relations, AUDIT_LOGS, options.query_memory, events.clock().clone());
+        Self { events, account, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
+    }
+
+    pub(crate) fn events(&self) -> &Table {
+        &self.events
+    }
+
+    pub(crate) fn account(&self) -> &Account {
+        &self.account
+    }
+
+    pub(crate) fn fivetran_schema(&self) -> &str {
+        &self.fivetran_schema
+    }
+
+    /// With `destinations`, every table and view of the session holds only their rows.
+    pub(crate) fn session(&self, destinations: Option<Vec<String>>) -> Result<Session> {
+        Session::new(&self.engine, destinations)
+    }
+
+    /// The tables that have been written.
+    pub(crate) async fn tables_in_use(&self) -> Result<Vec<Table>> {
+        let mut all = vec![self.events.clone()];
+        all.extend(TABLES.iter().map(|spec| self.account.table(spec).clone()));
+        let snapshots = futures::future::try_join_all(all.iter().map(Table::latest)).await?;
+        let written = all.into_iter().zip(snapshots).filter(|(_, snapshot)| snapshot.version.is_some());
+        Ok(written.map(|(table, _)| table).collect())
+    }
+
+    /// Like [`Self::tables_in_use`], for a store that must exist.
+    pub(crate) async fn existing_tables(&self) -> Result<Vec<Table>> {
+        let tables = self.tables_in_use().await?;
+        if tables.is_empty() { Err(self.events.missing()) } else { Ok(tables) }
+    }
+}

@@ -1,0 +1,89 @@
+//! A sink's settings.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// What a sink is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SinkKind {
+    /// One event in each request, as JSON.
+    Webhook,
+    /// A Slack incoming webhook.
+    Slack,
+    /// OpenTelemetry logs over HTTP.
+    Otlp,
+    /// Another runlog store.
+    Store,
+}
+
+/// Somewhere that events are delivered to.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Sink {
+    /// Names its cursor.
+    pub name: String,
+    /// What it is.
+    pub kind: SinkKind,
+    /// Where it is.
+    pub url: Option<String>,
+    /// The variable that holds the URL, where that is itself a secret, as Slack's is.
+    pub url_env: Option<String>,
+    /// Only events for which this SQL is true. In a file, the key is `where`.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// A webhook's signing secret, an OTLP bearer token, or the key that a store sink hashes with.
+    pub secret_env: Option<String>,
+    /// Only this destination's rows.
+    pub destination: Option<String>,
+    /// Older events are skipped. A day for `webhook` and `slack`; otherwise no limit.
+    #[serde(default, with = "humantime_serde")]
+    pub max_age: Option<Duration>,
+    /// How long to wait for one reply. Ten seconds if unset.
+    #[serde(default, with = "humantime_serde")]
+    pub timeout: Option<Duration>,
+    /// Columns that a store sink leaves NULL.
+    #[serde(default)]
+    pub block: Vec<String>,
+    /// Columns that a store sink replaces with a keyed hash.
+    #[serde(default)]
+    pub hash: Vec<String>,
+}
+
+impl Sink {
+    /// A sink that still needs one of `url` and `url_env`.
+    pub fn new(name: impl Into<String>, kind: SinkKind) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            url: None,
+            url_env: None,
+            condition: None,
+            secret_env: None,
+            destination: None,
+            max_age: None,
+            timeout: None,
+            block: Vec::new(),
+            hash: Vec::new(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let name = &self.name;
+        if self.url.is_some() == self.url_env.is_some() {
+            return Err(format!("sink {name} needs one of url and url_env"));
+        }
+        if (!self.block.is_empty() || !self.hash.is_empty()) && self.kind != SinkKind::Store {
+            return Err(format!("sink {name}: block and hash are for store sinks"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn age_limit(&self) -> Option<Duration> {
+        let pages_people = matches!(self.kind, SinkKind::Webhook | SinkKind::Slack);
+        self.max_age.or(pages_people.then_some(crate::time::DAY))
+    }
+}

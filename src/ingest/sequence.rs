@@ -1,0 +1,133 @@
+//! Puts parsed chunks back together: line numbers, quarantine, and ids that repeat.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use base64::Engine;
+use hashbrown::HashMap;
+
+use super::parse::Parsed;
+use super::text::{Failure, too_large};
+use super::{OnError, Rules};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::schema::EVENT_ID;
+use crate::event::{BatchBuilder, Row};
+use crate::json::Object;
+
+/// Events in the order of the input.
+#[derive(Debug)]
+pub(crate) struct EventBatch {
+    pub events: RecordBatch,
+    /// A `contract.violation` for each bad record.
+    pub violations: Option<RecordBatch>,
+}
+
+impl EventBatch {
+    pub(crate) fn rows(&self) -> usize {
+        self.events.num_rows() + self.violations.as_ref().map_or(0, RecordBatch::num_rows)
+    }
+}
+
+/// Takes one input's parsed chunks in order.
+pub(crate) struct Sequencer {
+    name: String,
+    rules: Arc<Rules>,
+    lines: u64,
+    /// How often each content id has been seen.
+    seen: HashMap<[u32; 2], u32>,
+    matched: Vec<bool>,
+}
+
+impl Sequencer {
+    /// `lines` is how many lines come before the first chunk.
+    pub(crate) fn new(name: String, rules: Arc<Rules>, lines: u64) -> Self {
+        Self { name, matched: vec![false; rules.mappings.len()], rules, lines, seen: HashMap::new() }
+    }
+
+    pub(crate) fn lines(&self) -> u64 {
+        self.lines
+    }
+
+    /// For each mapping, whether any record so far had a value for it.
+    pub(crate) fn matched(&self) -> &[bool] {
+        &self.matched
+    }
+
+    pub(crate) fn locate(&self, Failure { line, error }: Failure) -> Error {
+        error.at(format_args!("{}:{}", self.name, line.unwrap_or(self.lines + 1)))
+    }
+
+    pub(crate) fn accept(&mut self, parsed: Parsed) -> Result<EventBatch> {
+        let mut violations = None;
+        for bad in parsed.bad {
+            let line = self.lines + bad.line;
+            if self.rules.on_error == OnError::Fail || bad.error.kind() == ErrorKind::TooLarge {
+                return Err(self.locate(Failure::on_line(line, bad.error)));
+            }
+            self.violation(violations.get_or_insert_default(), line, &bad.error, &bad.original);
+        }
+        self.lines += parsed.lines;
+        for (matched, now) in self.matched.iter_mut().zip(parsed.matched) {
+            *matched |= now;
+        }
+        let events = self.number_repeats(parsed.batch, &parsed.may_repeat)?;
+        Ok(EventBatch { events, violations: violations.as_mut().map(BatchBuilder::finish) })
+    }
+
+    /// Passes over a line that is too long to keep, recording its start.
+    pub(crate) fn skip_oversized(&mut self, start: &[u8]) -> Result<EventBatch> {
+        if self.rules.on_error == OnError::Fail {
+            return Err(self.locate(too_large().into()));
+        }
+        self.lines += 1;
+        let mut builder = BatchBuilder::default();
+        let events = builder.finish();
+        self.violation(&mut builder, self.lines, &too_large(), start);
+        Ok(EventBatch { events, violations: Some(builder.finish()) })
+    }
+
+    fn violation(&self, builder: &mut BatchBuilder, line: u64, error: &Error, original: &[u8]) {
+        let mut attributes = Object::default();
+        attributes.push_text("file", &self.name);
+        attributes.push("line", &line.to_string());
+        attributes.push_text("cause", error.message());
+        match str::from_utf8(original) {
+            Ok(text) => attributes.push_text("original", text),
+            Err(_) => attributes.push_text("original_base64", &base64::prelude::BASE64_STANDARD.encode(original)),
+        }
+        builder.push(&Row {
+            occurred_at: self.rules.clock.timestamp(),
+            event_type: "contract.violation".into(),
+            resource_type: Some("contract".into()),
+            resource_id: Some(self.name.as_str().into()),
+            error_message: Some(error.message().into()),
+            attributes: attributes.finish(),
+            destination_id: self.rules.destinations.first().map(Into::into),
+            triggered_by: Some("system".into()),
+            source: Some("runlog".into()),
+            ..Row::default()
+        });
+    }
+
+    /// The second of two identical records gets the id `ID-2`: it is kept, and an overlapping export gives it that id again.
+    fn number_repeats(&mut self, batch: RecordBatch, candidates: &[usize]) -> Result<RecordBatch> {
+        let ids = batch.column(EVENT_ID).as_string::<i32>();
+        let mut renamed = HashMap::new();
+        for &row in candidates {
+            let hash = twox_hash::XxHash64::oneshot(0, ids.value(row).as_bytes());
+            let count = self.seen.entry([hash as u32, (hash >> 32) as u32]).or_default();
+            *count += 1;
+            if *count > 1 {
+                renamed.insert(row, format!("{}-{count}", ids.value(row)));
+            }
+        }
+        if renamed.is_empty() {
+            return Ok(batch);
+        }
+        let ids: StringArray =
+            ids.iter().enumerate().map(|(row, id)| renamed.get(&row).map(String::as_str).or(id)).collect();
+        let mut columns = batch.columns().to_vec();
+        columns[EVENT_ID] = Arc::new(ids);
+        Ok(RecordBatch::try_new(batch.schema(), columns)?)
+    }
+}

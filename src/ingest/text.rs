@@ -1,0 +1,111 @@
+//! Input as text: reading it ahead, and the chunks of JSON that it is cut into.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) const MAX_RECORD: usize = 16 << 20;
+pub(super) const CHUNK_BYTES: usize = 512 << 10;
+
+pub(crate) type ByteStream = Box<dyn Read + Send>;
+
+pub(crate) fn too_large() -> Error {
+    Error::new(ErrorKind::TooLarge, format!("a record is larger than {} MiB", MAX_RECORD >> 20))
+}
+
+pub(crate) fn unreadable(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            Error::new(ErrorKind::TooLarge, error.to_string()).with_hint("if it is genuine, decompress it first")
+        }
+        _ => Error::input(format!("cannot be read: {error}")).with_source(error),
+    }
+}
+
+/// A failure to cut the input into records.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    /// `None` for the line after the last chunk.
+    pub line: Option<u64>,
+    pub error: Error,
+}
+
+impl Failure {
+    pub(super) fn on_line(line: u64, error: Error) -> Self {
+        Self { line: Some(line), error }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { line: None, error }
+    }
+}
+
+/// Whole records, as JSON.
+#[derive(Debug, Default)]
+pub(crate) struct TextChunk {
+    pub bytes: Vec<u8>,
+    /// Where the records are. With none, each line is one, and lines count on from the chunk before.
+    pub spans: Vec<Span>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Span {
+    pub line: u64,
+    /// The record as the input has it.
+    pub original: Range<usize>,
+    /// The record as JSON, or why it has no such form.
+    pub json: Result<Range<usize>, String>,
+}
+
+impl TextChunk {
+    pub(crate) fn of_lines(bytes: Vec<u8>) -> Self {
+        Self { bytes, spans: Vec::new() }
+    }
+
+    /// Hands over each record's line, original bytes and JSON, until `visit` fails.
+    /// Returns how far the next chunk's line numbers are offset: by our lines, unless they are spans.
+    #[inline]
+    pub(crate) fn records<'a, E>(
+        &'a self,
+        mut visit: impl FnMut(u64, &'a [u8], Result<&'a str>) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        let whole = simdutf8::basic::from_utf8(&self.bytes).ok();
+        let text = |range: Range<usize>| match whole {
+            _ if range.len() > MAX_RECORD => Err(too_large()),
+            Some(whole) => Ok(&whole[range]),
+            None => simdutf8::basic::from_utf8(&self.bytes[range]).map_err(|_| Error::input("not valid UTF-8")),
+        };
+        for span in &self.spans {
+            let json = span.json.clone().map_err(Error::input).and_then(text);
+            visit(span.line, &self.bytes[span.original.clone()], json)?;
+        }
+        let (mut start, mut lines) = (0, 0);
+        while self.spans.is_empty() && start < self.bytes.len() {
+            let end = memchr::memchr(b'\n', &self.bytes[start..]).map_or(self.bytes.len(), |length| start + length);
+            lines += 1;
+            visit(lines, &self.bytes[start..end], text(start..end))?;
+            start = end + 1;
+        }
+        Ok(lines)
+    }
+}
+
+/// An input with bytes read ahead.
+pub(super) struct Buffered {
+    pub source: ByteStream,
+    pub bytes: Vec<u8>,
+    pub ended: bool,
+}
+
+impl Buffered {
+    /// Reads up to `count` more bytes.
+    pub(super) fn fill(&mut self, count: usize) -> Result<()> {
+        self.bytes.reserve(count);
+        let read = self.source.by_ref().take(count as u64).read_to_end(&mut self.bytes).map_err(unreadable)?;
+        self.ended = read < count;
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! What all of a store's queries share: the names that SQL can use, and the memory.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+
+use super::pool::SplitPool;
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::table::Table;
+
+/// Unbounded, one sort's merge takes all the memory that there is, and the next step fails.
+const SPILLS_MERGED_AT_ONCE: usize = 8;
+
+/// A table or a view, by its name in SQL.
+#[derive(Debug)]
+pub(crate) struct Relation {
+    pub schema: String,
+    pub name: String,
+    pub source: Source,
+}
+
+#[derive(Debug)]
+pub(crate) enum Source {
+    Table {
+        table: Table,
+        /// The column that a scope filters on. Without one, a scope sees none of its rows.
+        destination_column: Option<&'static str>,
+    },
+    View {
+        sql: String,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(super) relations: Vec<Relation>,
+    pub(super) default_schema: &'static str,
+    pub(super) memory: usize,
+    pub(super) clock: Clock,
+    /// Made by the first query.
+    runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
+}
+
+impl Engine {
+    pub(crate) fn new(relations: Vec<Relation>, default_schema: &'static str, memory: u64, clock: Clock) -> Self {
+        Self { relations, default_schema, memory: memory as usize, clock, runtime: OnceLock::new() }
+    }
+
+    pub(super) fn find(&self, schema: &str, name: &str) -> Option<&Relation> {
+        self.relations.iter().find(|relation| relation.schema == schema && relation.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The stored tables, in the order that they were given.
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.relations.iter().filter_map(|relation| match &relation.source {
+            Source::Table { table, .. } => Some(table),
+            Source::View { .. } => None,
+        })
+    }
+
+    pub(super) fn runtime(&self) -> Result<Arc<RuntimeEnv>> {
+        let build = || {
+            let builder = RuntimeEnvBuilder::new()
+                .with_memory_pool(Arc::new(SplitPool::new(self.memory)))
+                .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE);
+            Ok(builder.build_arc()?)
+        };
+        self.runtime.get_or_init(build).clone()
+    }
+}

@@ -1,0 +1,115 @@
+//! The engine's tables and views, as one session sees them. Nothing is read or planned until a query names it.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, SchemaProvider, TableProvider};
+use datafusion::datasource::{TableType, ViewTable};
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+
+use super::engine::{Engine, Source};
+use super::provider::Provider;
+use super::scope::Scoped;
+use super::snapshots::Snapshots;
+use super::{dialect, rewrite};
+use crate::error::{Error, Result};
+use crate::task::lock;
+
+/// The name of the rows that [`Resolver::set_filtered`] was given.
+const FILTERED: &str = "filtered";
+
+/// Turns names into tables.
+pub(super) struct Resolver {
+    pub engine: Arc<Engine>,
+    pub destinations: Option<Vec<String>>,
+    pub snapshots: Arc<Snapshots>,
+    /// The session's state, which owns this and so is held weakly.
+    state: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
+    filtered: Mutex<Option<Arc<dyn TableProvider>>>,
+}
+
+impl Resolver {
+    pub(super) fn new(engine: Arc<Engine>, destinations: Option<Vec<String>>, context: &SessionContext) -> Self {
+        let state = context.state_weak_ref();
+        let state = Box::new(move || Some(state.upgrade()?.read().clone()));
+        Self { engine, destinations, snapshots: Arc::default(), state, filtered: Mutex::default() }
+    }
+
+    pub(super) fn set_filtered(&self, rows: Arc<dyn TableProvider>) {
+        *lock(&self.filtered) = Some(rows);
+    }
+
+    /// Every table is reached through here, which puts the scope beneath all views.
+    async fn provider(&self, source: &Source) -> Result<Arc<dyn TableProvider>> {
+        match source {
+            Source::Table { table, destination_column } => {
+                let provider = Provider::new(table.clone(), Some(self.snapshots.clone()));
+                Ok(match &self.destinations {
+                    Some(destinations) => Arc::new(Scoped::new(provider, *destination_column, destinations)),
+                    None => Arc::new(provider),
+                })
+            }
+            Source::View { sql } => {
+                let state = (self.state)().ok_or_else(|| Error::query("the session has ended"))?;
+                let plan = rewrite::plan(&state, dialect::parse_one(sql)?).await?;
+                Ok(Arc::new(ViewTable::new(plan, Some(sql.clone()))))
+            }
+        }
+    }
+}
+
+pub(super) fn catalog(resolver: &Arc<Resolver>) -> Result<Arc<dyn CatalogProvider>> {
+    let catalog = MemoryCatalogProvider::new();
+    let names: BTreeSet<&String> = resolver.engine.relations.iter().map(|relation| &relation.schema).collect();
+    for name in names {
+        catalog.register_schema(name, Arc::new(Schema { resolver: resolver.clone(), name: name.clone() }))?;
+    }
+    Ok(Arc::new(catalog))
+}
+
+struct Schema {
+    resolver: Arc<Resolver>,
+    name: String,
+}
+
+impl Schema {
+    fn source(&self, name: &str) -> Option<&Source> {
+        self.resolver.engine.find(&self.name, name).map(|relation| &relation.source)
+    }
+}
+
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for Schema {
+    fn table_names(&self) -> Vec<String> {
+        let relations = self.resolver.engine.relations.iter();
+        relations.filter(|relation| relation.schema == self.name).map(|relation| relation.name.clone()).collect()
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>, DataFusionError> {
+        match self.source(name) {
+            Some(source) => Ok(Some(Box::pin(self.resolver.provider(source)).await?)),
+            None if name == FILTERED => Ok(lock(&self.resolver.filtered).clone()),
+            None => Ok(None),
+        }
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>, DataFusionError> {
+        Ok(self.source(name).map(|source| match source {
+            Source::View { .. } => TableType::View,
+            _ => TableType::Base,
+        }))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.source(name).is_some()
+    }
+}

@@ -1,0 +1,47 @@
+//! Text on its way in and out: decoding, quoting for messages, and digests.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use sha2::{Digest, Sha256};
+
+/// UTF-16 with a byte-order mark becomes UTF-8, and the mark goes. Other bytes pass unchanged.
+pub(crate) fn decoded(source: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
+}
+
+/// "1 file", "2,000 files".
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// The start of a user's value, quoted and escaped for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Text with the characters that would command a terminal, or reorder its line, spelled out.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// 128 bits of SHA-256 over a list of texts, in hex.
+pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update(part);
+        hasher.update([0xff]);
+    }
+    hex(&hasher.finalize()[..16])
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

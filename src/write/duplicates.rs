@@ -1,0 +1,155 @@
+//! Keeps an append from storing an event twice, and from sharing its `ingested_at` with another commit.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{BooleanArray, RecordBatch};
+
+use super::encoding::Encoding;
+use super::ids::{self, Ids};
+use super::rewrite::rewrite;
+use crate::error::Result;
+use crate::table::{Change, DataFile, Revise, Revision, Snapshot, Transaction};
+use crate::time::{Day, Span, Timestamp};
+
+/// What became of the events of one part of an append.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub stored: u64,
+    pub skipped: u64,
+}
+
+pub(super) struct Deduplicator {
+    encoding: Encoding,
+    pub ingested_at: Timestamp,
+    ids: Arc<Ids>,
+    /// The files of the append's own events, by name. A change can add others beside them.
+    pub own_files: HashSet<String>,
+    /// Stored files whose ids have been compared with ours.
+    compared: HashSet<String>,
+    /// The days on which our files hold an event that the table has.
+    days_with_duplicates: HashSet<Option<Day>>,
+    /// By part.
+    pub counts: Vec<Counts>,
+}
+
+impl Deduplicator {
+    pub(super) fn new(transaction: &Transaction, encoding: Encoding) -> Self {
+        Self {
+            encoding,
+            ingested_at: unique_time(transaction.snapshot(), transaction.table().now()),
+            ids: Arc::new(Ids::new()),
+            own_files: HashSet::new(),
+            compared: HashSet::new(),
+            days_with_duplicates: HashSet::new(),
+            counts: Vec::new(),
+        }
+    }
+
+    /// The rows of a batch that repeat no earlier event of this append. They count towards `part`.
+    pub(super) fn new_rows(&mut self, batch: &RecordBatch, part: usize) -> Vec<u32> {
+        let ids = Arc::make_mut(&mut self.ids);
+        let mut rows = Vec::with_capacity(batch.num_rows());
+        for (row, key) in ids::keys(batch).enumerate() {
+            if key.is_none_or(|key| ids.insert(key, part)) {
+                rows.push(row as u32);
+            }
+        }
+        self.counts.resize(self.counts.len().max(part + 1), Counts::default());
+        self.counts[part].stored += rows.len() as u64;
+        self.counts[part].skipped += (batch.num_rows() - rows.len()) as u64;
+        rows
+    }
+
+    /// Notes which of our events the table has. Returns false if the snapshot turned out to be out of date.
+    async fn find_stored(&mut self, transaction: &Transaction, ours: &[DataFile]) -> Result<bool> {
+        let mut spans: HashMap<Option<Day>, Vec<Span>> = HashMap::new();
+        for file in ours.iter().filter(|file| has_ids(file)) {
+            spans.entry(file.day).or_default().extend(file.span("occurred_at"));
+        }
+        let overlaps = |file: &DataFile| {
+            let mut same_day = spans.get(&file.day).into_iter().flatten();
+            same_day.any(|ours| file.span("occurred_at").is_none_or(|theirs| theirs.overlaps(*ours)))
+        };
+        let table = transaction.table();
+        for file in transaction.snapshot().files() {
+            if !has_ids(file) || !overlaps(file) || self.compared.contains(&file.name) {
+                continue;
+            }
+            let batches = match table.read(file, Some(&ids::COLUMNS)).await {
+                Ok(batches) => batches,
+                Err(error) if table.was_overtaken(&error, std::slice::from_ref(file)).await? => return Ok(false),
+                Err(error) => return Err(error),
+            };
+            let ids = Arc::make_mut(&mut self.ids);
+            for batch in batches {
+                for part in ids::keys(&batch?).flatten().filter_map(|key| ids.found_stored(key)) {
+                    self.counts[part].stored -= 1;
+                    self.counts[part].skipped += 1;
+                    self.days_with_duplicates.insert(file.day);
+                }
+            }
+            self.compared.insert(file.name.clone());
+        }
+        Ok(true)
+    }
+
+    /// Replaces one of our files with one that lacks the stored events, and has our current `ingested_at`.
+    async fn replace(&mut self, transaction: &Transaction, file: DataFile, change: &mut Change) -> Result<()> {
+        let ids = self.ids.clone();
+        let keep = move |batch: RecordBatch| {
+            let is_new: BooleanArray =
+                ids::keys(&batch).map(|key| Some(key.is_none_or(|key| !ids.is_stored(key)))).collect();
+            Ok(arrow::compute::filter_record_batch(&batch, &is_new)?)
+        };
+        let table = transaction.table();
+        let replacements =
+            rewrite(table, &[Arc::new(file.clone())], self.encoding, Some(self.ingested_at), Arc::new(keep)).await?;
+        self.own_files.remove(&file.name);
+        self.own_files.extend(replacements.iter().map(|file| file.name.clone()));
+        change.add.retain(|added| added.name != file.name);
+        change.add.extend(replacements);
+        table.discard(&[file]).await;
+        Ok(())
+    }
+}
+
+/// It runs after every catch-up, so a racing writer's events count too.
+impl Revise for Deduplicator {
+    async fn revise(&mut self, transaction: &Transaction, change: &mut Change) -> Result<Revision> {
+        let ours: Vec<DataFile> =
+            change.add.iter().filter(|file| self.own_files.contains(&file.name)).cloned().collect();
+        if !self.find_stored(transaction, &ours).await? {
+            return Ok(Revision::Outdated);
+        }
+        // A commit's rows are found by their `ingested_at`, so no two commits may share one.
+        let clashes = transaction.is_taken(self.ingested_at);
+        if clashes {
+            self.ingested_at = unique_time(transaction.snapshot(), transaction.table().now());
+        }
+        let days_with_duplicates = std::mem::take(&mut self.days_with_duplicates);
+        for file in ours {
+            if clashes || (has_ids(&file) && days_with_duplicates.contains(&file.day)) {
+                self.replace(transaction, file, change).await?;
+            }
+        }
+        change.ingested_at = (!self.own_files.is_empty()).then_some(self.ingested_at);
+        let is_empty = change.add.is_empty() && change.remove.is_empty() && change.transaction_ids.is_empty();
+        Ok(if is_empty { Revision::Unneeded } else { Revision::Ready })
+    }
+}
+
+fn has_ids(file: &DataFile) -> bool {
+    file.may_have_values("event_id")
+}
+
+/// Now, or just after the table's latest `ingested_at` if another writer's clock is a little ahead.
+fn unique_time(snapshot: &Snapshot, now: Timestamp) -> Timestamp {
+    let near_future = now..now + Duration::from_secs(60);
+    let ingested = snapshot.files().filter_map(|file| file.span("ingested_at")).map(|span| span.last);
+    match ingested.filter(|time| near_future.contains(time)).max() {
+        Some(latest) => latest + Duration::from_micros(rand::random_range(1..1000)),
+        None => now,
+    }
+}
