@@ -70,7 +70,9 @@ impl Generator {
             _ => {
                 let mut event = json!({"occurred_at": at, "event_type": name, "resource_type": kind, "resource_id": id,
                     "resource_name": pipeline.name, "run_id": run, "destination_id": destination, "triggered_by": "system"});
-                detail.as_object().into_iter().flatten().for_each(|(column, value)| event[column] = value.clone());
+                for (column, value) in detail.as_object().into_iter().flatten() {
+ event[column] = value.clone();
+ }
                 event
             }
         });

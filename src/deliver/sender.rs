@@ -70,7 +70,10 @@ impl Sender<'_> {
 
     /// Sends a batch, halving any that is refused until the events to blame are found.
     async fn send(&mut self, batch: &[Outgoing]) -> Result<()> {
-        let mut waiting = Vec::from_iter((!batch.is_empty()).then_some(batch));
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let mut waiting = vec![batch];
         while let Some(events) = waiting.pop() {
             let (refused, cause) = match self.target.send(events).await? {
                 Reply::Accepted(_) => (0, String::new()),

@@ -41,25 +41,22 @@ impl Default for Chunk {
 }
 
 impl Chunk {
-    /// Hands over each row or typed event with its number, and whether it is within the limits, until `visit` fails.
+    /// Hands over each row or typed event with its number, until `visit` fails.
     /// Returns how many there are, which for text is none.
-    pub(super) fn typed_records<E>(
-        &self,
-        mut visit: impl FnMut(u64, &Record<'_>, Result<()>) -> Result<(), E>,
-    ) -> Result<u64, E> {
+    pub(super) fn typed_records<E>(&self, mut visit: impl FnMut(u64, &Record<'_>) -> Result<(), E>) -> Result<u64, E> {
         match self {
             Self::Text(_) => Ok(0),
             Self::Columns(columns) => {
                 let mut record = Record::default();
                 for row in 0..columns.rows {
-                    let checked = columns.read(row, &mut record);
-                    visit(row as u64 + 1, &record, checked)?;
+                    columns.read(row, &mut record);
+                    visit(row as u64 + 1, &record)?;
                 }
                 Ok(columns.rows as u64)
             }
             Self::Events(events) => {
                 for (event, number) in events.iter().zip(1..) {
-                    with_event(event, |record, checked| visit(number, record, checked))?;
+                    with_event(event, |record| visit(number, record))?;
                 }
                 Ok(events.len() as u64)
             }

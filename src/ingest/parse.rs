@@ -76,7 +76,7 @@ impl Parser {
                 })
             }
             Chunk::Columns(_) | Chunk::Events(_) => {
-                chunk.typed_records(|line, record, checked| match checked.and_then(|()| self.record(record)) {
+                chunk.typed_records(|line, record| match record.check_limits().and_then(|()| self.record(record)) {
                     Ok(()) => Ok(()),
                     Err(error) => refuse(line, error, record.to_json().into_bytes()),
                 })
@@ -162,8 +162,8 @@ impl Parser {
 
 /// Checks a typed event as appending it would.
 pub(crate) fn check_event(event: &Event, rules: &Rules) -> Result<()> {
-    with_event(event, |record, checked| {
-        checked?;
+    with_event(event, |record| {
+        record.check_limits()?;
         let mut rows = Vec::new();
         sources::read(Some(Source::Runlog), record, None, &mut rows)?;
         rows.iter_mut().try_for_each(|row| rules.admit(row))

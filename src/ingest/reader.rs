@@ -90,8 +90,8 @@ pub(crate) fn for_each_record(
             Chunk::Text(text) => text.records(|line, _, json| {
                 json.and_then(|json| each_object(json, &mut visit)).map_err(|error| locate(error, before + line))
             })?,
-            typed => typed.typed_records(|line, record, checked| {
-                checked.and_then(|()| visit(record)).map_err(|error| locate(error, before + line))
+            typed => typed.typed_records(|line, record| {
+                record.check_limits().and_then(|()| visit(record)).map_err(|error| locate(error, before + line))
             })?,
         };
     }

@@ -13,6 +13,7 @@ use crate::time::{self, BadTime, DateOrder, Timestamp};
 #[derive(Debug, Default)]
 pub(crate) struct Record<'a> {
     pub fields: Vec<(Cow<'a, str>, Value<'a>)>,
+    is_too_deep: bool,
 }
 
 impl<'a> Record<'a> {
@@ -29,16 +30,26 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// Adds a field from its JSON. If that is refused, the field is added as text.
-    pub(super) fn push_json(&mut self, key: &'a str, json: &'a str) -> Result<()> {
-        let parsed = Value::parse(json);
-        self.fields.push((key.into(), parsed.unwrap_or(Value::string(json))));
-        parsed.map(drop).map_err(|syntax| Error::input(syntax.to_string()))
+    /// Adds a field from its JSON. One that is nested too deeply is added as text, and refused by [`Self::check_limits`].
+    pub(super) fn push_json(&mut self, key: &'a str, json: &'a str) {
+        let member = Scanner::new(json).member_value();
+        self.is_too_deep |= member.is_err();
+        self.fields.push((key.into(), member.unwrap_or(Value::string(json))));
     }
 
-    pub(super) fn check_size(&self) -> Result<()> {
-        let size: usize = self.fields.iter().map(|(key, value)| key.len() + value.raw().len()).sum();
-        if size > MAX_RECORD { Err(too_large()) } else { Ok(()) }
+    pub(super) fn clear(&mut self) {
+        self.fields.clear();
+        self.is_too_deep = false;
+    }
+
+    /// Holds a row or a typed event to the limits that it would have as JSON, which is how it leaves the store.
+    pub(super) fn check_limits(&self) -> Result<()> {
+        // An escape makes at most six bytes of one.
+        let size: usize = self.fields.iter().map(|(key, value)| key.len() + value.raw().len() + 1).sum();
+        if size > MAX_RECORD || (6 * size > MAX_RECORD && self.to_json().len() > MAX_RECORD) {
+            return Err(too_large());
+        }
+        if self.is_too_deep { Err(Error::input(Syntax::TooDeep.to_string())) } else { Ok(()) }
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -51,7 +62,7 @@ impl<'a> Record<'a> {
 
     pub(crate) fn of_keys(names: &'a [String]) -> Self {
         let value = Value::parse("true").expect("true is JSON");
-        Self { fields: names.iter().map(|name| (name.into(), value)).collect() }
+        Self { fields: names.iter().map(|name| (name.into(), value)).collect(), is_too_deep: false }
     }
 
     #[inline]
@@ -72,17 +83,15 @@ impl<'a> Record<'a> {
 }
 
 /// Lends out a typed event as a record, so that one set of rules holds for it and for JSON.
-/// `visit` is also told whether the record is within the limits.
-pub(super) fn with_event<T>(event: &Event, visit: impl FnOnce(&Record<'_>, Result<()>) -> T) -> T {
+pub(super) fn with_event<T>(event: &Event, visit: impl FnOnce(&Record<'_>) -> T) -> T {
     let (time, payloads) = (event.time_text(), event.payloads());
-    let texts = std::iter::once(("occurred_at", time.as_str())).chain(event.texts());
-    let mut record = Record { fields: texts.map(|(name, text)| (name.into(), Value::string(text))).collect() };
-    let mut checked = Ok(());
+    let mut record = Record::default();
+    record.fields.push(("occurred_at".into(), Value::string(&time)));
+    record.fields.extend(event.texts().map(|(name, text)| (name.into(), Value::string(text))));
     for (name, json) in &payloads {
-        checked = checked.and(record.push_json(name, json));
+        record.push_json(name, json);
     }
-    let checked = record.check_size().and(checked);
-    visit(&record, checked)
+    visit(&record)
 }
 
 /// Keys match in any letter case, with spaces round them, and with a space for an underscore.
@@ -185,14 +194,14 @@ pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>
     let text = filled(value).ok_or_else(|| Error::input(format!("{key} is missing")))?;
     time::parse(&text, order).map_err(|cause| {
         let error = Error::input(format!("{key} {} {cause}", excerpt(&text)));
-        let an_order_would_help =
-            time::parse(&text, Some(DateOrder::Dmy)).or(time::parse(&text, Some(DateOrder::Mdy))).is_ok();
-        match cause {
-            BadTime::Ambiguous { .. } | BadTime::Unreadable if an_order_would_help && order.is_none() => {
-                error.with_hint("pass --date-order dmy or --date-order mdy")
-            }
-            _ => error,
+        let is_readable = |order| time::parse(&text, Some(order)).is_ok();
+        if order.is_none()
+            && (is_readable(DateOrder::Dmy) || is_readable(DateOrder::Mdy))
+            && cause != BadTime::OutOfRange
+        {
+            return error.with_hint("pass --date-order dmy or --date-order mdy");
         }
+        error
     })
 }
 

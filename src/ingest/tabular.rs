@@ -94,19 +94,17 @@ impl Columns {
         self.columns.iter().flat_map(|column| column.cells.lengths()).map(|length| length as usize).sum()
     }
 
-    /// Replaces the record's fields with a row's, leaving out NULLs. It is filled even if the row is refused.
-    pub(super) fn read<'a>(&'a self, row: usize, record: &mut Record<'a>) -> Result<()> {
-        record.fields.clear();
-        let mut outcome = Ok(());
+    /// Replaces the record's fields with a row's, leaving out NULLs.
+    pub(super) fn read<'a>(&'a self, row: usize, record: &mut Record<'a>) {
+        record.clear();
         for column in self.columns.iter().filter(|column| column.cells.is_valid(row)) {
             let cell = column.cells.value(row);
             if column.is_json {
-                outcome = outcome.and(record.push_json(&column.name, cell));
+                record.push_json(&column.name, cell);
             } else {
                 record.fields.push((column.name.as_str().into(), Value::string(cell)));
             }
         }
-        record.check_size().and(outcome)
     }
 }
 

@@ -65,6 +65,11 @@ impl<'a> Scanner<'a> {
         self.value_within(0)
     }
 
+    /// Like [`Self::value`], for one that is to be a member of a record, and so a level deeper.
+    pub(crate) fn member_value(&mut self) -> Result<Value<'a>, Syntax> {
+        self.value_within(1)
+    }
+
     /// Reads an object, handing over each key and value.
     #[inline(always)]
     pub(crate) fn object(&mut self, mut member: impl FnMut(Value<'a>, Value<'a>)) -> Result<(), Syntax> {
@@ -232,7 +237,8 @@ impl<'a> Scanner<'a> {
                     return Ok(escaped);
                 }
                 Some(b'\\') => {
-                    self.at += escape(&bytes[self.at..])?.1;
+                    let (_, length) = escape(&bytes[self.at..])?;
+                    self.at += length;
                     escaped = true;
                 }
                 Some(_) => return Err(Syntax::BadString),

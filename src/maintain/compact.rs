@@ -81,7 +81,7 @@ impl Compaction<'_> {
         }
         if let Some(error) = failure {
             table.discard(&change.add).await;
-            return if table.was_overtaken(&error, &change.remove).await? { Ok(None) } else { Err(error) };
+            return if table.was_replaced(&error, &change.remove).await? { Ok(None) } else { Err(error) };
         }
         let written = change.add.len() as u64;
         Ok(transaction.commit(change).await?.map(|_| written))

@@ -84,7 +84,7 @@ impl Maintainer<'_> {
                 Ok(matches) => rows += matches,
                 Err(error) => {
                     table.discard(&change.add).await;
-                    return if table.was_overtaken(&error, &[file]).await? { Ok(None) } else { Err(error) };
+                    return if table.was_replaced(&error, &[file]).await? { Ok(None) } else { Err(error) };
                 }
             }
         }

@@ -176,7 +176,7 @@ impl Shared {
 
 fn options(caller: &Caller, parameters: Parameters) -> Result<AppendOptions, Refusal> {
     let destinations = match parameters.destination {
-        Some(chosen) if caller.may(Permission::Admin) || caller.destinations.contains(&chosen) => vec![chosen],
+        Some(named) if caller.may(Permission::Admin) || caller.destinations.contains(&named) => vec![named],
         Some(_) => return Err(Refusal::new(StatusCode::FORBIDDEN, "this token is not for that destination")),
         None => caller.destinations.clone(),
     };

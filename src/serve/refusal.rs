@@ -38,6 +38,9 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        if self.status.is_server_error() {
+            tracing::warn!(status = self.status.as_u16(), error = self.error.message(), "a request failed");
+        }
         let mut response =
             (self.status, Json(serde_json::json!({"error": self.error.message(), "hint": self.error.hint()})))
                 .into_response();

@@ -26,8 +26,10 @@ pub(crate) fn describe(error: &object_store::Error) -> Error {
     let text = without_queries(&with_root_cause(error));
     let is_full = cause_of_type::<io::Error>(error)
         .is_some_and(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+    if is_full {
+        return Error::unavailable(format!("the disk is full: {text}"));
+    }
     match error {
-        _ if is_full => Error::unavailable(format!("the disk is full: {text}")),
         Cause::NotFound { path, .. } => Error::new(ErrorKind::NotFound, format!("{path} is missing")),
         Cause::PermissionDenied { .. } | Cause::Unauthenticated { .. } => access_refused(&text),
         Cause::NotImplemented { .. } => no_conditional_writes(),

@@ -1,5 +1,5 @@
 //! The HTTP client under every bucket. `object_store` keeps a reply's status and error code to itself,
-//! so the replies that mean wrong settings are recognised here.
+//! so the replies that mean wrong settings are recognised here, and what could hold a secret is taken out.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::failure::{access_refused, no_conditional_writes};
 use crate::error::Error;
+use crate::text::excerpt;
 
 /// Rides out throttling and a short outage, and reports anything longer.
 pub(super) fn retries() -> RetryConfig {
@@ -45,7 +46,8 @@ struct ErrorBody {
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         // The query is left out, since Azure carries its signature there.
-        let target = format!("{} {}", request.method(), request.uri().path());
+        let (method, uri) = (request.method(), request.uri());
+        let target = format!("{method} {}{}", uri.host().unwrap_or_default(), uri.path());
         let response = self.inner.execute(request).await;
         let response =
             response.inspect_err(|error| tracing::info!(request = target, kind = ?error.kind(), "request failed"))?;
@@ -53,20 +55,23 @@ impl HttpService for Client {
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             tracing::info!(request = target, status = status.as_u16(), "request failed");
         }
-        if ![StatusCode::FORBIDDEN, StatusCode::NOT_FOUND, StatusCode::NOT_IMPLEMENTED].contains(&status) {
+        if !status.is_client_error() && !status.is_server_error() {
             return Ok(response);
         }
 
         let (parts, body) = response.into_parts();
         let body = body.bytes().await?;
         let ErrorBody { code, message } = quick_xml::de::from_reader(&body[..]).unwrap_or_default();
-        let error = match status {
-            StatusCode::FORBIDDEN => access_refused(&format!("{target}: {status}: {code} {message}")),
-            StatusCode::NOT_IMPLEMENTED => no_conditional_writes(),
-            _ if matches!(code.as_str(), "NoSuchBucket" | "ContainerNotFound") => {
+        // A proxy's refusal is not in this form.
+        let reason =
+            if code.is_empty() { excerpt(&String::from_utf8_lossy(&body)) } else { format!("{code}: {message}") };
+        let error = match (status, code.as_str()) {
+            (_, "NoSuchBucket" | "ContainerNotFound") => {
                 Error::settings("the store's bucket does not exist").with_hint("create it, or correct the URL")
             }
-            _ => return Ok(HttpResponse::from_parts(parts, body.into())),
+            (StatusCode::FORBIDDEN, _) => access_refused(&format!("{target}: {status}: {reason}")),
+            (StatusCode::NOT_IMPLEMENTED, _) => no_conditional_writes(),
+            _ => return Ok(HttpResponse::from_parts(parts, reason.into())),
         };
         // The client does not retry an error of this kind.
         Err(HttpError::new(HttpErrorKind::Decode, error))

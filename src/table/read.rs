@@ -43,7 +43,7 @@ impl Table {
     }
 
     /// Whether a read of these files failed only because another process has since replaced one of them.
-    pub(crate) async fn was_overtaken(&self, error: &Error, files: &[Arc<DataFile>]) -> Result<bool> {
+    pub(crate) async fn was_replaced(&self, error: &Error, files: &[Arc<DataFile>]) -> Result<bool> {
         if error.kind() != ErrorKind::NotFound {
             return Ok(false);
         }

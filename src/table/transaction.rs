@@ -306,7 +306,12 @@ impl Transaction {
 fn days_changed(change: &Change) -> Days {
     let added = change.add.iter().map(|file| file.day);
     let removed = change.remove.iter().map(|file| file.day);
-    added.chain(removed).collect::<Option<BTreeSet<_>>>().map_or(Days::All, Days::Only)
+    let mut days = BTreeSet::new();
+    for day in added.chain(removed) {
+        let Some(day) = day else { return Days::All };
+        days.insert(day);
+    }
+    Days::Only(days)
 }
 
 fn unknown(cause: Error) -> Error {

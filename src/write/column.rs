@@ -103,7 +103,9 @@ impl<'a> ColumnEncoder<'a> {
     pub(super) fn numbers(mut self, values: &[Option<i64>]) -> Result<Chunk> {
         for page in values.chunks(NUMBER_PAGE_ROWS) {
             self.begin_page(page);
-            page.iter().flatten().for_each(|value| self.page.extend_from_slice(&value.to_le_bytes()));
+            for value in page.iter().flatten() {
+                self.page.extend_from_slice(&value.to_le_bytes());
+            }
             self.end_page(page.len(), Encoding::PLAIN)?;
         }
         let (min, max) = (values.iter().flatten().min().copied(), values.iter().flatten().max().copied());
@@ -123,7 +125,9 @@ impl<'a> ColumnEncoder<'a> {
             let (page, rest) = values.split_at(values.iter().take(TEXT_PAGE_ROWS).take_while(fits).count());
             self.begin_page(page);
             self.page.reserve(bytes + 4 * page.len());
-            page.iter().flatten().for_each(|value| put_text(&mut self.page, value));
+            for value in page.iter().flatten() {
+                put_text(&mut self.page, value);
+            }
             self.end_page(page.len(), Encoding::PLAIN)?;
             values = rest;
         }
@@ -142,7 +146,9 @@ impl<'a> ColumnEncoder<'a> {
         if words.is_empty() {
             return self.all_null(values.len());
         }
-        words.iter().for_each(|word| put_text(&mut self.page, word));
+        for word in &words {
+            put_text(&mut self.page, word);
+        }
         let buf = self.compressor.compress(&self.page)?;
         self.write(Page::DictionaryPage {
             buf,
@@ -164,7 +170,9 @@ impl<'a> ColumnEncoder<'a> {
         let mut bloom =
             with_bloom_filter.then(|| Sbbf::new_with_ndv_fpp(words.len() as u64, BLOOM_FALSE_POSITIVES)).transpose()?;
         if let Some(bloom) = &mut bloom {
-            words.iter().for_each(|word| bloom.insert(*word));
+            for word in &words {
+                bloom.insert(*word);
+            }
         }
         let range = words.iter().copied().min().zip(words.iter().copied().max());
         self.finish_text(range.filter(|(min, max)| min.len().max(max.len()) <= MAX_STATISTIC), bloom)

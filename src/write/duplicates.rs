@@ -79,7 +79,7 @@ impl Deduplicator {
             }
             let batches = match table.read(file, Some(&ids::COLUMNS)).await {
                 Ok(batches) => batches,
-                Err(error) if table.was_overtaken(&error, std::slice::from_ref(file)).await? => return Ok(false),
+                Err(error) if table.was_replaced(&error, std::slice::from_ref(file)).await? => return Ok(false),
                 Err(error) => return Err(error),
             };
             let ids = Arc::make_mut(&mut self.ids);

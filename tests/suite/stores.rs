@@ -113,3 +113,21 @@ async fn azure_keeps_the_promises() {
     bucket_suite("az", &[[("azure_storage_endpoint", &*endpoint), ("azure_allow_http", "true")], credentials].concat())
         .await;
 }
+
+#[cfg(feature = "serve")]
+#[tokio::test]
+async fn a_token_that_a_bucket_quotes_in_its_reply_reaches_no_error() {
+    let reply = "<Error><Code>ExpiredToken</Code><Message>It has expired.</Message><Token-0>hunter2</Token-0></Error>";
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let bucket = axum::Router::new().fallback(async move || (axum::http::StatusCode::BAD_REQUEST, reply));
+    tokio::spawn(axum::serve(listener, bucket).into_future());
+
+    let options = [("aws_endpoint", &*endpoint), ("aws_access_key_id", "id"), ("aws_secret_access_key", "key")];
+    let log = Log::open_with("s3://bucket/store", Default::default(), &options).await.unwrap();
+    let error = log.append([numbered(1)]).await.unwrap_err();
+    assert!(
+        error.message().contains("ExpiredToken: It has expired.") && !format!("{error:?}").contains("hunter2"),
+        "{error:?}"
+    );
+}

@@ -27,6 +27,8 @@ async fn typed_events_are_stored_as_their_json_would_be() {
     let refusal = async |event: Event| from_values.append([numbered(1), event]).await.unwrap_err();
     assert!(refusal(Event::new(" ")).await.message().starts_with("events:2: event_type is missing"));
     assert_eq!(refusal(Event::new("x").message("x".repeat(17 << 20))).await.kind(), ErrorKind::TooLarge);
+    let long_when_escaped = Event::new("x").message("\u{1}".repeat(3 << 20));
+    assert_eq!(refusal(long_when_escaped).await.kind(), ErrorKind::TooLarge);
 }
 
 #[tokio::test]
