@@ -1,7 +1,7 @@
 //! What other engines need to read a store. No statement holds a credential.
 
 use crate::account::TABLES;
-use crate::catalog::{AUDIT_LOGS, Catalog, views};
+use crate::catalog::{AUDIT_LOGS, Catalog};
 use crate::error::{Error, Result};
 use crate::event::schema;
 use crate::json::quote;
@@ -30,7 +30,12 @@ struct Located {
 pub(crate) async fn statements(catalog: &Catalog, engine: Engine) -> Result<String> {
     catalog.events().existing().await?;
     let mut tables = Vec::new();
-    for table in catalog.tables_in_use().await? {
+    let mut in_use = catalog.tables_in_use().await?;
+    let has_runs = catalog.runs().create_if_missing().await?;
+    if has_runs {
+        in_use.splice(1..1, catalog.runs().tables());
+    }
+    for table in in_use {
         tables.extend(locate(catalog, &table).await?);
     }
     let mut schemas: Vec<&str> = tables.iter().map(|table| table.schema.as_str()).collect();
@@ -40,18 +45,11 @@ pub(crate) async fn statements(catalog: &Catalog, engine: Engine) -> Result<Stri
         lines.extend(schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema};")));
     }
     lines.extend(tables.iter().map(|table| declaration(engine, table)));
-    let duration = match engine {
-        Engine::Trino => "date_diff('millisecond', started_at, reported_at)",
-        Engine::Spark => "timestampdiff(MILLISECOND, started_at, reported_at)",
-        _ => return Ok(lines.join("\n")),
-    };
-    for name in ["runs", "resource_health"] {
-        let sql = views::find("audit_logs", name)
-            .unwrap_or_default()
-            .replace("TIMESTAMP_DIFF(reported_at, started_at, MILLISECOND)", duration);
-        // Some clients split statements at every semicolon, even one in a comment.
-        let code: Vec<&str> = sql.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
-        lines.push(format!("\nCREATE OR REPLACE VIEW audit_logs.{name} AS\n{};", code.join("\n")));
+    if !has_runs {
+        let comment = if engine == Engine::Polars { "#" } else { "--" };
+        lines.push(format!(
+            "{comment} To get runs and resource_health, run `runlog maintain` with write access, and then this again."
+        ));
     }
     Ok(lines.join("\n"))
 }

@@ -50,6 +50,7 @@ mod log;
 mod maintain;
 mod monitor;
 mod query;
+mod runs;
 mod secret;
 #[cfg(feature = "serve")]
 mod serve;

@@ -16,6 +16,7 @@ use crate::event::{Event, Resource};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
 use crate::monitor::{Monitor, Monitored, Pauses};
 use crate::query::{self, Rows};
+use crate::runs::Runs;
 use crate::settings::{Settings, SettingsBuilder};
 use crate::store::Store;
 use crate::time::DateOrder;
@@ -78,7 +79,7 @@ impl Log {
             tiers: &values.tier,
             query_memory: values.query.memory.as_u64(),
         };
-        let catalog = Catalog::new(appender.table().clone(), account, &options);
+        let catalog = Catalog::new(appender.table().clone(), account, Runs::new(appender.table(), encoding), &options);
         Self { parts: Arc::new(Parts { settings, appender, catalog }) }
     }
 
@@ -161,8 +162,9 @@ impl Log {
         self.catalog().account().record_usage(usage, keys).await
     }
 
-    /// Appends the signals that history calls for at `now` and does not have yet, in one durable commit.
-    /// Each is written once, however many monitors run. A pass reads only the commits since the last.
+    /// Appends the signals that history calls for at `now` and does not have yet, and brings the stored
+    /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
+    /// once, however many monitors run.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
         let settings = self.settings();
         let monitor = Monitor {
@@ -202,7 +204,8 @@ impl Log {
         self.deliverer().forget(name).await
     }
 
-    /// Compacts, applies retention, checkpoints, deletes what has expired and repairs the published tree.
+    /// Applies retention, brings `runs` and `resource_health` up to date, compacts, checkpoints, deletes what has
+    /// expired and repairs the published tree.
     /// Each step is its own durable commit, so stopping at any point is harmless.
     pub async fn maintain(&self, options: MaintainOptions) -> Result<Maintained> {
         self.maintainer().run(options).await
@@ -210,14 +213,14 @@ impl Log {
 
     /// Counts the rows that match a SQL condition and, if confirmed, removes them from every file.
     ///
-    /// When this returns `Ok` no file of the table holds them. After an error, repeat it. A
+    /// When this returns `Ok` no file of the store holds them. After an error, repeat it. A
     /// `warehouse.rows_erased` event records the count, but neither the condition nor any value.
     pub async fn erase(&self, condition: &str, options: &EraseOptions) -> Result<Erased> {
         self.maintainer().erase(condition, options).await
     }
 
     /// Reads every commit and live file, checks sizes, checksums and row counts, and compares the
-    /// published tree. It changes nothing. A log too damaged to load is an error.
+    /// published tree, and the derived tables with the events. It changes nothing. A log too damaged to load is an error.
     pub async fn verify(&self) -> Result<Verified> {
         self.maintainer().verify().await
     }

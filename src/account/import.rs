@@ -62,7 +62,7 @@ impl Account {
         let snapshot = transaction.snapshot().clone();
         let mut stored = Vec::new();
         for file in snapshot.files() {
-            for batch in table.read(file, None).await? {
+            for batch in table.fetch(file).await?.batches(None)? {
                 stored.extend(rows_of(&batch?)?);
             }
         }

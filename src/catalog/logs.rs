@@ -1,5 +1,7 @@
 //! One object's log, as the command line and the dashboard show it.
 
+use std::collections::BTreeSet;
+
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::lit;
 
@@ -14,6 +16,7 @@ use crate::time::Timestamp;
 pub(crate) struct LogFilter {
     /// `TYPE/ID`, or an id alone.
     pub resource: Option<String>,
+    /// With the runs that it started, and theirs.
     pub run: Option<String>,
     /// This or worse.
     pub severity: Option<Severity>,
@@ -25,7 +28,7 @@ pub(crate) struct LogFilter {
 }
 
 impl LogFilter {
-    fn condition(&self) -> String {
+    fn condition(&self, runs: &BTreeSet<String>) -> String {
         let mut terms = vec!["true".to_owned()];
         if let Some(resource) = &self.resource {
             let (kind, id) = match resource.split_once('/') {
@@ -37,7 +40,9 @@ impl LogFilter {
             let listed = format!("lists_resource(extra, {}, {id})", kind.as_deref().unwrap_or("NULL"));
             terms.push(format!("((resource_id = {id}{of_kind}) OR (source = 'bobsled' AND {listed}))"));
         }
-        terms.extend(self.run.iter().map(|run| format!("run_id = {}", literal(run))));
+        if self.run.is_some() {
+            terms.push(format!("run_id IN ({})", list(runs)));
+        }
         terms.extend(self.author.iter().map(|author| format!("lower(author) = lower({})", literal(author))));
         terms.extend(self.severity.map(|severity| match severity {
             Severity::Info => "true".to_owned(),
@@ -59,7 +64,8 @@ impl LogFilter {
         commits: Option<&[CommitSummary]>,
         limit: Option<u64>,
     ) -> Result<Rows> {
-        let mut matching = format!("SELECT * FROM filtered WHERE {}", self.condition());
+        let runs = with_descendants(session, self.run.iter().cloned().collect()).await?;
+        let mut matching = format!("SELECT * FROM filtered WHERE {}", self.condition(&runs));
         if let Some(limit) = limit {
             matching += &format!(" ORDER BY occurred_at DESC LIMIT {limit}");
         }
@@ -71,4 +77,24 @@ impl LogFilter {
             )
             .await
     }
+}
+
+/// These run ids, and those of all the runs below them.
+async fn with_descendants(session: &Session, mut generation: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    #[derive(serde::Deserialize)]
+    struct Child {
+        run_id: String,
+    }
+    let mut all = generation.clone();
+    while !generation.is_empty() {
+        let sql =
+            format!("SELECT run_id FROM runs WHERE parent_run_id IN ({}) AND run_id IS NOT NULL", list(&generation));
+        let children: Vec<Child> = session.query(&sql).await?.deserialize().await?;
+        generation = children.into_iter().map(|child| child.run_id).filter(|id| all.insert(id.clone())).collect();
+    }
+    Ok(all)
+}
+
+fn list(texts: &BTreeSet<String>) -> String {
+    texts.iter().map(|text| literal(text)).collect::<Vec<_>>().join(", ")
 }

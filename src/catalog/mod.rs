@@ -1,7 +1,7 @@
 //! Every table and view of a store, by name.
 
 mod logs;
-pub(crate) mod views;
+mod views;
 
 use std::sync::Arc;
 
@@ -10,13 +10,11 @@ pub(crate) use logs::LogFilter;
 use crate::account::{Account, TABLES, Tier};
 use crate::error::Result;
 use crate::query::{Engine, Relation, Session, Source};
+use crate::runs::Runs;
 use crate::table::Table;
 
 /// The default schema.
 pub(crate) const AUDIT_LOGS: &str = "audit_logs";
-
-/// The transaction id that counts erasures of events, so that anything derived from them can tell that it is out of date.
-pub(crate) const ERASURES: &str = "erasures";
 
 /// What the settings say of SQL.
 pub(crate) struct Options<'a> {
@@ -29,24 +27,29 @@ pub(crate) struct Options<'a> {
 pub(crate) struct Catalog {
     events: Table,
     account: Account,
+    runs: Runs,
     fivetran_schema: String,
     engine: Arc<Engine>,
 }
 
 impl Catalog {
-    pub(crate) fn new(events: Table, account: Account, options: &Options<'_>) -> Self {
+    pub(crate) fn new(events: Table, account: Account, runs: Runs, options: &Options<'_>) -> Self {
         let stored = |schema: &str, name: &str, table: &Table, destination_column| Relation {
             schema: schema.to_owned(),
             name: name.to_owned(),
             source: Source::Table { table: table.clone(), destination_column },
         };
         let mut relations = vec![stored(AUDIT_LOGS, events.name(), &events, Some("destination_id"))];
+        for derived in runs.in_sql() {
+            let name = derived.table().name().to_owned();
+            relations.push(Relation { schema: AUDIT_LOGS.to_owned(), name, source: Source::Derived(derived) });
+        }
         for spec in TABLES {
             relations.push(stored(options.fivetran_schema, &spec.sql_name(), account.table(spec), spec.destination));
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
         let engine = Engine::new(relations, AUDIT_LOGS, options.query_memory, events.clock().clone());
-        Self { events, account, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
+        Self { events, account, runs, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
     }
 
     pub(crate) fn events(&self) -> &Table {
@@ -55,6 +58,10 @@ impl Catalog {
 
     pub(crate) fn account(&self) -> &Account {
         &self.account
+    }
+
+    pub(crate) fn runs(&self) -> &Runs {
+        &self.runs
     }
 
     pub(crate) fn fivetran_schema(&self) -> &str {
@@ -66,7 +73,7 @@ impl Catalog {
         Session::new(&self.engine, destinations)
     }
 
-    /// The tables that have been written.
+    /// The tables that have been written, other than the derived ones.
     pub(crate) async fn tables_in_use(&self) -> Result<Vec<Table>> {
         let mut all = vec![self.events.clone()];
         all.extend(TABLES.iter().map(|spec| self.account.table(spec).clone()));

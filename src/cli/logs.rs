@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     /// Events of this resource, or that list it among their resources. An id alone matches any type
     #[arg(long, value_name = "TYPE/ID")]
     resource: Option<String>,
-    /// Events of this run
+    /// Events of this run, and of the runs that it started
     #[arg(long, value_name = "ID", visible_alias = "run-id")]
     run: Option<String>,
     /// This severity or worse

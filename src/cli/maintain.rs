@@ -11,6 +11,9 @@ pub(super) struct Arguments {
     /// Report what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Derive runs and resource_health again from all events
+    #[arg(long)]
+    rebuild: bool,
 }
 
 /// Whoever types `6m` here means months, and minutes would drop everything before today.
@@ -22,7 +25,7 @@ fn age(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    let mut options = MaintainOptions::default().dry_run(arguments.dry_run);
+    let mut options = MaintainOptions::default().dry_run(arguments.dry_run).rebuild(arguments.rebuild);
     if let Some(age) = arguments.retain {
         options = options.retain(age);
     }

@@ -45,6 +45,12 @@ pub(super) struct Arguments {
 pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> {
     let mut template =
         Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
+    // Set by the `runlog run` around this one, if there is one.
+    if let Some(parent) =
+        std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty() && Some(id.as_str()) != template.run())
+    {
+        template = template.attribute("parent_run_id", parent);
+    }
     for (key, value) in &arguments.attribute {
         template = template.typed_attribute(key, value);
     }

@@ -4,7 +4,7 @@ use crate::{Log, Result};
 const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination, failure_streak AS failures,
     to_char(last_run_at, 'YYYY-MM-DD HH24:MI') AS last_run, to_char(last_success_at, 'YYYY-MM-DD HH24:MI') AS last_success,
     CASE WHEN failure_streak > 0 THEN left(last_error, 80) END AS error";
-const WORST_FIRST: &str = "array_position(['paused', 'failing', 'stale', 'running', 'healthy'], health), failure_streak DESC, resource_type, resource_id";
+const WORST_FIRST: &str = "array_position(['paused', 'failing', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

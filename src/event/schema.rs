@@ -11,10 +11,8 @@ pub(crate) const PARTITION: &str = "event_date";
 
 pub(crate) const OCCURRED_AT: usize = 0;
 pub(crate) const EVENT_TYPE: usize = 1;
-pub(crate) const RESOURCE_TYPE: usize = 3;
 pub(crate) const RESOURCE_ID: usize = 4;
 pub(crate) const EVENT_ID: usize = 11;
-pub(crate) const DESTINATION_ID: usize = 12;
 pub(crate) const INGESTED_AT: usize = 22;
 
 /// The text columns, which follow `occurred_at` in this order.

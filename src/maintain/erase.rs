@@ -6,13 +6,15 @@ use arrow::array::RecordBatch;
 
 use super::Maintainer;
 use crate::account::AccountTable;
-use crate::catalog::ERASURES;
 use crate::error::{ErrorKind, Result};
 use crate::event::Event;
 use crate::query::Condition;
 use crate::table::{Change, DataFile, Table, TransactionId, layout, retry_on_conflict};
 use crate::task::blocking;
 use crate::write::rewrite;
+
+/// Counts erasures of events. By this the first release, if it shares the store, knows that its monitor's cache is out of date.
+const ERASURES: &str = "erasures";
 
 /// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
 #[derive(Debug, Clone, Default)]
@@ -66,8 +68,11 @@ impl Maintainer<'_> {
         if options.confirmed {
             erased.files_deleted = retry_on_conflict("erasing", || erase_leftovers(table, &condition)).await?;
             table.republish().await?;
+            if options.table.is_none() {
+                self.catalog.runs().purge().await?;
+            }
             table.clean_temporary_files(true).await?;
-            table.store().delete(&layout::monitor_cache()).await?;
+            table.store().delete(&layout::old_monitor_cache()).await?;
             table.scrub_log().await?;
         }
         Ok(erased)
@@ -153,6 +158,6 @@ async fn erase_leftovers(table: &Table, condition: &Condition) -> Result<Option<
 }
 
 async fn count_matches(table: &Table, file: &Arc<DataFile>, condition: &Condition) -> Result<u64> {
-    let (batches, condition, day) = (table.read(file, None).await?, condition.clone(), file.day);
+    let (batches, condition, day) = (table.fetch(file).await?.batches(None)?, condition.clone(), file.day);
     blocking(move || batches.map(|batch| Ok(condition.matches(&batch?, day)?.true_count() as u64)).sum()).await
 }

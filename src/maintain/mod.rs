@@ -4,9 +4,9 @@
 mod compact;
 mod erase;
 mod plan;
+mod retention;
 mod verify;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -21,9 +21,9 @@ use crate::catalog::Catalog;
 use crate::deliver::{Backlogs, Sink};
 use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
-use crate::table::{Change, Table, retry_on_conflict};
+use crate::table::{Change, Table};
 use crate::text::counted;
-use crate::time::{DAY, Day, WEEK};
+use crate::time::{DAY, WEEK};
 
 /// The `[maintain]` section of the settings.
 #[derive(Debug, Clone, Deserialize)]
@@ -64,12 +64,18 @@ impl Maintain {
 pub struct MaintainOptions {
     retain: Option<Duration>,
     dry_run: bool,
+    rebuild: bool,
 }
 
 impl MaintainOptions {
     /// Drops the days whose events are all older than this.
     pub fn retain(self, age: Duration) -> Self {
         Self { retain: Some(age), ..self }
+    }
+
+    /// Derives `runs` and `resource_health` again from all events, as `verify` advises if it finds them wrong.
+    pub fn rebuild(self, rebuild: bool) -> Self {
+        Self { rebuild, ..self }
     }
 
     /// Reports what would be done, and changes nothing.
@@ -111,39 +117,26 @@ pub(crate) struct Maintainer<'a> {
     pub sinks: &'a [Sink],
 }
 
-/// What one commit of retention dropped, and for which sinks it kept more.
-struct Expired {
-    events: u64,
-    kept_for: BTreeSet<String>,
-}
-
 impl Maintainer<'_> {
     pub(crate) async fn run(&self, options: MaintainOptions) -> Result<Maintained> {
-        let (events, mut done) = (self.catalog.events(), Maintained::default());
-        for table in self.catalog.existing_tables().await? {
-            let (mut needed_from, mut first_day) = (None, None);
-            if table.name() == events.name() {
-                let backlogs = Backlogs::load(table.store(), self.sinks).await?;
-                needed_from = backlogs.first_commit();
-                first_day = options.retain.or(self.settings.retain).map(|age| (table.now() - age).day());
-                if let Some(first_day) = first_day {
-                    let expired =
-                        retry_on_conflict("retention", || self.expire(first_day, &backlogs, options.dry_run)).await?;
-                    done.events_expired = expired.events;
-                    done.kept_for = Vec::from_iter(expired.kept_for);
-                }
-            }
-            let compaction = compact::Compaction {
-                table: &table,
-                encoding: self.appender.encoding().compact(),
-                filter: redundant_rows_filter(&table),
-            };
-            compaction.run(first_day, options.dry_run, &mut done).await?;
-            self.clean(&table, needed_from, options.dry_run, &mut done).await?;
+        let (events, runs, mut done) = (self.catalog.events(), self.catalog.runs(), Maintained::default());
+        let tables = self.catalog.existing_tables().await?;
+        let has_events = tables.iter().any(|table| table.name() == events.name());
+        if has_events {
+            self.keep_events(options, &mut done).await?;
+        }
+        for table in tables.iter().filter(|table| table.name() != events.name()) {
+            self.compaction(table).run(None, options.dry_run, &mut done).await?;
+            self.clean(table, None, options.dry_run, &mut done).await?;
         }
         if !options.dry_run {
             events.clean_temporary_files(false).await?;
             self.report(&done).await?;
+            if has_events {
+                // This pass's own commits would otherwise be left for every query to read.
+                runs.refresh().await?;
+                runs.clean().await?;
+            }
         }
         tracing::info!(
             dry_run = options.dry_run,
@@ -155,25 +148,27 @@ impl Maintainer<'_> {
         Ok(done)
     }
 
-    /// Drops the days before `first_day`. `None` if another process replaced one of their files first.
-    async fn expire(&self, first_day: Day, backlogs: &Backlogs, dry_run: bool) -> Result<Option<Expired>> {
-        let table = self.catalog.events();
-        let transaction = table.begin().await?;
-        let backlogs = backlogs.as_of(table, transaction.snapshot()).await?;
-        let (mut change, mut expired) = (Change::new("DELETE"), Expired { events: 0, kept_for: BTreeSet::new() });
-        for file in transaction.snapshot().files() {
-            let Some(day) = file.day.filter(|day| *day < first_day) else { continue };
-            let waiting: Vec<_> = backlogs.iter().filter(|backlog| backlog.needs(day)).collect();
-            if waiting.is_empty() {
-                expired.events += file.stats.rows;
-                change.remove.push(file.clone());
-            }
-            expired.kept_for.extend(waiting.iter().map(|backlog| backlog.sink.to_owned()));
+    async fn keep_events(&self, options: MaintainOptions, done: &mut Maintained) -> Result<()> {
+        let (events, runs) = (self.catalog.events(), self.catalog.runs());
+        let backlogs = Backlogs::load(events.store(), self.sinks).await?;
+        let first_day = options.retain.or(self.settings.retain).map(|age| (events.now() - age).day());
+        if let Some(first_day) = first_day {
+            self.expire(first_day, &backlogs, options.dry_run, done).await?;
         }
-        if change.remove.is_empty() || dry_run {
-            return Ok(Some(expired));
+        // Before compaction, while the new events are in files of their own, and before the log is cleaned.
+        if !options.dry_run {
+            runs.repair(options.rebuild).await?;
         }
-        Ok(transaction.commit(change).await?.map(|_| expired))
+        self.compaction(events).run(first_day, options.dry_run, done).await?;
+        self.clean(events, backlogs.first_commit(), options.dry_run, done).await
+    }
+
+    fn compaction<'t>(&self, table: &'t Table) -> compact::Compaction<'t> {
+        compact::Compaction {
+            table,
+            encoding: self.appender.encoding().compact(),
+            filter: redundant_rows_filter(table),
+        }
     }
 
     async fn clean(&self, table: &Table, needed_from: Option<u64>, dry_run: bool, done: &mut Maintained) -> Result<()> {

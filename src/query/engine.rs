@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
 use super::pool::SplitPool;
+use super::snapshots::Derived;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::table::Table;
@@ -27,6 +28,8 @@ pub(crate) enum Source {
         /// The column that a scope filters on. Without one, a scope sees none of its rows.
         destination_column: Option<&'static str>,
     },
+    /// A stored table, and what has happened since it was written.
+    Derived(Arc<dyn Derived>),
     View {
         sql: String,
     },
@@ -55,7 +58,7 @@ impl Engine {
     pub(super) fn tables(&self) -> impl Iterator<Item = &Table> {
         self.relations.iter().filter_map(|relation| match &relation.source {
             Source::Table { table, .. } => Some(table),
-            Source::View { .. } => None,
+            Source::Derived(_) | Source::View { .. } => None,
         })
     }
 

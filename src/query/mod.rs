@@ -30,6 +30,7 @@ pub use output::Format;
 pub(crate) use provider::latest_of;
 pub use rows::Rows;
 pub(crate) use session::Session;
+pub(crate) use snapshots::{Derived, FileSet};
 
 /// The stack that a thread needs to plan the longest SQL that we accept.
 pub(crate) const STACK_BYTES: usize = 64 << 20;

@@ -22,38 +22,50 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPu
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::union::UnionExec;
+use object_store::memory::InMemory;
 
 use super::commits::time_value;
 use super::reader::Readers;
-use super::snapshots::Snapshots;
+use super::snapshots::{Derived, FileSet, Snapshots};
 use crate::table::{DataFile, Table};
 use crate::time::{Day, Span, Timestamp};
 
 /// A table for someone else's DataFusion session. Each scan reads the latest commit.
 pub(crate) fn latest_of(table: &Table) -> Arc<dyn TableProvider> {
-    Arc::new(Provider::new(table.clone(), None))
+    Arc::new(Provider::new(table, Files::Latest))
 }
 
 #[derive(Debug)]
 pub(super) struct Provider {
     table: Table,
     schema: TableSchema,
-    /// Without these, each scan loads the latest snapshot.
-    snapshots: Option<Arc<Snapshots>>,
+    files: Files,
+}
+
+/// Where a scan gets the table's files.
+#[derive(Debug)]
+pub(super) enum Files {
+    Latest,
+    Pinned(Arc<Snapshots>),
+    Derived(Arc<dyn Derived>, Arc<Snapshots>),
 }
 
 impl Provider {
-    pub(super) fn new(table: Table, snapshots: Option<Arc<Snapshots>>) -> Self {
+    pub(super) fn new(table: &Table, files: Files) -> Self {
         // Views of strings point into the decompressed pages and dictionaries, so text is not copied.
         let as_read = |field: &Arc<Field>| match field.data_type() {
             DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
             _ => Field::clone(field),
         };
         let columns = Schema::new(table.definition().schema.fields().iter().map(as_read).collect::<Vec<_>>());
-        let partition = table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, false)));
+        // Every stored row has a day, but a derived one may not.
+        let is_nullable = matches!(files, Files::Derived(..));
+        let partition =
+            table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, is_nullable)));
         let schema =
             TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
-        Self { table, schema, snapshots }
+        Self { table: table.clone(), schema, files }
     }
 
     /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows.
@@ -64,21 +76,39 @@ impl Provider {
         filters: &[Expr],
         row_filter: Option<Expr>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let snapshot = match &self.snapshots {
-            Some(snapshots) => snapshots.get(&self.table).await?,
-            None => self.table.existing().await?,
-        };
-        let mut files = may_match(state, &self.schema(), filters, snapshot.files().collect())?;
-        if files.is_empty() {
+        let mut scans = Vec::new();
+        for FileSet { table, files } in self.file_sets().await? {
+            let mut files = may_match(state, &self.schema(), filters, files.iter().collect())?;
+            // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
+            files.reverse();
+            if !files.is_empty() {
+                let source = self.source(state, &table, filters, row_filter.clone())?;
+                scans.push(self.scan_of(state, source, &files, projection)?);
+            }
+        }
+        if scans.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema(), projection)?)));
         }
-        // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
-        files.reverse();
+        UnionExec::try_new(scans)
+    }
 
-        let objects = self.table.store().objects();
-        let url = ObjectStoreUrl::parse(format!("runlog://s{:x}", Arc::as_ptr(objects).addr()))?;
-        state.runtime_env().register_object_store(url.as_ref(), objects.clone());
-        let readers = Readers { store: self.table.store().clone(), runtime: state.runtime_env().clone() };
+    async fn file_sets(&self) -> Result<Vec<FileSet>> {
+        let snapshot = match &self.files {
+            Files::Latest => self.table.existing().await?,
+            Files::Pinned(snapshots) => snapshots.get(&self.table).await?,
+            Files::Derived(derived, snapshots) => return Ok(snapshots.files_of(&**derived).await?),
+        };
+        Ok(vec![FileSet { table: self.table.clone(), files: snapshot.files().cloned().collect() }])
+    }
+
+    fn source(
+        &self,
+        state: &dyn Session,
+        table: &Table,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<ParquetSource> {
+        let readers = Readers { store: table.store().clone(), runtime: state.runtime_env().clone() };
         let mut source = ParquetSource::new(self.schema.clone())
             .with_parquet_file_reader_factory(Arc::new(readers))
             .with_pushdown_filters(filters.iter().any(is_selective))
@@ -86,7 +116,19 @@ impl Provider {
         if let Some(filter) = row_filter {
             source = source.with_predicate(state.create_physical_expr(filter, &DFSchema::try_from(self.schema())?)?);
         }
+        Ok(source)
+    }
 
+    fn scan_of(
+        &self,
+        state: &dyn Session,
+        source: ParquetSource,
+        files: &[&Arc<DataFile>],
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // DataFusion wants a store for the URL, although our readers bring their own.
+        let url = ObjectStoreUrl::parse("runlog://unused")?;
+        state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
         let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
         let count = groups.len();
         for (index, file) in files.iter().enumerate() {

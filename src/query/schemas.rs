@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
 use super::engine::{Engine, Source};
-use super::provider::Provider;
+use super::provider::{Files, Provider};
 use super::scope::Scoped;
 use super::snapshots::Snapshots;
 use super::{dialect, rewrite};
@@ -43,14 +43,21 @@ impl Resolver {
     }
 
     /// Every table is reached through here, which puts the scope beneath all views.
+    fn scoped(&self, provider: Provider, destination_column: Option<&'static str>) -> Arc<dyn TableProvider> {
+        match &self.destinations {
+            Some(destinations) => Arc::new(Scoped::new(provider, destination_column, destinations)),
+            None => Arc::new(provider),
+        }
+    }
+
     async fn provider(&self, source: &Source) -> Result<Arc<dyn TableProvider>> {
         match source {
             Source::Table { table, destination_column } => {
-                let provider = Provider::new(table.clone(), Some(self.snapshots.clone()));
-                Ok(match &self.destinations {
-                    Some(destinations) => Arc::new(Scoped::new(provider, *destination_column, destinations)),
-                    None => Arc::new(provider),
-                })
+                Ok(self.scoped(Provider::new(table, Files::Pinned(self.snapshots.clone())), *destination_column))
+            }
+            Source::Derived(derived) => {
+                let files = Files::Derived(derived.clone(), self.snapshots.clone());
+                Ok(self.scoped(Provider::new(derived.table(), files), Some("destination_id")))
             }
             Source::View { sql } => {
                 let state = (self.state)().ok_or_else(|| Error::query("the session has ended"))?;
@@ -104,8 +111,8 @@ impl SchemaProvider for Schema {
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>, DataFusionError> {
         Ok(self.source(name).map(|source| match source {
-            Source::View { .. } => TableType::View,
-            _ => TableType::Base,
+            Source::Table { .. } => TableType::Base,
+            Source::Derived(_) | Source::View { .. } => TableType::View,
         }))
     }
 

@@ -1,6 +1,6 @@
 //! Deleting what a table no longer needs: replaced files, abandoned uploads and old log entries.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,6 +91,25 @@ impl Table {
             }
         }
         Ok(Some(reclaimed))
+    }
+
+    /// Deletes the whole table, for one that can be made again. The log goes first, so that no reader finds files missing.
+    pub(crate) async fn destroy(&self) -> Result<()> {
+        for folder in [self.layout().log(), self.layout().published_root(), self.layout().delta_root()] {
+            let objects = self.store().list(folder).await?;
+            self.delete_durably(objects.into_iter().map(|object| object.location).collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether every live file is there with its size, and the log ends in a commit that can be read.
+    pub(crate) async fn looks_whole(&self) -> Result<bool> {
+        let snapshot = self.latest().await?;
+        let root = self.layout().delta_root();
+        let listed = self.store().list(root).await?;
+        let sizes: HashMap<&Path, u64> = listed.iter().map(|object| (&object.location, object.size)).collect();
+        Ok(snapshot.version.is_none_or(|version| sizes.contains_key(&self.layout().commit(version)))
+            && snapshot.files().all(|file| sizes.get(&self.layout().data(&file.name)) == Some(&file.size())))
     }
 
     /// Deletes the temporary files of crashed processes; with `all`, also those of running ones, which write them again.

@@ -98,7 +98,9 @@ impl Layout {
         let name = format!("{}.parquet", uuid::Uuid::now_v7().simple());
         match (self.partition, day) {
             (Some(column), Some(day)) => format!("{column}={day}/{name}"),
-            _ => name,
+            // What Hive, Delta and their readers call a partition whose value is NULL.
+            (Some(column), None) => format!("{column}=__HIVE_DEFAULT_PARTITION__/{name}"),
+            (None, _) => name,
         }
     }
 
@@ -167,6 +169,19 @@ pub(crate) fn sink_cursor(name: &str) -> Path {
     under(&sink_cursors(), name)
 }
 
-pub(crate) fn monitor_cache() -> Path {
+/// The monitor of format 1's first release keeps names and run ids here.
+pub(crate) fn old_monitor_cache() -> Path {
     Path::from("state/monitor.json")
+}
+
+pub(crate) fn monitor_cursor() -> Path {
+    Path::from("state/monitor-cursor")
+}
+
+pub(crate) fn summaries_folder() -> Path {
+    Path::from("state/resources")
+}
+
+pub(crate) fn summaries(id: i64) -> Path {
+    under(&summaries_folder(), &format!("{id:016x}.parquet"))
 }

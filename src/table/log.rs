@@ -10,20 +10,12 @@ use object_store::ObjectMeta;
 use super::Table;
 use super::action::{Commit, checksum};
 use super::checkpoint::{self, Pointer};
+use super::effect::{CommitSummary, Effect};
 use super::layout::{Layout, LogEntry};
 use super::snapshot::Snapshot;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::CONCURRENCY;
 use crate::task::blocking;
-use crate::time::{Day, Timestamp};
-
-/// A commit that brought new rows.
-#[derive(Debug, Clone)]
-pub(crate) struct CommitSummary {
-    /// The `ingested_at` of those rows and of no others, wherever compaction has moved them since.
-    pub ingested_at: Timestamp,
-    pub days: BTreeSet<Day>,
-}
 
 impl Table {
     /// The log's entries from this version on, in no order.
@@ -122,11 +114,29 @@ impl Table {
 
     /// The commits in this range that brought rows. Fails with `NotFound` if the log no longer has them all.
     pub(crate) async fn appends(&self, versions: RangeInclusive<u64>) -> Result<Vec<CommitSummary>> {
-        let appends = self.read_commits(versions).try_filter_map(|commit| async move {
-            let days = commit.adds().filter_map(|add| Layout::day_of(&add.path)).collect();
-            Ok(commit.info.runlog_ingested_at.map(|ingested_at| CommitSummary { ingested_at, days }))
+        Ok(self.effects(versions).await?.into_iter().filter_map(|effect| effect.appended).collect())
+    }
+
+    /// Like [`Self::appends`], but `None` if rows were also changed in some other way, or the log no longer tells.
+    pub(crate) async fn only_appends(&self, versions: RangeInclusive<u64>) -> Result<Option<Vec<CommitSummary>>> {
+        match self.effects(versions).await {
+            Ok(effects) if effects.iter().any(|effect| effect.changed_otherwise) => Ok(None),
+            Ok(effects) => Ok(Some(effects.into_iter().filter_map(|effect| effect.appended).collect())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn effects(&self, versions: RangeInclusive<u64>) -> Result<Vec<Effect>> {
+        let cached = self.cached().clone();
+        let cached = &cached;
+        let effects = stream::iter(versions).map(|version| async move {
+            match cached.effect(version) {
+                Some(effect) => Ok(effect.clone()),
+                None => Ok(Effect::of(&self.read_commit(version).await?)),
+            }
         });
-        appends.boxed().try_collect().await
+        effects.buffered(CONCURRENCY).boxed().try_collect().await
     }
 
     /// What is wrong with the commits that the log still holds, those behind the checkpoint included.

@@ -8,6 +8,7 @@ mod action;
 mod change;
 mod checkpoint;
 mod clean;
+mod effect;
 mod file;
 pub(crate) mod layout;
 mod log;
@@ -21,9 +22,10 @@ use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 pub(crate) use change::{Change, Committed, TransactionId};
+pub(crate) use effect::CommitSummary;
 pub(crate) use file::{DataFile, NewFile, Stats};
 pub(crate) use layout::Layout;
-pub(crate) use log::CommitSummary;
+pub(crate) use read::Fetched;
 pub(crate) use retry::retry_on_conflict;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use transaction::{Finished, Revise, Revision, Transaction};
@@ -67,6 +69,23 @@ impl Table {
     pub(crate) fn new(store: Store, clock: Clock, definition: Definition) -> Self {
         let layout = Layout::new(definition.name, definition.partition);
         Self { inner: Arc::new(Inner { store, clock, layout, definition, cached: Mutex::default() }) }
+    }
+
+    /// A handle like this, whose commits keep the published tree or do not.
+    pub(crate) fn publishing(&self, publish: bool) -> Self {
+        let definition = Definition { publish: Some(publish), ..self.definition().clone() };
+        Self::new(self.store().clone(), self.clock().clone(), definition)
+    }
+
+    /// A handle that remembers nothing, for a table that may be deleted and made again at any time.
+    pub(crate) fn reopen(&self) -> Self {
+        Self::new(self.store().clone(), self.clock().clone(), self.definition().clone())
+    }
+
+    /// An empty table like this one, in memory.
+    pub(crate) fn in_memory(&self) -> Self {
+        let store = Store::new(Arc::new(object_store::memory::InMemory::new()));
+        Self::new(store, self.clock().clone(), self.definition().clone())
     }
 
     pub(crate) fn name(&self) -> &'static str {

@@ -1,6 +1,6 @@
 //! The state of a table at one version: a fold of its actions. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::action::{Action, Add, Commit, Metadata, Protocol, Remove, Txn};
 use super::checkpoint;
+use super::effect::Effect;
 use super::file::{DataFile, decode_name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::{Timestamp, WEEK};
@@ -15,6 +16,7 @@ use crate::time::{Timestamp, WEEK};
 /// How long a batch id is remembered.
 const TRANSACTION_ID_LIFE: Duration = Duration::from_hours(90 * 24);
 const TOMBSTONE_LIFE: Duration = WEEK;
+const EFFECTS_KEPT: usize = 64;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshot {
@@ -27,6 +29,8 @@ pub(crate) struct Snapshot {
     pub(super) checkpointed: Option<u64>,
     checkpoint: Arc<CheckpointHistory>,
     recent: RecentHistory,
+    /// Of the last few commits, which spares reading them again.
+    effects: VecDeque<Arc<Effect>>,
 }
 
 /// What the commits since the checkpoint have added to its history.
@@ -69,9 +73,19 @@ impl Snapshot {
     /// Takes in the commit of the next version.
     pub(super) fn advance(&mut self, commit: Commit) {
         self.version = Some(self.next_version());
+        self.effects.push_back(Arc::new(Effect::of(&commit)));
+        if self.effects.len() > EFFECTS_KEPT {
+            self.effects.pop_front();
+        }
         for action in commit.actions {
             self.apply(action);
         }
+    }
+
+    /// What the commit of this version did, if it is one of the last few.
+    pub(super) fn effect(&self, version: u64) -> Option<&Effect> {
+        let age = self.version?.checked_sub(version)?;
+        self.effects.iter().nth_back(age as usize).map(|effect| &**effect)
     }
 
     /// This state as a checkpoint, without what has expired.

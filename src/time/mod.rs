@@ -26,6 +26,9 @@ pub(crate) struct Timestamp {
 }
 
 impl Timestamp {
+    pub(crate) const MIN: Self = Self { micros: i64::MIN };
+    pub(crate) const MAX: Self = Self { micros: i64::MAX };
+
     pub(crate) const fn from_micros(micros: i64) -> Self {
         Self { micros }
     }

@@ -77,8 +77,8 @@ impl Deduplicator {
             if !has_ids(file) || !overlaps(file) || self.compared.contains(&file.name) {
                 continue;
             }
-            let batches = match table.read(file, Some(&ids::COLUMNS)).await {
-                Ok(batches) => batches,
+            let batches = match table.fetch(file).await {
+                Ok(fetched) => fetched.batches(Some(&ids::COLUMNS))?,
                 Err(error) if table.was_replaced(&error, std::slice::from_ref(file)).await? => return Ok(false),
                 Err(error) => return Err(error),
             };

@@ -5,10 +5,8 @@ use arrow::datatypes::TimestampMicrosecondType;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
-use crate::event::schema::{DESTINATION_ID, EVENT_ID, OCCURRED_AT};
-
 /// The columns that identify an event.
-pub(super) const COLUMNS: [usize; 3] = [OCCURRED_AT, EVENT_ID, DESTINATION_ID];
+pub(super) const COLUMNS: [&str; 3] = ["occurred_at", "event_id", "destination_id"];
 
 /// Shards grow one at a time, so the peak stays under 50 bytes for each id.
 const SHARDS: usize = 64;

@@ -92,7 +92,7 @@ pub(crate) async fn rewrite(
     let mut uploaded = Vec::new();
     let outcome = async {
         for file in files {
-            let (batches, keep) = (table.read(file, None).await?, keep.clone());
+            let (batches, keep) = (table.fetch(file).await?.batches(None)?, keep.clone());
             let merge = move || -> Result<Merger> {
                 for batch in batches {
                     merger.push(keep(batch?)?)?;

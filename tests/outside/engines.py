@@ -19,13 +19,15 @@ QUERIES = [
     "SELECT event_type, error_message FROM audit_logs.observability_events WHERE run_id = 'payments-7'",
     "SELECT count(*) FROM audit_logs.observability_events WHERE occurred_at < TIMESTAMP '2026-03-02 00:01:30'",
     "SELECT resource_id, run_id, source, status, duration_ms, row_count, rejected_rows, error_message FROM audit_logs.runs",
+    "SELECT run_id, attempt, retried, blocked, parent_run_id, url, year(run_date), day(run_date), minute(ended_at) FROM audit_logs.runs",
+    "SELECT count(*) FROM audit_logs.runs WHERE run_date IS NULL",
     "SELECT resource_id, resource_name, health, last_status, failure_streak, running, paused, stale, last_error FROM audit_logs.resource_health",
     "SELECT connector_name, sum(incremental_rows) FROM fivetran_log.incremental_mar WHERE connector_name <> 'orders' GROUP BY 1",
 ]
 
 
 def as_ours(sql):
-    for part in ("year", "month", "day", "hour"):
+    for part in ("year", "month", "day", "hour", "minute"):
         sql = sql.replace(f"{part}(", f"date_part('{part}', ")
     return sql
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
@@ -11,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable
-from harness import EVENTS, SAMPLES, by_delta, by_glob, lines, outside_data
+from harness import EVENTS, SAMPLES, by_delta, by_glob, lines, on_s3, outside_data
 
 
 def comparable(table):
@@ -19,6 +20,11 @@ def comparable(table):
     is_text = (pyarrow.types.is_string, pyarrow.types.is_large_string, pyarrow.types.is_string_view)
     types = [(field.name, "text" if any(test(field.type) for test in is_text) else str(field.type)) for field in table.schema]
     return types, sorted(json.dumps(row, default=str) for row in table.to_pylist())
+
+
+def by_sql(runlog, table):
+    ours = subprocess.run(runlog.command("sql", "--output", "parquet", f"SELECT * FROM {table}"), capture_output=True, check=True).stdout
+    return pyarrow.parquet.read_table(pyarrow.BufferReader(ours))
 
 
 @pytest.mark.parametrize(("compression", "public"), [("zstd", None), ("snappy", None), ("zstd", "public/fivetran/log.csv")])
@@ -33,13 +39,47 @@ def test_outside_readers_see_the_same_rows_and_types(runlog, compression, public
         database.execute(runlog("connect", "duckdb").stdout)
         exec(runlog("connect", "polars").stdout, frames)
         for name, sql_name, frame in [(EVENTS, f"audit_logs.{EVENTS}", "events"), ("connector", "fivetran_log.connector", "connector")]:
-            ours = subprocess.run(runlog.command("sql", "--output", "parquet", f"SELECT * FROM {sql_name}"), capture_output=True, check=True).stdout
-            expected = comparable(pyarrow.parquet.read_table(pyarrow.BufferReader(ours)))
+            expected = comparable(by_sql(runlog, sql_name))
             assert comparable(database.sql(f"FROM {sql_name}").to_arrow_table()) == expected
             assert comparable(frames[frame].collect().to_arrow()) == expected
             assert comparable(DeltaTable(f"{runlog.store}/delta/{name}").to_pyarrow_table()) == expected
         runlog("maintain")
     assert DeltaTable(f"{runlog.store}/delta/{EVENTS}").protocol()[:2] == (1, 2)
+
+
+@pytest.mark.parametrize("case", [None, "cases/airflow/scheduler.jsonl"])
+def test_outside_readers_see_the_same_runs_and_health(runlog, case):
+    runlog("append", *SAMPLES.glob("*.json*"), *([outside_data(case)] if case else []))
+    database, frames, for_polars = duckdb.connect(), {}, runlog("connect", "polars").stdout
+    database.execute(runlog("connect", "duckdb").stdout)
+    # An open run has no date, and moves when it ends.
+    for event_type, refresh in [("run.started", "maintain"), ("run.failed", "monitor"), ("run.completed", "maintain")]:
+        runlog("emit", event_type, "--resource", "job/a", "--run-id", "a")
+        runlog(refresh)
+        exec(for_polars, frames)
+        for name in ("runs", "resource_health"):
+            expected = comparable(by_sql(runlog, name))
+            assert comparable(database.sql(f"FROM audit_logs.{name}").to_arrow_table()) == expected
+            assert comparable(frames[name].collect().to_arrow()) == expected
+            assert comparable(DeltaTable(f"{runlog.store}/delta/{name}").to_pyarrow_table()) == expected
+        assert database.sql(f"SELECT count(*) FROM '{runlog.store}/parquet/runs/*/*.parquet'").fetchone() == (by_sql(runlog, "runs").num_rows,)
+
+
+def test_status_and_the_pause_check_make_few_requests_of_a_bucket(runlog):
+    on_s3(runlog)
+    days = [date(2025, 1, 1) + timedelta(days=day) for day in range(400)]
+    types = ["run.completed", "resource.paused", "resource.resumed"]
+    events = [
+        {"occurred_at": f"{day}T0{hour}:00:00Z", "event_type": types[hour], "resource_type": "job", "resource_id": "a"} for day in days for hour in range(3)
+    ]
+    runlog("append", input="".join(json.dumps(event) + "\n" for event in events))
+    runlog("maintain")
+    runlog("pause", "job/a")
+    status, run = runlog("-vv", "status"), runlog("-vv", "run", "--resource", "job/a", "--", "true", check=False)
+    assert "paused" in status.stdout and run.returncode == 75
+    requests = [done.stderr.count("storage request") for done in (status, run)]
+    print(requests)
+    assert 0 < requests[0] <= 30 and 0 < requests[1] <= 10, requests
 
 
 def test_a_delta_reader_finds_an_event_within_a_millisecond(runlog):

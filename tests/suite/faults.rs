@@ -202,7 +202,11 @@ async fn a_small_append_makes_as_many_requests_after_5000_commits_as_after_50() 
     for commits in [50, 5000] {
         // All but the last few are written as another engine would, which is much quicker than appending.
         let log = "delta/observability_events/_delta_log";
-        let first = contents(&*store.inner).await.keys().filter(|path| path.ends_with(".json")).count();
+        let first = contents(&*store.inner)
+            .await
+            .keys()
+            .filter(|path| path.starts_with(log) && path.ends_with(".json"))
+            .count();
         for version in first..commits - 10 {
             let commit = format!(r#"{{"txn":{{"appId":"{version}","version":1}}}}"#);
             store.inner.put(&format!("{log}/{version:020}.json").into(), commit.into()).await.unwrap();

@@ -4,8 +4,8 @@ use runlog::{AppendOptions, ErrorKind, Input, MaintainOptions, Outcome, Usage};
 
 use crate::support::*;
 
-fn copy_of_format_1() -> tempfile::TempDir {
-    let (fixture, folder) = (in_project("tests/fixtures/format-1"), tempfile::tempdir().unwrap());
+fn copy_of(fixture: &str) -> tempfile::TempDir {
+    let (fixture, folder) = (in_project("tests/fixtures").join(fixture), tempfile::tempdir().unwrap());
     for path in files_under(&fixture) {
         let copy = folder.path().join(path.strip_prefix(&fixture).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).and_then(|()| std::fs::copy(&path, &copy)).unwrap();
@@ -15,7 +15,7 @@ fn copy_of_format_1() -> tempfile::TempDir {
 
 #[tokio::test]
 async fn a_format_1_store_opens_whole_and_keeps_its_identities() {
-    let folder = copy_of_format_1();
+    let folder = copy_of("format-1");
     let log = on_disk(folder.path(), "").await;
     assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
     let by_source = "SELECT source, count(*), sum(row_count) FROM observability_events GROUP BY 1 ORDER BY 1";
@@ -45,7 +45,7 @@ async fn a_format_1_store_opens_whole_and_keeps_its_identities() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_with_a_message() {
-    let folder = copy_of_format_1();
+    let folder = copy_of("format-1");
     let log = folder.path().join("delta/observability_events/_delta_log");
     let first = std::fs::read_to_string(log.join("00000000000000000000.json")).unwrap();
     let metadata = first

@@ -1,4 +1,4 @@
--- One row for each UTC day from the first event's to the last's. A run counts on the day it ended.
+-- One row for each UTC day from the first event's to the last's. A run counts on the day it ended, unless it was retried.
 WITH activity AS (
   SELECT event_date, count(*) AS events,
          count(*) FILTER (WHERE severity = 'warning') AS warnings,
@@ -13,7 +13,7 @@ outcomes AS (
          count(*) FILTER (WHERE status = 'cancelled') AS cancelled,
          sum(row_count) AS row_count
   FROM audit_logs.runs
-  WHERE ended_at IS NOT NULL
+  WHERE ended_at IS NOT NULL AND NOT retried
   GROUP BY 1
 ),
 days AS (

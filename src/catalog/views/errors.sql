@@ -1,5 +1,6 @@
 -- Every failure and critical event.
-SELECT occurred_at, destination_id, resource_type, resource_id, resource_name, run_id, event_type, severity, status,
+SELECT occurred_at, destination_id, resource_type, resource_id,
+       coalesce(resource_name, resource_id) AS resource_name, run_id, event_type, severity, status,
        coalesce(error_message, message) AS error_message,
        source, attributes AS details
 FROM audit_logs.observability_events

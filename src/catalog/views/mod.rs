@@ -21,16 +21,12 @@ macro_rules! views {
 }
 
 const VIEWS: &[View] = views! {
-    "audit_logs": "runs", "resource_health", "schema_changes", "table_activity", "user_actions", "errors",
+    "audit_logs": "schema_changes", "table_activity", "user_actions", "errors",
         "daily_activity", "usage_monthly";
     "fivetran_log": "log", "connection", "incremental_mar", "active_volume", "usage_cost", "credits_used",
         "computed_mar", "computed_charges";
     "bobsled": "logs";
 };
-
-pub(crate) fn find(schema: &str, name: &str) -> Option<&'static str> {
-    VIEWS.iter().find(|view| view.schema == schema && view.name == name).map(|view| view.sql)
-}
 
 /// Every view, with the name of Fivetran's schema and the rate card filled in.
 pub(super) fn all(fivetran_schema: &str, tiers: &[Tier]) -> Vec<Relation> {

@@ -1,5 +1,6 @@
 -- Changes to the destination's schemas and tables.
-SELECT occurred_at, destination_id, resource_type, resource_id, resource_name, run_id,
+SELECT occurred_at, destination_id, resource_type, resource_id,
+       coalesce(resource_name, resource_id) AS resource_name, run_id,
        event_type AS change,
        attributes ->> 'schema' AS schema_name,
        coalesce(attributes ->> 'table', CASE WHEN event_type IN ('create_table', 'drop_table') THEN attributes ->> 'name' END) AS table_name,

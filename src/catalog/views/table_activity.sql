@@ -22,7 +22,8 @@ numbered AS (
   FROM events
   WHERE run_id IS NULL
 )
-SELECT destination_id, resource_type, resource_id, max(resource_name) AS resource_name, run_id, schema_name, table_name,
+SELECT destination_id, resource_type, resource_id,
+       coalesce(max(resource_name), resource_id) AS resource_name, run_id, schema_name, table_name,
        min(occurred_at) AS first_written_at,
        max(occurred_at) AS last_written_at,
        sum(row_count) AS row_count,

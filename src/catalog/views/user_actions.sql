@@ -1,5 +1,6 @@
 -- Who did what.
-SELECT occurred_at, author, event_type AS action, destination_id, resource_type, resource_id, resource_name,
+SELECT occurred_at, author, event_type AS action, destination_id, resource_type, resource_id,
+       coalesce(resource_name, resource_id) AS resource_name,
        triggered_by, message, source, source_event, attributes AS details
 FROM audit_logs.observability_events
 WHERE author <> '' OR triggered_by = 'manual'

@@ -6,7 +6,7 @@ import { chart } from "./charts.js";
 import { ago, badge, count, el, empty, loading, panel, table, tiles, time } from "./dom.js";
 import { RANGES, inRange, rangeName, resourceLink, runLink } from "./place.js";
 
-const TROUBLE = ["paused", "failing", "stale"];
+const TROUBLE = ["paused", "failing", "blocked", "stale"];
 const OUTCOMES = { completed: "good", failed: "bad", cancelled: "idle" };
 
 /** @type {Column[]} */
@@ -20,6 +20,7 @@ const RESOURCE = [
 /** @param {Row} row */
 function trouble(row) {
   if (row.failure_streak > 0) return `${row.failure_streak > 1 ? `${row.failure_streak} failures in a row: ` : ""}${row.last_error ?? "failed"}`;
+  if (row.health === "blocked") return "Not run, because something before it failed";
   return row.paused ? "Paused by hand" : "No run for longer than its interval";
 }
 
@@ -36,9 +37,9 @@ function buckets(hours) {
 export function overview() {
   const hours = { "24h": 1, "7d": 6, "1y": 168 }[rangeName()] ?? 24;
   const health = query(`SELECT * FROM audit_logs.resource_health
-    ORDER BY array_position(['paused', 'failing', 'stale', 'running', 'healthy'], health), failure_streak DESC, resource_id`);
+    ORDER BY array_position(['paused', 'failing', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_id`);
   const outcomes = query(`SELECT date_bin(INTERVAL '${hours}' HOUR, ended_at) AS bucket, status, count(*) AS runs, sum(row_count) AS written
-    FROM audit_logs.runs WHERE status IS NOT NULL AND ${inRange("ended_at")} GROUP BY 1, 2`);
+    FROM audit_logs.runs WHERE status IS NOT NULL AND NOT retried AND ${inRange("ended_at")} GROUP BY 1, 2`);
 
   async function figures() {
     const [resources, rows] = await Promise.all([health, outcomes]);
@@ -63,7 +64,7 @@ export function overview() {
   }
 
   async function failures() {
-    const rows = await query(`SELECT * FROM audit_logs.runs WHERE status = 'failed' AND ${inRange("ended_at")} ORDER BY ended_at DESC LIMIT 10`);
+    const rows = await query(`SELECT * FROM audit_logs.runs WHERE status = 'failed' AND NOT retried AND ${inRange("ended_at")} ORDER BY ended_at DESC LIMIT 10`);
     /** @type {Column[]} */
     const columns = [
       { title: "Ended", show: (row) => time(row.ended_at), kind: "minor" },

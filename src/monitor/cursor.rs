@@ -1,0 +1,41 @@
+//! How far the monitor has looked, so that the next pass need not judge old streaks again.
+//! Losing it costs one read of all runs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::runs::Summary;
+use crate::store::Store;
+use crate::table::{Snapshot, layout};
+use crate::time::Timestamp;
+
+/// Every signal that these events called for at this time has been written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    table: String,
+    version: u64,
+    now: Timestamp,
+}
+
+impl Cursor {
+    pub(super) fn new(events: &Snapshot, now: Timestamp) -> Self {
+        Self { table: events.table_id().to_owned(), version: events.version.unwrap_or(0), now }
+    }
+
+    /// `None` unless it is of this table.
+    pub(super) async fn load(store: &Store, events: &Snapshot) -> Result<Option<Self>> {
+        let bytes = store.get_if_present(&layout::monitor_cursor()).await?;
+        let cursor: Option<Self> = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Ok(cursor.filter(|cursor| cursor.table == events.table_id()))
+    }
+
+    pub(super) async fn save(&self, store: &Store) -> Result<()> {
+        store.put(&layout::monitor_cursor(), serde_json::to_vec(self).expect("a cursor has a JSON form").into()).await
+    }
+
+    /// The time from which a resource's streaks have not been judged, if there is one.
+    pub(super) fn unjudged_from(&self, summary: &Summary) -> Option<Timestamp> {
+        let was_future = (summary.last_run_at() > Some(self.now)).then_some(self.now);
+        summary.changed_since(self.version).into_iter().chain(was_future).min()
+    }
+}

@@ -1,0 +1,199 @@
+//! What an event says about a run, or about a resource.
+
+use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
+
+use super::columns::{numbers, resources, texts, times};
+use super::key::{Family, ResourceRef};
+use crate::json::Value;
+use crate::time::{self, Timestamp};
+
+/// The columns of the events that facts and notices are read from.
+pub(super) const COLUMNS: &[&str] = &[
+    "occurred_at",
+    "event_type",
+    "severity",
+    "resource_type",
+    "resource_id",
+    "resource_name",
+    "run_id",
+    "status",
+    "error_message",
+    "attributes",
+    "destination_id",
+    "source",
+    "source_event",
+    "row_count",
+    "rejected_rows",
+    "duration_ms",
+];
+
+pub(super) const OPENLINEAGE: &str = "openlineage";
+
+/// How a run ended. Of two endings at one instant, the later in this list counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Ending {
+    Deferred,
+    Completed,
+    Cancelled,
+    Failed,
+}
+
+impl Ending {
+    /// The value in the `status` column.
+    pub(super) fn status(self) -> Option<&'static str> {
+        match self {
+            Self::Deferred => None,
+            Self::Completed => Some("completed"),
+            Self::Cancelled => Some("cancelled"),
+            Self::Failed => Some("failed"),
+        }
+    }
+
+    pub(super) fn of_status(status: Option<&str>) -> Self {
+        match status {
+            Some("completed") => Self::Completed,
+            Some("cancelled") => Self::Cancelled,
+            Some("failed") => Self::Failed,
+            _ => Self::Deferred,
+        }
+    }
+}
+
+/// An event's part in its run, in the order in which events of one instant are taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Start,
+    /// Any other event of a run. By themselves, steps make no run.
+    Step,
+    Heartbeat,
+    Zombie,
+    End(Ending),
+}
+
+/// An event of a run. Facts sort by time, and then by all that they hold, so that the order never depends on files.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Fact<'a> {
+    pub at: Timestamp,
+    pub role: Role,
+    pub resource: ResourceRef<'a>,
+    pub run_id: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub source: Option<&'a str>,
+    pub source_event: Option<&'a str>,
+    pub severity: Option<&'a str>,
+    pub error_message: Option<&'a str>,
+    pub row_count: Option<i64>,
+    pub rejected_rows: Option<i64>,
+    pub duration_ms: Option<i64>,
+    pub attributes: Option<&'a str>,
+}
+
+impl<'a> Fact<'a> {
+    pub(super) fn family(&self) -> Family<'a> {
+        Family::of(self.resource, self.run_id)
+    }
+
+    /// Whether it is an OpenLineage event that says how a run is going.
+    pub(super) fn is_lineage_state(&self) -> bool {
+        self.role != Role::Step && self.run_id.is_some() && self.source == Some(OPENLINEAGE)
+    }
+}
+
+pub(super) fn facts(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
+    let (at, resource) = (times(batch, "occurred_at"), resources(batch));
+    let [event_type, status, run_id, name, source, source_event, severity, error_message, attributes] = [
+        "event_type",
+        "status",
+        "run_id",
+        "resource_name",
+        "source",
+        "source_event",
+        "severity",
+        "error_message",
+        "attributes",
+    ]
+    .map(|column| texts(batch, column));
+    let [row_count, rejected_rows, duration_ms] =
+        ["row_count", "rejected_rows", "duration_ms"].map(|column| numbers(batch, column));
+    (0..batch.num_rows()).filter_map(move |row| {
+        let role = match (event_type(row)?, status(row)) {
+            ("run.started", _) => Role::Start,
+            ("run.zombie", _) => Role::Zombie,
+            ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
+            ("run.heartbeat", None) => Role::Heartbeat,
+            // Without a run id, only a count of rows ties an event to a run.
+            _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
+            _ => return None,
+        };
+        Some(Fact {
+            at: at(row)?,
+            role,
+            resource: resource(row),
+            run_id: run_id(row),
+            name: name(row),
+            source: source(row),
+            source_event: source_event(row),
+            severity: severity(row),
+            error_message: error_message(row),
+            row_count: row_count(row),
+            rejected_rows: rejected_rows(row),
+            duration_ms: duration_ms(row),
+            attributes: attributes(row),
+        })
+    })
+}
+
+/// What can be said of a resource apart from its runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum NoticeKind {
+    Paused,
+    AutoPaused,
+    Resumed,
+    Streak,
+    Recovered,
+    Stale,
+    Retired,
+    Muted,
+    Firing,
+    Resolved,
+}
+
+/// An event about a resource.
+#[derive(Debug, Clone)]
+pub(super) struct Notice<'a> {
+    pub at: Timestamp,
+    pub kind: NoticeKind,
+    pub resource: ResourceRef<'a>,
+    pub name: Option<&'a str>,
+    /// When a mute ends.
+    pub until: Option<Timestamp>,
+}
+
+/// For each row, its notice if it is one.
+pub(super) fn notices(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice<'_>>> {
+    let (at, resource) = (times(batch, "occurred_at"), resources(batch));
+    let [event_type, name, source, attributes] =
+        ["event_type", "resource_name", "source", "attributes"].map(|column| texts(batch, column));
+    let until = move |row| time::parse(&Value::parse(attributes(row)?).ok()?.get("until")?.text(), None).ok();
+    (0..batch.num_rows()).map(move |row| {
+        let kind = match event_type(row)? {
+            "resource.paused" => NoticeKind::Paused,
+            "sync.auto_paused" => NoticeKind::AutoPaused,
+            "resource.resumed" => NoticeKind::Resumed,
+            "sync.consecutive_failures" => NoticeKind::Streak,
+            "sync.recovered" => NoticeKind::Recovered,
+            "resource.stale" => NoticeKind::Stale,
+            "resource.retired" => NoticeKind::Retired,
+            "delete_connector" | "delete_connection" if source(row) == Some("fivetran") => NoticeKind::Retired,
+            "table.deleted" if source(row) == Some("bobsled") => NoticeKind::Retired,
+            "resource.muted" => NoticeKind::Muted,
+            "alert.firing" => NoticeKind::Firing,
+            "alert.resolved" => NoticeKind::Resolved,
+            _ => return None,
+        };
+        let until = if kind == NoticeKind::Muted { until(row) } else { None };
+        Some(Notice { at: at(row)?, kind, resource: resource(row), name: name(row), until })
+    })
+}

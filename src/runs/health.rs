@@ -1,0 +1,138 @@
+//! The rows of `resource_health`, and the summaries behind them. The columns are part of the storage format.
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch, is_not_null};
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use hashbrown::HashMap;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+
+use super::columns::{Builder, resources, texts};
+use super::fact::NoticeKind;
+use super::key::{ResourceKey, ResourceRef};
+use super::outcome::Verdict;
+use super::summary::Summary;
+use crate::error::{Error, Result};
+
+pub(super) const TABLE: &str = "resource_health";
+const SUMMARY: &str = "summary";
+
+pub(super) type Summaries = HashMap<ResourceKey, Summary>;
+
+/// Every resource's health and summary. A summary is kept as JSON, and decoded only when it is needed.
+#[derive(Debug, Clone)]
+pub(super) struct Resources {
+    batch: RecordBatch,
+}
+
+struct Row<'a> {
+    key: &'a ResourceKey,
+    summary: &'a Summary,
+}
+
+impl Row<'_> {
+    fn last_verdict(&self) -> Option<Verdict> {
+        self.summary.runs.verdicts.last().map(|verdict| verdict.value)
+    }
+
+    /// `None` for what is no row of the table: something without an id, or that has only stray steps or alerts.
+    fn health(&self) -> Option<&'static str> {
+        use NoticeKind::{AutoPaused, Muted, Paused, Resumed, Retired, Stale};
+        let summary = self.summary;
+        let has_notice =
+            [Paused, AutoPaused, Resumed, Stale, Retired, Muted].iter().any(|kind| summary.last(*kind).is_some());
+        if self.key.id.is_none() || (summary.last_run_at().is_none() && !has_notice) {
+            return None;
+        }
+        let worst_first = [
+            ("retired", summary.is_retired()),
+            ("paused", summary.is_paused()),
+            ("failing", summary.failure_streak() > 0),
+            ("blocked", self.last_verdict() == Some(Verdict::Blocked)),
+            ("stale", summary.is_stale()),
+            ("warning", self.last_verdict() == Some(Verdict::Warned)),
+            ("running", summary.is_running()),
+        ];
+        Some(worst_first.into_iter().find(|(_, holds)| *holds).map_or("healthy", |(health, _)| health))
+    }
+}
+
+impl Resources {
+    pub(super) fn new(summaries: &Summaries) -> Self {
+        let mut rows: Vec<Row<'_>> = summaries.iter().map(|(key, summary)| Row { key, summary }).collect();
+        rows.sort_unstable_by_key(|row| row.key);
+        let batch = Builder::new(&rows)
+            .text("destination_id", |row| row.key.destination.as_ref())
+            .text("resource_type", |row| row.key.kind.as_ref())
+            .text("resource_id", |row| row.key.id.as_ref())
+            .text("resource_name", |row| row.summary.name().or(row.key.id.as_deref()))
+            .text("health", Row::health)
+            .text("last_status", |row| row.last_verdict()?.ending().status())
+            .time("last_outcome_at", |row| row.summary.runs.verdicts.last().map(|verdict| verdict.at))
+            .time("last_success_at", |row| row.summary.last_success_at())
+            .number("failure_streak", |row| Some(row.summary.failure_streak() as i64))
+            .flag("running", |row| row.summary.is_running())
+            .flag("paused", |row| row.summary.is_paused())
+            .flag("stale", |row| row.summary.is_stale())
+            .time("last_run_at", |row| row.summary.last_run_at())
+            .text("last_error", |row| row.summary.runs.errors.last()?.value.as_ref())
+            .text("owner", |row| row.summary.owner())
+            .time("muted_until", |row| row.summary.muted_until())
+            .time("next_expected_at", |row| row.summary.next_expected_at())
+            .text(SUMMARY, |row| Some(serde_json::to_string(row.summary).expect("a summary has a JSON form")))
+            .finish();
+        Self { batch }
+    }
+
+    fn empty() -> Self {
+        Self::new(&Summaries::new())
+    }
+
+    pub(super) fn health_schema() -> SchemaRef {
+        Self::empty().health().expect("there is nothing to go wrong").schema()
+    }
+
+    pub(super) fn decode(bytes: Bytes) -> Result<Self> {
+        let batches: Vec<RecordBatch> = ParquetRecordBatchReader::try_new(bytes, 1 << 16)?.collect::<Result<_, _>>()?;
+        Ok(Self { batch: concat_batches(&Self::empty().batch.schema(), &batches)? })
+    }
+
+    /// With the summaries, for storing.
+    pub(super) fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
+    /// The rows of `resource_health`.
+    pub(super) fn health(&self) -> Result<RecordBatch> {
+        let columns: Vec<usize> = (0..self.batch.schema().index_of(SUMMARY)?).collect();
+        Ok(filter_record_batch(&self.batch.project(&columns)?, &is_not_null(&self.batch["health"])?)?)
+    }
+
+    pub(super) fn summaries(&self, is_wanted: impl Fn(ResourceRef<'_>) -> bool) -> Result<Summaries> {
+        let (resource, summary) = (resources(&self.batch), texts(&self.batch, SUMMARY));
+        let mut summaries = Summaries::new();
+        for row in (0..self.batch.num_rows()).filter(|row| is_wanted(resource(*row))) {
+            let decoded = serde_json::from_str(summary(row).unwrap_or_default());
+            summaries
+                .insert(resource(row).into(), decoded.map_err(|cause| Error::corrupt("a resource's summary", cause))?);
+        }
+        Ok(summaries)
+    }
+
+    /// These resources, with some summaries added or replaced.
+    pub(super) fn with(&self, changed: &Summaries) -> Result<Self> {
+        let resource = resources(&self.batch);
+        let stays: BooleanArray =
+            (0..self.batch.num_rows()).map(|row| Some(!changed.contains_key(&resource(row)))).collect();
+        let parts = [filter_record_batch(&self.batch, &stays)?, Self::new(changed).batch];
+        Ok(Self { batch: concat_batches(&self.batch.schema(), &parts)? })
+    }
+}
+
+/// A resource's summary, which starts empty.
+pub(super) fn summary_of<'a>(summaries: &'a mut Summaries, resource: ResourceRef<'_>) -> &'a mut Summary {
+    if !summaries.contains_key(&resource) {
+        summaries.insert(resource.into(), Summary::default());
+    }
+    summaries.get_mut(&resource).expect("it is there now")
+}

@@ -1,0 +1,83 @@
+//! `runs` and `resource_health`: two tables derived from the events, stored beside them, and merged
+//! with newer events whenever they are read.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `fact`, `details` | What an event says |
+//! | `assemble`, `progress`, `run` | What a run is |
+//! | `outcome`, `summary`, `health` | What runs say of their resource |
+//! | `build` | Deriving from all events |
+//! | `update`, `reassemble`, `lookup` | Deriving from the stored tables and the new events |
+//! | `stored`, `view`, `sql`, `history`, `pause` | Reading the tables as of now |
+//! | `refresh`, `upkeep` | Writing, checking and cleaning them |
+
+mod assemble;
+mod build;
+mod columns;
+mod details;
+mod events;
+mod fact;
+mod files;
+mod health;
+mod history;
+mod key;
+mod latest;
+mod lookup;
+mod outcome;
+mod pause;
+mod progress;
+mod reassemble;
+mod refresh;
+mod run;
+mod sql;
+mod stored;
+mod strays;
+mod summary;
+mod update;
+mod upkeep;
+mod view;
+
+use std::sync::{Arc, Mutex};
+
+pub(crate) use fact::NoticeKind;
+pub(crate) use key::ResourceKey;
+pub(crate) use run::Run;
+pub(crate) use summary::{Results, Summary};
+pub(crate) use upkeep::Holding;
+pub(crate) use view::View;
+
+use crate::table::{Definition, Table};
+use crate::write::Encoding;
+
+/// A store's derived tables.
+#[derive(Debug, Clone)]
+pub(crate) struct Runs {
+    events: Table,
+    /// These two may be deleted at any time, so each use reopens them.
+    runs: Table,
+    health: Table,
+    encoding: Encoding,
+    /// The last view worked out, so that a page of queries shares the work.
+    cached: Arc<Mutex<Option<Arc<View>>>>,
+}
+
+impl Runs {
+    pub(crate) fn new(events: &Table, encoding: Encoding) -> Self {
+        let open = |name, schema, partition| {
+            let definition = Definition { name, schema, partition, publish: None };
+            Table::new(events.store().clone(), events.clock().clone(), definition)
+        };
+        Self {
+            events: events.clone(),
+            runs: open(run::TABLE, run::to_batch(&[]).schema(), Some(run::PARTITION)),
+            health: open(health::TABLE, health::Resources::health_schema(), None),
+            encoding,
+            cached: Arc::default(),
+        }
+    }
+
+    /// `runs` and `resource_health`.
+    pub(crate) fn tables(&self) -> [Table; 2] {
+        [self.runs.reopen(), self.health.reopen()]
+    }
+}

@@ -1,0 +1,181 @@
+//! One run, taking in its events in order of time. No I/O.
+
+use std::time::Duration;
+
+use super::details::Details;
+use super::fact::{Ending, Fact, OPENLINEAGE, Role};
+use super::key::ResourceRef;
+use super::run::Run;
+use crate::time::{Timestamp, WEEK};
+
+/// How long after a run has ended an event with its id still belongs to it.
+pub(super) const LOOK_BACK: Duration = WEEK;
+
+#[derive(Debug)]
+pub(super) struct Progress {
+    /// Its counts are the sums of its steps, until it is finished.
+    pub run: Run,
+    /// The totals of the last outcome that the run itself reported.
+    reported: Option<Totals>,
+    /// Whether it has had any event other than `run.zombie`.
+    is_seen: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Totals {
+    duration_ms: Option<i64>,
+    row_count: Option<i64>,
+    rejected_rows: Option<i64>,
+}
+
+/// The part of a step that counts.
+#[derive(Debug)]
+pub(super) struct Step<Name> {
+    pub at: Timestamp,
+    pub name: Option<Name>,
+    pub row_count: Option<i64>,
+    pub rejected_rows: Option<i64>,
+}
+
+impl<'a, Name: From<&'a str>> From<&Fact<'a>> for Step<Name> {
+    fn from(fact: &Fact<'a>) -> Self {
+        Self {
+            at: fact.at,
+            name: fact.name.map(Name::from),
+            row_count: fact.row_count,
+            rejected_rows: fact.rejected_rows,
+        }
+    }
+}
+
+impl Progress {
+    pub(super) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
+        let run_id = run_id.map(str::to_owned);
+        let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
+        Self { run, reported: None, is_seen: false }
+    }
+
+    /// Carries on with an open run, whose row holds all that is known of it.
+    pub(super) fn resume(run: Run) -> Self {
+        Self { run, reported: None, is_seen: true }
+    }
+
+    pub(super) fn is_lineage(&self) -> bool {
+        self.run.run_id.is_some() && self.run.source.as_deref() == Some(OPENLINEAGE)
+    }
+
+    pub(super) fn has_closed_by(&self, at: Timestamp) -> bool {
+        self.run.closes_at.is_some_and(|closes_at| closes_at < at)
+    }
+
+    pub(super) fn take(&mut self, fact: &Fact<'_>) {
+        match fact.role {
+            Role::Step => return self.step(&Step::<&str>::from(fact)),
+            Role::Zombie => return self.zombie(fact),
+            Role::Start | Role::Heartbeat | Role::End(_) => {}
+        }
+        // OpenLineage's run ids are unique, so a job that changes its name is still the same run.
+        if fact.resource != self.run.resource.borrowed() {
+            self.run.resource = fact.resource.into();
+            self.run.name = None;
+        }
+        self.see(fact.at, fact.name);
+        if self.run.source.is_none() || fact.is_lineage_state() {
+            replace(&mut self.run.source, fact.source);
+        }
+        let details = Details::of(fact);
+        self.run.attempt = details.attempt.unwrap_or(self.run.attempt);
+        replace(&mut self.run.parent_run_id, details.parent_run_id.as_deref());
+        replace(&mut self.run.url, details.url.as_deref());
+        replace(&mut self.run.owner, details.owner.as_deref());
+        match fact.role {
+            Role::Start => self.run.started_at = self.run.started_at.or(Some(fact.at)),
+            Role::End(ending) => self.end(fact, ending, &details),
+            _ => {}
+        }
+    }
+
+    pub(super) fn step(&mut self, step: &Step<impl AsRef<str>>) {
+        self.see(step.at, step.name.as_ref().map(AsRef::as_ref));
+        add(&mut self.run.row_count, step.row_count);
+        add(&mut self.run.rejected_rows, step.rejected_rows);
+    }
+
+    fn see(&mut self, at: Timestamp, name: Option<&str>) {
+        self.is_seen = true;
+        self.run.last_seen_at = at;
+        self.note(at, name);
+    }
+
+    fn note(&mut self, at: Timestamp, name: Option<&str>) {
+        self.run.last_event_at = at;
+        replace(&mut self.run.name, name);
+        // A zombie that shows signs of life has not really ended.
+        if self.reported.is_none() && self.run.ended_at.is_some() {
+            self.run.closes_at = Some(at + LOOK_BACK);
+        }
+    }
+
+    /// A zombie counts as a failure only if the run reports no outcome of its own.
+    fn zombie(&mut self, fact: &Fact<'_>) {
+        if self.reported.is_none() {
+            self.set_ending(fact, Ending::Failed);
+        }
+        if !self.is_seen {
+            self.run.last_seen_at = fact.at;
+        }
+        // It may carry the name that the run had before.
+        self.note(fact.at, fact.name.filter(|_| !self.is_seen));
+    }
+
+    /// The last outcome wins, except that Spark follows an OpenLineage FAIL with a COMPLETE.
+    fn end(&mut self, fact: &Fact<'_>, ending: Ending, details: &Details<'_>) {
+        let has_failed = self.reported.is_some() && self.run.ending == Some(Ending::Failed);
+        if has_failed && ending == Ending::Completed && fact.is_lineage_state() {
+            return;
+        }
+        self.set_ending(fact, ending);
+        self.run.retried = ending == Ending::Failed && details.will_retry;
+        self.run.blocked = ending == Ending::Cancelled && details.blocked;
+        // Without an id, the next event belongs to the next run.
+        self.run.closes_at = Some(if self.run.run_id.is_some() { fact.at + LOOK_BACK } else { fact.at });
+        let Fact { duration_ms, row_count, rejected_rows, .. } = *fact;
+        self.reported = Some(Totals { duration_ms, row_count, rejected_rows });
+    }
+
+    fn set_ending(&mut self, fact: &Fact<'_>, ending: Ending) {
+        self.run.ended_at = Some(fact.at);
+        self.run.ending = Some(ending);
+        self.run.severity = fact.severity.map(str::to_owned);
+        self.run.error_message = fact.error_message.map(str::to_owned);
+    }
+
+    pub(super) fn finish(self) -> Run {
+        let mut run = self.run;
+        // An outcome's totals already include what its steps reported.
+        if let Some(reported) = self.reported {
+            let measured = match (run.started_at, run.ended_at) {
+                (Some(start), Some(end)) if start <= end => Some(end.since(start).as_millis() as i64),
+                _ => None,
+            };
+            run.duration_ms = reported.duration_ms.or(measured);
+            run.row_count = reported.row_count.or(run.row_count);
+            run.rejected_rows = reported.rejected_rows.or(run.rejected_rows);
+        }
+        run.name.take_if(|name| Some(&*name) == run.resource.id.as_ref());
+        run
+    }
+}
+
+/// Keeps the latest value that is given.
+fn replace(value: &mut Option<String>, given: Option<&str>) {
+    if given.is_some() && given != value.as_deref() {
+        *value = given.map(str::to_owned);
+    }
+}
+
+fn add(total: &mut Option<i64>, count: Option<i64>) {
+    if let Some(count) = count {
+        *total = Some(total.unwrap_or(0).saturating_add(count));
+    }
+}
