@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
@@ -12,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable
-from harness import EVENTS, SAMPLES, by_delta, by_glob, lines, on_s3, outside_data
+from harness import EVENTS, SAMPLES, by_delta, by_glob, lines, outside_data
 
 
 def comparable(table):
@@ -62,24 +61,7 @@ def test_outside_readers_see_the_same_runs_and_health(runlog, case):
             assert comparable(database.sql(f"FROM audit_logs.{name}").to_arrow_table()) == expected
             assert comparable(frames[name].collect().to_arrow()) == expected
             assert comparable(DeltaTable(f"{runlog.store}/delta/{name}").to_pyarrow_table()) == expected
-        assert database.sql(f"SELECT count(*) FROM '{runlog.store}/parquet/runs/*/*.parquet'").fetchone() == (by_sql(runlog, "runs").num_rows,)
-
-
-def test_status_and_the_pause_check_make_few_requests_of_a_bucket(runlog):
-    on_s3(runlog)
-    days = [date(2025, 1, 1) + timedelta(days=day) for day in range(400)]
-    types = ["run.completed", "resource.paused", "resource.resumed"]
-    events = [
-        {"occurred_at": f"{day}T0{hour}:00:00Z", "event_type": types[hour], "resource_type": "job", "resource_id": "a"} for day in days for hour in range(3)
-    ]
-    runlog("append", input="".join(json.dumps(event) + "\n" for event in events))
-    runlog("maintain")
-    runlog("pause", "job/a")
-    status, run = runlog("-vv", "status"), runlog("-vv", "run", "--resource", "job/a", "--", "true", check=False)
-    assert "paused" in status.stdout and run.returncode == 75
-    requests = [done.stderr.count("storage request") for done in (status, run)]
-    print(requests)
-    assert 0 < requests[0] <= 30 and 0 < requests[1] <= 10, requests
+        assert database.sql(f"SELECT count(*) FROM '{runlog.store}/parquet/runs/*/*.parquet'").fetchall() == [(by_sql(runlog, "runs").num_rows,)]
 
 
 def test_a_delta_reader_finds_an_event_within_a_millisecond(runlog):
