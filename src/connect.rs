@@ -134,7 +134,10 @@ fn declaration(engine: Engine, table: &Located) -> String {
         }
         (Engine::Polars, _, glob) => {
             let variable = if name == schema::TABLE { "events" } else { name };
-            let hive = if table.partition.is_some() { ", hive_partitioning=True" } else { "" };
+            let hive = table
+                .partition
+                .map(|column| format!(", hive_partitioning=True, hive_schema={{{}: pl.Date}}", quote(column)))
+                .unwrap_or_default();
             glob.map_or_else(
                 || format!("{variable} = pl.scan_delta({})", quote(delta)),
                 |glob| format!("{variable} = pl.scan_parquet({}{hive})", quote(&glob)),

@@ -121,6 +121,11 @@ impl Monitor<'_> {
             let Some(resource) = key.resource() else { continue };
             let results = older.remove(key).unwrap_or_else(|| summary.recent_results());
             for signal in signals::derive(summary, &results, running.contains(key), self.limits(&resource), now) {
+                // One shard's success is no recovery while others may still fail.
+                let is_latest_recovery = signal.kind == Kind::Recovered && Some(signal.at) == summary.last_success_at();
+                if is_latest_recovery && view.is_unsettled(key, signal.at, &open).await? {
+                    continue;
+                }
                 found.add(key, summary, &signal);
             }
         }

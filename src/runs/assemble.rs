@@ -86,6 +86,8 @@ impl Assembler {
         }
         if let Some(progress) = self.live.get_mut(&self.key) {
             progress.take(fact);
+        } else if fact.is_sign_of_life() {
+            return;
         } else if fact.role == Role::Step {
             return self.wait(fact);
         } else {

@@ -81,6 +81,9 @@ impl Builder {
             summary_of(&mut self.summaries, notice.resource).add_notice(&notice);
         }
         let facts: Vec<Fact<'_>> = batches.iter().flat_map(fact::facts).collect();
+        for fact in facts.iter().filter(|fact| fact.is_sign_of_life()) {
+            summary_of(&mut self.summaries, fact.resource).strays.add_sign_of_life(fact.at);
+        }
         self.assembler.take_all(facts.iter().collect());
         let Some(now) = day.map(|day| day.start() + DAY) else { return Days::new() };
 

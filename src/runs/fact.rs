@@ -94,6 +94,11 @@ impl<'a> Fact<'a> {
         Family::of(self.resource, self.run_id)
     }
 
+    /// A step with neither a run id nor a count of rows, such as a log line. It joins a run that is going, and waits for none.
+    pub(super) fn is_sign_of_life(&self) -> bool {
+        self.role == Role::Step && self.run_id.is_none() && self.row_count.is_none()
+    }
+
     /// Whether it is an OpenLineage event that says how a run is going.
     pub(super) fn is_lineage_state(&self) -> bool {
         self.role != Role::Step && self.run_id.is_some() && self.source == Some(OPENLINEAGE)
@@ -122,8 +127,8 @@ pub(super) fn facts(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             ("run.zombie", _) => Role::Zombie,
             ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
             ("run.heartbeat", None) => Role::Heartbeat,
-            // Without a run id, only a count of rows ties an event to a run.
             _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
+            (other, None) if resource(row).id.is_some() && NoticeKind::of(other, source(row)).is_none() => Role::Step,
             _ => return None,
         };
         Some(Fact {
@@ -160,6 +165,26 @@ pub(crate) enum NoticeKind {
     Resolved,
 }
 
+impl NoticeKind {
+    fn of(event_type: &str, source: Option<&str>) -> Option<Self> {
+        Some(match event_type {
+            "resource.paused" => Self::Paused,
+            "sync.auto_paused" => Self::AutoPaused,
+            "resource.resumed" => Self::Resumed,
+            "sync.consecutive_failures" => Self::Streak,
+            "sync.recovered" => Self::Recovered,
+            "resource.stale" => Self::Stale,
+            "resource.retired" => Self::Retired,
+            "delete_connector" | "delete_connection" if source == Some("fivetran") => Self::Retired,
+            "table.deleted" if source == Some("bobsled") => Self::Retired,
+            "resource.muted" => Self::Muted,
+            "alert.firing" => Self::Firing,
+            "alert.resolved" => Self::Resolved,
+            _ => return None,
+        })
+    }
+}
+
 /// An event about a resource.
 #[derive(Debug, Clone)]
 pub(super) struct Notice<'a> {
@@ -178,21 +203,7 @@ pub(super) fn notices(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice
         ["event_type", "resource_name", "source", "attributes"].map(|column| texts(batch, column));
     let until = move |row| time::parse(&Value::parse(attributes(row)?).ok()?.get("until")?.text(), None).ok();
     (0..batch.num_rows()).map(move |row| {
-        let kind = match event_type(row)? {
-            "resource.paused" => NoticeKind::Paused,
-            "sync.auto_paused" => NoticeKind::AutoPaused,
-            "resource.resumed" => NoticeKind::Resumed,
-            "sync.consecutive_failures" => NoticeKind::Streak,
-            "sync.recovered" => NoticeKind::Recovered,
-            "resource.stale" => NoticeKind::Stale,
-            "resource.retired" => NoticeKind::Retired,
-            "delete_connector" | "delete_connection" if source(row) == Some("fivetran") => NoticeKind::Retired,
-            "table.deleted" if source(row) == Some("bobsled") => NoticeKind::Retired,
-            "resource.muted" => NoticeKind::Muted,
-            "alert.firing" => NoticeKind::Firing,
-            "alert.resolved" => NoticeKind::Resolved,
-            _ => return None,
-        };
+        let kind = NoticeKind::of(event_type(row)?, source(row))?;
         let until = if kind == NoticeKind::Muted { until(row) } else { None };
         Some(Notice { at: at(row)?, kind, resource: resource(row), name: name(row), until })
     })

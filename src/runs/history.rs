@@ -15,7 +15,7 @@ use super::view::View;
 use crate::error::Result;
 use crate::query::FileSet;
 use crate::table::DataFile;
-use crate::time::Timestamp;
+use crate::time::{Span, Timestamp};
 
 /// An outcome without its text.
 struct Brief {
@@ -39,6 +39,20 @@ impl View {
             }
         }
         Ok(runs)
+    }
+
+    /// Whether the resource's outcome of this time may yet change, because its parent or another of its runs is `open`.
+    pub(crate) async fn is_unsettled(&self, resource: &ResourceKey, at: Timestamp, open: &[Run]) -> Result<bool> {
+        let (wanted, mut parents) = (HashSet::from([resource.clone()]), Vec::new());
+        for FileSet { table, files } in &self.runs {
+            let may_hold =
+                |file: &&Arc<DataFile>| file.span("ended_at").is_some_and(|span| span.overlaps(Span::instant(at)));
+            let runs = runs_of(table, files.iter().filter(may_hold).cloned().collect(), &wanted).await?;
+            parents.extend(runs.into_iter().filter(|run| run.ended_at == Some(at)).filter_map(|run| run.parent_run_id));
+        }
+        let is_parent = |id: &Option<String>| id.as_ref().is_some_and(|id| parents.contains(id));
+        let mut near = open.iter().filter(|run| run.resource.destination == resource.destination);
+        Ok(near.any(|run| is_parent(&run.run_id) || (run.resource == *resource && is_parent(&run.parent_run_id))))
     }
 
     /// For each resource, its results as far back as the streak that was going at its time.

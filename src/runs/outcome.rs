@@ -131,15 +131,18 @@ impl Outcomes {
 
 /// The outcome of runs that are in order of time: the worst that stands.
 fn combine(resource: &ResourceKey, members: &[Member]) -> Outcome {
-    // A task that someone clears runs again as its next attempt. So the runs of one attempt that did
-    // not succeed no longer stand once as many runs of the next attempt have ended.
-    let mut unanswered: BTreeMap<i64, i64> = BTreeMap::new();
+    // A task that someone clears runs again as its next attempt, and its shards cannot be told apart. So if
+    // two shards fail at attempt 1, their failures stand until two runs of attempt 2 have ended.
+    let (mut ended, mut unsuccessful) = (BTreeMap::<i64, usize>::new(), BTreeMap::<i64, usize>::new());
     for member in members {
-        *unanswered.entry(member.attempt).or_default() += i64::from(!member.has_succeeded());
-        *unanswered.entry(member.attempt - 1).or_default() -= 1;
+        *ended.entry(member.attempt).or_default() += 1;
+        *unsuccessful.entry(member.attempt).or_default() += usize::from(!member.has_succeeded());
     }
-    let stands = |member: &&Member| !member.retried && (member.has_succeeded() || unanswered[&member.attempt] > 0);
-    let standing: Vec<&Member> = members.iter().filter(stands).collect();
+    let is_replaced = |member: &Member| {
+        let tried_again = member.attempt.checked_add(1).and_then(|next| ended.get(&next));
+        !member.has_succeeded() && tried_again >= unsuccessful.get(&member.attempt)
+    };
+    let standing: Vec<&Member> = members.iter().filter(|member| !member.retried && !is_replaced(member)).collect();
     let last_failure = standing.iter().rfind(|member| member.verdict == Some(Verdict::Failed));
     Outcome {
         resource: resource.clone(),

@@ -13,7 +13,6 @@ use super::fact::{self, Fact, Role};
 use super::health::{Resources, Summaries};
 use super::key::{Family, ResourceKey, ResourceRef};
 use super::lookup::{Lookup, Search, Stored};
-use super::progress::LOOK_BACK;
 use crate::error::Result;
 use crate::table::DataFile;
 use crate::time::{Span, Timestamp};
@@ -45,15 +44,14 @@ impl Affected<'_> {
         self.resources.iter().copied().chain(self.replaced().map(|stored| stored.run.resource.borrowed()))
     }
 
-    /// Widens the replay to all that it depends on. Returns whether it grew.
+    /// Decides which older events must be read again: none if the new ones only continue open runs. Otherwise those
+    /// of the runs that they can change, and the steps that are in no run yet. Returns whether that stretch grew.
     fn widen(&mut self, summaries: &Summaries) -> bool {
         let mut spans: Vec<Span> = Vec::new();
         // Steps alone begin no run, so they claim no strays.
         if !self.has_only_steps || self.replaced().next().is_some() {
             let summaries = self.involved().filter_map(|resource| summaries.get(&resource));
-            spans.extend(
-                summaries.filter_map(|summary| summary.strays.span_from(self.family.run_id, self.since - LOOK_BACK)),
-            );
+            spans.extend(summaries.filter_map(|summary| summary.strays.claimable(self.family.run_id, self.since)));
         }
         let can_resume = |stored: &Stored| stored.run.is_open() && stored.run.last_event_at < self.since;
         if spans.is_empty() && self.replay.is_none() && self.replaced().all(can_resume) {

@@ -57,6 +57,10 @@ impl Run {
         self.ended_at.or(self.started_at).unwrap_or(self.last_seen_at)
     }
 
+    pub(super) fn began_at(&self) -> Timestamp {
+        self.started_at.unwrap_or(self.happened_at())
+    }
+
     /// Its partition. Open runs have none, which keeps them apart.
     pub(super) fn day(&self) -> Option<Day> {
         (!self.is_open()).then(|| self.happened_at().day())

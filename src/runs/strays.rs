@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::progress::LOOK_BACK;
 use crate::time::{Span, Timestamp};
 
 /// Past this many entries, the oldest are merged into one that stands for any run id.
@@ -13,33 +14,58 @@ const MAX_ENTRIES: usize = 16;
 pub(super) struct StrayIndex {
     entries: Vec<Entry>,
     any_id: Option<Span>,
+    without_id: Option<Span>,
+    /// Only a run that began before it can take in a sign of life.
+    last_sign_of_life: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Entry {
-    run_id: Option<String>,
+    run_id: String,
     span: Span,
 }
 
 impl StrayIndex {
     pub(super) fn add(&mut self, run_id: Option<String>, span: Span) {
+        let Some(run_id) = run_id else { return widen(&mut self.without_id, span) };
         self.entries.push(Entry { run_id, span });
         self.entries.sort_by_key(|entry| entry.span.last);
         if self.entries.len() > MAX_ENTRIES {
-            let oldest = self.entries.remove(0).span;
-            self.any_id = Some(self.any_id.map_or(oldest, |span| span.union(oldest)));
+            widen(&mut self.any_id, self.entries.remove(0).span);
         }
     }
 
-    /// A span that holds all of this id's strays from `from` on.
-    pub(super) fn span_from(&self, run_id: Option<&str>, from: Timestamp) -> Option<Span> {
-        let own = self.entries.iter().filter(|entry| entry.run_id.as_deref() == run_id).map(|entry| entry.span);
-        let span = own.chain(self.any_id).filter(|span| span.last >= from).reduce(Span::union)?;
+    pub(super) fn add_sign_of_life(&mut self, at: Timestamp) {
+        self.last_sign_of_life = self.last_sign_of_life.max(Some(at));
+    }
+
+    /// A span that holds all the strays that a run of this id could claim, if it began at `since` or later.
+    pub(super) fn claimable(&self, run_id: Option<&str>, since: Timestamp) -> Option<Span> {
+        let from = since - LOOK_BACK;
+        let spans: Vec<Span> = match run_id {
+            Some(id) => {
+                let own = self.entries.iter().filter(|entry| entry.run_id == id).map(|entry| entry.span);
+                own.chain(self.any_id).collect()
+            }
+            None => {
+                let signs = self.last_sign_of_life.filter(|last| *last >= since);
+                signs.map(|last| Span { first: since, last }).into_iter().chain(self.without_id).collect()
+            }
+        };
+        let span = spans.into_iter().filter(|span| span.last >= from).reduce(Span::union)?;
         Some(Span { first: span.first.max(from), ..span })
     }
 
     /// Forgets this id's strays within a span whose events are being taken again.
     pub(super) fn forget(&mut self, run_id: Option<&str>, span: Span) {
-        self.entries.retain(|entry| entry.run_id.as_deref() != run_id || span.union(entry.span) != span);
+        let is_within = |strays: Span| span.union(strays) == span;
+        match run_id {
+            Some(id) => self.entries.retain(|entry| entry.run_id != id || !is_within(entry.span)),
+            None => self.without_id = self.without_id.filter(|strays| !is_within(*strays)),
+        }
     }
+}
+
+fn widen(span: &mut Option<Span>, to_hold: Span) {
+    *span = Some(span.map_or(to_hold, |span| span.union(to_hold)));
 }

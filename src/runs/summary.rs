@@ -41,6 +41,7 @@ pub(crate) struct Summary {
 /// The part of a summary that comes from the rows of `runs`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct OfRuns {
+    began: Latest<Timestamp, 4>,
     happened: Latest<Timestamp, 4>,
     names: Latest<Dated<String>, 3>,
     owners: Latest<Dated<String>, 3>,
@@ -80,6 +81,7 @@ impl Results {
 impl OfRuns {
     pub(super) fn add_run(&mut self, run: &Run) {
         let at = run.happened_at();
+        self.began.add(run.began_at());
         self.happened.add(at);
         if let Some(value) = run.name.clone() {
             self.names.add(Dated { at, value });
@@ -96,6 +98,7 @@ impl OfRuns {
 
     pub(super) fn remove_run(&mut self, run: &Run) {
         let at = run.happened_at();
+        self.began.remove(&run.began_at());
         self.happened.remove(&at);
         if let Some(value) = run.name.clone() {
             self.names.remove(&Dated { at, value });
@@ -141,8 +144,11 @@ impl OfRuns {
 
     /// False once so much has been removed that it must be made again from all the resource's runs.
     pub(super) fn is_known(&self) -> bool {
-        let latest = [self.happened.knows(1), self.names.knows(1), self.owners.knows(1), self.verdicts.knows(1)];
-        latest == [true; 4]
+        self.began.knows(1)
+            && self.happened.knows(1)
+            && self.names.knows(1)
+            && self.owners.knows(1)
+            && self.verdicts.knows(1)
             && self.errors.knows(1)
             && self.successes.knows(1)
             && self.starts.knows(USUAL_GAPS.end() + 1)
@@ -205,8 +211,9 @@ impl Summary {
         self.last_pause() > self.last(NoticeKind::Resumed)
     }
 
+    /// A run that was already going does not bring it back.
     pub(crate) fn is_retired(&self) -> bool {
-        self.last(NoticeKind::Retired) > self.last_run_at()
+        self.last(NoticeKind::Retired) > self.runs.began.last().copied()
     }
 
     pub(crate) fn is_firing(&self) -> bool {
@@ -230,7 +237,7 @@ impl Summary {
         self.runs.happened.last().copied()
     }
 
-    pub(super) fn last_success_at(&self) -> Option<Timestamp> {
+    pub(crate) fn last_success_at(&self) -> Option<Timestamp> {
         self.runs.successes.last().copied()
     }
 

@@ -1,6 +1,6 @@
 //! Stores written by earlier releases. A fixture is never regenerated.
 
-use runlog::{AppendOptions, ErrorKind, Input, MaintainOptions, Outcome, Usage};
+use runlog::{AppendOptions, ErrorKind, Event, Input, MaintainOptions, Outcome, Resource, Usage};
 
 use crate::support::*;
 
@@ -41,6 +41,31 @@ async fn a_format_1_store_opens_whole_and_keeps_its_identities() {
     log.maintain(MaintainOptions::default()).await.unwrap();
     let after = events(&log).await;
     assert!(before.iter().all(|event| after.contains(event)));
+}
+
+#[tokio::test]
+async fn a_store_with_derived_tables_opens_whole_and_takes_more_events() {
+    let folder = copy_of("format-1-runs");
+    let log = on_disk(folder.path(), "").await;
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    let health = "SELECT resource_id, health, failure_streak FROM resource_health ORDER BY 1";
+    assert_eq!(rows(&log, health).await, ["late|healthy|0", "load|failing|1", "nightly|running|0", "old|paused|0"]);
+
+    // It ends an open run, and claims a step that was in none.
+    let end = |id| Event::new("run.completed").occurred_at(hour(30)).resource(&Resource::new("job", id)).run_id(id);
+    log.append(["nightly", "stray"].map(end)).await.unwrap();
+    log.maintain(MaintainOptions::default()).await.unwrap();
+    assert_eq!(
+        rows(&log, "SELECT run_id, status, retried, parent_run_id, row_count FROM runs ORDER BY 1").await,
+        [
+            "late|completed|false|NULL|NULL",
+            "load-1|failed|true|nightly|NULL",
+            "load-2|failed|false|nightly|NULL",
+            "nightly|completed|false|NULL|NULL",
+            "stray|completed|false|NULL|7",
+        ]
+    );
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
 }
 
 #[tokio::test]

@@ -82,6 +82,7 @@ impl History {
             let longest_gap = if self.rng.random_bool(0.12) { 10 * DAY } else { 3600 };
             second += self.rng.random_range(0..longest_gap);
             let mut event = match part {
+                "step" if self.rng.random_bool(0.4) => Event::new("log"),
                 "step" => Event::new("event.volume").metric("rows", self.rng.random_range(0..1000)),
                 "start" => Event::new("run.started"),
                 "beat" => Event::new("run.heartbeat"),

@@ -147,7 +147,7 @@ impl Event {
     }
 
     fn is_step(&self) -> bool {
-        self.is("event.volume")
+        self.is("event.volume") || self.is("log")
     }
 
     fn is_outcome(&self) -> bool {
@@ -188,7 +188,9 @@ fn split<'a>(events: &[&'a Event]) -> Vec<Vec<&'a Event>> {
         if !is_run(&current) {
             current.retain(|step| step.at >= next.at - WEEK);
         }
-        current.push(next);
+        if is_run(&current) || has_id || !next.is("log") {
+            current.push(next);
+        }
     }
     runs.push(current);
     runs.retain(|events| is_run(events));
@@ -286,7 +288,7 @@ fn health(runs: &[&Run], events: &[&Event]) -> Option<Health> {
     let running = runs.iter().any(|run| run.ended_at.is_none() && (run.run_id.is_some() || is_latest(run)));
     let (paused, stale) = (paused_at > resumed_at, last("resource.stale") > last_run_at);
     let health = match last_verdict {
-        _ if last("resource.retired") > last_run_at => "retired",
+        _ if last("resource.retired") > runs.iter().filter_map(|run| run.started_at.or(time(run))).max() => "retired",
         _ if paused => "paused",
         _ if failure_streak > 0 => "failing",
         Some("blocked") => "blocked",

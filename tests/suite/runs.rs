@@ -72,6 +72,23 @@ async fn retries_and_mapped_tasks_count_as_one_outcome() {
 }
 
 #[tokio::test]
+async fn a_mapped_task_has_recovered_only_once_its_parent_has_ended() {
+    for (second_shard, expected) in [("FAIL", None), ("COMPLETE", Some("sync.recovered"))] {
+        let log = memory("monitor = { alert_after = 1, zombie_after = '0s' }");
+        let signal_after = async |line: String| {
+            append(&log, line).await.unwrap();
+            let signals = log.monitor(hour(9)).await.unwrap().signals;
+            signals.into_iter().find(|(_, resource)| resource.id == "n/mapped").map(|(event_type, _)| event_type)
+        };
+        assert!(signal_after(lineage("FAIL", 0, "mapped", "yesterday", json!({}))).await.is_some());
+        assert_eq!(signal_after(lineage("START", 1, "dag", "dag", json!({}))).await, None);
+        assert_eq!(signal_after(task("COMPLETE", 2, "mapped", 1, 0)).await, None);
+        assert_eq!(signal_after(task(second_shard, 3, "mapped", 1, 0)).await, None);
+        assert_eq!(signal_after(lineage("COMPLETE", 4, "dag", "dag", json!({}))).await.as_deref(), expected);
+    }
+}
+
+#[tokio::test]
 async fn an_openlineage_run_keeps_its_id_through_a_new_name_and_its_failure_through_a_complete() {
     let log = with_lines(&[
         lineage("START", 0, "unknown", "r", json!({})),
@@ -96,7 +113,9 @@ async fn an_id_that_returns_after_more_than_a_week_is_a_new_run() {
 #[tokio::test]
 async fn a_retired_resource_gets_no_signals_until_it_runs_again() {
     let log = memory("");
-    log.append((0..3).map(|hours| of_sync("run.failed", hours)).chain([of_sync("resource.retired", 4)])).await.unwrap();
+    // The last run was going when it was retired.
+    let history = ["run.failed", "run.failed", "run.started", "resource.retired", "run.failed"];
+    log.append(history.iter().zip(0..).map(|(event_type, hours)| of_sync(event_type, hours))).await.unwrap();
     assert!(log.monitor(hour(99)).await.unwrap().signals.is_empty());
     assert_eq!(rows(&log, HEALTH).await, ["a|retired|3"]);
     log.append([of_sync("run.failed", 100)]).await.unwrap();
@@ -130,9 +149,10 @@ async fn signals_of(settings: &str, event_types: &[&str], now: i64) -> Vec<Strin
 #[tokio::test]
 async fn each_history_calls_for_its_signals() {
     let [start, failed, completed] = ["run.started", "run.failed", "run.completed"];
-    let cases: [(&[&str], i64, &[&str]); 11] = [
+    let cases: [(&[&str], i64, &[&str]); 12] = [
         (&[start], 0, &[]),
         (&[start, "run.heartbeat"], 2, &["run.zombie|2"]),
+        (&[start, "log", "log"], 3, &["run.zombie|3"]),
         (&[start, "run.zombie"], 9, &[]),
         (&[failed, failed, start], 3, &["run.zombie|3", "sync.consecutive_failures|3"]),
         (&[failed, "run.cancelled", failed, failed], 3, &["sync.consecutive_failures|3"]),
