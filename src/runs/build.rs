@@ -1,10 +1,13 @@
 //! Deriving the tables from all events, a day at a time. Memory follows the runs of one week.
+//!
+//! Four steps work at once, on successive days: read, assemble, collect and write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::assemble::{Assembler, Finished};
 use super::fact::{self, Fact};
@@ -18,111 +21,132 @@ use crate::table::{DataFile, Snapshot, Table};
 use crate::task::blocking;
 use crate::time::{DAY, Day, Timestamp};
 
-/// The rows of some days.
-type Days = Vec<(Option<Day>, RecordBatch)>;
+/// The rows of one partition, of the events or of `runs`.
+struct Partition {
+    day: Option<Day>,
+    batches: Vec<RecordBatch>,
+}
+
+/// Runs that no later event can change.
+struct Closed {
+    runs: Vec<Run>,
+    /// Every run that ended before this has been handed over.
+    complete_by: Timestamp,
+    /// No run of an earlier day will follow.
+    first_growing_day: Option<Day>,
+}
 
 /// Writes every run to `output`.
 pub(super) async fn build(events: &Table, snapshot: &Snapshot, output: &mut Output) -> Result<Resources> {
-    let mut files: BTreeMap<Option<Day>, Vec<Arc<DataFile>>> = BTreeMap::new();
+    let (send_events, receive_events) = channel(1);
+    let (send_closed, receive_closed) = channel(1);
+    let (send_rows, receive_rows) = channel(1);
+    let (read, mut summaries, of_runs, written) = tokio::join!(
+        read(events, snapshot, send_events),
+        blocking(move || assemble(receive_events, &send_closed)),
+        blocking(move || collect(receive_closed, &send_rows)),
+        write(receive_rows, output),
+    );
+    read.and(written)?;
+    for (resource, summary) in of_runs {
+        summaries.entry(resource).or_default().runs = summary.runs;
+    }
+    for summary in summaries.values_mut() {
+        summary.note_change(snapshot.version.unwrap_or(0), Timestamp::MIN);
+    }
+    Ok(Resources::new(&summaries))
+}
+
+// Each step stops early if the next has stopped, which happens only when `write` has an error to report.
+
+async fn read(events: &Table, snapshot: &Snapshot, next: Sender<Partition>) -> Result<()> {
+    let mut days: BTreeMap<Option<Day>, Vec<Arc<DataFile>>> = BTreeMap::new();
     for file in snapshot.files() {
-        files.entry(file.day).or_default().push(file.clone());
+        days.entry(file.day).or_default().push(file.clone());
     }
-    // The next day is decoded, and the last one's runs are encoded, while this one is assembled.
-    let reads = files.into_iter().map(|(day, files)| async move { (day, read(events, &files).await) });
+    let reads = days.into_iter().map(|(day, files)| read_day(events, day, files));
     let mut days = stream::iter(reads).buffered(2).boxed();
-    let (mut builder, mut ready) = (Builder::default(), Days::new());
-    let mut next = days.next().await;
-    while let Some((day, batches)) = next {
-        let batches = batches?;
-        let assembling = blocking(move || {
-            let ready = builder.take_day(day, &batches);
-            (builder, ready)
-        });
-        let written;
-        ((builder, ready), written, next) = tokio::join!(assembling, write(output, ready), days.next());
-        written?;
-    }
-    write(output, ready).await?;
-    let version = snapshot.version.unwrap_or(0);
-    let (rest, resources) = blocking(move || builder.finish(version)).await;
-    write(output, rest).await?;
-    Ok(resources)
-}
-
-async fn read(events: &Table, files: &[Arc<DataFile>]) -> Result<Vec<RecordBatch>> {
-    let mut batches = Vec::new();
-    for file in files {
-        let decoding = events.fetch(file).await?.batches(Some(fact::COLUMNS))?;
-        batches.extend(blocking(move || decoding.collect::<Result<Vec<_>>>()).await?);
-    }
-    Ok(batches)
-}
-
-async fn write(output: &mut Output, days: Days) -> Result<()> {
-    for (day, batch) in days {
-        output.write(day, vec![batch]).await?;
+    while let Some(day) = days.try_next().await? {
+        if next.send(day).await.is_err() {
+            break;
+        }
     }
     Ok(())
 }
 
-#[derive(Default)]
-struct Builder {
-    assembler: Assembler,
-    outcomes: Outcomes,
-    summaries: Summaries,
-    /// Runs whose day may still get more.
-    unwritten: BTreeMap<Option<Day>, Vec<Run>>,
+async fn read_day(events: &Table, day: Option<Day>, files: Vec<Arc<DataFile>>) -> Result<Partition> {
+    let mut batches = Vec::new();
+    for file in files {
+        let decoding = events.fetch(&file).await?.batches(Some(fact::COLUMNS))?;
+        batches.extend(blocking(move || decoding.collect::<Result<Vec<_>>>()).await?);
+    }
+    Ok(Partition { day, batches })
 }
 
-impl Builder {
-    /// Takes one day's events, and returns the days of runs that are now whole.
-    fn take_day(&mut self, day: Option<Day>, batches: &[RecordBatch]) -> Days {
+/// Returns the summaries, without the part that comes from runs.
+fn assemble(mut days: Receiver<Partition>, next: &Sender<Closed>) -> Summaries {
+    let (mut assembler, mut summaries) = (Assembler::default(), Summaries::new());
+    while let Some(Partition { day, batches }) = days.blocking_recv() {
         for notice in batches.iter().flat_map(fact::notices).flatten() {
-            summary_of(&mut self.summaries, notice.resource).add_notice(&notice);
+            summary_of(&mut summaries, notice.resource).add_notice(&notice);
         }
-        let facts: Vec<Fact<'_>> = batches.iter().flat_map(fact::facts).collect();
+        let mut facts: Vec<Fact<'_>> = Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
+        facts.extend(batches.iter().flat_map(fact::facts));
         for fact in facts.iter().filter(|fact| fact.is_sign_of_life()) {
-            summary_of(&mut self.summaries, fact.resource).strays.add_sign_of_life(fact.at);
+            summary_of(&mut summaries, fact.resource).strays.add_sign_of_life(fact.at);
         }
-        self.assembler.take_all(facts.iter().collect());
-        let Some(now) = day.map(|day| day.start() + DAY) else { return Days::new() };
+        assembler.take_all(facts.iter().collect());
 
-        let finished = self.assembler.finished_by(now);
-        self.keep(finished, self.assembler.earliest_live_end().unwrap_or(now));
-        let unfinished = self.unwritten.split_off(&Some((now - LOOK_BACK).day()));
-        to_batches(std::mem::replace(&mut self.unwritten, unfinished))
-    }
-
-    /// Every run that ended before `complete_by` has now finished.
-    fn keep(&mut self, finished: Finished, complete_by: Timestamp) {
-        for strays in finished.strays {
-            summary_of(&mut self.summaries, strays.resource.borrowed()).strays.add(strays.run_id, strays.span);
-        }
-        for run in finished.runs {
-            summary_of(&mut self.summaries, run.resource.borrowed()).runs.add_run(&run);
-            self.outcomes.add(&run);
-            self.unwritten.entry(run.day()).or_default().push(run);
-        }
-        for outcome in self.outcomes.complete_by(complete_by) {
-            summary_of(&mut self.summaries, outcome.resource.borrowed()).runs.add_outcome(&outcome);
+        let Some(now) = day.map(|day| day.start() + DAY) else { continue };
+        let runs = keep_strays(assembler.finished_by(now), &mut summaries);
+        let complete_by = assembler.earliest_live_end().unwrap_or(now);
+        if next.blocking_send(Closed { runs, complete_by, first_growing_day: Some((now - LOOK_BACK).day()) }).is_err() {
+            return summaries;
         }
     }
-
-    fn finish(mut self, version: u64) -> (Days, Resources) {
-        let finished = std::mem::take(&mut self.assembler).finish();
-        self.keep(finished, Timestamp::MAX);
-        self.unwritten.entry(None).or_default();
-        for summary in self.summaries.values_mut() {
-            summary.note_change(version, Timestamp::MIN);
-        }
-        (to_batches(self.unwritten), Resources::new(&self.summaries))
-    }
+    let runs = keep_strays(assembler.finish(), &mut summaries);
+    let _ = next.blocking_send(Closed { runs, complete_by: Timestamp::MAX, first_growing_day: None });
+    summaries
 }
 
-fn to_batches(days: BTreeMap<Option<Day>, Vec<Run>>) -> Days {
-    let to_batch = |(day, mut runs): (Option<Day>, Vec<Run>)| {
-        runs.sort_by_key(Run::happened_at);
-        (day, run::to_batch(&runs))
+fn keep_strays(finished: Finished, summaries: &mut Summaries) -> Vec<Run> {
+    for strays in finished.strays {
+        summary_of(summaries, strays.resource.borrowed()).strays.add(strays.run_id, strays.span);
+    }
+    finished.runs
+}
+
+/// Gathers runs into days. Returns the part of each summary that comes from them.
+fn collect(mut closed: Receiver<Closed>, next: &Sender<Partition>) -> Summaries {
+    let (mut outcomes, mut summaries) = (Outcomes::default(), Summaries::new());
+    let mut days: BTreeMap<Option<Day>, Vec<Run>> = BTreeMap::new();
+    let send = |(day, mut runs): (Option<Day>, Vec<Run>)| {
+        runs.sort_by_cached_key(Run::happened_at);
+        next.blocking_send(Partition { day, batches: vec![run::to_batch(&runs)] }).is_ok()
     };
-    days.into_iter().map(to_batch).collect()
+    while let Some(Closed { runs, complete_by, first_growing_day }) = closed.blocking_recv() {
+        for run in runs {
+            summary_of(&mut summaries, run.resource.borrowed()).runs.add_run(&run);
+            outcomes.add(&run);
+            days.entry(run.day()).or_default().push(run);
+        }
+        for outcome in outcomes.complete_by(complete_by) {
+            summary_of(&mut summaries, outcome.resource.borrowed()).runs.add_outcome(&outcome);
+        }
+        let growing = days.split_off(&first_growing_day);
+        if !std::mem::replace(&mut days, growing).into_iter().all(send) {
+            return summaries;
+        }
+    }
+    // Open runs have a file even if there are none.
+    days.entry(None).or_default();
+    let _ = days.into_iter().all(send);
+    summaries
+}
+
+async fn write(mut days: Receiver<Partition>, output: &mut Output) -> Result<()> {
+    while let Some(Partition { day, batches }) = days.recv().await {
+        output.write(day, batches).await?;
+    }
+    Ok(())
 }

@@ -31,11 +31,17 @@ pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
     location: String,
     local: Option<DurableLocal>,
+    is_scratch: bool,
 }
 
 impl Store {
     pub(crate) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { location: objects.to_string(), objects, local: None }
+        Self { location: objects.to_string(), objects, local: None, is_scratch: false }
+    }
+
+    /// Somewhere in memory for what one operation works out. Its calls are not logged as requests.
+    pub(crate) fn scratch() -> Self {
+        Self { is_scratch: true, ..Self::new(Arc::new(object_store::memory::InMemory::new())) }
     }
 
     /// Opens a folder or a URL. Nothing is created. `options` override the environment.
@@ -67,12 +73,17 @@ impl Store {
         };
         let prefix = Path::from_url_path(url.path()).map_err(|error| Error::settings(error.to_string()))?;
         let objects = Arc::new(PrefixStore::new(bucket, prefix));
-        Ok(Self { objects, location: location.trim_end_matches('/').to_owned(), local: None })
+        Ok(Self { objects, location: location.trim_end_matches('/').to_owned(), local: None, is_scratch: false })
     }
 
     fn folder(path: &std::path::Path) -> Result<Self> {
         let local = DurableLocal::new(path)?;
-        Ok(Self { objects: Arc::new(local.clone()), location: local.to_string(), local: Some(local) })
+        Ok(Self {
+            objects: Arc::new(local.clone()),
+            location: local.to_string(),
+            local: Some(local),
+            is_scratch: false,
+        })
     }
 
     pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -84,24 +95,30 @@ impl Store {
         &self.location
     }
 
+    fn trace(&self, method: &str, path: &Path) {
+        if !self.is_scratch {
+            tracing::debug!(method, path = path.as_ref(), "storage request");
+        }
+    }
+
     pub(crate) async fn get(&self, path: &Path) -> Result<Bytes> {
-        trace("get", path);
+        self.trace("get", path);
         Ok(self.objects.get(path).await?.bytes().await?)
     }
 
     pub(crate) async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        trace("get ranges", path);
+        self.trace("get ranges", path);
         Ok(self.objects.get_ranges(path, ranges).await?)
     }
 
     pub(crate) async fn size(&self, path: &Path) -> Result<u64> {
-        trace("head", path);
+        self.trace("head", path);
         Ok(self.objects.head(path).await?.size)
     }
 
     /// Copies an object, replacing any. The copy is durable when this returns.
     pub(crate) async fn copy(&self, from: &Path, to: &Path) -> Result<()> {
-        trace("copy", to);
+        self.trace("copy", to);
         Ok(self.objects.copy(from, to).await?)
     }
 
@@ -114,7 +131,7 @@ impl Store {
 
     /// Writes an object, replacing any. It is durable when this returns.
     pub(crate) async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        trace("put", path);
+        self.trace("put", path);
         self.objects.put(path, bytes.into()).await?;
         Ok(())
     }
@@ -122,7 +139,7 @@ impl Store {
     /// Writes an object unless the name is taken, and says whether it did. It is durable when this returns.
     /// The name may have been taken by this very call, if a reply was lost.
     pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
-        trace("create", path);
+        self.trace("create", path);
         match resent(|| self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into())).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
@@ -132,7 +149,7 @@ impl Store {
 
     /// Deletes an object. One that is already gone is no error.
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
-        trace("delete", path);
+        self.trace("delete", path);
         match resent(|| self.objects.delete(path)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
@@ -140,13 +157,13 @@ impl Store {
     }
 
     pub(crate) async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
-        trace("list", prefix);
+        self.trace("list", prefix);
         Ok(self.objects.list(Some(prefix)).try_collect().await?)
     }
 
     /// The objects under `prefix` whose names sort after `offset`.
     pub(crate) async fn list_after(&self, prefix: &Path, offset: &Path) -> Result<Vec<ObjectMeta>> {
-        trace("list", prefix);
+        self.trace("list", prefix);
         Ok(self.objects.list_with_offset(Some(prefix), offset).try_collect().await?)
     }
 
@@ -188,8 +205,4 @@ async fn resent<T, F: Future<Output = object_store::Result<T>>>(request: impl Fn
 
 pub(crate) fn is_url(location: &str) -> bool {
     location.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-}
-
-fn trace(method: &str, path: &Path) {
-    tracing::debug!(method, path = path.as_ref(), "storage request");
 }

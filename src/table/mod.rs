@@ -84,8 +84,7 @@ impl Table {
 
     /// An empty table like this one, in memory.
     pub(crate) fn in_memory(&self) -> Self {
-        let store = Store::new(Arc::new(object_store::memory::InMemory::new()));
-        Self::new(store, self.clock().clone(), self.definition().clone())
+        Self::new(Store::scratch(), self.clock().clone(), self.definition().clone())
     }
 
     pub(crate) fn name(&self) -> &'static str {
