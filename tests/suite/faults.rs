@@ -115,14 +115,18 @@ async fn any_failing_call_and_a_repeat_leave_each_event_once() {
         work.run(&rehearsal.log(SETTINGS)).await.unwrap();
         let calls = rehearsal.play(Script::default());
         for (call, name) in calls.iter().enumerate() {
-            let mut ways = vec![vec![(call..call + 1, Fault::Before)], vec![(call..call + 1, Fault::After)]];
+            let mut ways = vec![vec![(call..call + 1, Fault::Before)]];
+            // A read whose reply is lost is the same as one that never arrived.
+            if !name.starts_with("get") && !name.starts_with("list") {
+                ways.push(vec![(call..call + 1, Fault::After)]);
+            }
             ways.push(vec![(call..call + 1, Fault::After), (call..usize::MAX, Fault::Before)]);
             ways.extend(name.starts_with("create delta").then(|| vec![(call..call + 1, Fault::Echo)]));
             schedules.extend(ways.into_iter().map(|faults| (work, store.clone(), faults)));
         }
         rehearsed.push((work, store, calls.len()));
     }
-    let asked = std::env::var("RUNLOG_TEST_FAULT_SCHEDULES").map_or(0, |count| count.parse::<usize>().unwrap());
+    let asked = std::env::var("RUNLOG_TEST_FAULT_SCHEDULES").map_or(LEAST_SCHEDULES, |count| count.parse::<usize>().unwrap());
     let random = asked.saturating_sub(schedules.len()).max(LEAST_RANDOM_SCHEDULES);
     for (work, store, calls) in rehearsed.iter().cycle().take(random) {
         let faults = (0..3).map(|_| {

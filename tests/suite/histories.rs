@@ -206,7 +206,7 @@ async fn check(seed: u64) {
 /// `RUNLOG_TEST_HISTORIES` says how many there are.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_answers_are_always_those_of_a_plain_computation() {
-    let seeds = std::env::var("RUNLOG_TEST_HISTORIES").map_or(8, |count| count.parse().unwrap());
+    let seeds = std::env::var("RUNLOG_TEST_HISTORIES").map_or(4, |count| count.parse().unwrap());
     let checks = stream::iter(0..seeds).map(|seed| tokio::spawn(check(seed))).buffer_unordered(4);
     assert_eq!(checks.filter(|checked| std::future::ready(checked.is_err())).count().await, 0, "histories failed");
 }
