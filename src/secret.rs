@@ -7,3 +7,26 @@ pub(crate) fn from_env(variable: &str) -> Result<String> {
     let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
     value.ok_or_else(|| Error::settings(format!("the environment variable {variable} is not set")))
 }
+
+/// Anything shorter is too likely to be an ordinary word or number.
+const SHORTEST_MASKED: usize = 6;
+
+/// The text with `***` for each of the secrets, and for the password of any URL.
+pub(crate) fn masked(text: &str, mut secrets: Vec<String>) -> String {
+    secrets.retain(|secret| secret.len() >= SHORTEST_MASKED);
+    secrets.extend(text.split("://").skip(1).filter_map(password_in).map(|password| format!("{password}@")));
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    let mut masked = text.to_owned();
+    for secret in secrets {
+        masked = masked.replace(&secret, if secret.ends_with('@') { "***@" } else { "***" });
+    }
+    masked
+}
+
+/// The password in what follows a URL's `://`.
+fn password_in(rest: &str) -> Option<&str> {
+    let authority = rest.split(['/', ' ', '\n']).next()?;
+    let (login, _) = authority.rsplit_once('@')?;
+    let (_, password) = login.split_once(':')?;
+    (!password.is_empty()).then_some(password)
+}

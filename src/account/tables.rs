@@ -253,7 +253,13 @@ impl Spec {
         let fields: Vec<Field> =
             self.columns.iter().map(|column| Field::new(column.name, column.kind.arrow(), true)).collect();
         let publish = if self.is_importable() { publish } else { Some(false) };
-        Definition { name: self.name, schema: Arc::new(Schema::new(fields)), partition: None, publish }
+        Definition {
+            name: self.name,
+            schema: Arc::new(Schema::new(fields)),
+            partition: None,
+            publish,
+            is_derived: false,
+        }
     }
 
     pub(crate) fn is_importable(&self) -> bool {

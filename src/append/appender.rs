@@ -37,6 +37,7 @@ impl Appender {
             schema: schema::file_schema(),
             partition: Some(schema::PARTITION),
             publish,
+            is_derived: false,
         };
         Self { table: Table::new(store, clock, definition), encoding, contracts: Arc::default() }
     }
@@ -152,7 +153,7 @@ pub(crate) fn nothing_written(error: Error) -> Error {
 /// Parses an input that is small enough to hold in memory.
 pub(crate) async fn read_whole(input: Input, rules: Arc<Rules>) -> Result<Vec<EventBatch>> {
     let Opened { name, content, .. } = input.open().await?;
-    blocking(move || ingest::read_whole(&name, content, rules)).await
+    blocking(move || ingest::read_whole(&name, content, rules, usize::MAX)).await
 }
 
 async fn commit_alone(staging: Staging, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {

@@ -231,22 +231,24 @@ impl Follower {
         let Reading { steps, offset, fingerprint } =
             reading.map_err(|error| Error::input(format!("{}: {error}", self.name)))?;
         for step in steps {
-            let batch = match step {
+            let batches: Result<Vec<EventBatch>> = match step {
                 Step::Lines(bytes) => {
-                    self.waiting_bytes += bytes.len();
                     let (mut parser, chunk) =
                         (Parser::new(self.rules.clone()), Chunk::Text(TextChunk::of_lines(bytes)));
-                    self.sequencer.accept(blocking(move || parser.parse(&chunk)).await)
+                    let parts = blocking(move || parser.parts(&chunk)).await;
+                    parts.into_iter().map(|part| self.sequencer.accept(part)).collect()
                 }
-                Step::Oversized(start) => self.sequencer.skip_oversized(&start),
+                Step::Oversized(start) => self.sequencer.skip_oversized(&start).map(|batch| vec![batch]),
                 // The stored position stays at the end of the old file until the new one has a line.
                 Step::NextFile | Step::Idle => {
                     self.sequencer = Sequencer::new(self.name.clone(), self.rules.clone(), 0);
                     continue;
                 }
             };
-            self.waiting
-                .push(batch.map_err(|error| error.with_hint("the lines since the last commit were not written"))?);
+            let batches =
+                batches.map_err(|error| error.with_hint("the lines since the last commit were not written"))?;
+            self.waiting_bytes += batches.iter().map(EventBatch::bytes).sum::<usize>();
+            self.waiting.extend(batches);
             self.position = Position { offset, lines: self.sequencer.lines(), fingerprint };
         }
         Ok(())

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
-use datafusion::logical_expr::lit;
+use datafusion::logical_expr::{col, lit};
 
 use crate::error::Result;
 use crate::event::{Severity, schema};
-use crate::query::{Rows, Session, appended_by, literal};
-use crate::table::CommitSummary;
-use crate::time::Timestamp;
+use crate::query::{Rows, Session, appended_by, literal, time_literal};
+use crate::table::{CommitSummary, Table};
+use crate::time::{Day, Timestamp};
+
+/// Each further look for the latest events covers this many times as many.
+const WIDENING: u64 = 16;
 
 /// Every filter that is set must hold.
 #[derive(Debug, Clone, Default)]
@@ -57,26 +60,45 @@ impl LogFilter {
         terms.join(" AND ")
     }
 
-    /// The last `limit` events that match, oldest first; with `commits`, only of those.
-    pub(crate) async fn read(
-        &self,
-        session: &Session,
-        commits: Option<&[CommitSummary]>,
-        limit: Option<u64>,
-    ) -> Result<Rows> {
-        let runs = with_descendants(session, self.run.iter().cloned().collect()).await?;
-        let mut matching = format!("SELECT * FROM filtered WHERE {}", self.condition(&runs));
-        if let Some(limit) = limit {
-            matching += &format!(" ORDER BY occurred_at DESC LIMIT {limit}");
+    /// The last `limit` events that match, oldest first. It reads back from the newest day until it has enough.
+    pub(crate) async fn latest(&self, session: &Session, events: &Table, limit: u64) -> Result<Rows> {
+        let matching = self.matching(session).await?;
+        let sql = in_order(&format!("{matching} ORDER BY occurred_at DESC LIMIT {limit}"));
+        let snapshot = session.snapshot(events).await?;
+        let last_day = self.until.map(|until| Timestamp::from(until).day());
+        let files = snapshot.files().filter(|file| last_day.is_none() || file.day <= last_day);
+        let mut days: Vec<(Day, u64)> = files.filter_map(|file| Some((file.day?, file.stats.rows))).collect();
+        days.sort_unstable_by(|a, b| b.cmp(a));
+
+        let (mut rows, mut next_try) = (0, limit);
+        for (day, more) in days.iter().take(days.len().saturating_sub(1)) {
+            rows += more;
+            if rows >= next_try {
+                let recent = col("occurred_at").gt_eq(time_literal(day.start()));
+                let (found, result) = session.query_filtered(schema::TABLE, recent, &sql).await?.counted().await?;
+                if found == limit {
+                    return Ok(result);
+                }
+                next_try = rows.saturating_mul(WIDENING);
+            }
         }
-        session
-            .query_filtered(
-                schema::TABLE,
-                commits.map_or(lit(true), appended_by),
-                &format!("SELECT * FROM ({matching}) ORDER BY occurred_at, ingested_at"),
-            )
-            .await
+        session.query_filtered(schema::TABLE, lit(true), &sql).await
     }
+
+    /// Every event that matches, oldest first; with `commits`, only of those.
+    pub(crate) async fn all(&self, session: &Session, commits: Option<&[CommitSummary]>) -> Result<Rows> {
+        let sql = in_order(&self.matching(session).await?);
+        session.query_filtered(schema::TABLE, commits.map_or(lit(true), appended_by), &sql).await
+    }
+
+    async fn matching(&self, session: &Session) -> Result<String> {
+        let runs = with_descendants(session, self.run.iter().cloned().collect()).await?;
+        Ok(format!("SELECT * FROM filtered WHERE {}", self.condition(&runs)))
+    }
+}
+
+fn in_order(sql: &str) -> String {
+    format!("SELECT * FROM ({sql}) ORDER BY occurred_at, ingested_at")
 }
 
 /// These run ids, and those of all the runs below them.

@@ -9,7 +9,7 @@ pub(crate) use logs::LogFilter;
 
 use crate::account::{Account, TABLES, Tier};
 use crate::error::Result;
-use crate::query::{Engine, Relation, Session, Source};
+use crate::query::{Engine, MemoryShare, Relation, Session, Source};
 use crate::runs::Runs;
 use crate::table::Table;
 
@@ -70,7 +70,15 @@ impl Catalog {
 
     /// With `destinations`, every table and view of the session holds only their rows.
     pub(crate) fn session(&self, destinations: Option<Vec<String>>) -> Result<Session> {
-        Session::new(&self.engine, destinations)
+        self.session_within(destinations, None)
+    }
+
+    pub(crate) fn session_within(
+        &self,
+        destinations: Option<Vec<String>>,
+        share: Option<&MemoryShare>,
+    ) -> Result<Session> {
+        Session::new(&self.engine, destinations, share)
     }
 
     /// The tables that have been written, other than the derived ones.

@@ -12,6 +12,9 @@ pub(super) struct Arguments {
     /// Send again the events from this time, an age such as 7d, or `beginning`
     #[arg(long, value_name = "TIME", value_parser = replay_time)]
     replay_from: Option<DateTime<Utc>>,
+    /// Give up on the events that a sink refuses, even if it accepts none
+    #[arg(long, requires = "sink")]
+    drop_refused: bool,
     /// Delete the cursor of a sink that is gone, so that maintain stops keeping history for it
     #[arg(long, value_name = "NAME", conflicts_with_all = ["sink", "replay_from"])]
     forget: Option<String>,
@@ -25,7 +28,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     if let Some(name) = arguments.forget {
         return log.forget_sink(&name).await.map(|()| print::note(format_args!("forgot {name}")));
     }
-    let mut options = DeliverOptions::default();
+    let mut options = DeliverOptions::default().drop_refused(arguments.drop_refused);
     if let Some(name) = arguments.sink {
         options = options.sink(name);
     }
@@ -34,9 +37,14 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     }
     let reports = log.deliver(&options).await?;
     reports.iter().for_each(print::note);
-    match reports.iter().filter(|report| report.error.is_some()).count() {
-        0 => Ok(()),
-        stopped => Err(Error::unavailable(format!("{} stopped early", counted(stopped as u64, "sink")))
-            .with_hint("nothing is lost: the next pass carries on")),
+    let stopped: Vec<&Error> = reports.iter().filter_map(|report| report.error.as_ref()).collect();
+    if stopped.is_empty() {
+        return Ok(());
+    }
+    let error = Error::unavailable(format!("{} stopped early", counted(stopped.len() as u64, "sink")))
+        .with_hint("nothing is lost: the next pass carries on");
+    match stopped.iter().find_map(|error| error.hint()) {
+        Some(hint) => Err(error.with_hint(hint)),
+        None => Err(error),
     }
 }

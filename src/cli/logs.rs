@@ -75,7 +75,9 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let events = log.catalog().events();
     let new_session = || log.catalog().session(destination.clone().map(|destination| vec![destination]));
     let session = new_session()?;
-    show(filter.read(&session, None, Some(limit).filter(|limit| *limit > 0)).await?, output).await?;
+    let rows =
+        if limit == 0 { filter.all(&session, None).await? } else { filter.latest(&session, events, limit).await? };
+    show(rows, output).await?;
     let mut seen = session.snapshot(events).await?.version;
     if !follow {
         return Ok(());
@@ -86,7 +88,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         let Some(newest) = session.snapshot(events).await?.version else { continue };
         let commits = events.appends(seen.map_or(0, |seen| seen + 1)..=newest).await?;
         if !commits.is_empty() {
-            show(filter.read(&session, Some(&commits), None).await?, output).await?;
+            show(filter.all(&session, Some(&commits)).await?, output).await?;
         }
         seen = Some(newest);
     }

@@ -130,7 +130,7 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Sql(arguments) => sql::run(&log.await?, arguments).await,
         Command::Emit(arguments) => emit::run(&log.await?, arguments).await,
         #[cfg(unix)]
-        Command::Run(arguments) => std::process::exit(run::run(&context, arguments).await?),
+        Command::Run(arguments) => run::run(&context, arguments).await,
         Command::Logs(arguments) => logs::run(&log.await?, arguments).await,
         Command::Status(arguments) => status::run(&log.await?, arguments).await,
         Command::Monitor(arguments) => monitor::run(&log.await?, arguments).await,

@@ -5,7 +5,7 @@ use futures::FutureExt;
 
 use super::{Context, print, values};
 use crate::job::{self, Job, Recording};
-use crate::{Clock, Event, Log, Resource, Result};
+use crate::{Clock, Event, Log, Resource, Settings};
 
 #[derive(clap::Args)]
 #[command(
@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     /// Store the command's arguments. They are left out by default, because they can hold secrets
     #[arg(long)]
     record_args: bool,
-    /// Do not store the tail of standard error
+    /// Store none of the job's output, and leave its streams wholly alone
     #[arg(long)]
     no_stderr: bool,
     /// The job
@@ -41,8 +41,9 @@ pub(super) struct Arguments {
     command: Vec<OsString>,
 }
 
-/// Returns the code to exit with.
-pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> {
+/// Exits as the job does.
+pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
+    let warn = |text: &str| print::note(format_args!("runlog: warning: {text}"));
     let mut template =
         Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
     // Set by the `runlog run` around this one, if there is one.
@@ -54,7 +55,11 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> 
     for (key, value) in &arguments.attribute {
         template = template.typed_attribute(key, value);
     }
-    let (store, settings) = (context.store.clone(), context.settings()?);
+    let settings = context.settings().unwrap_or_else(|error| {
+        warn(&format!("using the default settings: {}", error.message()));
+        Settings::default()
+    });
+    let store = context.store.clone();
     let open = move || {
         let (store, settings) = (store.clone(), settings.clone());
         async move {
@@ -75,5 +80,5 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<i32> 
         record_arguments: arguments.record_args,
         record_errors: !arguments.no_stderr,
     };
-    Ok(job::wrap(&job, &|text| print::note(format_args!("runlog: warning: {text}"))).await)
+    job::wrap(&job, &warn).await.exit()
 }

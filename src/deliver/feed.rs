@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use datafusion::logical_expr::{col, lit};
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::{Expr, col, lit};
 use futures::TryStreamExt;
 
 use super::cursor::{Position, Step};
 use super::sink::Sink;
+use super::slices::Slices;
 use crate::error::Result;
 use crate::event::schema::TEXT_COLUMNS;
 use crate::json::{Object, Value};
@@ -17,7 +19,7 @@ use crate::text::digest;
 use crate::time::{self, Timestamp};
 
 /// An event on its way out.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Outgoing {
     /// The same on every attempt, replay and sink.
     pub id: String,
@@ -37,21 +39,27 @@ impl Outgoing {
     }
 }
 
-pub(super) struct Feed {
-    rows: Rows,
-    encoder: Encoder,
-    table: String,
+pub(super) struct Feed<'a> {
+    table: &'a Table,
+    table_id: String,
+    session: &'a Session,
+    events: Expr,
+    /// Reads one slice.
+    sql: String,
+    slices: Slices,
+    /// The rest of the slice being read.
+    rows: Option<Rows>,
     ready: VecDeque<Outgoing>,
     previous: Option<Position>,
     /// Events up to here were sent by an earlier pass.
     reached: Option<Position>,
 }
 
-impl Feed {
+impl<'a> Feed<'a> {
     /// `None` if the step's commits brought no events.
     pub(super) async fn open(
-        table: &Table,
-        session: &Session,
+        table: &'a Table,
+        session: &'a Session,
         sink: &Sink,
         done: Option<u64>,
         step: &Step,
@@ -77,26 +85,55 @@ impl Feed {
                 }
             }
         };
+        let events = events.and(condition);
+        let is_young = is_young(sink, (done.is_none() && step.replay.is_none()).then_some(step.began));
+        let mut slices = Slices::of(table, session, events.clone(), &is_young).await?;
+        slices.spans.retain(|span| step.reached.as_ref().is_none_or(|reached| span.last >= reached.occurred_at));
         let texts = TEXT_COLUMNS.map(|column| format!("coalesce({column}, chr(30))")).join(", ");
         let sql = format!(
-            "SELECT *, md5(concat_ws(chr(31), CAST(ingested_at AS BIGINT), {texts})) AS digest FROM filtered ORDER BY occurred_at, digest"
+            "SELECT *, md5(concat_ws(chr(31), CAST(ingested_at AS BIGINT), {texts})) AS digest
+            FROM filtered WHERE {is_young} ORDER BY occurred_at, digest"
         );
-        let rows = session.query_filtered(table.name(), events.and(condition), &sql).await?;
-        let encoder = Encoder::new(Format::JsonLines, &rows.schema())?;
         Ok(Some(Self {
-            rows,
-            encoder,
-            table: snapshot.table_id().to_owned(),
+            table,
+            table_id: snapshot.table_id().to_owned(),
+            session,
+            events,
+            sql,
+            slices,
+            rows: None,
             ready: VecDeque::new(),
             previous: None,
             reached: step.reached.clone(),
         }))
     }
 
+    /// How many of the step's events are left out for their age.
+    pub(super) fn too_old(&self) -> u64 {
+        self.slices.too_old
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(rows) = &mut self.rows
+                && let Some(batch) = rows.try_next().await?
+            {
+                return Ok(Some(batch));
+            }
+            self.rows = None;
+            let Some(span) = self.slices.spans.pop_front() else { return Ok(None) };
+            let within = col("occurred_at").between(time_literal(span.first), time_literal(span.last));
+            let events = self.events.clone().and(within);
+            self.rows = Some(self.session.query_filtered(self.table.name(), events, &self.sql).await?);
+        }
+    }
+
     pub(super) async fn next(&mut self) -> Result<Option<Outgoing>> {
         while self.ready.is_empty() {
-            let Some(batch) = self.rows.try_next().await? else { return Ok(None) };
-            for line in String::from_utf8_lossy(&self.encoder.push(&batch)?).lines() {
+            let Some(batch) = self.next_batch().await? else { return Ok(None) };
+            for line in
+                String::from_utf8_lossy(&Encoder::new(Format::JsonLines, &batch.schema())?.push(&batch)?).lines()
+            {
                 let event = self.outgoing(line);
                 if self.reached.as_ref().is_none_or(|reached| event.position > *reached) {
                     self.ready.push_back(event);
@@ -139,7 +176,7 @@ impl Feed {
         let id = format!(
             "evt_{}",
             digest([
-                &*self.table,
+                &*self.table_id,
                 &position.occurred_at.micros().to_string(),
                 &position.digest,
                 &position.copy.to_string()
@@ -147,4 +184,13 @@ impl Feed {
         );
         Outgoing { id, position, ingested_at, json: json.finish().unwrap_or_default().into_owned() }
     }
+}
+
+/// As SQL. Age is judged when the event arrived, or when the sink first ran, so that none expires while a sink is down.
+fn is_young(sink: &Sink, first_ran: Option<Timestamp>) -> String {
+    let Some(age) = sink.age_limit().and_then(|age| i64::try_from(age.as_micros()).ok()) else {
+        return "true".to_owned();
+    };
+    let first_ran = first_ran.map_or(0, Timestamp::micros);
+    format!("greatest(CAST(ingested_at AS BIGINT), {first_ran}) - CAST(occurred_at AS BIGINT) <= {age}")
 }

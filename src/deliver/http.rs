@@ -4,17 +4,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use reqwest::header::RETRY_AFTER;
+use prost::Message;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 
+use super::sink::Sink;
 use crate::clock::Clock;
 use crate::error::{Error, Result, causes};
+use crate::secret;
+use crate::text::printable;
 
 const TRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 /// A longer `Retry-After` is left to a later pass.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(86_400);
+const REASON_CHARACTERS: usize = 200;
 
 #[derive(Debug)]
 pub(super) enum Reply {
@@ -23,8 +28,9 @@ pub(super) enum Reply {
     /// Some events of a batch were dropped, and the receiver does not say which.
     Partly {
         refused: usize,
+        reason: String,
     },
-    /// It will never take this request.
+    /// It will not take this request, and why.
     Refused(String),
     Later(DateTime<Utc>),
 }
@@ -32,19 +38,62 @@ pub(super) enum Reply {
 pub(super) struct Endpoint {
     client: Client,
     url: Url,
+    /// A receiver may quote any of these in its reason.
+    secrets: Vec<String>,
     pub clock: Clock,
 }
 
+/// `google.rpc.Status`, in which an OTLP receiver gives its reason.
+#[derive(Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
 impl Endpoint {
-    pub(super) fn new(url: &str, timeout: Option<Duration>, clock: &Clock) -> Result<Self> {
+    pub(super) fn new(url: &str, sink: &Sink, secret: Option<&str>, clock: &Clock) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Error::settings("its URL is not an http:// or https:// URL"))?;
+        let mut secrets = Vec::from_iter(secret.map(str::to_owned));
+        secrets.extend(url.path().split('/').chain(url.password()).map(str::to_owned));
+        secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
+        let mut headers = HeaderMap::new();
+        for (name, variable) in &sink.headers_env {
+            let text = secret::from_env(variable)?;
+            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text.trim())) else {
+                return Err(Error::settings(format!(
+                    "{name:?} and the value of {variable} do not make an HTTP header"
+                )));
+            };
+            value.set_sensitive(true);
+            headers.insert(name, value);
+            secrets.extend(text.split_whitespace().map(str::to_owned));
+        }
         let client = Client::builder()
-            .timeout(timeout.unwrap_or(Duration::from_secs(10)))
+            .default_headers(headers)
+            .timeout(sink.timeout.unwrap_or(Duration::from_secs(10)))
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("runlog/", env!("CARGO_PKG_VERSION")))
             .build();
-        Ok(Self { client: client.map_err(describe)?, url, clock: clock.clone() })
+        Ok(Self { client: client.map_err(describe)?, url, secrets, clock: clock.clone() })
+    }
+
+    /// A receiver's own words, made short and safe to show and to store.
+    pub(super) fn quote(&self, text: &str) -> String {
+        let masked = secret::masked(text, self.secrets.clone());
+        let line = masked.split_whitespace().collect::<Vec<_>>().join(" ");
+        printable(&line.chars().take(REASON_CHARACTERS).collect::<String>()).into_owned()
+    }
+
+    async fn describe_answer(&self, response: &mut Response) -> String {
+        let is_protobuf = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-protobuf");
+        let body = response.chunk().await.ok().flatten().unwrap_or_default();
+        let reason = if is_protobuf {
+            self.quote(&Status::decode(body).unwrap_or_default().message)
+        } else {
+            self.quote(&String::from_utf8_lossy(&body))
+        };
+        format!("it answered {}{}{reason}", response.status(), if reason.is_empty() { "" } else { ": " })
     }
 
     /// `request` is called for each try, so that signatures are fresh.
@@ -54,12 +103,12 @@ impl Endpoint {
             tried += 1;
             let (failure, asked) = match request(self.client.post(self.url.clone())).send().await {
                 Err(error) => (describe(error), None),
+                Ok(mut response) if response.status().is_success() => {
+                    return Ok(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default()));
+                }
                 Ok(mut response) => {
-                    let answer = format!("it answered {}", response.status());
+                    let answer = self.describe_answer(&mut response).await;
                     match response.status() {
-                        status if status.is_success() => {
-                            return Ok(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default()));
-                        }
                         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
                             return Ok(Reply::Refused(answer));
                         }

@@ -9,9 +9,11 @@ mod cursor;
 mod feed;
 mod http;
 mod otlp;
+mod refusals;
 mod sender;
 mod sink;
 mod slack;
+mod slices;
 mod target;
 mod tenant;
 mod webhook;
@@ -41,6 +43,7 @@ const COMMITS_PER_STEP: u64 = 1000;
 pub struct DeliverOptions {
     sink: Option<String>,
     replay_from: Option<DateTime<Utc>>,
+    drop_refused: bool,
 }
 
 impl DeliverOptions {
@@ -52,6 +55,11 @@ impl DeliverOptions {
     /// Also sends again what has been sent of the events that occurred at or after this time, with the same ids.
     pub fn replay_from(self, time: DateTime<Utc>) -> Self {
         Self { replay_from: Some(time), ..self }
+    }
+
+    /// Gives up on each event that a sink refuses, even if it accepts none. Otherwise such a sink stops, and its events wait.
+    pub fn drop_refused(self, drop_refused: bool) -> Self {
+        Self { drop_refused, ..self }
     }
 }
 
@@ -67,6 +75,8 @@ pub struct Delivered {
     pub too_old: u64,
     /// Events that it refused for good.
     pub refused: u64,
+    /// Its reason for the last of those.
+    pub reason: Option<String>,
     /// Why delivery stopped early. What is left waits for the next pass.
     pub error: Option<Error>,
 }
@@ -92,7 +102,7 @@ impl Deliverer<'_> {
         self.catalog.events().existing().await?;
         let deliveries = sinks.into_iter().map(|sink| async move {
             let mut report = Delivered { sink: sink.name.clone(), ..Delivered::default() };
-            report.error = self.deliver_to(sink, options.replay_from, &mut report).await.err();
+            report.error = self.deliver_to(sink, options, &mut report).await.err();
             let stopped = report.error.as_ref().map(Error::message);
             tracing::info!(sink = report.sink, sent = report.sent, refused = report.refused, stopped, "deliver pass");
             report
@@ -108,7 +118,7 @@ impl Deliverer<'_> {
         store.delete(&path).await
     }
 
-    async fn deliver_to(&self, sink: &Sink, replay_from: Option<DateTime<Utc>>, report: &mut Delivered) -> Result<()> {
+    async fn deliver_to(&self, sink: &Sink, options: &DeliverOptions, report: &mut Delivered) -> Result<()> {
         let events = self.catalog.events();
         let store = events.store();
         let target = Target::open(sink, self.appender).await?;
@@ -117,31 +127,26 @@ impl Deliverer<'_> {
         let snapshot = session.snapshot(events).await?;
         cursor.belong_to(snapshot.table_id());
         let newest = snapshot.version.unwrap_or(0).max(cursor.done.unwrap_or(0));
-        if let Some(time) = replay_from {
+        if let Some(time) = options.replay_from {
             cursor.replay(time.into());
         } else if let Some(until) = cursor.not_before.filter(|until| *until > events.clock().now()) {
             return Err(deferred(until));
         }
 
-        while let Some(step) = cursor.next_step(newest, COMMITS_PER_STEP, events.now())
+        let mut sender = Sender::new(self.appender, sink, &target, cursor, report, options.drop_refused);
+        while let Some(step) = sender.cursor.next_step(newest, COMMITS_PER_STEP, events.now())
             && Some(step.until) <= snapshot.version
         {
-            let feed = Feed::open(events, &session, sink, cursor.done, &step).await?;
-            let has_events = feed.is_some();
-            if let Some(feed) = feed {
-                cursor.step = Some(step.clone());
-                let mut sender = Sender { appender: self.appender, sink, target: &target, cursor: &mut cursor, report };
-                if let Err(error) = sender.send_all(feed, step.clone()).await {
-                    cursor.save(store, &sink.name).await?;
-                    return Err(error);
-                }
+            let feed = Feed::open(events, &session, sink, sender.cursor.done, &step).await?;
+            let is_worth_saving = feed.is_some() || step.until == newest;
+            let sent = sender.send_step(feed, step).await;
+            if is_worth_saving {
+                sender.save().await?;
             }
-            cursor.done = Some(step.until);
-            cursor.step = None;
-            if has_events || step.until == newest {
-                cursor.save(store, &sink.name).await?;
-            }
+            sent?;
         }
+        sender.require_settled()?;
+        let mut cursor = sender.cursor;
         if let Target::Store(tenant) = &target
             && tenant.copy_account(self.catalog, self.tiers, &mut cursor.account).await?
         {
@@ -158,7 +163,7 @@ impl fmt::Display for Delivered {
             write!(f, "; skipped {} older than max_age", self.too_old)?;
         }
         if self.refused > 0 {
-            write!(f, "; {} refused", self.refused)?;
+            write!(f, "; {} refused ({})", self.refused, self.reason.as_deref().unwrap_or_default())?;
         }
         if let Some(error) = &self.error {
             write!(f, "; stopped: {}", error.message())?;

@@ -42,10 +42,11 @@ pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Out
     let reply = reply.await?;
     let Reply::Accepted(answer) = &reply else { return Ok(reply) };
     let partial = ExportLogsServiceResponse::decode(answer.clone()).ok().and_then(|answer| answer.partial_success);
-    match partial.map_or(0, |partial| partial.rejected_log_records) {
-        ..=0 => Ok(reply),
-        refused => Ok(Reply::Partly { refused: refused as usize }),
-    }
+    let partial = partial.unwrap_or_default();
+    let Ok(refused @ 1..) = usize::try_from(partial.rejected_log_records) else { return Ok(reply) };
+    let reason =
+        format!("it rejected {refused} of {} records: {}", events.len(), endpoint.quote(&partial.error_message));
+    Ok(if refused < events.len() { Reply::Partly { refused, reason } } else { Reply::Refused(reason) })
 }
 
 fn record(event: &Outgoing) -> LogRecord {

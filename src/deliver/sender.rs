@@ -1,4 +1,7 @@
-//! Sends the events of one step, and keeps the cursor behind what the sink has taken.
+//! Sends events to one sink, and keeps its stored cursor behind what it has taken.
+//!
+//! A refusal may be about the event, or about a wrong secret. It is believed only once the sink has
+//! accepted a later event. Until then the stored cursor stays before it.
 
 use std::time::Duration;
 
@@ -8,108 +11,177 @@ use super::Delivered;
 use super::cursor::{Cursor, Step};
 use super::feed::{Feed, Outgoing};
 use super::http::Reply;
+use super::refusals::Refusals;
 use super::sink::Sink;
 use super::target::Target;
 use crate::append::Appender;
+use crate::clock::Stopwatch;
 use crate::error::{Error, Result};
-use crate::event::{Event, Resource};
-use crate::table::{Change, TransactionId};
-use crate::text::digest;
+use crate::text::counted;
 
 /// How much sending a killed deliverer repeats, at most.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
-const DELIVERY_FAILED: &str = "event.delivery_failed";
+const MOST_REFUSED_IN_A_ROW: usize = 20;
 
 pub(super) fn deferred(until: DateTime<Utc>) -> Error {
     Error::unavailable(format!("it asked not to be called before {}", until.to_rfc3339()))
 }
 
 pub(super) struct Sender<'a> {
-    pub appender: &'a Appender,
-    pub sink: &'a Sink,
-    pub target: &'a Target,
-    pub cursor: &'a mut Cursor,
-    pub report: &'a mut Delivered,
+    appender: &'a Appender,
+    sink: &'a Sink,
+    target: &'a Target,
+    report: &'a mut Delivered,
+    believes_refusals: bool,
+    /// How far this pass has read.
+    pub cursor: Cursor,
+    /// How far everything is sent or refused for good.
+    settled: Cursor,
+    since_saved: Stopwatch,
+    /// Refused since the sink last accepted anything, and its last reason.
+    doubtful: Vec<Outgoing>,
+    reason: String,
+    /// Skipped since the cursor was last settled.
+    too_old: u64,
+    refusals: Refusals,
 }
 
-impl Sender<'_> {
-    pub(super) async fn send_all(&mut self, mut feed: Feed, mut step: Step) -> Result<()> {
-        let (table, max_age, limits) = (self.appender.table(), self.sink.age_limit(), self.target.batch_limits());
-        let first_pass_at = (self.cursor.done.is_none() && step.replay.is_none()).then_some(step.began);
-        // Age is judged when the event arrived, or the sink first ran, so that none is lost for having waited on a dead sink.
-        let is_old = |event: &Outgoing| {
-            let judged_at = event.ingested_at.max(first_pass_at.unwrap_or(event.ingested_at));
-            max_age.is_some_and(|age| judged_at.since(event.position.occurred_at) > age)
-        };
-        let mut since_saved = table.clock().stopwatch();
-        loop {
-            let (mut batch, mut bytes, mut reached, mut too_old) = (Vec::new(), 0, None, 0);
-            while batch.len() < limits.events && bytes < limits.bytes {
-                let Some(event) = feed.next().await? else { break };
-                reached = Some(event.position.clone());
-                if is_old(&event) {
-                    too_old += 1;
-                } else {
-                    bytes += event.json.len();
-                    batch.push(event);
-                }
-            }
-            if reached.is_none() {
-                return Ok(());
-            }
-            self.send(&batch).await?;
-            self.report.too_old += too_old;
-            step.reached = reached;
-            self.cursor.step = Some(step.clone());
-            if since_saved.elapsed() > SAVE_EVERY {
-                self.cursor.save(table.store(), &self.sink.name).await?;
-                since_saved = table.clock().stopwatch();
-            }
+impl<'a> Sender<'a> {
+    pub(super) fn new(
+        appender: &'a Appender,
+        sink: &'a Sink,
+        target: &'a Target,
+        cursor: Cursor,
+        report: &'a mut Delivered,
+        drop_refused: bool,
+    ) -> Self {
+        Self {
+            appender,
+            sink,
+            target,
+            report,
+            believes_refusals: drop_refused || target.refuses_only_bad_events(),
+            settled: cursor.clone(),
+            cursor,
+            since_saved: appender.table().clock().stopwatch(),
+            doubtful: Vec::new(),
+            reason: String::new(),
+            too_old: 0,
+            refusals: Refusals::default(),
         }
     }
 
-    /// Sends a batch, halving any that is refused until the events to blame are found.
-    async fn send(&mut self, batch: &[Outgoing]) -> Result<()> {
-        if batch.is_empty() {
+    pub(super) async fn send_step(&mut self, feed: Option<Feed<'_>>, step: Step) -> Result<()> {
+        let until = step.until;
+        if let Some(mut feed) = feed {
+            self.cursor.step = Some(step);
+            self.settle();
+            while self.send_batch(&mut feed).await? {
+                if self.since_saved.elapsed() > SAVE_EVERY {
+                    self.save().await?;
+                }
+            }
+            self.too_old += feed.too_old();
+        }
+        self.cursor.done = Some(until);
+        self.cursor.step = None;
+        self.settle();
+        Ok(())
+    }
+
+    /// Stores the refusals, and then the cursor that has passed them.
+    pub(super) async fn save(&mut self) -> Result<()> {
+        self.refusals.commit(self.appender).await?;
+        self.settled.save(self.appender.table().store(), &self.sink.name).await?;
+        self.since_saved = self.appender.table().clock().stopwatch();
+        Ok(())
+    }
+
+    /// Fails if the last events were refused.
+    pub(super) fn require_settled(&self) -> Result<()> {
+        if self.doubtful.is_empty() {
             return Ok(());
         }
-        let mut waiting = vec![batch];
+        let events = counted(self.doubtful.len() as u64, "event");
+        Err(Error::settings(format!("it refused {events} and accepted none after, so nothing was dropped; {}", self.reason))
+            .with_hint("check its secret and URL; if the events are at fault, `runlog deliver --sink NAME --drop-refused` skips them"))
+    }
+
+    fn settle(&mut self) {
+        if self.doubtful.is_empty() {
+            self.settled = self.cursor.clone();
+            self.report.too_old += std::mem::take(&mut self.too_old);
+        }
+    }
+
+    /// Sends the next batch, halving any that is refused until the events to blame are found. Says if there was one.
+    async fn send_batch(&mut self, feed: &mut Feed<'_>) -> Result<bool> {
+        let (limits, mut batch, mut bytes) = (self.target.batch_limits(), Vec::new(), 0);
+        while batch.len() < limits.events && bytes < limits.bytes {
+            let Some(event) = feed.next().await? else { break };
+            bytes += event.json.len();
+            batch.push(event);
+        }
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let mut waiting = vec![&batch[..]];
         while let Some(events) = waiting.pop() {
-            let (refused, cause) = match self.target.send(events).await? {
-                Reply::Accepted(_) => (0, String::new()),
-                Reply::Partly { refused } => (refused.min(events.len()), "it accepted only part of a batch".to_owned()),
-                Reply::Refused(_) if events.len() > 1 => {
+            match self.send(events).await? {
+                None => self.confirm_refusals().await?,
+                Some(_) if events.len() > 1 => {
                     let (first, second) = events.split_at(events.len() / 2);
                     waiting.extend([second, first]);
                     continue;
                 }
-                Reply::Refused(cause) => (1, cause),
-                Reply::Later(until) => {
-                    self.cursor.not_before = Some(until);
-                    return Err(deferred(until));
+                Some(reason) if self.believes_refusals => self.refuse(events, 1, reason),
+                Some(reason) => {
+                    self.doubtful.push(events[0].clone());
+                    self.reason = reason;
+                    if self.doubtful.len() == MOST_REFUSED_IN_A_ROW {
+                        self.require_settled()?;
+                    }
                 }
-            };
-            self.report.sent += (events.len() - refused) as u64;
-            self.report.refused += refused as u64;
-            // Refusing the news of a refusal is not news, or it would never end.
-            if let Some(event) =
-                events.iter().find(|event| refused > 0 && event.text("event_type").as_deref() != Some(DELIVERY_FAILED))
-            {
-                self.record_refusal(event, refused, cause).await?;
+            }
+            if let Some(step) = &mut self.cursor.step {
+                step.reached = events.last().map(|event| event.position.clone());
+            }
+            self.settle();
+        }
+        Ok(true)
+    }
+
+    /// The sink works now, but it may not have a moment ago, so each doubtful event gets one more try.
+    async fn confirm_refusals(&mut self) -> Result<()> {
+        for event in std::mem::take(&mut self.doubtful) {
+            let event = [event];
+            if let Some(reason) = self.send(&event).await? {
+                self.refuse(&event, 1, reason);
             }
         }
         Ok(())
     }
 
-    async fn record_refusal(&self, refused: &Outgoing, count: usize, cause: String) -> Result<()> {
-        let event = Event::at(self.appender.table().now(), DELIVERY_FAILED)
-            .resource(&Resource::new("event_forwarding", &self.sink.name))
-            .error_message(cause)
-            .metric("events", count)
-            .attribute("delivery_id", refused.id.as_str())
-            .attribute("event_type", refused.text("event_type").as_deref())
-            .triggered_by("system");
-        let once = TransactionId::once(format!("refusal:{}", digest([&*self.sink.name, &refused.id])));
-        self.appender.record(vec![event], Change::write([once])).await.map(drop)
+    /// Makes one request. Returns the sink's reason if it refused all of it.
+    async fn send(&mut self, events: &[Outgoing]) -> Result<Option<String>> {
+        match self.target.send(events).await? {
+            Reply::Accepted(_) => self.report.sent += events.len() as u64,
+            Reply::Partly { refused, reason } => {
+                self.report.sent += (events.len() - refused) as u64;
+                self.refuse(events, refused, reason);
+            }
+            Reply::Refused(reason) => return Ok(Some(reason)),
+            Reply::Later(until) => {
+                self.settled.not_before = Some(until);
+                return Err(deferred(until));
+            }
+        }
+        Ok(None)
+    }
+
+    fn refuse(&mut self, among: &[Outgoing], count: usize, reason: String) {
+        self.report.refused += count as u64;
+        self.report.reason = Some(reason.clone());
+        self.refusals.add(self.appender, self.sink, among, count, reason);
     }
 }

@@ -1,5 +1,6 @@
 //! A sink's settings.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -51,6 +52,15 @@ pub struct Sink {
     /// Columns that a store sink replaces with a keyed hash.
     #[serde(default)]
     pub hash: Vec<String>,
+    /// Headers to send, each with the variable that holds its value.
+    #[serde(default)]
+    pub headers_env: BTreeMap<String, String>,
+    /// Options for a store sink's bucket, such as `region`. They override the environment.
+    #[serde(default)]
+    pub store_options: BTreeMap<String, String>,
+    /// More such options, each with the variable that holds its value, such as `secret_access_key`.
+    #[serde(default)]
+    pub store_options_env: BTreeMap<String, String>,
 }
 
 impl Sink {
@@ -68,6 +78,9 @@ impl Sink {
             timeout: None,
             block: Vec::new(),
             hash: Vec::new(),
+            headers_env: BTreeMap::new(),
+            store_options: BTreeMap::new(),
+            store_options_env: BTreeMap::new(),
         }
     }
 
@@ -78,6 +91,12 @@ impl Sink {
         }
         if (!self.block.is_empty() || !self.hash.is_empty()) && self.kind != SinkKind::Store {
             return Err(format!("sink {name}: block and hash are for store sinks"));
+        }
+        if (!self.store_options.is_empty() || !self.store_options_env.is_empty()) && self.kind != SinkKind::Store {
+            return Err(format!("sink {name}: store_options and store_options_env are for store sinks"));
+        }
+        if !self.headers_env.is_empty() && self.kind == SinkKind::Store {
+            return Err(format!("sink {name}: headers_env is not for store sinks"));
         }
         Ok(())
     }

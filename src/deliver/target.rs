@@ -28,11 +28,11 @@ impl Target {
             None => sink.url.clone().unwrap_or_default(),
         };
         let secret = sink.secret_env.as_deref().map(secret::from_env).transpose()?;
-        let endpoint = || Endpoint::new(&url, sink.timeout, source.table().clock());
+        let endpoint = || Endpoint::new(&url, sink, secret.as_deref(), source.table().clock());
         Ok(match sink.kind {
             SinkKind::Webhook => Self::Webhook(endpoint()?, secret.as_deref().map(webhook::Signer::new).transpose()?),
             SinkKind::Slack => Self::Slack(endpoint()?),
-            SinkKind::Otlp => Self::Otlp(endpoint()?, secret),
+            SinkKind::Otlp => Self::Otlp(endpoint()?, secret.clone()),
             SinkKind::Store => Self::Store(Box::new(tenant::Tenant::open(&url, sink, secret, source).await?)),
         })
     }
@@ -41,8 +41,13 @@ impl Target {
         match self {
             Self::Webhook(..) | Self::Slack(_) => BatchLimits { events: 1, bytes: 1 },
             Self::Otlp(..) => BatchLimits { events: 512, bytes: 2 << 20 },
-            Self::Store(_) => BatchLimits { events: usize::MAX, bytes: 32 << 20 },
+            Self::Store(_) => BatchLimits { events: usize::MAX, bytes: 16 << 20 },
         }
+    }
+
+    /// Another store refuses an event for what is in it. A server may as well be refusing our secret.
+    pub(super) fn refuses_only_bad_events(&self) -> bool {
+        matches!(self, Self::Store(_))
     }
 
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {

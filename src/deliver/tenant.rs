@@ -40,7 +40,12 @@ impl Tenant {
                 "hash needs a key in secret_env, or anyone could test guesses against the hashes",
             ));
         }
-        let store = Store::open(url, &[]).await?;
+        let mut options = sink.store_options.clone();
+        for (option, variable) in &sink.store_options_env {
+            options.insert(option.clone(), crate::secret::from_env(variable)?);
+        }
+        let options: Vec<(&str, &str)> = options.iter().map(|(option, value)| (&**option, &**value)).collect();
+        let store = Store::open(url, &options).await?;
         if store.location() == source.table().store().location() {
             return Err(Error::settings("its URL is this store itself"));
         }

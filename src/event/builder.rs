@@ -67,6 +67,11 @@ impl Row<'_> {
         ]
     }
 
+    /// About the memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.texts().into_iter().flatten().map(str::len).sum::<usize>()
+    }
+
     /// The values of [`COUNT_COLUMNS`].
     #[inline]
     pub(crate) fn counts(&self) -> [Option<i64>; COUNT_COLUMNS.len()] {
@@ -94,6 +99,10 @@ pub(crate) struct BatchBuilder {
 impl BatchBuilder {
     pub(crate) fn len(&self) -> usize {
         self.times.len()
+    }
+
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.texts.iter().map(|column| column.text.len()).sum()
     }
 
     #[inline]

@@ -8,6 +8,7 @@ mod container;
 mod contract;
 mod csv;
 mod documents;
+mod expansion;
 mod mapping;
 mod parse;
 mod plan;
@@ -36,6 +37,7 @@ pub(crate) use text::{ByteStream, MAX_RECORD, TextChunk, too_large, unreadable};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::Row;
+use crate::json::{Scanner, Value};
 use crate::text::excerpt;
 use crate::time::DateOrder;
 
@@ -90,6 +92,22 @@ impl Rules {
             Some(contract) => contract.enforce(row),
             None => Ok(()),
         }
+    }
+
+    /// The destination whose readers may see this bad record. With `None` only an admin can, as it may be another's.
+    fn owner_of_bad(&self, json: &str) -> Option<String> {
+        if self.destinations.is_empty()
+            || self.mappings.iter().any(|mapping| mapping.to_string().starts_with("destination_id"))
+        {
+            return None;
+        }
+        let mut record = Record::default();
+        let named =
+            record.read(&mut Scanner::new(json)).ok().and_then(|()| record.get("destination_id")).map(Value::text);
+        if named.is_none() && json.to_ascii_lowercase().contains("destination") {
+            return None;
+        }
+        self.destination_for(named.as_deref()).ok()?.map(str::to_owned)
     }
 
     /// Whether a row of names looks like the header of a table of events rather than a title.

@@ -5,30 +5,38 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::container::Chunk;
+use super::expansion::Expansion;
 use super::plan::Plan;
 use super::record::{Record, with_event};
 use super::sources::{self, Source};
 use super::{OnError, Rules, mapping};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{BatchBuilder, Event, Row};
 use crate::json::{Scanner, Shapes};
+
+/// A chunk whose events or bad records come to more than this is handed over in parts.
+const PART_BYTES: usize = 8 << 20;
+/// About what a bad record takes, beside its text, until it is stored.
+const BAD_RECORD_BYTES: usize = 2048;
 
 #[derive(Debug)]
 pub(super) struct BadRecord {
     pub line: u64,
     pub error: Error,
     pub original: Vec<u8>,
+    /// Who may read it.
+    pub destination: Option<String>,
 }
 
-/// What came of one chunk.
+/// What came of one chunk, or of a part of it.
 #[derive(Debug)]
 pub(crate) struct Parsed {
     pub(super) batch: RecordBatch,
     /// The rows whose ids must be numbered if they repeat.
     pub(super) may_repeat: Vec<usize>,
     pub(super) bad: Vec<BadRecord>,
-    /// How far the next chunk's line numbers are offset.
-    pub(super) lines: u64,
+    /// How far the next chunk's line numbers are offset. `None` if more of this chunk follows.
+    pub(super) lines: Option<u64>,
     /// For each mapping, whether any record had a value for it.
     pub(super) matched: Vec<bool>,
 }
@@ -39,6 +47,9 @@ pub(crate) struct Parser {
     builder: BatchBuilder,
     may_repeat: Vec<usize>,
     matched: Vec<bool>,
+    bad: Vec<BadRecord>,
+    /// The size of the part so far, leaving out the records that take the direct path, which do not expand.
+    bytes: usize,
 }
 
 /// Buffers that borrow from a chunk and serve all its records.
@@ -56,37 +67,69 @@ impl Parser {
             shapes: Shapes::default(),
             builder: BatchBuilder::default(),
             may_repeat: Vec::new(),
+            bad: Vec::new(),
+            bytes: 0,
         }
     }
 
-    pub(crate) fn parse(&mut self, chunk: &Chunk) -> Parsed {
-        let quarantines = self.rules.on_error == OnError::Quarantine;
-        let mut bad = Vec::new();
-        // An error from this stops the reading.
-        let mut refuse = |line, error, original: Vec<u8>| {
-            bad.push(BadRecord { line, error, original });
-            if quarantines { Ok(()) } else { Err(()) }
-        };
+    /// Gives `emit` one part or more, in order, until it returns false.
+    pub(crate) fn parse(&mut self, chunk: &Chunk, mut emit: impl FnMut(Parsed) -> bool) {
         let lines = match chunk {
             Chunk::Text(text) => {
                 let mut scratch = Scratch::default();
-                text.records(|line, original, json| match json.and_then(|json| self.json(json, &mut scratch)) {
-                    Ok(()) => Ok(()),
-                    Err(error) => refuse(line, error, original.to_vec()),
+                text.records(|line, original, json| {
+                    match json {
+                        Ok(json) => {
+                            if let Err(error) = self.json(json, &mut scratch) {
+                                self.refuse(line, error, original, Some(json))?;
+                            }
+                        }
+                        Err(error) => self.refuse(line, error, original, None)?,
+                    }
+                    self.emit_if_full(&mut emit)
                 })
             }
-            Chunk::Columns(_) | Chunk::Events(_) => {
-                chunk.typed_records(|line, record| match record.check_limits().and_then(|()| self.record(record)) {
-                    Ok(()) => Ok(()),
-                    Err(error) => refuse(line, error, record.to_json().into_bytes()),
-                })
-            }
+            Chunk::Columns(_) | Chunk::Events(_) => chunk.typed_records(|line, record| {
+                if let Err(error) = record.check_limits().and_then(|()| self.record(record)) {
+                    let json = record.to_json();
+                    self.refuse(line, error, json.as_bytes(), Some(&json))?;
+                }
+                self.emit_if_full(&mut emit)
+            }),
         };
+        emit(self.part(Some(lines.unwrap_or(0))));
+    }
+
+    pub(crate) fn parts(&mut self, chunk: &Chunk) -> Vec<Parsed> {
+        let mut parts = Vec::new();
+        self.parse(chunk, |part| {
+            parts.push(part);
+            true
+        });
+        parts
+    }
+
+    /// Notes a bad record. An error means that no more should be read.
+    fn refuse(&mut self, line: u64, error: Error, original: &[u8], json: Option<&str>) -> Result<(), ()> {
+        let goes_on = self.rules.on_error == OnError::Quarantine && error.kind() != ErrorKind::TooLarge;
+        let destination = json.and_then(|json| self.rules.owner_of_bad(json));
+        self.bytes += original.len() + BAD_RECORD_BYTES;
+        self.bad.push(BadRecord { line, error, original: original.to_vec(), destination });
+        if goes_on { Ok(()) } else { Err(()) }
+    }
+
+    #[inline]
+    fn emit_if_full(&mut self, emit: &mut impl FnMut(Parsed) -> bool) -> Result<(), ()> {
+        if self.bytes < PART_BYTES || emit(self.part(None)) { Ok(()) } else { Err(()) }
+    }
+
+    fn part(&mut self, lines: Option<u64>) -> Parsed {
+        self.bytes = 0;
         Parsed {
             batch: self.builder.finish(),
             may_repeat: std::mem::take(&mut self.may_repeat),
-            bad,
-            lines: lines.unwrap_or(0),
+            bad: std::mem::take(&mut self.bad),
+            lines,
             matched: self.matched.clone(),
         }
     }
@@ -124,11 +167,13 @@ impl Parser {
 
         // Files joined with `cat` bring their byte-order marks, and can put two objects on a line.
         let mut scanner = Scanner::new(json.strip_prefix('\u{feff}').unwrap_or(json));
-        let mut mapped = Vec::new();
+        let (mut mapped, mut expansion) = (Vec::new(), Expansion::default());
         while scanner.peek().is_some() {
             record.read(&mut scanner)?;
             if self.rules.mappings.is_empty() {
+                let before = rows.len();
                 sources::read(self.rules.source, record, self.rules.date_order, rows)?;
+                rows[before..].iter().try_for_each(|row| expansion.add_row(row))?;
             } else {
                 mapped.push(mapping::apply(&self.rules.mappings, record, &mut self.matched)?);
             }
@@ -150,12 +195,14 @@ impl Parser {
         for row in rows.iter_mut() {
             self.rules.admit(row)?;
         }
+        let before = self.builder.text_bytes();
         for row in rows {
             if row.id_may_repeat {
                 self.may_repeat.push(self.builder.len());
             }
             self.builder.push(row);
         }
+        self.bytes += self.builder.text_bytes() - before;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::Rules;
 use super::container::{Chunk, Container, Content};
@@ -10,18 +10,22 @@ use super::parse::{Parsed, Parser};
 use super::record::Record;
 use super::sequence::{EventBatch, Sequencer};
 use super::text::{ByteStream, Failure};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json::Scanner;
 use crate::task::{blocking, threads};
 
-/// A chunk that is still being parsed.
-type PendingChunk = oneshot::Receiver<Result<Parsed, Failure>>;
+/// A worker waits for so large a part to be taken before it makes another.
+const LARGE_PART_BYTES: usize = 16 << 20;
+
+/// The parts of a chunk that is still being parsed.
+type PendingChunk = mpsc::Receiver<Result<Parsed, Failure>>;
 /// The container and the queue, until the input ends.
 type Feed = Mutex<Option<(Container, mpsc::Sender<PendingChunk>)>>;
 
 /// Parses on all cores, and hands over the events in order.
 pub(crate) struct Reader {
     pending: mpsc::Receiver<PendingChunk>,
+    current: Option<PendingChunk>,
     sequencer: Sequencer,
 }
 
@@ -32,14 +36,10 @@ impl Reader {
         let rules = rules.clone();
         blocking(move || {
             let container = Container::open(content, &|names| rules.is_header(names))?;
-            let small = container.is_small();
+            let workers = if container.is_small() { 1 } else { threads() };
             let feed = Arc::new(Mutex::new(Some((container, sender))));
-            if small {
-                work(&feed, rules);
-                return Ok(());
-            }
             // Threads of our own: the runtime would wait at exit for one of its threads that is stuck reading a pipe.
-            for _ in 0..threads() {
+            for _ in 0..workers {
                 let (feed, rules) = (feed.clone(), rules.clone());
                 std::thread::spawn(move || work(&feed, rules));
             }
@@ -47,14 +47,20 @@ impl Reader {
         })
         .await
         .map_err(|error: Error| error.at(name))?;
-        Ok(Self { pending, sequencer })
+        Ok(Self { pending, current: None, sequencer })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<EventBatch>> {
-        let Some(chunk_result) = self.pending.recv().await else { return Ok(None) };
-        // Its sender is dropped only by a panic, and passing over it would lose events.
-        let parsed = chunk_result.await.unwrap_or_else(|_| Err(Error::input("the parser crashed").into()));
+        if self.current.is_none() {
+            self.current = self.pending.recv().await;
+        }
+        let Some(parts) = &mut self.current else { return Ok(None) };
+        // Only a panic ends a chunk before its last part, and passing over it would lose events.
+        let parsed = parts.recv().await.unwrap_or_else(|| Err(Error::input("the parser crashed").into()));
         let parsed = parsed.map_err(|failure| self.sequencer.locate(failure))?;
+        if parsed.lines.is_some() {
+            self.current = None;
+        }
         self.sequencer.accept(parsed).map(Some)
     }
 
@@ -64,13 +70,28 @@ impl Reader {
     }
 }
 
-/// Reads an input that is small enough to hold in memory, on this thread.
-pub(crate) fn read_whole(name: &str, content: Content, rules: Arc<Rules>) -> Result<Vec<EventBatch>> {
+/// Reads an input into memory, on this thread. It is refused if its events take more than `max_bytes`.
+pub(crate) fn read_whole(name: &str, content: Content, rules: Arc<Rules>, max_bytes: usize) -> Result<Vec<EventBatch>> {
     let mut container = Container::open(content, &|names| rules.is_header(names)).map_err(|error| error.at(name))?;
     let (mut sequencer, mut parser) = (Sequencer::new(name.to_owned(), rules.clone(), 0), Parser::new(rules));
-    let (mut chunk, mut batches) = (Chunk::default(), Vec::new());
+    let (mut chunk, mut batches, mut bytes) = (Chunk::default(), Vec::new(), 0);
     while container.next(&mut chunk).map_err(|failure| sequencer.locate(failure))? {
-        batches.push(sequencer.accept(parser.parse(&chunk))?);
+        let mut keep = |parsed| {
+            bytes += batches.push_mut(sequencer.accept(parsed)?).bytes();
+            if bytes > max_bytes {
+                let message = format!("{name}: its events come to more than {}", bytesize::ByteSize(max_bytes as u64));
+                return Err(Error::new(ErrorKind::TooLarge, message).with_hint("send fewer at a time"));
+            }
+            Ok(())
+        };
+        let mut kept = Ok(());
+        parser.parse(&chunk, |parsed| {
+            if kept.is_ok() {
+                kept = keep(parsed);
+            }
+            kept.is_ok()
+        });
+        kept?;
     }
     Ok(batches)
 }
@@ -127,8 +148,8 @@ fn work(feed: &Feed, rules: Arc<Rules>) {
         let Ok(mut guard) = feed.lock() else { return };
         let Some((container, queue)) = guard.as_mut() else { return };
         // It is queued first, so that even a panic while reading is not taken for the end.
-        let (result, chunk_result) = oneshot::channel();
-        if queue.blocking_send(chunk_result).is_err() {
+        let (parts, pending) = mpsc::channel(1);
+        if queue.blocking_send(pending).is_err() {
             return;
         }
         let read = container.next(&mut chunk);
@@ -137,6 +158,13 @@ fn work(feed: &Feed, rules: Arc<Rules>) {
         }
         drop(guard);
         // The reader is gone if an earlier chunk failed.
-        let _ = result.send(read.map(|_| parser.parse(&chunk)));
+        match read {
+            Ok(_) => parser.parse(&chunk, |part| {
+                let is_large = part.batch.get_array_memory_size() > LARGE_PART_BYTES;
+                parts.blocking_send(Ok(part)).is_ok()
+                    && (!is_large || futures::executor::block_on(parts.reserve()).is_ok())
+            }),
+            Err(failure) => drop(parts.blocking_send(Err(failure))),
+        }
     }
 }

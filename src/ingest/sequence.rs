@@ -6,7 +6,7 @@ use arrow::array::{AsArray, RecordBatch, StringArray};
 use base64::Engine;
 use hashbrown::HashMap;
 
-use super::parse::Parsed;
+use super::parse::{BadRecord, Parsed};
 use super::text::{Failure, too_large};
 use super::{OnError, Rules};
 use crate::error::{Error, ErrorKind, Result};
@@ -25,6 +25,11 @@ pub(crate) struct EventBatch {
 impl EventBatch {
     pub(crate) fn rows(&self) -> usize {
         self.events.num_rows() + self.violations.as_ref().map_or(0, RecordBatch::num_rows)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let columns = self.violations.iter().chain([&self.events]).flat_map(RecordBatch::columns);
+        columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
     }
 }
 
@@ -64,9 +69,9 @@ impl Sequencer {
             if self.rules.on_error == OnError::Fail || bad.error.kind() == ErrorKind::TooLarge {
                 return Err(self.locate(Failure::on_line(line, bad.error)));
             }
-            self.violation(violations.get_or_insert_default(), line, &bad.error, &bad.original);
+            self.violation(violations.get_or_insert_default(), line, &bad);
         }
-        self.lines += parsed.lines;
+        self.lines += parsed.lines.unwrap_or(0);
         for (matched, now) in self.matched.iter_mut().zip(parsed.matched) {
             *matched |= now;
         }
@@ -82,11 +87,13 @@ impl Sequencer {
         self.lines += 1;
         let mut builder = BatchBuilder::default();
         let events = builder.finish();
-        self.violation(&mut builder, self.lines, &too_large(), start);
+        let bad = BadRecord { line: self.lines, error: too_large(), original: start.to_vec(), destination: None };
+        self.violation(&mut builder, self.lines, &bad);
         Ok(EventBatch { events, violations: Some(builder.finish()) })
     }
 
-    fn violation(&self, builder: &mut BatchBuilder, line: u64, error: &Error, original: &[u8]) {
+    fn violation(&self, builder: &mut BatchBuilder, line: u64, bad: &BadRecord) {
+        let BadRecord { error, original, destination, .. } = bad;
         let mut attributes = Object::default();
         attributes.push_text("file", &self.name);
         attributes.push("line", &line.to_string());
@@ -102,7 +109,7 @@ impl Sequencer {
             resource_id: Some(self.name.as_str().into()),
             error_message: Some(error.message().into()),
             attributes: attributes.finish(),
-            destination_id: self.rules.destinations.first().map(Into::into),
+            destination_id: destination.as_ref().map(Into::into),
             triggered_by: Some("system".into()),
             source: Some("runlog".into()),
             ..Row::default()

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use super::record::Record;
 use super::text::MAX_RECORD;
@@ -32,7 +32,16 @@ impl Batches {
     }
 
     pub(super) fn in_parquet(file: File) -> Result<Self> {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(not_parquet)?;
+        // As views, a long value in a dictionary is not copied for each row that has it.
+        let stored = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(not_parquet)?;
+        let as_view = |field: &FieldRef| {
+            let kind = if field.data_type().is_string() { DataType::Utf8View } else { field.data_type().clone() };
+            Field::clone(field).with_data_type(kind)
+        };
+        let schema = Schema::new(stored.schema().fields().iter().map(as_view).collect::<Vec<_>>());
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options).map_err(not_parquet)?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         let widths =
             builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
         let rows = (BATCH_BYTES / widths.max().unwrap_or(1).max(1)) as usize;

@@ -172,12 +172,16 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 /// Writes a JSON object from members that are JSON already.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Object {
     json: String,
 }
 
 impl Object {
+    pub(crate) fn bytes(&self) -> usize {
+        self.json.len()
+    }
+
     pub(crate) fn push(&mut self, key: &str, json: &str) {
         let needed = key.len() + json.len() + 5;
         self.json.reserve(if self.json.is_empty() { needed.max(256) } else { needed });

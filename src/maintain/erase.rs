@@ -1,4 +1,4 @@
-//! Deleting rows for good: from live files, replaced files, uncommitted uploads and the log's statistics.
+//! Deleting rows for good: from live files, replaced files and uncommitted uploads. The log holds no one's text.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::Maintainer;
 use crate::account::AccountTable;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
 use crate::query::Condition;
 use crate::table::{Change, DataFile, Table, TransactionId, layout, retry_on_conflict};
@@ -64,6 +64,10 @@ impl Maintainer<'_> {
         if table.latest().await?.version.is_none() {
             return Ok(erased);
         }
+        // Such a file may hold the rows to erase, and also the last copy of others.
+        if let Some(name) = table.unclaimed_files().await?.first() {
+            return Err(Error::new(ErrorKind::Corrupt, table.recovery_advice(name)).with_hint("nothing was erased"));
+        }
         erased.rows = retry_on_conflict("erasing", || self.erase_live(table, &condition, options)).await?;
         if options.confirmed {
             erased.files_deleted = retry_on_conflict("erasing", || erase_leftovers(table, &condition)).await?;
@@ -73,7 +77,6 @@ impl Maintainer<'_> {
             }
             table.clean_temporary_files(true).await?;
             table.store().delete(&layout::old_monitor_cache()).await?;
-            table.scrub_log().await?;
         }
         Ok(erased)
     }

@@ -104,6 +104,8 @@ pub struct Maintained {
     pub published_repaired: u64,
     /// The sinks for whose sake expired events were kept.
     pub kept_for: Vec<String>,
+    /// Published files that no commit names. They are kept, and `verify` says how to recover their rows.
+    pub unclaimed_files: u64,
     /// Files that could not be deleted. The next pass tries again.
     pub failures: Vec<Error>,
 }
@@ -122,6 +124,9 @@ impl Maintainer<'_> {
         let (events, runs, mut done) = (self.catalog.events(), self.catalog.runs(), Maintained::default());
         let tables = self.catalog.existing_tables().await?;
         let has_events = tables.iter().any(|table| table.name() == events.name());
+        if !options.dry_run {
+            self.free_space(&tables, &mut done).await?;
+        }
         if has_events {
             self.keep_events(options, &mut done).await?;
         }
@@ -130,7 +135,6 @@ impl Maintainer<'_> {
             self.clean(table, None, options.dry_run, &mut done).await?;
         }
         if !options.dry_run {
-            events.clean_temporary_files(false).await?;
             self.report(&done).await?;
             if has_events {
                 // This pass's own commits would otherwise be left for every query to read.
@@ -146,6 +150,19 @@ impl Maintainer<'_> {
             "maintain pass"
         );
         Ok(done)
+    }
+
+    /// Deletes what can go without anything being written, which on a full disk makes room for the rest of the pass.
+    async fn free_space(&self, tables: &[Table], done: &mut Maintained) -> Result<()> {
+        for table in tables {
+            let mut expired = table.leftovers().await?;
+            expired.retain(|file| file.was_removed() && file.has_expired(self.settings.keep_replaced, table.now()));
+            // What cannot be deleted now is tried again, and reported, by `clean`.
+            let reclaimed = table.reclaim(expired).await?.unwrap_or_default();
+            done.files_deleted += reclaimed.files;
+            done.bytes_reclaimed += reclaimed.bytes;
+        }
+        self.catalog.events().clean_temporary_files(false).await
     }
 
     async fn keep_events(&self, options: MaintainOptions, done: &mut Maintained) -> Result<()> {
@@ -172,11 +189,14 @@ impl Maintainer<'_> {
     }
 
     async fn clean(&self, table: &Table, needed_from: Option<u64>, dry_run: bool, done: &mut Maintained) -> Result<()> {
-        // First, so that no file is deleted while its published link remains.
         let repaired = if dry_run { table.published_differences().await?.len() } else { table.republish().await? };
         done.published_repaired += repaired as u64;
         let mut expired = table.leftovers().await?;
-        expired.retain(|leftover| leftover.has_expired(self.settings.keep_replaced, table.now()));
+        let unclaimed = table.unclaimed_files().await?;
+        done.unclaimed_files += unclaimed.len() as u64;
+        expired.retain(|leftover| {
+            leftover.has_expired(self.settings.keep_replaced, table.now()) && !unclaimed.contains(&leftover.file.name)
+        });
         if dry_run {
             done.files_deleted += expired.len() as u64;
             done.bytes_reclaimed += expired.iter().map(|leftover| leftover.file.size()).sum::<u64>();
@@ -247,6 +267,10 @@ impl fmt::Display for Maintained {
         }
         if self.published_repaired > 0 {
             lines.push(format!("repaired {}", counted(self.published_repaired, "published file")));
+        }
+        if self.unclaimed_files > 0 {
+            let files = counted(self.unclaimed_files, "published file");
+            lines.push(format!("kept {files} that no commit names; see `runlog verify`"));
         }
         if !self.failures.is_empty() {
             lines.push(format!("could not delete {}", counted(self.failures.len() as u64, "file")));

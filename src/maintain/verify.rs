@@ -25,6 +25,7 @@ impl Maintainer<'_> {
         for table in self.catalog.existing_tables().await? {
             verified.problems.extend(stored_problems(&table).await?);
             verified.problems.extend(published_problems(&table).await?);
+            verified.problems.extend(table.unclaimed_files().await?.iter().map(|name| table.recovery_advice(name)));
             for file in table.latest().await?.files() {
                 verified.files += 1;
                 verified.rows += file.stats.rows;

@@ -58,6 +58,7 @@ type Summaries = BTreeMap<ResourceKey, Summary>;
 
 impl Monitor<'_> {
     pub(crate) async fn run(&self, now: DateTime<Utc>) -> Result<Monitored> {
+        self.catalog.events().finish_publishing().await?;
         // A zombie ends its run, so the other signals are worked out from the runs as they are after it.
         let mut monitored = retry_on_conflict("the monitor", || self.report_zombies(now.into())).await?;
         let others = retry_on_conflict("the monitor", || self.report_others(now.into())).await?;

@@ -105,7 +105,7 @@ pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {
     parser(sql)?.parse_statements().map_err(syntax)
 }
 
-pub(super) fn parse_one(sql: &str) -> Result<Statement> {
+pub(crate) fn parse_one(sql: &str) -> Result<Statement> {
     match <[Statement; 1]>::try_from(parse(sql)?) {
         Ok([statement]) => Ok(statement),
         Err(statements) => Err(Error::query(format!("expected one SQL statement, and found {}", statements.len()))),

@@ -62,13 +62,25 @@ impl Engine {
         })
     }
 
-    pub(super) fn runtime(&self) -> Result<Arc<RuntimeEnv>> {
+    pub(super) fn runtime(&self, share: Option<&MemoryShare>) -> Result<Arc<RuntimeEnv>> {
         let build = || {
             let builder = RuntimeEnvBuilder::new()
-                .with_memory_pool(Arc::new(SplitPool::new(self.memory)))
+                .with_memory_pool(Arc::new(SplitPool::new(self.memory, None)))
                 .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE);
             Ok(builder.build_arc()?)
         };
-        self.runtime.get_or_init(build).clone()
+        let whole = self.runtime.get_or_init(build).clone()?;
+        let Some(share) = share else { return Ok(whole) };
+        let build = || {
+            let pool = SplitPool::new(self.memory / 2, Some(whole.memory_pool.clone()));
+            Ok(RuntimeEnvBuilder::from_runtime_env(&whole).with_memory_pool(Arc::new(pool)).build_arc()?)
+        };
+        share.runtime.get_or_init(build).clone()
     }
+}
+
+/// The sessions that are given this can use only half of the engine's memory between them.
+#[derive(Debug, Default)]
+pub(crate) struct MemoryShare {
+    runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
 }

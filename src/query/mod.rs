@@ -4,6 +4,7 @@
 mod commits;
 mod condition;
 mod dialect;
+mod distant;
 mod engine;
 mod failure;
 mod functions;
@@ -18,13 +19,15 @@ mod schemas;
 mod scope;
 mod session;
 mod snapshots;
+mod stop;
+mod weight;
 
 pub(crate) use commits::{appended_by, time_literal};
 pub(crate) use condition::Condition;
 pub(crate) use dialect::{is_terminated, literal, parse};
 #[cfg(feature = "serve")]
-pub(crate) use dialect::{names_in, parse_expression};
-pub(crate) use engine::{Engine, Relation, Source};
+pub(crate) use dialect::{names_in, parse_expression, parse_one};
+pub(crate) use engine::{Engine, MemoryShare, Relation, Source};
 pub(crate) use output::Encoder;
 pub use output::Format;
 pub(crate) use provider::latest_of;

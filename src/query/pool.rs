@@ -1,5 +1,7 @@
 //! The memory that queries share.
 
+use std::sync::Arc;
+
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation,
@@ -11,15 +13,21 @@ use datafusion::execution::memory_pool::{
 pub(super) struct SplitPool {
     spilling: FairSpillPool,
     fixed: GreedyMemoryPool,
+    /// The pool that this is a part of.
+    whole: Option<Arc<dyn MemoryPool>>,
 }
 
 impl SplitPool {
-    pub(super) fn new(bytes: usize) -> Self {
-        Self { spilling: FairSpillPool::new(bytes / 2), fixed: GreedyMemoryPool::new(bytes / 2) }
+    pub(super) fn new(bytes: usize, whole: Option<Arc<dyn MemoryPool>>) -> Self {
+        Self { spilling: FairSpillPool::new(bytes / 2), fixed: GreedyMemoryPool::new(bytes / 2), whole }
     }
 
     fn half(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
         if consumer.can_spill() { &self.spilling } else { &self.fixed }
+    }
+
+    fn pools(&self, consumer: &MemoryConsumer) -> impl Iterator<Item = &dyn MemoryPool> {
+        [self.half(consumer)].into_iter().chain(self.whole.as_deref())
     }
 }
 
@@ -35,23 +43,26 @@ impl MemoryPool for SplitPool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.half(consumer).register(consumer);
+        self.pools(consumer).for_each(|pool| pool.register(consumer));
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.half(consumer).unregister(consumer);
+        self.pools(consumer).for_each(|pool| pool.unregister(consumer));
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.half(reservation.consumer()).grow(reservation, bytes);
+        self.pools(reservation.consumer()).for_each(|pool| pool.grow(reservation, bytes));
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.half(reservation.consumer()).shrink(reservation, bytes);
+        self.pools(reservation.consumer()).for_each(|pool| pool.shrink(reservation, bytes));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        self.half(reservation.consumer()).try_grow(reservation, bytes)
+        let half = self.half(reservation.consumer());
+        half.try_grow(reservation, bytes)?;
+        let Some(whole) = &self.whole else { return Ok(()) };
+        whole.try_grow(reservation, bytes).inspect_err(|_| half.shrink(reservation, bytes))
     }
 
     fn reserved(&self) -> usize {

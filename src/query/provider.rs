@@ -26,6 +26,7 @@ use datafusion::physical_plan::union::UnionExec;
 use object_store::memory::InMemory;
 
 use super::commits::time_value;
+use super::distant::DISTANT_URL;
 use super::reader::Readers;
 use super::snapshots::{Derived, FileSet, Snapshots};
 use crate::table::{DataFile, Table};
@@ -83,7 +84,7 @@ impl Provider {
             files.reverse();
             if !files.is_empty() {
                 let source = self.source(state, &table, filters, row_filter.clone())?;
-                scans.push(self.scan_of(state, source, &files, projection)?);
+                scans.push(self.scan_of(state, &table, source, &files, projection)?);
             }
         }
         if scans.is_empty() {
@@ -122,12 +123,13 @@ impl Provider {
     fn scan_of(
         &self,
         state: &dyn Session,
+        table: &Table,
         source: ParquetSource,
         files: &[&Arc<DataFile>],
         projection: Option<&Vec<usize>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         // DataFusion wants a store for the URL, although our readers bring their own.
-        let url = ObjectStoreUrl::parse("runlog://unused")?;
+        let url = ObjectStoreUrl::parse(if table.store().is_distant() { DISTANT_URL } else { "runlog://near" })?;
         state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
         let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
         let count = groups.len();

@@ -16,13 +16,16 @@ use object_store::ObjectMeta;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::ChunkReader;
 
 use crate::error::{Error, ErrorKind, cause_of_type};
 use crate::store::Store;
 
 /// Enough for the footer of a file with a few row groups.
 const FOOTER_BYTES: usize = 16 << 10;
+/// From a bucket, a file up to this size comes sooner whole than by a request for its footer and another for its columns.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone)]
 pub(super) struct Readers {
@@ -41,7 +44,7 @@ impl ParquetFileReaderFactory for Readers {
     ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
         let metrics = ParquetFileMetrics::new(partition, file.object_meta.location.as_ref(), metrics);
         let Self { store, runtime } = self.clone();
-        Ok(Box::new(Reader { store, runtime, file: file.object_meta, metrics }))
+        Ok(Box::new(Reader { store, runtime, file: file.object_meta, metrics, whole: None }))
     }
 }
 
@@ -50,18 +53,46 @@ struct Reader {
     runtime: Arc<RuntimeEnv>,
     file: ObjectMeta,
     metrics: ParquetFileMetrics,
+    whole: Option<Bytes>,
 }
 
 impl Reader {
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    /// All the file's bytes, if it is small and distant.
+    async fn whole(&mut self) -> Result<Option<Bytes>> {
+        if self.whole.is_none() && self.store.is_distant() && self.file.size <= SMALL_FILE_BYTES {
+            match self.store.get(&self.file.location).await {
+                Ok(bytes) if bytes.len() as u64 == self.file.size => self.whole = Some(bytes),
+                Ok(bytes) => return Err(ParquetError::External(Box::new(self.wrong_size(bytes.len() as u64)))),
+                Err(error) => return Err(self.diagnose(error).await),
+            }
+        }
+        Ok(self.whole.clone())
+    }
+
+    fn wrong_size(&self, size: u64) -> Error {
+        Error::corrupt(&self.file.location, format!("it has {size} bytes where the log records {}", self.file.size))
+    }
+
+    async fn read(&mut self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.metrics.bytes_scanned.add(ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize);
+        if let Some(whole) = self.whole().await? {
+            return ranges
+                .iter()
+                .map(|range| whole.get_bytes(range.start, (range.end - range.start) as usize))
+                .collect();
+        }
         match self.store.get_ranges(&self.file.location, ranges).await {
             Ok(bytes) => Ok(bytes),
             Err(error) => Err(self.diagnose(error).await),
         }
     }
 
-    async fn metadata(&self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
+    async fn metadata(&mut self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
+        if let Some(whole) = self.whole().await? {
+            let metadata = ParquetMetaDataReader::new().parse_and_finish(&whole);
+            let damaged = |cause| ParquetError::External(Box::new(Error::corrupt(&self.file.location, cause)));
+            return metadata.map(Arc::new).map_err(damaged);
+        }
         let footer = DFParquetMetadata::new(self.store.objects(), &self.file)
             .with_file_metadata_cache(Some(self.runtime.cache_manager.get_file_metadata_cache()))
             .with_metadata_size_hint(Some(FOOTER_BYTES))
@@ -83,9 +114,7 @@ impl Reader {
             ErrorKind::NotFound => Error::corrupt("the table", error.message())
                 .with_hint("if `erase` or `maintain` has just run, try again"),
             ErrorKind::Unavailable => match self.store.size(path).await {
-                Ok(size) if size != self.file.size => {
-                    Error::corrupt(path, format!("it has {size} bytes where the log records {}", self.file.size))
-                }
+                Ok(size) if size != self.file.size => self.wrong_size(size),
                 _ => error,
             },
             _ => error,

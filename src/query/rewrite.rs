@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern};
+use super::weight;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Planning takes time in the square of this, and cannot be interrupted.
@@ -21,7 +22,10 @@ const MAX_DEPTH: usize = 1000;
 /// Rewrites a statement and plans it.
 pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     apply(&mut statement)?;
-    Ok(state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?)
+    weight::check_statement(&statement)?;
+    let plan = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?;
+    weight::check_plan(&plan)?;
+    Ok(plan)
 }
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {

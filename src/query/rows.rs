@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::SessionContext;
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -33,6 +34,14 @@ impl Rows {
     /// The whole result, in memory.
     pub async fn batches(self) -> Result<Vec<RecordBatch>> {
         self.try_collect().await
+    }
+
+    /// Reads the whole result into memory, to say how many rows it has.
+    pub(crate) async fn counted(mut self) -> Result<(u64, Self)> {
+        let batches: Vec<RecordBatch> = self.stream.by_ref().try_collect().await?;
+        let count = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        self.stream = Box::pin(MemoryStream::try_new(batches, self.schema(), None)?);
+        Ok((count, self))
     }
 
     /// The result in a format, a part at a time.

@@ -9,11 +9,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::Statement;
+use tokio_util::sync::CancellationToken;
 
-use super::engine::Engine;
+use super::distant::ReadManyFiles;
+use super::engine::{Engine, MemoryShare};
 use super::rows::Rows;
 use super::schemas::{self, Resolver};
-use super::{dialect, functions, optimizer, rewrite};
+use super::{dialect, functions, optimizer, rewrite, stop, weight};
 use crate::error::{Error, Result};
 use crate::table::{Snapshot, Table};
 use crate::task::threads;
@@ -31,7 +33,11 @@ pub(crate) struct Session {
 
 impl Session {
     /// With `destinations`, every table holds only their rows.
-    pub(crate) fn new(engine: &Arc<Engine>, destinations: Option<Vec<String>>) -> Result<Self> {
+    pub(crate) fn new(
+        engine: &Arc<Engine>,
+        destinations: Option<Vec<String>>,
+        share: Option<&MemoryShare>,
+    ) -> Result<Self> {
         let budget = engine.memory / threads();
         let mut config = SessionConfig::new()
             .with_batch_size((budget >> 15).clamp(64, 8192))
@@ -46,15 +52,14 @@ impl Session {
 
         // No file formats and no table factories: no statement can name a file.
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
-        let mut scalars = SessionStateDefaults::default_scalar_functions();
-        scalars.extend(functions::all());
         let state = SessionStateBuilder::new()
             .with_config(config)
             .with_optimizer_rules(optimizer::rules())
-            .with_runtime_env(engine.runtime()?)
+            .with_physical_optimizer_rule(Arc::new(ReadManyFiles { memory: engine.memory / 4 }))
+            .with_runtime_env(engine.runtime(share)?)
             .with_catalog_list(catalogs.clone())
             .with_expr_planners(SessionStateDefaults::default_expr_planners())
-            .with_scalar_functions(scalars)
+            .with_scalar_functions(functions::all())
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
             .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
             .with_window_functions(SessionStateDefaults::default_window_functions())
@@ -110,7 +115,7 @@ impl Session {
         if self.must_exist {
             self.require_store().await?;
         }
-        self.execute(plan).await
+        self.execute(plan, None).await
     }
 
     /// A store exists once any of its tables has been written.
@@ -148,9 +153,17 @@ impl Session {
         }
     }
 
-    pub(crate) async fn execute(&self, plan: LogicalPlan) -> Result<Rows> {
-        let state = self.state();
-        let plan = state.create_physical_plan(&plan).await?;
+    /// With `stop`, the work ends soon after that is cancelled, whatever the query is doing.
+    pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
+        let mut state = self.state();
+        let results = weight::growing_results(&plan)?;
+        let plan = state.optimize(&functions::share_growth(plan, results)?)?;
+        let rows = weight::most_rows(&plan)?.min(state.config().batch_size());
+        *state.config_mut() = state.config().clone().with_batch_size(rows);
+        let plan = match stop {
+            Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,
+            None => state.query_planner().create_physical_plan(&plan, &state).await?,
+        };
         Ok(Rows::new(execute_stream(plan, state.task_ctx())?, self.context.clone()))
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `fact`, `details` | What an event says |
+//! | `fact`, `details`, `horizon` | What an event says, and whether it counts yet |
 //! | `assemble`, `progress`, `run` | What a run is |
 //! | `outcome`, `summary`, `health` | What runs say of their resource |
 //! | `build` | Deriving from all events |
@@ -20,6 +20,7 @@ mod fact;
 mod files;
 mod health;
 mod history;
+mod horizon;
 mod key;
 mod latest;
 mod lookup;
@@ -64,7 +65,7 @@ pub(crate) struct Runs {
 impl Runs {
     pub(crate) fn new(events: &Table, encoding: Encoding) -> Self {
         let open = |name, schema, partition| {
-            let definition = Definition { name, schema, partition, publish: None };
+            let definition = Definition { name, schema, partition, publish: None, is_derived: true };
             Table::new(events.store().clone(), events.clock().clone(), definition)
         };
         Self {

@@ -8,6 +8,7 @@ use super::Runs;
 use super::columns::resources;
 use super::events::{self, Events};
 use super::fact;
+use super::horizon::Horizon;
 use super::key::ResourceKey;
 use super::stored::Basis;
 use super::summary::Summary;
@@ -22,11 +23,11 @@ const STORED_REQUESTS: usize = 4;
 impl Runs {
     /// A summary of the resource in which only pauses and resumes are up to date.
     pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<Summary> {
-        let snapshot = self.events.latest().await?;
+        let (snapshot, horizon) = Horizon::cut(&self.events.latest().await?, self.events.now(), None);
         let tagged: Vec<Arc<DataFile>> =
             snapshot.files().filter(|file| file.may_deserve_tag(PAUSES_TAG)).cloned().collect();
         if tagged.len() > STORED_REQUESTS {
-            match self.stored_pauses(resource, &snapshot, tagged.len()).await {
+            match self.stored_pauses(resource, &snapshot, horizon, tagged.len()).await {
                 Ok(Some(summary)) => return Ok(summary),
                 Err(error) if !is_damage(&error) => return Err(error),
                 Ok(None) | Err(_) => {}
@@ -46,9 +47,11 @@ impl Runs {
         &self,
         resource: &ResourceKey,
         snapshot: &Snapshot,
+        horizon: Horizon,
         tagged: usize,
     ) -> Result<Option<Summary>> {
-        let basis = Basis::of(&*self.runs.reopen().latest().await?)?.filter(|basis| basis.leads_to(snapshot));
+        let basis = Basis::of(&*self.runs.reopen().latest().await?)?;
+        let basis = basis.filter(|basis| basis.leads_to(snapshot) && horizon.follows(basis.horizon));
         let (Some(basis), Some(version)) = (basis, snapshot.version) else { return Ok(None) };
         if version - basis.events_version > tagged as u64 {
             return Ok(None);

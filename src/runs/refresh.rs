@@ -81,7 +81,7 @@ impl Runs {
                 }
             },
         };
-        let basis = Basis::new(&sources.events, file);
+        let basis = Basis::new(&sources.events, sources.horizon, file);
         let kept: HashSet<&str> = derived.kept.iter().map(|file| file.name.as_str()).collect();
         let change = Change {
             add: output.uploaded.clone(),

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use twox_hash::XxHash64;
 
 use super::health::Resources;
+use super::horizon::Horizon;
 use crate::error::{Error, Result};
 use crate::store::Store;
 use crate::table::{Snapshot, TransactionId, layout};
@@ -17,7 +18,15 @@ use crate::write::{Encoding, write_plain};
 const DEFINITION: i64 = 1;
 
 /// The transaction ids, in the order of [`Basis::values`].
-const NAMES: [&str; 5] = ["definition", "events.table", "events.version", "resources.file", "resources.checksum"];
+const NAMES: [&str; 7] = [
+    "definition",
+    "events.table",
+    "events.version",
+    "resources.file",
+    "resources.checksum",
+    "events.last_day",
+    "events.next_day",
+];
 
 /// What a version of a derived table was made from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +35,7 @@ pub(super) struct Basis {
     events_table: i64,
     pub events_version: u64,
     pub resources: ResourcesFile,
+    pub horizon: Horizon,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,21 +50,33 @@ fn hash(bytes: &[u8]) -> i64 {
 }
 
 impl Basis {
-    pub(super) fn new(events: &Snapshot, resources: ResourcesFile) -> Self {
+    pub(super) fn new(events: &Snapshot, horizon: Horizon, resources: ResourcesFile) -> Self {
         Self {
             events_table: hash(events.table_id().as_bytes()),
             events_version: events.version.unwrap_or(0),
             resources,
+            horizon,
         }
     }
 
     /// `None` if the table has not been written, or was written by another definition.
     pub(super) fn of(derived: &Snapshot) -> Result<Option<Self>> {
         let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Vec<_>>>()?;
-        let [Some(DEFINITION), Some(events_table), Some(version), Some(id), Some(checksum)] = values[..] else {
+        let [Some(DEFINITION), Some(events_table), Some(version), Some(id), Some(checksum), last_day, next_day] =
+            values[..]
+        else {
             return Ok(None);
         };
-        Ok(Some(Self { events_table, events_version: version as u64, resources: ResourcesFile { id, checksum } }))
+        let horizon = match last_day.zip(next_day) {
+            Some((last_included, first_left_out)) => Horizon { last_included, first_left_out },
+            None => Horizon::NO_EVENTS,
+        };
+        Ok(Some(Self {
+            events_table,
+            events_version: version as u64,
+            resources: ResourcesFile { id, checksum },
+            horizon,
+        }))
     }
 
     /// Whether this snapshot of the events is the one that was covered, or a later one of the same table.
@@ -63,7 +85,15 @@ impl Basis {
     }
 
     fn values(&self) -> [i64; NAMES.len()] {
-        [DEFINITION, self.events_table, self.events_version as i64, self.resources.id, self.resources.checksum]
+        [
+            DEFINITION,
+            self.events_table,
+            self.events_version as i64,
+            self.resources.id,
+            self.resources.checksum,
+            self.horizon.last_included,
+            self.horizon.first_left_out,
+        ]
     }
 
     /// What records this basis in a commit that follows `derived`. It conflicts with any other such commit.

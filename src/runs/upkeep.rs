@@ -89,7 +89,6 @@ impl Runs {
             if let Some(failure) = retry_on_conflict("erasing", reclaim).await?.failures.into_iter().next() {
                 return Err(failure);
             }
-            table.scrub_log().await?;
         }
         self.delete_unused_summaries(Timestamp::MAX).await
     }

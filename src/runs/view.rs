@@ -7,6 +7,7 @@ use super::build::build;
 use super::events::Events;
 use super::files::Output;
 use super::health::Resources;
+use super::horizon::Horizon;
 use super::stored::Basis;
 use super::update::{Base, update};
 use crate::error::{Error, ErrorKind, Result};
@@ -30,6 +31,7 @@ pub(crate) struct View {
 /// The two snapshots that a view is worked out from.
 pub(super) struct Sources {
     pub events: Arc<Snapshot>,
+    pub horizon: Horizon,
     pub table: Table,
     pub stored: Arc<Snapshot>,
     /// `None` if nothing that is stored can be used.
@@ -94,13 +96,17 @@ impl Runs {
             Some(events) if basis.is_none_or(|basis| basis.leads_to(&events)) => events,
             _ => self.events.latest().await?,
         };
-        Ok(Sources { basis: basis.filter(|basis| basis.leads_to(&events)), events, table, stored })
+        let basis = basis.filter(|basis| basis.leads_to(&events));
+        let (events, horizon) = Horizon::cut(&events, self.events.now(), basis.map(|basis| basis.horizon));
+        Ok(Sources { basis: basis.filter(|basis| horizon.follows(basis.horizon)), events, horizon, table, stored })
     }
 
     fn cached_for(&self, sources: &Sources) -> Option<Arc<View>> {
         let Sources { events, basis, .. } = sources;
         let view = lock(&self.cached).clone()?;
-        (view.basis == *basis && view.events.version == events.version && view.events.table_id() == events.table_id())
+        let is_same_commit = view.events.version == events.version && view.events.table_id() == events.table_id();
+        // As days pass, the same commit can have more files that count.
+        (view.basis == *basis && is_same_commit && view.events.files().count() == events.files().count())
             .then_some(view)
     }
 

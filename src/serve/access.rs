@@ -6,6 +6,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::shares::{Pools, Share};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::query::Session;
@@ -16,6 +17,7 @@ pub(super) struct Caller {
     can: Vec<Permission>,
     /// Sorted. Empty only for an admin.
     pub destinations: Vec<String>,
+    pub share: Share,
 }
 
 impl Caller {
@@ -26,7 +28,8 @@ impl Caller {
     /// A session that sees only what this caller may.
     pub(super) fn session(&self, log: &Log) -> Result<Session> {
         let scope = (!self.may(Permission::Admin)).then(|| self.destinations.clone());
-        Ok(log.catalog().session(scope)?.even_if_missing())
+        let memory = self.share.query_memory.as_ref().filter(|_| scope.is_some());
+        Ok(log.catalog().session_within(scope, memory)?.even_if_missing())
     }
 }
 
@@ -38,10 +41,12 @@ pub(super) struct Credential {
 
 pub(super) struct Access {
     credentials: Vec<Credential>,
+    anyone: Option<Arc<Caller>>,
+    pub unverified: Share,
 }
 
 impl Access {
-    pub(super) fn new(tokens: &[Token]) -> Result<Self> {
+    pub(super) fn new(tokens: &[Token], pools: &Pools) -> Result<Self> {
         let mut credentials: Vec<Credential> = Vec::new();
         for token in tokens {
             let secret = crate::secret::from_env(&token.secret_env)
@@ -55,10 +60,12 @@ impl Access {
             credentials.push(Credential {
                 name: token.name.clone(),
                 secret,
-                caller: Arc::new(Caller { can: token.can.clone(), destinations }),
+                caller: Arc::new(Caller { can: token.can.clone(), destinations, share: pools.share() }),
             });
         }
-        Ok(Self { credentials })
+        let admin =
+            || Arc::new(Caller { can: vec![Permission::Admin], destinations: Vec::new(), share: pools.share() });
+        Ok(Self { anyone: tokens.is_empty().then(admin), credentials, unverified: pools.unverified_share() })
     }
 
     /// With no tokens, whoever can reach loopback is an admin.
@@ -67,7 +74,7 @@ impl Access {
     }
 
     pub(super) fn anyone(&self) -> Option<Arc<Caller>> {
-        self.is_open().then(|| Arc::new(Caller { can: vec![Permission::Admin], destinations: Vec::new() }))
+        self.anyone.clone()
     }
 
     pub(super) fn by_secret(&self, secret: &str) -> Option<Arc<Caller>> {

@@ -12,14 +12,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::body::{self, Limits, Received};
 use super::metrics::Counter;
 use super::refusal::{Refusal, text_of};
 use super::{Shared, assets, ingest};
 use crate::error::{Error, ErrorKind};
-use crate::query::Format;
+use crate::query::{Format, parse_one};
 use crate::settings::Permission;
 
-const MAX_QUERY_BYTES: usize = 1 << 20;
+const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };
 /// A result is held back up to this size, so that most failures get a status and not a broken stream.
 const HELD_BYTES: usize = 1 << 20;
 
@@ -105,8 +106,8 @@ async fn sql(
     body: Body,
 ) -> Result<Response, Refusal> {
     let caller = shared.caller(&headers, Permission::Read)?;
-    let body = axum::body::to_bytes(body, MAX_QUERY_BYTES).await;
-    let body = body.map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the query is longer than 1 MiB"))?;
+    let Received { body, memory, request } =
+        body::receive(&headers, body, &caller.share, QUERY, shared.log.clock()).await?;
     let sql = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
     let accept = text_of(&headers, header::ACCEPT).unwrap_or("");
     let (format, content_type) = if accept.contains("text/csv") {
@@ -116,8 +117,12 @@ async fn sql(
     } else {
         (Format::JsonLines, "application/x-ndjson")
     };
-    let log = shared.log.clone();
-    let mut parts = shared.queries.stream(async move { Ok(caller.session(&log)?.query(&sql).await?.encode(format)) });
+    let (log, reader) = (shared.log.clone(), caller.clone());
+    let mut parts = shared.queries.stream(&caller, |stop| async move {
+        let (session, _memory) = (reader.session(&log)?, memory);
+        let plan = session.plan(parse_one(&sql)?).await?;
+        Ok(session.execute(plan, Some(stop)).await?.encode(format))
+    });
     let mut held = Vec::new();
     while held.len() < HELD_BYTES {
         // The query is what is too large here, not the request.
@@ -128,6 +133,10 @@ async fn sql(
         let Some(part) = part else { return Ok(([(header::CONTENT_TYPE, content_type)], held).into_response()) };
         held.extend(part);
     }
+    // A client that reads slowly is still using one of its requests.
+    let parts = parts.inspect(move |_| {
+        let _ = &request;
+    });
     // A later failure breaks the connection, so a client cannot take part of a result for the whole.
     Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter([Ok(held)]).chain(parts)))
         .into_response())

@@ -3,21 +3,24 @@
 
 mod access;
 mod assets;
+mod body;
 mod committer;
+mod connections;
 mod http;
 mod ingest;
 mod metrics;
 mod postgres;
+mod protobuf;
 mod queries;
 mod refusal;
+mod shares;
 mod timers;
+mod transport;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum_server::tls_rustls::RustlsConfig;
-use tokio::sync::Semaphore;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -25,14 +28,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::access::Access;
 use self::committer::Committer;
+use self::connections::{Capacity, Listener};
 use self::metrics::Metrics;
 use self::queries::Queries;
+use self::shares::Pools;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::settings::Serve;
-
-/// How long requests in progress get to finish after the signal to stop.
-const DRAIN: Duration = Duration::from_secs(25);
 
 type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -40,6 +42,7 @@ type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 pub struct Server {
     log: Log,
     access: Access,
+    capacity: Capacity,
     tls: Option<ServerConfig>,
     http: TcpListener,
     postgres: Option<TcpListener>,
@@ -52,21 +55,18 @@ struct Shared {
     access: Access,
     committer: Committer,
     queries: Queries,
-    /// A permit for each byte of the request bodies being held.
-    body_bytes: Arc<Semaphore>,
-    /// A permit for each body being parsed.
-    parsers: Semaphore,
     metrics: Arc<Metrics>,
 }
 
 impl Server {
     /// Checks the settings and the store, and binds the addresses. Without tokens they must be loopback.
     pub async fn bind(log: Log, http: &str, postgres: Option<&str>) -> Result<Self> {
-        let access = Access::new(&log.settings().token)?;
+        let capacity = Capacity::of_process();
+        let access = Access::new(&log.settings().token, &Pools::new(log.settings(), capacity))?;
         let tls = tls(&log.settings().serve)?;
         log.catalog().events().latest().await?;
         let (http, postgres) = (listen(http, &access)?, postgres.map(|address| listen(address, &access)).transpose()?);
-        Ok(Self { log, access, tls, http, postgres, warn: Arc::new(|_| {}) })
+        Ok(Self { log, access, capacity, tls, http, postgres, warn: Arc::new(|_| {}) })
     }
 
     /// Where HTTP is served, such as `http://127.0.0.1:8080`.
@@ -88,17 +88,13 @@ impl Server {
 
     /// Serves until `stop` completes, then finishes the requests in progress.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { log, access, tls, http, postgres, warn } = self;
+        let Self { log, access, capacity, tls, http, postgres, warn } = self;
         let failed = |error: std::io::Error| Error::unavailable(format!("the server failed: {error}"));
         let (settings, metrics) = (log.settings(), Arc::<Metrics>::default());
         let shared = Arc::new(Shared {
             access,
             committer: Committer::start(log.appender().clone(), metrics.clone()),
             queries: Queries::start(&settings.serve, log.clock().clone(), metrics.clone()).map_err(failed)?,
-            body_bytes: Arc::new(Semaphore::new(
-                (settings.memory.as_u64() / 3).max(settings.serve.max_body.as_u64()) as usize
-            )),
-            parsers: Semaphore::new(crate::task::threads()),
             metrics,
             log: log.clone(),
         });
@@ -107,31 +103,14 @@ impl Server {
         let _guard = stopping.clone().drop_guard();
         timers::start(&shared, &warn, &stopping);
         if let Some(listener) = postgres {
-            let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
+            let listener = Listener::new(listener, capacity.postgres).map_err(failed)?;
             tokio::spawn(postgres::serve(listener, shared.clone(), tls.clone(), stopping.clone()));
         }
 
-        let (handle, routes) = (axum_server::Handle::new(), http::routes(shared).into_make_service());
-        let server = axum_server::from_tcp(http).map_err(failed)?.handle(handle.clone());
-        let serving = async {
-            match tls {
-                Some(tls) => {
-                    let acceptor =
-                        axum_server::tls_rustls::RustlsAcceptor::new(RustlsConfig::from_config(Arc::new(tls)));
-                    server.acceptor(acceptor.acceptor(axum_server::accept::NoDelayAcceptor::new())).serve(routes).await
-                }
-                None => server.acceptor(axum_server::accept::NoDelayAcceptor::new()).serve(routes).await,
-            }
-        };
-        let draining = async {
-            stop.await;
-            handle.graceful_shutdown(Some(DRAIN));
-            std::future::pending().await
-        };
-        tokio::select! {
-            served = serving => served.map_err(failed),
-            never = draining => never,
-        }
+        let listener = Listener::new(http, capacity.http).map_err(failed)?;
+        let tls = tls.map(|config| RustlsAcceptor::new(RustlsConfig::from_config(Arc::new(config))));
+        transport::serve(listener, http::routes(shared), tls, stop).await;
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Counter;
@@ -17,14 +18,18 @@ pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationTo
     let timer = |name: String, period| Timer {
         name,
         period,
+        early: Arc::default(),
         shared: shared.clone(),
         warn: warn.clone(),
         stopping: stopping.clone(),
     };
     timer("monitor".to_owned(), settings.serve.monitor_every)
         .start(|log| async move { Ok(log.monitor(log.clock().now()).await?.failures) });
-    timer("maintain".to_owned(), settings.serve.maintain_every)
-        .start(|log| async move { Ok(log.maintain(MaintainOptions::default()).await?.failures) });
+    Timer {
+        early: shared.committer.needs_upkeep.clone(),
+        ..timer("maintain".to_owned(), settings.serve.maintain_every)
+    }
+    .start(|log| async move { Ok(log.maintain(MaintainOptions::default()).await?.failures) });
     // A timer for each sink, so that a dead one does not set the pace of the others.
     for sink in &settings.sink {
         let options = DeliverOptions::default().sink(&sink.name);
@@ -38,12 +43,18 @@ pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationTo
 struct Timer {
     name: String,
     period: Duration,
+    /// Starts a pass before its time.
+    early: Arc<Notify>,
     shared: Arc<Shared>,
     warn: Warn,
     stopping: CancellationToken,
 }
 
 impl Timer {
+    async fn awaits_first_event(&self) -> bool {
+        self.shared.log.catalog().events().latest().await.is_ok_and(|snapshot| snapshot.version.is_none())
+    }
+
     fn start<F>(self, pass: impl Fn(Log) -> F + Send + 'static)
     where
         F: Future<Output = Result<Vec<Error>>> + Send + 'static,
@@ -54,10 +65,13 @@ impl Timer {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
             loop {
                 // The jitter keeps servers that started together from always racing.
-                self.shared.log.clock().timer(self.period.mul_f64(rand::random_range(0.9..1.1))).await;
+                let wait = self.period.mul_f64(rand::random_range(0.9..1.1));
+                self.shared.log.clock().timeout(wait, self.early.notified()).await;
                 let failures = match self.shared.queries.spawn(pass(self.shared.log.clone())).await {
                     Ok(Ok(failures)) => failures,
-                    Ok(Err(error)) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                    Ok(Err(error)) if error.kind() == ErrorKind::NotFound && self.awaits_first_event().await => {
+                        Vec::new()
+                    }
                     Ok(Err(error)) => vec![error],
                     Err(crash) => vec![Error::unavailable(crash.to_string())],
                 };

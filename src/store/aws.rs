@@ -15,15 +15,18 @@ use super::http::{Connector, retries};
 use crate::error::{Error, Result, causes};
 
 pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3> {
-    let mut builder =
-        AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retries()).with_http_connector(Connector);
+    let mut settings: Vec<(Key, String)> = Vec::new();
     for (key, value) in options {
-        builder = builder.with_config(key.parse()?, *value);
+        settings.push((key.parse()?, (*value).to_owned()));
     }
-    let unsigned = builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
-    if builder.get_config_value(&Key::AccessKeyId).is_none() && !unsigned {
-        builder = from_aws_config(builder).await?;
+    // The environment's session token is no good with someone else's keys.
+    let has_own_keys = settings.iter().any(|(key, _)| *key == Key::AccessKeyId);
+    let mut builder =
+        AmazonS3Builder::new().with_url(url.as_str()).with_retry(retries()).with_http_connector(Connector);
+    for (key, value) in environment().filter(|(key, _)| *key != Key::Token || !has_own_keys).chain(settings) {
+        builder = builder.with_config(key, value);
     }
+    builder = with_aws_config(builder).await?;
     // Whoever writes an http:// endpoint has already chosen plain HTTP.
     let endpoints = [Key::S3Endpoint, Key::Endpoint].map(|key| builder.get_config_value(&key));
     if endpoints.iter().flatten().any(|endpoint| endpoint.starts_with("http://")) {
@@ -32,9 +35,23 @@ pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3
     Ok(builder.build()?)
 }
 
-async fn from_aws_config(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+fn environment() -> impl Iterator<Item = (Key, String)> {
+    std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|name| name.starts_with("AWS_"))?;
+        Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
+    })
+}
+
+/// Fills in the region, endpoint and credentials that have not been given.
+async fn with_aws_config(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
     let mut loader = aws_config::from_env().http_client(http);
+    let unsigned = builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
+    let needs_credentials = builder.get_config_value(&Key::AccessKeyId).is_none() && !unsigned;
+    if !needs_credentials {
+        // The default would go on to ask the instance's metadata service for a region.
+        loader = loader.no_credentials().region(aws_config::profile::ProfileFileRegionProvider::new());
+    }
     if let Some(region) = builder.get_config_value(&Key::Region) {
         loader = loader.region(aws_config::Region::new(region));
     }
@@ -44,6 +61,9 @@ async fn from_aws_config(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder
     }
     if let (Some(endpoint), None) = (config.endpoint_url(), builder.get_config_value(&Key::Endpoint)) {
         builder = builder.with_endpoint(endpoint);
+    }
+    if !needs_credentials {
+        return Ok(builder);
     }
     let provider = config.credentials_provider().ok_or_else(|| no_credentials("no provider is configured"))?;
     Ok(builder.with_credentials(Arc::new(Cached { provider, current: Mutex::new(None) })))

@@ -1,21 +1,33 @@
 //! The HTTP client under every bucket. `object_store` keeps a reply's status and error code to itself,
 //! so the replies that mean wrong settings are recognised here, and what could hold a secret is taken out.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
-use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
 use super::failure::{access_refused, no_conditional_writes};
+use super::timeouts::Timeouts;
 use crate::error::Error;
 use crate::text::excerpt;
 
-/// Rides out throttling and a short outage, and reports anything longer.
+/// A server that has never answered is more likely mistyped than briefly away.
+const FAILURES_BEFORE_FIRST_ANSWER: u32 = 4;
+
+/// Exponential back-off with jitter, as all three providers advise, for up to a minute.
 pub(super) fn retries() -> RetryConfig {
+    let backoff =
+        BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(8), base: 3.0 };
+    RetryConfig { backoff, max_retries: 50, retry_timeout: Duration::from_secs(60) }
+}
+
+/// Looking for credentials where there are none has to fail soon.
+pub(super) fn credential_retries() -> RetryConfig {
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
     RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(20) }
 }
@@ -25,13 +37,51 @@ pub(super) struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Client { inner: ReqwestConnector::default().connect(options)? }))
+        // The default limit is on the whole request, which would fail a large file on a slow line.
+        let timeout = |options: &ClientOptions| options.get_config_value(&ClientConfigKey::Timeout);
+        let is_default = timeout(options) == timeout(&ClientOptions::default());
+        let options = if is_default { options.clone().with_timeout_disabled() } else { options.clone() };
+        Ok(HttpClient::new(Client {
+            inner: ReqwestConnector::default().connect(&options)?,
+            timeouts: is_default.then(Timeouts::default),
+            has_answered: AtomicBool::new(false),
+            failures: AtomicU32::new(0),
+        }))
     }
 }
 
 #[derive(Debug)]
 struct Client {
     inner: HttpClient,
+    /// `None` if the user has set a time-out.
+    timeouts: Option<Timeouts>,
+    has_answered: AtomicBool,
+    failures: AtomicU32,
+}
+
+impl Client {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = match &self.timeouts {
+            Some(timeouts) => timeouts.send(&self.inner, request).await,
+            None => self.inner.execute(request).await,
+        };
+        let error = match response {
+            Ok(response) => {
+                self.has_answered.store(true, Relaxed);
+                return Ok(response);
+            }
+            Err(error) => error,
+        };
+        if !self.has_answered.load(Relaxed) && self.failures.fetch_add(1, Relaxed) >= FAILURES_BEFORE_FIRST_ANSWER {
+            return Err(without_retry(error));
+        }
+        // The client repeats only what it knows to be safe to repeat. All our requests are.
+        Err(HttpError::new(HttpErrorKind::Request, error))
+    }
+}
+
+fn without_retry(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
+    HttpError::new(HttpErrorKind::Decode, error)
 }
 
 /// The XML that S3, Google Cloud Storage and Azure all send with an error. Its other elements can quote credentials.
@@ -48,14 +98,12 @@ impl HttpService for Client {
         // The query is left out, since Azure carries its signature there.
         let (method, uri) = (request.method(), request.uri());
         let target = format!("{method} {}{}", uri.host().unwrap_or_default(), uri.path());
-        let response = self.inner.execute(request).await;
-        let response =
-            response.inspect_err(|error| tracing::info!(request = target, kind = ?error.kind(), "request failed"))?;
+        let response = self.send(request).await.inspect_err(|_| tracing::info!(request = target, "request failed"))?;
         let status = response.status();
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             tracing::info!(request = target, status = status.as_u16(), "request failed");
         }
-        if !status.is_client_error() && !status.is_server_error() {
+        if !status.is_client_error() && !status.is_server_error() && status != StatusCode::MOVED_PERMANENTLY {
             return Ok(response);
         }
 
@@ -65,7 +113,12 @@ impl HttpService for Client {
         // A proxy's refusal is not in this form.
         let reason =
             if code.is_empty() { excerpt(&String::from_utf8_lossy(&body)) } else { format!("{code}: {message}") };
+        let region = parts.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
         let error = match (status, code.as_str()) {
+            (StatusCode::MOVED_PERMANENTLY, _) | (_, "AuthorizationHeaderMalformed") if region.is_some() => {
+                Error::settings(format!("the bucket is in the region {}", excerpt(region.unwrap_or_default())))
+                    .with_hint("set AWS_REGION, or for a sink `region` in its store_options")
+            }
             (_, "NoSuchBucket" | "ContainerNotFound") => {
                 Error::settings("the store's bucket does not exist").with_hint("create it, or correct the URL")
             }
@@ -73,7 +126,6 @@ impl HttpService for Client {
             (StatusCode::NOT_IMPLEMENTED, _) => no_conditional_writes(),
             _ => return Ok(HttpResponse::from_parts(parts, reason.into())),
         };
-        // The client does not retry an error of this kind.
-        Err(HttpError::new(HttpErrorKind::Decode, error))
+        Err(without_retry(error))
     }
 }

@@ -1,23 +1,26 @@
 //! Opening an object store from a URL, and the few calls that the rest of the crate makes on it.
 
 mod aws;
-mod cloud;
+mod azure;
+mod credentials;
 mod failure;
+mod google;
 mod http;
 mod local;
+mod timeouts;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
-use crate::error::{Error, ErrorKind, Result, cause_of_type};
+use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) use failure::describe;
 pub(crate) use local::{DurableLocal, TEMPORARY_FOLDER};
@@ -32,11 +35,12 @@ pub(crate) struct Store {
     location: String,
     local: Option<DurableLocal>,
     is_scratch: bool,
+    requests: Arc<AtomicU64>,
 }
 
 impl Store {
     pub(crate) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { location: objects.to_string(), objects, local: None, is_scratch: false }
+        Self { location: objects.to_string(), objects, local: None, is_scratch: false, requests: Arc::default() }
     }
 
     /// Somewhere in memory for what one operation works out. Its calls are not logged as requests.
@@ -64,8 +68,8 @@ impl Store {
                 return Self::folder(&path);
             }
             "s3" | "s3a" => Arc::new(aws::open(&url, options).await?),
-            "gs" => Arc::new(cloud::google(&url, options)?),
-            "az" | "abfs" | "abfss" => Arc::new(cloud::azure(&url, options)?),
+            "gs" => Arc::new(google::open(&url, options)?),
+            "az" | "abfs" | "abfss" => Arc::new(azure::open(&url, options)?),
             other => {
                 return Err(Error::settings(format!("{other}:// is not a kind of store"))
                     .with_hint("use a folder, or an s3://, gs:// or az:// URL"));
@@ -73,17 +77,22 @@ impl Store {
         };
         let prefix = Path::from_url_path(url.path()).map_err(|error| Error::settings(error.to_string()))?;
         let objects = Arc::new(PrefixStore::new(bucket, prefix));
-        Ok(Self { objects, location: location.trim_end_matches('/').to_owned(), local: None, is_scratch: false })
+        Ok(Self { location: location.trim_end_matches('/').to_owned(), ..Self::new(objects) })
     }
 
     fn folder(path: &std::path::Path) -> Result<Self> {
         let local = DurableLocal::new(path)?;
-        Ok(Self {
-            objects: Arc::new(local.clone()),
-            location: local.to_string(),
-            local: Some(local),
-            is_scratch: false,
-        })
+        Ok(Self { local: Some(local.clone()), ..Self::new(Arc::new(local)) })
+    }
+
+    /// Whether a request takes long enough to make it worth having many in flight.
+    pub(crate) fn is_distant(&self) -> bool {
+        self.local.is_none() && !self.is_scratch
+    }
+
+    /// How many requests have been begun. While this rises, work on the store is getting on.
+    pub(crate) fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
     }
 
     pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -96,6 +105,7 @@ impl Store {
     }
 
     fn trace(&self, method: &str, path: &Path) {
+        self.requests.fetch_add(1, Relaxed);
         if !self.is_scratch {
             tracing::debug!(method, path = path.as_ref(), "storage request");
         }
@@ -116,10 +126,16 @@ impl Store {
         Ok(self.objects.head(path).await?.size)
     }
 
-    /// Copies an object, replacing any. The copy is durable when this returns.
+    /// Copies an object to a name that nothing else is ever given. The copy is durable when this returns.
     pub(crate) async fn copy(&self, from: &Path, to: &Path) -> Result<()> {
         self.trace("copy", to);
-        Ok(self.objects.copy(from, to).await?)
+        match self.objects.copy(from, to).await {
+            // The client for Google Cloud Storage does not replace an object that another writer has just copied.
+            Ok(()) | Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub(crate) async fn get_if_present(&self, path: &Path) -> Result<Option<Bytes>> {
@@ -140,7 +156,7 @@ impl Store {
     /// The name may have been taken by this very call, if a reply was lost.
     pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
         self.trace("create", path);
-        match resent(|| self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into())).await {
+        match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(error.into()),
@@ -150,7 +166,7 @@ impl Store {
     /// Deletes an object. One that is already gone is no error.
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
         self.trace("delete", path);
-        match resent(|| self.objects.delete(path)).await {
+        match self.objects.delete(path).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
@@ -185,22 +201,6 @@ impl Store {
         self.delete(probe).await?;
         if overwrote? { Err(failure::no_conditional_writes()) } else { Ok(()) }
     }
-}
-
-/// The client does not resend a conditional write or a delete when the server has closed an idle
-/// connection, because it cannot know that they are safe to repeat. Ours are.
-async fn resent<T, F: Future<Output = object_store::Result<T>>>(request: impl Fn() -> F) -> object_store::Result<T> {
-    let is_dropped = |error: &object_store::Error| {
-        let kind = cause_of_type::<HttpError>(error).map(HttpError::kind);
-        matches!(kind, Some(HttpErrorKind::Interrupted | HttpErrorKind::Request | HttpErrorKind::Unknown))
-    };
-    for _ in 0..3 {
-        match request().await {
-            Err(error) if is_dropped(&error) => tracing::info!("sending a request again on a new connection"),
-            answered => return answered,
-        }
-    }
-    request().await
 }
 
 pub(crate) fn is_url(location: &str) -> bool {

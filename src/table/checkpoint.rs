@@ -2,20 +2,27 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
+use super::id_index::{IdIndex, StoredId};
 use crate::error::{Error, Result};
 
-/// Commits between checkpoints: the most that a load replays.
-pub(super) const INTERVAL: u64 = 20;
+/// A checkpoint of this size is written less often, and deleted sooner once there is a newer one.
+pub(super) const LARGE_BYTES: u64 = 256 << 10;
+const ROWS_AT_ONCE: usize = 1024;
+
+/// Commits between checkpoints, given the size of the last: the most that a load replays.
+pub(super) fn interval(bytes: u64) -> u64 {
+    20 * (1 + bytes / LARGE_BYTES).min(10)
+}
 
 /// A kind of action, as a checkpoint holds it.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +36,7 @@ pub(super) const PROTOCOL: Kind = Kind { column: "protocol", required: "minReade
 pub(super) const METADATA: Kind = Kind { column: "metaData", required: "id" };
 pub(super) const ADD: Kind = Kind { column: "add", required: "path" };
 pub(super) const REMOVE: Kind = Kind { column: "remove", required: "path" };
-pub(super) const TXN: Kind = Kind { column: "txn", required: "appId" };
+const TXN: Kind = Kind { column: "txn", required: "appId" };
 
 /// The content of `_last_checkpoint`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,13 +90,15 @@ fn schema() -> SchemaRef {
 }
 
 /// Each list of actions gets its own row group, so that it can be read alone.
-pub(super) fn encode(lists: &[Vec<Action>]) -> Result<Bytes> {
-    let properties =
-        WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false).build();
+pub(super) fn encode<'a>(lists: &[Vec<Action>], mut ids: impl Iterator<Item = StoredId<'a>>) -> Result<Bytes> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_dictionary_enabled(false)
+        .build();
     let mut writer = ArrowWriter::try_new(Vec::new(), schema(), Some(properties))?;
     let mut decoder = arrow::json::ReaderBuilder::new(schema()).build_decoder()?;
     for actions in lists {
-        for some in actions.chunks(1024) {
+        for some in actions.chunks(ROWS_AT_ONCE) {
             decoder.serialize(some)?;
             if let Some(batch) = decoder.flush()? {
                 writer.write(&batch)?;
@@ -97,7 +106,29 @@ pub(super) fn encode(lists: &[Vec<Action>]) -> Result<Bytes> {
         }
         writer.flush()?;
     }
-    Ok(writer.into_inner()?.into())
+    loop {
+        let some: Vec<StoredId<'_>> = ids.by_ref().take(ROWS_AT_ONCE).collect();
+        if some.is_empty() {
+            return Ok(writer.into_inner()?.into());
+        }
+        writer.write(&batch_of(&some)?)?;
+    }
+}
+
+fn batch_of(ids: &[StoredId<'_>]) -> Result<RecordBatch> {
+    let fields: Vec<ArrayRef> = vec![
+        Arc::new(StringArray::from_iter_values(ids.iter().map(|id| id.name))),
+        Arc::new(Int64Array::from_iter_values(ids.iter().map(|id| id.value))),
+        Arc::new(Int64Array::from_iter(ids.iter().map(|id| id.last_updated))),
+    ];
+    let schema = schema();
+    let columns = schema.fields().iter().map(|column| match column.data_type() {
+        DataType::Struct(kinds) if column.name() == TXN.column => {
+            Arc::new(StructArray::new(kinds.clone(), fields.clone(), None))
+        }
+        other => new_null_array(other, ids.len()),
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect())?)
 }
 
 pub(super) fn count_actions(checkpoint: &Bytes) -> Result<u64> {
@@ -107,17 +138,39 @@ pub(super) fn count_actions(checkpoint: &Bytes) -> Result<u64> {
 /// The actions of one kind in a checkpoint, ours or another engine's.
 pub(super) fn decode(parts: &[Bytes], kind: Kind) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
-    for part in parts {
-        decode_part(part, kind, &mut actions).map_err(|cause| Error::corrupt("the table's checkpoint", cause))?;
-    }
+    read(parts, kind, |batch| {
+        let mut json = arrow::json::LineDelimitedWriter::new(Vec::new());
+        json.write(&batch)?;
+        for action in serde_json::Deserializer::from_slice(&json.into_inner()).into_iter() {
+            actions.push(action?);
+        }
+        Ok(())
+    })?;
     Ok(actions)
 }
 
-fn decode_part(
-    part: &Bytes,
-    Kind { column, required }: Kind,
-    actions: &mut Vec<Action>,
-) -> Result<(), Box<dyn std::error::Error>> {
+pub(super) fn decode_ids(parts: &[Bytes]) -> Result<IdIndex> {
+    let mut txns = Vec::new();
+    read(parts, TXN, |batch| {
+        let present = arrow::compute::filter(batch.column(0), &arrow::compute::is_not_null(batch.column(0))?)?;
+        txns.push(present.as_struct().clone());
+        Ok(())
+    })?;
+    IdIndex::new(txns).map_err(damaged)
+}
+
+type Decoded = Result<(), Box<dyn std::error::Error>>;
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::corrupt("the table's checkpoint", cause)
+}
+
+/// Hands over batches that have only the column of this kind.
+fn read(parts: &[Bytes], kind: Kind, mut visit: impl FnMut(RecordBatch) -> Decoded) -> Result<()> {
+    parts.iter().try_for_each(|part| read_part(part, kind, &mut visit)).map_err(damaged)
+}
+
+fn read_part(part: &Bytes, Kind { column, required }: Kind, visit: &mut impl FnMut(RecordBatch) -> Decoded) -> Decoded {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(part.clone(), options)?;
     let leaves = builder.parquet_schema().columns();
@@ -133,12 +186,7 @@ fn decode_part(
     let leaves = (0..leaves.len()).filter(|&leaf| wanted(leaves[leaf].path().parts()));
     let projection = ProjectionMask::leaves(builder.parquet_schema(), leaves);
     for batch in builder.with_projection(projection).with_row_groups(groups).build()? {
-        let batch: RecordBatch = batch?;
-        let mut json = arrow::json::LineDelimitedWriter::new(Vec::new());
-        json.write(&batch)?;
-        for action in serde_json::Deserializer::from_slice(&json.into_inner()).into_iter() {
-            actions.push(action?);
-        }
+        visit(batch?)?;
     }
     Ok(())
 }

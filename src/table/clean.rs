@@ -1,17 +1,17 @@
 //! Deleting what a table no longer needs: replaced files, abandoned uploads and old log entries.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use object_store::path::Path;
 
-use super::Table;
 use super::change::Change;
-use super::file::{DataFile, decode_name};
+use super::file::DataFile;
 use super::layout::{self, Layout, LogEntry};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Table, checkpoint};
+use crate::error::{Error, Result};
 use crate::store::CONCURRENCY;
 use crate::time::{DAY, HOUR, Timestamp, WEEK};
 
@@ -30,6 +30,11 @@ pub(crate) struct Leftover {
 }
 
 impl Leftover {
+    /// Deleting such a file needs no write.
+    pub(crate) fn was_removed(&self) -> bool {
+        self.removed_at.is_some()
+    }
+
     pub(crate) fn has_expired(&self, keep_replaced: Duration, now: Timestamp) -> bool {
         match self.removed_at {
             Some(time) => time <= now - keep_replaced,
@@ -126,7 +131,9 @@ impl Table {
     pub(crate) async fn clean_log(&self, needed_from: Option<u64>, dry_run: bool) -> Result<u64> {
         let entries = self.list_log(0).await?;
         let written: Vec<_> = entries.iter().map(|(entry, file)| (*entry, file.last_modified.into())).collect();
-        let expired = expired_entries(&written, needed_from, self.now());
+        let is_large =
+            entries.iter().any(|(entry, file)| entry.checkpoint().is_some() && file.size > checkpoint::LARGE_BYTES);
+        let expired = expired_entries(&written, is_large, needed_from, self.now());
         if !dry_run {
             // One at a time and oldest first, so that what is left never has a hole.
             for entry in &expired {
@@ -139,43 +146,21 @@ impl Table {
         }
         Ok(expired.len() as u64)
     }
-
-    /// Takes the statistics of files that no longer exist out of the log: they can be an erased row's times.
-    pub(crate) async fn scrub_log(&self) -> Result<()> {
-        let snapshot = self.latest().await?;
-        self.checkpoint(&snapshot).await?;
-        let kept: HashSet<String> =
-            self.leftovers().await?.into_iter().map(|leftover| leftover.file.name.clone()).collect();
-        let is_gone = |path: &str| !snapshot.is_live(&decode_name(path)) && !kept.contains(&decode_name(path));
-        let (is_gone, newest) = (&is_gone, snapshot.version.unwrap_or(0));
-        let scrubs = stream::iter(self.list_log(0).await?).map(|(entry, file)| async move {
-            match entry {
-                LogEntry::Checkpoint(version) if version < newest => self.store().delete(&file.location).await,
-                LogEntry::Commit(version) if version <= newest => {
-                    let mut commit = match self.read_commit(version).await {
-                        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-                        other => other?,
-                    };
-                    let adds = commit.actions.iter_mut().filter_map(|action| action.add.as_mut());
-                    let scrubbed = adds.filter(|add| is_gone(&add.path)).filter_map(|add| add.stats.take()).count();
-                    if scrubbed == 0 { Ok(()) } else { self.store().put(&file.location, commit.encode()).await }
-                }
-                _ => Ok(()),
-            }
-        });
-        scrubs.buffer_unordered(CONCURRENCY).boxed().try_collect::<()>().await?;
-        self.store().sync(self.layout().log()).await
-    }
 }
 
 /// The entries to delete, oldest first, given when each was written.
 ///
 /// The newest old checkpoint anchors the log: it and every later commit stay, so Delta readers can
-/// still travel back that far. The checkpoints after it only speed up loading, so all but the newest go.
-fn expired_entries(entries: &[(LogEntry, Timestamp)], needed_from: Option<u64>, now: Timestamp) -> Vec<LogEntry> {
+/// still travel back that far. The checkpoints after it only speed up loading, so all but the newest go: after an hour,
+/// or if checkpoints `are_large`, as soon as there are two newer.
+fn expired_entries(
+    entries: &[(LogEntry, Timestamp)],
+    are_large: bool,
+    needed_from: Option<u64>,
+    now: Timestamp,
+) -> Vec<LogEntry> {
     let checkpoints: Vec<(u64, Timestamp)> =
         entries.iter().filter_map(|(entry, written)| Some((entry.checkpoint()?, *written))).collect();
-    let newest = checkpoints.iter().map(|(version, _)| *version).max();
     let anchor = checkpoints
         .iter()
         .filter(|(version, written)| now.since(*written) > LOG_LIFE && needed_from.is_none_or(|from| *version <= from))
@@ -184,7 +169,9 @@ fn expired_entries(entries: &[(LogEntry, Timestamp)], needed_from: Option<u64>, 
     let is_superseded = |version: u64, written: Timestamp| {
         // The first of each day is kept to become a later anchor.
         let is_first_of_day = !checkpoints.iter().any(|(other, at)| *other < version && at.day() == written.day());
-        Some(version) < newest && Some(version) != anchor && now.since(written) > HOUR && !is_first_of_day
+        let newer = checkpoints.iter().filter(|(other, _)| *other > version).count();
+        let is_unused = (newer >= 1 && now.since(written) > HOUR) || (newer >= 2 && are_large);
+        is_unused && Some(version) != anchor && !is_first_of_day
     };
     let mut expired = Vec::new();
     for &(entry, written) in entries {
@@ -205,7 +192,15 @@ mod tests {
     fn expired_entries(log: &[(LogEntry, Duration)], needed_from: Option<u64>) -> Vec<LogEntry> {
         let now = Timestamp::default() + 100 * DAY;
         let written: Vec<_> = log.iter().map(|(entry, age)| (*entry, now - *age)).collect();
-        super::expired_entries(&written, needed_from, now)
+        super::expired_entries(&written, false, needed_from, now)
+    }
+
+    #[test]
+    fn large_checkpoints_go_at_once_but_for_the_days_first_and_the_two_newest() {
+        let now = Timestamp::default() + HOUR;
+        let log = [1, 2, 3, 4, 5].map(|version| (Checkpoint(version), now));
+        assert_eq!(super::expired_entries(&log, true, None, now), [Checkpoint(2), Checkpoint(3)]);
+        assert_eq!(super::expired_entries(&log, false, None, now), []);
     }
 
     #[test]

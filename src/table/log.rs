@@ -69,6 +69,7 @@ impl Table {
         if snapshot.version.is_some() {
             snapshot.require_supported()?;
         }
+        is_listed(&snapshot, &entries);
         Ok(Arc::new(snapshot))
     }
 
@@ -88,11 +89,11 @@ impl Table {
         Snapshot::from_checkpoint(version, parts)
     }
 
-    /// The newest snapshot and every commit since `from`, or `None` if the log no longer reaches back that far.
+    /// The newest snapshot and every commit since `from`, or `None` if the log no longer holds that snapshot's commit.
     pub(super) async fn follow(&self, from: &Arc<Snapshot>) -> Result<Option<(Arc<Snapshot>, Vec<Commit>)>> {
         let entries = self.list_log(from.version.unwrap_or(0)).await?;
         let newest = newest_commit(&entries);
-        if newest < from.version {
+        if from.version.is_some() && !is_listed(from, &entries) {
             return Ok(None);
         }
         let Some(newest) = newest.filter(|_| newest > from.version) else {
@@ -107,6 +108,7 @@ impl Table {
             snapshot.advance(commit.clone());
         }
         snapshot.require_supported()?;
+        is_listed(&snapshot, &entries);
         let snapshot = Arc::new(snapshot);
         self.remember(&snapshot);
         Ok(Some((snapshot, commits)))
@@ -182,6 +184,12 @@ impl Table {
         let bytes = self.store().get_if_present(&self.layout().last_checkpoint()).await?;
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
+}
+
+/// Whether the listing has the snapshot's own commit. The first call for a snapshot notes which file that is.
+fn is_listed(snapshot: &Snapshot, entries: &[(LogEntry, ObjectMeta)]) -> bool {
+    let own = entries.iter().find(|(entry, _)| entry.commit().is_some() && entry.commit() == snapshot.version);
+    own.is_some_and(|(_, file)| snapshot.ends_in(file))
 }
 
 fn newest_commit(entries: &[(LogEntry, ObjectMeta)]) -> Option<u64> {

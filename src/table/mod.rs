@@ -10,6 +10,7 @@ mod checkpoint;
 mod clean;
 mod effect;
 mod file;
+mod id_index;
 pub(crate) mod layout;
 mod log;
 mod publish;
@@ -63,6 +64,8 @@ pub(crate) struct Definition {
     pub partition: Option<&'static str>,
     /// Whether to keep the published tree. `None` leaves it as the table has it.
     pub publish: Option<bool>,
+    /// Its rows can be worked out again, so none of its files is a last copy.
+    pub is_derived: bool,
 }
 
 impl Table {

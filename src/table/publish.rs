@@ -12,6 +12,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::Table;
+use super::file::DataFile;
 use super::layout::Layout;
 use super::snapshot::Snapshot;
 use crate::error::Result;
@@ -51,6 +52,8 @@ pub(super) struct PendingPublish {
 struct Differences {
     missing: Vec<String>,
     stale: Vec<String>,
+    /// No commit has added or removed these. If a commit file was lost, they hold the last copy of its rows.
+    unclaimed: Vec<String>,
 }
 
 impl Table {
@@ -62,6 +65,17 @@ impl Table {
 
     pub(super) async fn cancel_publish(&self, pending: PendingPublish) -> Result<()> {
         self.store().delete(&pending.path).await
+    }
+
+    /// Copies the files that an append has just committed, so that a glob lacks them for as short a time as can be.
+    /// [`Self::publish`] must follow. It makes up for a copy that failed, and takes back one that came too late.
+    pub(super) async fn publish_at_once(&self, files: &[DataFile]) {
+        let copies: Vec<_> = files.iter().map(|file| self.copy_to_published(&file.name)).collect();
+        let _: Vec<Result<()>> = stream::iter(copies).buffer_unordered(CONCURRENCY).collect().await;
+    }
+
+    async fn copy_to_published(&self, name: &str) -> Result<()> {
+        self.store().copy(&self.layout().data(name), &self.layout().published(name)).await
     }
 
     /// Carries out our pending publish and everyone else's. Returns how many files were added or removed.
@@ -94,7 +108,7 @@ impl Table {
     }
 
     async fn repair(&self, days: &Days) -> Result<usize> {
-        let Differences { missing, stale } = self.differences(days).await?;
+        let Differences { missing, stale, .. } = self.differences(days).await?;
         let mut changed = missing.len() + stale.len();
         self.unpublish(stale).await?;
         if missing.is_empty() {
@@ -102,7 +116,7 @@ impl Table {
         }
 
         let copies = stream::iter(missing).map(|name| async move {
-            let copied = self.store().copy(&self.layout().data(&name), &self.layout().published(&name)).await;
+            let copied = self.copy_to_published(&name).await;
             (name, copied)
         });
         let copies: Vec<_> = copies.buffer_unordered(CONCURRENCY).collect().await;
@@ -140,7 +154,28 @@ impl Table {
             .filter(|file| snapshot.publishes() && days.contains(file.day))
             .map(|file| (file.name.as_str(), file.size()))
             .collect();
-        Ok(Differences { missing: only_in(&wanted, &present), stale: only_in(&present, &wanted) })
+        let (mut stale, mut unclaimed) = (only_in(&present, &wanted), Vec::new());
+        if !stale.is_empty() && !self.definition().is_derived {
+            let removed = snapshot.tombstones()?;
+            unclaimed = stale.extract_if(.., |name| !snapshot.is_live(name) && !removed.contains_key(name)).collect();
+        }
+        Ok(Differences { missing: only_in(&wanted, &present), stale, unclaimed })
+    }
+
+    /// The published files that no commit names. Nothing deletes them.
+    pub(crate) async fn unclaimed_files(&self) -> Result<Vec<String>> {
+        Ok(self.differences(&Days::All).await?.unclaimed)
+    }
+
+    /// What to do about one of [`Self::unclaimed_files`].
+    pub(crate) fn recovery_advice(&self, name: &str) -> String {
+        let file = format!("{}/{}", self.store().location(), self.layout().published(name));
+        let load =
+            if self.definition().partition.is_some() { "append".to_owned() } else { format!("import {}", self.name()) };
+        format!(
+            "no commit names {file}, so a commit file may have been lost; \
+             if its rows are missing, recover them with `runlog {load}` of that file, and then delete it"
+        )
     }
 
     async fn unpublish(&self, names: Vec<String>) -> Result<()> {
@@ -150,7 +185,7 @@ impl Table {
 
     /// How the published tree differs from the live files, in words. Nothing is changed.
     pub(crate) async fn published_differences(&self) -> Result<Vec<String>> {
-        let Differences { missing, stale } = self.differences(&Days::All).await?;
+        let Differences { missing, stale, .. } = self.differences(&Days::All).await?;
         let path = |name: &String| self.layout().published(name);
         let missing = missing.iter().map(|name| format!("{} is missing or has the wrong size", path(name)));
         Ok(missing.chain(stale.iter().map(|name| format!("{} is not a live file", path(name)))).collect())

@@ -5,11 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use itertools::Itertools;
+use object_store::ObjectMeta;
 
 use super::action::{Action, Add, Commit, Metadata, Protocol, Remove, Txn};
 use super::checkpoint;
 use super::effect::Effect;
 use super::file::{DataFile, decode_name};
+use super::id_index::{IdIndex, StoredId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::{Timestamp, WEEK};
 
@@ -31,12 +34,14 @@ pub(crate) struct Snapshot {
     recent: RecentHistory,
     /// Of the last few commits, which spares reading them again.
     effects: VecDeque<Arc<Effect>>,
+    /// How the file of this version's commit was first seen in a listing.
+    commit_file: Arc<OnceLock<String>>,
 }
 
 /// What the commits since the checkpoint have added to its history.
 #[derive(Debug, Clone, Default)]
 struct RecentHistory {
-    transactions: BTreeMap<String, Txn>,
+    transactions: BTreeMap<Arc<str>, Arc<Txn>>,
     tombstones: BTreeMap<String, Remove>,
 }
 
@@ -45,7 +50,7 @@ struct RecentHistory {
 #[derive(Debug, Default)]
 struct CheckpointHistory {
     parts: Vec<Bytes>,
-    transactions: OnceLock<Result<BTreeMap<String, Txn>>>,
+    transactions: OnceLock<Result<IdIndex>>,
 }
 
 impl Snapshot {
@@ -73,6 +78,7 @@ impl Snapshot {
     /// Takes in the commit of the next version.
     pub(super) fn advance(&mut self, commit: Commit) {
         self.version = Some(self.next_version());
+        self.commit_file = Arc::default();
         self.effects.push_back(Arc::new(Effect::of(&commit)));
         if self.effects.len() > EFFECTS_KEPT {
             self.effects.pop_front();
@@ -80,6 +86,12 @@ impl Snapshot {
         for action in commit.actions {
             self.apply(action);
         }
+    }
+
+    /// Whether this is the commit file that the snapshot ends in. It is another if the table was deleted and made again.
+    pub(super) fn ends_in(&self, file: &ObjectMeta) -> bool {
+        let listed = file.e_tag.clone().unwrap_or_else(|| format!("{} {}", file.last_modified, file.size));
+        *self.commit_file.get_or_init(|| listed.clone()) == listed
     }
 
     /// What the commit of this version did, if it is one of the last few.
@@ -96,15 +108,14 @@ impl Snapshot {
         let is_younger = |millis: i64, life: Duration| Timestamp::from_millis(millis) > now - life;
         let mut removes = self.tombstones()?;
         removes.retain(|_, remove| is_younger(remove.deletion_timestamp.unwrap_or(0), TOMBSTONE_LIFE));
-        let transactions = self
-            .transactions()?
-            .filter(|txn| txn.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE)));
-        checkpoint::encode(&[
-            header,
-            adds.collect(),
-            removes.into_values().map(Action::from).collect(),
-            transactions.cloned().map(Action::from).collect(),
-        ])
+        let ids =
+            self.transactions()?.filter(|id| id.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE)));
+        checkpoint::encode(&[header, adds.collect(), removes.into_values().map(Action::from).collect()], ids)
+    }
+
+    pub(super) fn is_due_for_checkpoint(&self) -> bool {
+        let interval = checkpoint::interval(self.checkpoint.parts.iter().map(|part| part.len() as u64).sum());
+        self.version.is_some_and(|version| version > 0 && version.is_multiple_of(interval))
     }
 
     fn apply(&mut self, action: Action) {
@@ -113,7 +124,7 @@ impl Snapshot {
             self.metadata = Some(metadata.into());
         }
         if let Some(txn) = action.txn {
-            self.recent.transactions.insert(txn.app_id.clone(), txn);
+            self.recent.transactions.insert(txn.app_id.as_str().into(), txn.into());
         }
         if let Some(remove) = action.remove {
             let name = decode_name(&remove.path);
@@ -154,40 +165,46 @@ impl Snapshot {
         self.files.values()
     }
 
+    /// A view of some of the files, for reading only.
+    pub(crate) fn only_files(&self, keep: impl Fn(&DataFile) -> bool) -> Self {
+        let mut some = self.clone();
+        some.files.retain(|_, file| keep(file));
+        some
+    }
+
     pub(crate) fn is_live(&self, name: &str) -> bool {
         self.files.contains_key(name)
     }
 
-    fn checkpointed_transactions(&self) -> Result<&BTreeMap<String, Txn>> {
-        let decode = || {
-            let transactions =
-                checkpoint::decode(&self.checkpoint.parts, checkpoint::TXN)?.into_iter().filter_map(|a| a.txn);
-            Ok(transactions.map(|txn| (txn.app_id.clone(), txn)).collect())
-        };
+    fn checkpointed_transactions(&self) -> Result<&IdIndex> {
+        let decode = || checkpoint::decode_ids(&self.checkpoint.parts);
         self.checkpoint.transactions.get_or_init(decode).as_ref().map_err(Clone::clone)
     }
 
     /// The value last committed under this id.
-    pub(crate) fn transaction_value(&self, id: &str) -> Result<Option<i64>> {
-        match self.recent.transactions.get(id) {
+    pub(crate) fn transaction_value(&self, name: &str) -> Result<Option<i64>> {
+        match self.recent.transactions.get(name) {
             Some(txn) => Ok(Some(txn.version)),
-            None => Ok(self.checkpointed_transactions()?.get(id).map(|txn| txn.version)),
+            None => {
+                Ok(self.checkpointed_transactions()?.first_from(name).filter(|id| id.name == name).map(|id| id.value))
+            }
         }
     }
 
     pub(crate) fn has_transaction_starting(&self, prefix: &str) -> Result<bool> {
-        let within = |transactions: &BTreeMap<String, Txn>| {
-            transactions.range(prefix.to_owned()..).next().is_some_and(|(id, _)| id.starts_with(prefix))
-        };
-        Ok(within(&self.recent.transactions) || within(self.checkpointed_transactions()?))
+        let recent = self.recent.transactions.range(Arc::<str>::from(prefix)..).next();
+        Ok(recent.is_some_and(|(name, _)| name.starts_with(prefix))
+            || self.checkpointed_transactions()?.first_from(prefix).is_some_and(|id| id.name.starts_with(prefix)))
     }
 
-    fn transactions(&self) -> Result<impl Iterator<Item = &Txn>> {
-        let older = self
-            .checkpointed_transactions()?
-            .values()
-            .filter(|txn| !self.recent.transactions.contains_key(&txn.app_id));
-        Ok(older.chain(self.recent.transactions.values()))
+    /// By name.
+    fn transactions(&self) -> Result<impl Iterator<Item = StoredId<'_>>> {
+        let older =
+            self.checkpointed_transactions()?.iter().filter(|id| !self.recent.transactions.contains_key(id.name));
+        let recent = self.recent.transactions.values();
+        let recent =
+            recent.map(|txn| StoredId { name: &txn.app_id, value: txn.version, last_updated: txn.last_updated });
+        Ok(older.merge_by(recent, |a, b| a.name <= b.name))
     }
 
     /// The files that commits have removed, by name.

@@ -9,12 +9,13 @@ use super::change::{Change, Committed};
 use super::file::decode_name;
 use super::publish::{Days, PendingPublish};
 use super::snapshot::Snapshot;
-use super::{Table, checkpoint, layout};
+use super::{Table, layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::{HOUR, Timestamp};
 
 /// Lost races before giving up. Each is someone else's success, so only heavy contention gets near it.
 const MAX_ATTEMPTS: u32 = 400;
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(4);
 /// Tries to learn the fate of one commit from a store that is failing.
 const MAX_PROBES: u32 = 3;
 
@@ -129,7 +130,10 @@ impl Transaction {
 
     /// Tries one version after another until one is ours.
     async fn race(&mut self, change: &mut Change, reviser: &mut impl Revise) -> Result<Finished> {
+        let mut round = Duration::ZERO;
         loop {
+            self.back_off(round).await?;
+            let stopwatch = self.table.clock().stopwatch();
             self.catch_up().await?;
             if !self.applies(change)? {
                 return Ok(Finished::Conflict);
@@ -145,20 +149,27 @@ impl Transaction {
             if let Some(committed) = self.attempt(change).await? {
                 return Ok(Finished::Committed(committed));
             }
+            round = stopwatch.elapsed();
             tracing::info!(table = self.table.name(), attempts = self.attempts, "lost the race to commit; retrying");
         }
     }
 
-    /// Reads the commits that others have made, backing off first if a race was lost.
-    async fn catch_up(&mut self) -> Result<()> {
+    /// Waits after a lost race, for a random number of rounds, so that distant writers spread out as near ones do.
+    async fn back_off(&mut self, round: Duration) -> Result<()> {
         self.attempts += 1;
         if self.attempts > MAX_ATTEMPTS {
             return Err(Error::unavailable(format!("lost the race to commit {MAX_ATTEMPTS} times")));
         }
         if self.attempts > 2 {
-            let ceiling = 1 << self.attempts.min(9);
-            self.table.clock().back_off(Duration::from_millis(rand::random_range(0..ceiling))).await;
+            let rounds = 1 << (self.attempts - 2).min(7);
+            let ceiling = (round.max(Duration::from_millis(4)) * rounds).min(LONGEST_BACK_OFF);
+            self.table.clock().back_off(ceiling.mul_f64(rand::random())).await;
         }
+        Ok(())
+    }
+
+    /// Reads the commits that others have made.
+    async fn catch_up(&mut self) -> Result<()> {
         let asked_at = self.table.now();
         let Some((snapshot, commits)) = self.table.follow(&self.snapshot).await? else {
             return Err(Error::unavailable("the table's log was cleaned or replaced while this write was under way"));
@@ -206,11 +217,19 @@ impl Transaction {
         Arc::make_mut(&mut self.snapshot).advance(commit);
         table.remember(&self.snapshot);
         let unpublished = match self.pending.take() {
-            Some(pending) => table.publish(pending).await.err(),
-            None => None,
+            Some(pending) => {
+                if publish && change.remove.is_empty() {
+                    table.publish_at_once(&change.add).await;
+                }
+                table.publish(pending).await.err()
+            }
+            None => {
+                // Publishing would have listed the log, by which the next write knows that the table is still this one.
+                let _ = table.latest().await;
+                None
+            }
         };
-        if version > 0
-            && version.is_multiple_of(checkpoint::INTERVAL)
+        if self.snapshot.is_due_for_checkpoint()
             && let Err(error) = table.checkpoint(&self.snapshot).await
         {
             tracing::info!(

@@ -6,6 +6,7 @@ import threading
 import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from harness import EVENTS, SAMPLES, Runlog, eventually, lines
@@ -16,7 +17,7 @@ SECRET = "whsec_cnVubG9nLXRlc3Qtc2lnbmluZy1rZXk="
 
 
 class Receiver(ThreadingHTTPServer):
-    """Answers with whatever `decide` returns: a status and headers, or None to drop the connection."""
+    """Answers with whatever `decide` returns: a status, headers and perhaps a body, or None to drop the connection."""
 
     def __init__(self):
         self.accepted, self.decide = [], lambda body: (200, {})
@@ -28,10 +29,12 @@ class Receiver(ThreadingHTTPServer):
                 if answer := receiver.decide(body):
                     if answer[0] == 200:
                         receiver.accepted.append((dict(self.headers), body))
+                    reply = b"".join(answer[2:])
                     self.send_response(answer[0])
-                    for name, value in (answer[1] | {"Content-Length": "0"}).items():
+                    for name, value in (answer[1] | {"Content-Length": str(len(reply))}).items():
                         self.send_header(name, value)
                     self.end_headers()
+                    self.wfile.write(reply)
 
             def log_message(self, *_):
                 pass
@@ -114,19 +117,64 @@ def test_a_dead_sink_holds_up_no_other_and_its_url_stays_secret(runlog, receiver
     assert json.loads(receiver.accepted[-1][1])["text"] == "[critical] run.failed\n&lt;!channel&gt; &amp; *more*"
 
 
-def test_retry_after_is_honoured_and_a_refusal_is_recorded_once(runlog, receiver):
-    calls = []
-    receiver.decide = lambda _: calls.append(time.monotonic()) or ((429, {"Retry-After": "1"}) if len(calls) == 1 else (400, {}))
+def refusals(runlog):
+    return [row["error_message"] for row in runlog.sql(f"SELECT error_message FROM {EVENTS} WHERE event_type = 'event.delivery_failed'")]
+
+
+def test_a_refusal_is_recorded_once_with_its_reason(runlog, receiver):
+    receiver.decide = lambda body: (400, {}, b"run 1 is\nnot welcome") if json.loads(body)["run_id"] == "1" else (200, {})
     runlog.configure(receiver.sink("webhook"))
     runlog("append", input=fresh([1]))
-    for _ in range(3):
-        runlog("deliver")
-    assert calls[1] - calls[0] >= 1 and len(calls) == 3
-    assert runlog.sql(f"SELECT error_message FROM {EVENTS} WHERE event_type = 'event.delivery_failed'") == [{"error_message": "it answered 400 Bad Request"}]
+    runlog("append", input=fresh([2]))
+    reason = "it answered 400 Bad Request: run 1 is not welcome"
+    assert f"1 refused ({reason})" in runlog("deliver").stderr
+    runlog("deliver", "--replay-from", "1h")
+    assert refusals(runlog) == [reason]
+
+
+@pytest.mark.parametrize("kind", ["webhook", "otlp"])
+def test_a_sink_that_refuses_everything_stops_and_keeps_its_events(runlog, receiver, kind):
+    runlog.env["HOOK_SECRET"] = SECRET
+    runlog.configure(receiver.sink(kind, "secret_env = 'HOOK_SECRET'"))
+    runlog("append", input=fresh(range(100)))
+    receiver.decide = lambda _: (400, {}, f"{SECRET} is not our secret".encode())
+    for _ in range(2):
+        done = runlog("deliver", check=False)
+        assert done.returncode == 1 and "*** is not our secret" in done.stderr and SECRET not in done.stderr
+    assert len(list(Path(runlog.store).glob(f"delta/{EVENTS}/_delta_log/*.json"))) == 1
+
+    receiver.decide = lambda _: (200, {})
+    assert runlog("deliver").stderr == "sink: sent 100 events\n"
+
+
+def test_events_that_no_later_one_follows_are_dropped_only_when_asked(runlog, receiver):
+    receiver.decide = lambda _: (422, {})
+    runlog.configure(receiver.sink("webhook", "where = \"event_type = 'test'\""))
+    runlog("append", input=fresh([1]))
+    assert "--drop-refused" in runlog("deliver", check=False).stderr and refusals(runlog) == []
+    runlog("deliver", "--sink", "sink", "--drop-refused")
+    assert runlog("deliver").stderr == "sink: sent 0 events\n" and len(refusals(runlog)) == 1
+
+
+def test_a_sink_sends_headers_from_the_environment(runlog, receiver):
+    runlog.env["VENDOR_KEY"] = "key-123"
+    runlog.configure(receiver.sink("otlp", "headers_env = { api-key = 'VENDOR_KEY' }"))
+    runlog("append", input=fresh([1]))
+    runlog("deliver")
+    assert [headers["api-key"] for headers, _ in receiver.accepted] == ["key-123"]
+
+
+def test_retry_after_is_honoured(runlog, receiver):
+    calls = []
+    receiver.decide = lambda _: calls.append(time.monotonic()) or ((429, {"Retry-After": "1"}) if len(calls) == 1 else (200, {}))
+    runlog.configure(receiver.sink("webhook"))
+    runlog("append", input=fresh([1]))
+    runlog("deliver")
+    assert calls[1] - calls[0] >= 1 and receiver.numbers() == [1]
 
     receiver.decide = lambda _: calls.append(0) or (503, {"Retry-After": "3600"})
     runlog("append", input=fresh([2]))
-    assert all("asked not to be called" in runlog("deliver", check=False).stderr for _ in range(2)) and len(calls) == 4
+    assert all("asked not to be called" in runlog("deliver", check=False).stderr for _ in range(2)) and len(calls) == 3
 
 
 def test_opentelemetry_decodes_our_export(runlog, receiver):

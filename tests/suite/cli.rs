@@ -28,7 +28,12 @@ impl Shell {
     pub fn run(&self, arguments: &[&str]) -> (i32, String, String) {
         let output = self.command(arguments).output().unwrap();
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+        // As a shell reports it.
+        #[cfg(unix)]
+        let signalled = std::os::unix::process::ExitStatusExt::signal(&output.status).map(|signal| 128 + signal);
+        #[cfg(not(unix))]
+        let signalled = None;
+        (output.status.code().or(signalled).unwrap(), text(output.stdout), text(output.stderr))
     }
 
     pub fn ok(&self, arguments: &[&str]) -> String {

@@ -65,12 +65,55 @@ async fn a_damaged_data_file_fails_queries_and_is_named_by_verify() {
 
 #[tokio::test]
 async fn maintain_repairs_the_published_tree() {
-    let (folder, _) = damaged("parquet/observability_events", |path| {
-        std::fs::rename(path, path.with_file_name("stray.parquet")).unwrap()
-    })
-    .await;
+    let (folder, _) = damaged("parquet/observability_events", DELETE).await;
     let log = on_disk(folder.path(), "").await;
-    assert_eq!(log.verify().await.unwrap().problems.len(), 2);
+    assert_eq!(log.verify().await.unwrap().problems.len(), 1);
     log.maintain(MaintainOptions::default()).await.unwrap();
     assert!(log.verify().await.unwrap().problems.is_empty());
+}
+
+#[tokio::test]
+async fn the_rows_of_a_lost_commit_are_kept_and_can_be_recovered() {
+    let (folder, _) = damaged("22.json", DELETE).await;
+    let clock = runlog::Clock::manual(runlog::chrono::Utc::now());
+    let log = on_disk(folder.path(), "maintain.keep_replaced = '0s'").await.with_clock(clock.clone());
+    log.append([numbered(23)]).await.unwrap();
+    clock.advance(std::time::Duration::from_hours(48));
+    assert_eq!(log.maintain(MaintainOptions::default()).await.unwrap().unclaimed_files, 1);
+    let erased = log.erase("run_id = '22'", &runlog::EraseOptions::default().confirmed(true)).await;
+    assert_eq!(erased.unwrap_err().kind(), ErrorKind::Corrupt);
+
+    let [problem] = log.verify().await.unwrap().problems.try_into().unwrap();
+    assert!(problem.contains("`runlog append` of that file"), "{problem}");
+    let file = Path::new(problem.strip_prefix("no commit names ").unwrap().split_once(", so").unwrap().0);
+    append_file(&log, file).await.unwrap();
+    DELETE(file);
+    assert_eq!(crate::readers::by_sql(&log).await, Vec::from_iter(0..24));
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+}
+
+#[tokio::test]
+async fn a_store_that_was_made_anew_is_not_taken_for_the_old_one() {
+    for (settings, commits) in [("", 3), ("", 5), ("publish = false", 3)] {
+        let folder = tempfile::tempdir().unwrap();
+        let running = on_disk(folder.path(), settings).await;
+        for number in 0..3 {
+            running.append([numbered(number)]).await.unwrap();
+        }
+        std::fs::remove_dir_all(folder.path()).unwrap();
+        let other = on_disk(folder.path(), settings).await;
+        for number in 10..10 + commits {
+            other.append([numbered(number)]).await.unwrap();
+        }
+        running.append([numbered(10 + commits)]).await.unwrap();
+        assert_eq!(crate::readers::by_sql(&running).await, Vec::from_iter(10..=10 + commits));
+        assert_eq!(other.verify().await.unwrap().problems, Vec::<String>::new());
+    }
+}
+
+#[tokio::test]
+async fn a_name_in_a_query_is_not_taken_for_damage() {
+    let log = memory("");
+    log.append([numbered(1)]).await.unwrap();
+    assert_eq!(log.query(r#"SELECT "Parquet" FROM runs"#).await.unwrap_err().kind(), ErrorKind::BadQuery);
 }

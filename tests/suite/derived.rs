@@ -151,3 +151,25 @@ async fn retention_drops_old_runs_and_keeps_the_states_that_still_hold() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_event_from_the_future_counts_only_when_its_day_is_near() {
+    for is_stored in [false, true] {
+        let clock = runlog::Clock::manual(hour(10));
+        let log = Faulty::default().log_with_clock("", clock.clone());
+        let later = [of_sync("run.completed", "a", 24 * 30), of_sync("resource.resumed", "b", 24 * 30)];
+        log.append(later.into_iter().chain([of_sync("resource.paused", "b", 0)])).await.unwrap();
+        if is_stored {
+            maintain(&log).await;
+        }
+        log.append((1..5).map(|hours| of_sync("run.failed", "a", hours))).await.unwrap();
+        let health = "SELECT health, failure_streak FROM resource_health WHERE resource_id = 'a'";
+        let is_paused = async || log.is_paused(&Resource::new("sync", "b"), None).await.unwrap();
+        assert_eq!((&*one(&log, health).await, is_paused().await), ("failing|4", true));
+
+        clock.advance(std::time::Duration::from_hours(24 * 30));
+        assert_eq!((&*one(&log, health).await, is_paused().await), ("healthy|0", false));
+        maintain(&log).await;
+        assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    }
+}

@@ -126,7 +126,8 @@ async fn any_failing_call_and_a_repeat_leave_each_event_once() {
         }
         rehearsed.push((work, store, calls.len()));
     }
-    let asked = std::env::var("RUNLOG_TEST_FAULT_SCHEDULES").map_or(LEAST_SCHEDULES, |count| count.parse::<usize>().unwrap());
+    let asked =
+        std::env::var("RUNLOG_TEST_FAULT_SCHEDULES").map_or(LEAST_SCHEDULES, |count| count.parse::<usize>().unwrap());
     let random = asked.saturating_sub(schedules.len()).max(LEAST_RANDOM_SCHEDULES);
     for (work, store, calls) in rehearsed.iter().cycle().take(random) {
         let faults = (0..3).map(|_| {

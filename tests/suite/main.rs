@@ -1,6 +1,7 @@
 //! Every Rust test of the public API and the command line. It is one binary, because each would link DataFusion.
 
 mod account;
+mod bounds;
 mod cli;
 mod commits;
 mod damage;

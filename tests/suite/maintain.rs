@@ -108,13 +108,18 @@ async fn erase_leaves_no_trace_of_the_rows_or_the_condition() {
     let condition = "author = 'private@example.com'";
     assert_eq!(log.erase(condition, &EraseOptions::default()).await.unwrap().rows, 1);
     assert_eq!(count(&log).await, 4);
+    let mut commits = files_under(&folder.path().join("delta"));
+    commits.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    let read_commits = || commits.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect::<Vec<_>>();
+    let before = read_commits();
 
     assert_eq!(log.erase(condition, &EraseOptions::default().confirmed(true)).await.unwrap().rows, 1);
     assert_eq!(by_sql(&log).await, [2, 3, 30], "rows for which the condition is NULL stay");
+    assert_eq!(read_commits(), before, "Delta forbids changing a commit");
     for path in files_under(folder.path()) {
         let bytes = bytes::Bytes::from(std::fs::read(&path).unwrap());
         let text = String::from_utf8_lossy(&bytes);
-        assert!(!text.contains("private@") && !text.contains("01:23:45"), "{path:?}");
+        assert!(!text.contains("private@"), "{path:?}");
         assert!(
             !path.to_string_lossy().contains("event_date=") || !numbers_in([bytes.clone()].iter()).contains(&1),
             "{path:?}"
@@ -140,4 +145,36 @@ async fn publishing_can_be_turned_off_and_on() {
         assert_eq!(files_under(&folder.path().join("parquet")).len(), published, "{settings:?}");
         assert!(log.verify().await.unwrap().problems.is_empty());
     }
+}
+
+#[tokio::test]
+async fn a_store_that_takes_no_more_writes_still_has_its_replaced_files_deleted() {
+    use crate::faulty::{Faulty, Script};
+    let store = Faulty::default();
+    for number in 0..3 {
+        store.log("").append([numbered(number)]).await.unwrap();
+    }
+    assert_eq!(store.log("").maintain(MaintainOptions::default()).await.unwrap().files_merged, 3);
+    store.play(Script::default());
+    store.log("maintain.keep_replaced = '0s'").maintain(MaintainOptions::default()).await.unwrap();
+    let calls = store.play(Script::default());
+    let before_writing =
+        calls.iter().take_while(|call| ["get", "list", "delete"].iter().any(|kind| call.starts_with(kind)));
+    assert_eq!(
+        before_writing.filter(|call| call.starts_with("delete delta/observability_events/event_date")).count(),
+        3,
+        "{calls:#?}"
+    );
+}
+
+#[tokio::test]
+async fn an_append_publishes_first_thing_after_its_commit_and_the_monitor_finishes_for_one_that_died() {
+    use crate::faulty::{Fault, Faulty, Script};
+    let (store, commit) = (Faulty::default(), Faulty::call_of_first_append("create delta").await);
+    assert_eq!(Faulty::call_of_first_append("copy").await, commit + 1);
+    store.play(Script { faults: vec![(commit + 1..usize::MAX, Fault::Before)], ..Script::default() });
+    assert_eq!(store.log("").append([numbered(1)]).await.unwrap().warnings.len(), 1);
+    store.play(Script::default());
+    store.log("").monitor(hour(2)).await.unwrap();
+    crate::readers::assert_all_read(&store.log(""), &*store.inner, &[1], "after the monitor").await;
 }

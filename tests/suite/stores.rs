@@ -114,6 +114,23 @@ async fn azure_keeps_the_promises() {
         .await;
 }
 
+/// `tests/outside/gcs.py` stands in for the service.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RUNLOG_TEST_GCS"]
+async fn gcs_keeps_the_promises() {
+    let key = serde_json::json!({
+        "gcs_base_url": required("RUNLOG_TEST_GCS"), "disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""
+    });
+    let options = [("google_service_account_key", &*key.to_string()), ("allow_http", "true")];
+    let url = format!("gs://gcs/{}/store", uuid::Uuid::new_v4());
+    let (bucket, prefix) = parse_url_opts(&url.parse().unwrap(), options).unwrap();
+    suite(
+        async || Log::open_with(&url, SETTINGS.parse().unwrap(), &options).await.unwrap(),
+        &PrefixStore::new(bucket, prefix),
+    )
+    .await;
+}
+
 #[cfg(feature = "serve")]
 #[tokio::test]
 async fn a_token_that_a_bucket_quotes_in_its_reply_reaches_no_error() {

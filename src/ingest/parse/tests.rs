@@ -188,7 +188,7 @@ fn fast_readings(input: Vec<u8>, chunk_bytes: usize) -> Vec<Reading> {
         .with_chunk_bytes(chunk_bytes);
     let (mut parser, mut chunk, mut readings) = (Parser::new(rules), Chunk::default(), Vec::new());
     while container.next(&mut chunk).unwrap() {
-        let Parsed { batch, bad, .. } = parser.parse(&chunk);
+        let [Parsed { batch, bad, .. }] = parser.parts(&chunk).try_into().unwrap();
         let cell = |row, column: &ArrayRef| column.is_valid(row).then(|| array_value_to_string(column, row).unwrap());
         let mut these: Vec<Reading> = (0..batch.num_rows())
             .map(|row| Some(batch.columns().iter().map(|column| cell(row, column)).collect()))

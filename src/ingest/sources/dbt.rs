@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
+use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{ContentId, Record, fields, name, text, time};
 use crate::json::{Kind, Object};
 use crate::time::DateOrder;
@@ -22,6 +23,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
     let results = results.ok_or_else(|| Error::input("results is missing, or is not an array"))?;
     let metadata = |key| record.get("metadata")?.get(key);
     let extra = given.rest.finish();
+    let mut expansion = Expansion::default();
     for result in results.items() {
         let (node, status) = (name("unique_id", result.get("unique_id"))?, name("status", result.get("status"))?);
         let event_type = match &*status.to_ascii_lowercase() {
@@ -44,7 +46,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
         }
         let (run_id, message) = (text(metadata("invocation_id")), text(result.get("message")));
         let parts: Vec<&str> = node.split('.').collect();
-        rows.push(Row {
+        let row = rows.push_mut(Row {
             occurred_at: time("metadata.generated_at", finished.or_else(|| metadata("generated_at")), order)?,
             severity: status.eq_ignore_ascii_case("warn").then_some(Severity::Warning),
             resource_type: Some(parts[0].to_owned().into()),
@@ -63,6 +65,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
             id_may_repeat: true,
             ..Row::default()
         });
+        expansion.add_row(row)?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
+use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{ContentId, Record, fields, filled, text, time};
 use crate::json::{Kind, Object, Value};
 use crate::time::DateOrder;
@@ -23,29 +24,36 @@ pub(super) fn read<'a>(record: &Record<'a>, _: Option<DateOrder>, rows: &mut Vec
     if given.resource_logs.is_none() && !record.fields.is_empty() {
         return Err(Error::input(format!("resourceLogs is missing; the keys are {}", record.keys())));
     }
+    let (mut of_export, mut expansion) = (Object::default(), Expansion::default());
+    add_shared(&mut of_export, &record.fields, "");
     for resource_logs in list(given.resource_logs)? {
         let service = attribute(resource_logs.get("resource"), "service.name");
+        let mut of_resource = of_export.clone();
+        add_shared(&mut of_resource, &resource_logs.members(), "resource_");
+        expansion.add(of_resource.bytes())?;
         for scope_logs in list(resource_logs.get("scopeLogs"))? {
-            let mut context = Object::default();
-            let shared =
-                [(record.fields.clone(), ""), (resource_logs.members(), "resource_"), (scope_logs.members(), "scope_")];
-            for (members, prefix) in shared {
-                for (key, value) in members {
-                    match &*key {
-                        "resourceLogs" | "scopeLogs" | "logRecords" => {}
-                        "resource" | "scope" => context.push(&key, &with_plain_attributes(value)),
-                        _ => context.push(&format!("{prefix}{key}"), &value.json()),
-                    }
-                }
-            }
+            let mut context = of_resource.clone();
+            add_shared(&mut context, &scope_logs.members(), "scope_");
+            expansion.add(context.bytes())?;
             let context = context.finish().unwrap_or("{}".into());
             let context = Value::parse(&context).map_err(|syntax| Error::input(syntax.to_string()))?;
             for log in list(scope_logs.get("logRecords"))? {
-                rows.push(event(log, service, context)?);
+                expansion.add_row(rows.push_mut(event(log, service, context)?))?;
             }
         }
     }
     Ok(())
+}
+
+/// Adds the fields that all the log records within share.
+fn add_shared(context: &mut Object, members: &[(Cow<'_, str>, Value<'_>)], prefix: &str) {
+    for (key, value) in members {
+        match &**key {
+            "resourceLogs" | "scopeLogs" | "logRecords" => {}
+            "resource" | "scope" => context.push(key, &with_plain_attributes(*value)),
+            _ => context.push(&format!("{prefix}{key}"), &value.json()),
+        }
+    }
 }
 
 fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>) -> Result<Row<'a>> {

@@ -1,20 +1,25 @@
-//! The functions that we add to DataFusion's.
+//! The scalar functions: DataFusion's, and those that we add.
 
+mod bounded;
 mod dates;
 mod json;
 mod pattern;
 
 use std::sync::{Arc, LazyLock};
 
+use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion_functions_json::udfs;
 
+pub(super) use bounded::{can_grow, share_growth};
 pub(super) use dates::Unit;
 pub(super) use pattern::strftime_pattern;
 
 pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-        let mut all = vec![
+        let mut all: Vec<_> =
+            SessionStateDefaults::default_scalar_functions().into_iter().map(bounded::bounded).collect();
+        all.extend([
             udfs::json_as_text_udf(),
             udfs::json_contains_udf(),
             udfs::json_get_array_udf(),
@@ -25,7 +30,7 @@ pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
             udfs::json_get_str_udf(),
             udfs::json_length_udf(),
             udfs::json_object_keys_udf(),
-        ];
+        ]);
         all.extend(json::functions().chain([json::lists_resource()]).chain(dates::functions()).map(Arc::new));
         all
     });

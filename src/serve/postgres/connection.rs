@@ -22,46 +22,51 @@ use super::refusal::{refusal, wire_error};
 use super::statement::{self, Prepared};
 use crate::query::Session;
 use crate::serve::Shared;
+use crate::serve::access::Caller;
 use crate::settings::Permission;
 
 #[derive(Clone)]
 pub(super) struct Connection {
     shared: Arc<Shared>,
     /// Made at the first query, when the user is known.
-    session: Arc<OnceLock<Arc<Session>>>,
+    reader: Arc<OnceLock<Reader>>,
+}
+
+#[derive(Clone)]
+struct Reader {
+    caller: Arc<Caller>,
+    session: Arc<Session>,
 }
 
 impl Connection {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, session: Arc::default() }
+        Self { shared, reader: Arc::default() }
     }
 
-    fn session(&self, client: &impl ClientInfo) -> PgWireResult<Arc<Session>> {
-        if let Some(session) = self.session.get() {
-            return Ok(session.clone());
-        }
+    pub(super) fn caller(&self, client: &impl ClientInfo) -> Option<Arc<Caller>> {
         let (access, user) = (&self.shared.access, client.metadata().get(METADATA_USER));
-        let caller = access
-            .anyone()
-            .or_else(|| Some(access.by_name(user?)?.caller.clone()))
-            .filter(|caller| caller.may(Permission::Read));
+        access.anyone().or_else(|| Some(access.by_name(user?)?.caller.clone()))
+    }
+
+    fn reader(&self, client: &impl ClientInfo) -> PgWireResult<Reader> {
+        if let Some(reader) = self.reader.get() {
+            return Ok(reader.clone());
+        }
+        let caller = self.caller(client).filter(|caller| caller.may(Permission::Read));
         let caller = caller.ok_or_else(|| refusal("ERROR", "42501", "this needs a token that can read"))?;
         let session = caller.session(&self.shared.log).and_then(catalog::installed).map_err(wire_error)?;
-        Ok(self.session.get_or_init(|| Arc::new(session)).clone())
+        Ok(self.reader.get_or_init(|| Reader { caller, session: Arc::new(session) }).clone())
     }
 
-    async fn prepare(&self, session: &Arc<Session>, sql: &str, types: &[Option<Type>]) -> PgWireResult<Vec<Prepared>> {
-        let (session, sql, types) = (session.clone(), sql.to_owned(), types.to_vec());
-        self.shared
-            .queries
-            .run(async move { statement::prepare(&session, &sql, &types).await })
-            .await
-            .map_err(wire_error)
+    async fn prepare(&self, reader: &Reader, sql: &str, types: &[Option<Type>]) -> PgWireResult<Vec<Prepared>> {
+        let (session, sql, types) = (reader.session.clone(), sql.to_owned(), types.to_vec());
+        let planning = async move { statement::prepare(&session, &sql, &types).await };
+        self.shared.queries.run(&reader.caller, planning).await.map_err(wire_error)
     }
 
     async fn execute(
         &self,
-        session: Arc<Session>,
+        Reader { caller, session }: Reader,
         prepared: &Prepared,
         values: ParamValues,
         format: &Format,
@@ -74,12 +79,10 @@ impl Connection {
         };
         tracing::info!(protocol = "postgresql", "request");
         let fields = Arc::new(self.get_result_schema(prepared, Some(format))?);
-        let mut batches = self.shared.queries.stream(async move {
+        let mut batches = self.shared.queries.stream(&caller, |stop| async move {
             // A plan names tables, not versions, so even one prepared long ago reads the latest commit.
             session.refresh();
-            session
-                .execute(datafusion::logical_expr::LogicalPlan::clone(&plan).replace_params_with_values(&values)?)
-                .await
+            session.execute(Arc::unwrap_or_clone(plan).replace_params_with_values(&values)?, Some(stop)).await
         });
         // A cancel request interrupts only this call, so it waits here for the first rows.
         let first = batches.try_next().await.map_err(wire_error)?;
@@ -99,11 +102,11 @@ impl SimpleQueryHandler for Connection {
         C::Error: Debug,
         PgWireError: From<C::Error>,
     {
-        let session = self.session(client)?;
+        let reader = self.reader(client)?;
         let mut responses = Vec::new();
-        for prepared in self.prepare(&session, sql, &[]).await? {
+        for prepared in self.prepare(&reader, sql, &[]).await? {
             responses.push(
-                self.execute(session.clone(), &prepared, ParamValues::List(Vec::new()), &Format::UnifiedText).await?,
+                self.execute(reader.clone(), &prepared, ParamValues::List(Vec::new()), &Format::UnifiedText).await?,
             );
         }
         Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
@@ -118,7 +121,7 @@ impl QueryParser for Connection {
     where
         C: ClientInfo + Unpin + Send + Sync,
     {
-        let mut prepared = self.prepare(&self.session(client)?, sql, types).await?;
+        let mut prepared = self.prepare(&self.reader(client)?, sql, types).await?;
         if prepared.len() > 1 {
             Err(refusal("ERROR", "42601", "a prepared statement must be one statement"))
         } else {
@@ -156,6 +159,6 @@ impl ExtendedQueryHandler for Connection {
         let (planned, wire): (Vec<_>, Vec<_>) =
             prepared.parameters().iter().map(|parameter| (parameter.planned.as_ref(), Some(&parameter.wire))).unzip();
         let values = deserialize_parameters_with_server_types(portal, &planned, &wire)?;
-        self.execute(self.session(client)?, prepared, values, &portal.result_column_format).await
+        self.execute(self.reader(client)?, prepared, values, &portal.result_column_format).await
     }
 }

@@ -7,54 +7,41 @@ mod login;
 mod refusal;
 mod statement;
 
+use std::io;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use datafusion_postgres::pgwire::api::auth::StartupHandler;
-use datafusion_postgres::pgwire::api::cancel::{CancelHandler, DefaultCancelHandler};
-use datafusion_postgres::pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler};
-use datafusion_postgres::pgwire::api::{ConnectionManager, PgWireServerHandlers};
-use datafusion_postgres::pgwire::tokio::process_socket;
+use datafusion_postgres::pgwire::api::cancel::DefaultCancelHandler;
+use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager, NoopHandler, PgWireConnectionState};
+use datafusion_postgres::pgwire::messages::PgWireFrontendMessage;
+use datafusion_postgres::pgwire::tokio::server::{negotiate_tls, process_error, process_message};
+use futures::StreamExt;
 use tokio::io::Interest;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
 use self::login::Login;
+use self::refusal::refusal;
 use super::Shared;
+use super::connections::{Listener, Slot};
 
-const MAX_CONNECTIONS: usize = 256;
+/// The protocol would allow a gigabyte, even before the client has logged in.
+const MAX_MESSAGE_BYTES: usize = 2 << 20;
 const CHECK_CLIENT_EVERY: Duration = Duration::from_millis(250);
 
-struct Handlers {
-    login: Arc<Login>,
-    connection: Arc<Connection>,
-    cancel: Arc<DefaultCancelHandler>,
-}
-
-impl PgWireServerHandlers for Handlers {
-    fn startup_handler(&self) -> Arc<impl StartupHandler> {
-        self.login.clone()
-    }
-
-    fn simple_query_handler(&self) -> Arc<impl SimpleQueryHandler> {
-        self.connection.clone()
-    }
-
-    fn extended_query_handler(&self) -> Arc<impl ExtendedQueryHandler> {
-        self.connection.clone()
-    }
-
-    fn cancel_handler(&self) -> Arc<impl CancelHandler> {
-        self.cancel.clone()
-    }
+#[derive(Clone)]
+struct Port {
+    shared: Arc<Shared>,
+    tls: Option<TlsAcceptor>,
+    manager: Arc<ConnectionManager>,
 }
 
 pub(super) async fn serve(
-    listener: TcpListener,
+    mut listener: Listener,
     shared: Arc<Shared>,
     tls: Option<ServerConfig>,
     stopping: CancellationToken,
@@ -63,28 +50,73 @@ pub(super) async fn serve(
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         TlsAcceptor::from(Arc::new(config))
     });
-    let (manager, free) = (Arc::new(ConnectionManager::new()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let Ok((socket, watch)) = accepted.and_then(|(socket, _)| duplicate(socket)) else {
-            // Out of file descriptors, most likely.
-            tokio::time::sleep(CHECK_CLIENT_EVERY).await;
-            continue;
-        };
-        let Ok(permit) = free.clone().try_acquire_owned() else { continue };
-        let handlers = Handlers {
-            login: Arc::new(Login::new(shared.clone(), manager.clone(), tls.is_some())),
-            connection: Arc::new(Connection::new(shared.clone())),
-            cancel: Arc::new(DefaultCancelHandler::new(manager.clone())),
-        };
-        let talking = process_socket(socket, tls.clone(), handlers);
+    let port = Port { shared, tls, manager: Arc::new(ConnectionManager::new()) };
+    while let Some((socket, slot)) = stopping.run_until_cancelled(listener.accept()).await {
+        let Ok((socket, watch)) = duplicate(socket) else { continue };
+        let port = port.clone();
         tokio::spawn(stopping.clone().run_until_cancelled_owned(async move {
-            let _permit = permit;
             tokio::select! {
                 biased;
-                _ = talking => {}
+                _ = port.talk(socket, &slot) => {}
                 () = hung_up(watch) => {}
+                () = slot.expired() => {}
             }
         }));
+    }
+}
+
+impl Port {
+    async fn talk(&self, socket: TcpStream, slot: &Slot) -> io::Result<()> {
+        let Some(mut client) = negotiate_tls(socket, self.tls.clone()).await? else { return Ok(()) };
+        let login = Arc::new(Login::new(self.shared.clone(), self.manager.clone(), self.tls.is_some()));
+        let connection = Arc::new(Connection::new(self.shared.clone()));
+        let cancel = Arc::new(DefaultCancelHandler::new(self.manager.clone()));
+        // Pools keep connections idle for hours, so one that has logged in counts against its token and is left open.
+        let mut logged_in = None;
+        loop {
+            let next = std::future::poll_fn(|context| match client.poll_next_unpin(context) {
+                Poll::Pending if client.read_buffer().len() > MAX_MESSAGE_BYTES => Poll::Ready(None),
+                next => next,
+            });
+            let next = next.await;
+            if client.read_buffer().len() > MAX_MESSAGE_BYTES
+                || next.as_ref().is_some_and(|next| next.as_ref().is_ok_and(is_too_long))
+            {
+                let error =
+                    refusal("FATAL", "54000", format!("a message is longer than {} MiB", MAX_MESSAGE_BYTES >> 20));
+                return process_error(&mut client, error, false).await;
+            }
+            let message = match next {
+                None | Some(Err(_) | Ok(PgWireFrontendMessage::Terminate(_))) => return Ok(()),
+                Some(Ok(message)) => message,
+            };
+            let is_extended = message.is_extended_query();
+            let (simple, extended, copy) = (connection.clone(), connection.clone(), Arc::new(NoopHandler));
+            if let Err(error) =
+                process_message(message, &mut client, login.clone(), simple, extended, copy, cancel.clone()).await
+            {
+                process_error(&mut client, error, is_extended).await?;
+            } else if logged_in.is_none() && matches!(client.state(), PgWireConnectionState::ReadyForQuery) {
+                let share = connection.caller(&client).map(|caller| caller.share.postgres_connections.clone());
+                let Some(permit) = share.and_then(|share| share.try_acquire_owned().ok()) else {
+                    return process_error(
+                        &mut client,
+                        refusal("FATAL", "53300", "this user has too many connections"),
+                        false,
+                    )
+                    .await;
+                };
+                logged_in = Some((permit, slot.busy()));
+            }
+        }
+    }
+}
+
+fn is_too_long(message: &PgWireFrontendMessage) -> bool {
+    match message {
+        PgWireFrontendMessage::Query(query) => query.query.len() > MAX_MESSAGE_BYTES,
+        PgWireFrontendMessage::Parse(parse) => parse.query.len() > MAX_MESSAGE_BYTES,
+        _ => false,
     }
 }
 

@@ -1,0 +1,94 @@
+//! The event that says how a job ended.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::output::Tails;
+use super::process::Ended;
+use super::run::RunEvents;
+use crate::event::Event;
+use crate::json::{Kind, Scanner};
+use crate::secret;
+use crate::text::decoded;
+
+pub(super) fn outcome(events: &RunEvents, ended: &Ended) -> Event {
+    let event_type = match ended {
+        Ended { interrupted: true, .. } => "run.cancelled",
+        Ended { code: 0, .. } => "run.completed",
+        _ => "run.failed",
+    };
+    let mut event = events.outcome(event_type).attribute("exit_code", ended.code);
+    if let Some(signal) = ended.signal {
+        event = event.attribute("signal", signal.as_str());
+    }
+    let mut errors = ended.tails.errors.as_str();
+    if event_type == "run.failed" {
+        let reason = match ended.signal {
+            // What it printed before is not why it died.
+            Some(signal) => format!("killed by {signal}"),
+            None if is_explained_by_output(&ended.tails) => ended.tails.output.clone(),
+            None if errors.is_empty() => format!("exited with code {}", ended.code),
+            None => std::mem::take(&mut errors).to_owned(),
+        };
+        event = event.error_message(without_secrets(&reason, std::env::vars_os()));
+    }
+    if errors.is_empty() { event } else { event.attribute("stderr", without_secrets(errors, std::env::vars_os())) }
+}
+
+/// Some tools, such as dbt, report failures on standard output. Otherwise that may be data, and is not stored.
+fn is_explained_by_output(tails: &Tails) -> bool {
+    let tells_of_failure = |text: &str| ["error", "fail"].iter().any(|word| text.to_lowercase().contains(word));
+    tells_of_failure(&tails.output) && !tells_of_failure(&tails.errors)
+}
+
+/// Masks the values of variables that are named like secrets, and the passwords in URLs.
+fn without_secrets(text: &str, variables: impl Iterator<Item = (OsString, OsString)>) -> String {
+    let words = ["SECRET", "TOKEN", "PASS", "KEY", "CREDENTIAL", "WEBHOOK", "CONNECTION_STRING"];
+    let secrets = variables
+        .filter(|(name, _)| words.iter().any(|word| name.to_string_lossy().to_uppercase().contains(word)))
+        .map(|(_, value)| value.to_string_lossy().into_owned());
+    secret::masked(text, secrets.collect())
+}
+
+/// Adds what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`.
+pub(super) fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -> Event {
+    let read = || std::io::read_to_string(decoded(std::io::Read::take(std::fs::File::open(file)?, 1 << 20)));
+    let text = read().unwrap_or_else(|error| format!("({error})"));
+    let mut rest = text.trim_start();
+    while !rest.is_empty() {
+        let mut scanner = Scanner::new(rest);
+        let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
+        match (scanner.value(), line.split_once('=')) {
+            (Ok(object), _) if object.kind() == Kind::Object => {
+                for (key, value) in object.members() {
+                    event = event.typed_metric(&key, value.raw());
+                }
+                rest = rest[scanner.offset()..].trim_start();
+            }
+            (_, Some((key, value))) if !line.starts_with('{') => {
+                event = event.typed_metric(key.trim(), value.trim());
+                rest = after.trim_start();
+            }
+            _ => {
+                warn(
+                    "the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics",
+                );
+                return event.attribute("unread_metrics", rest);
+            }
+        }
+    }
+    event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_in_error_output_are_masked() {
+        let variables =
+            [("DB_PASSWORD", "hunter22"), ("HOME", "/home/team")].map(|(name, value)| (name.into(), value.into()));
+        let masked = without_secrets("hunter22 in /home/team for postgres://app:s3c@db/x", variables.into_iter());
+        assert_eq!(masked, "*** in /home/team for postgres://app:***@db/x");
+    }
+}
