@@ -11,15 +11,19 @@ The last line is the figures as JSON.
 import argparse
 import json
 import os
+import socket
 import statistics
 import subprocess
+import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from proxy import Proxy
 
 PAUSED = 75
+JOBS = 20
 COMMANDS = {
     "status": (["status"], 0),
     "pause_check": (["run", "--resource", "job/paused", "--", "true"], PAUSED),
@@ -27,6 +31,10 @@ COMMANDS = {
     "logs": (["logs"], 0),
 }
 ENVIRONMENT = {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def wrapped(job: int) -> list[str]:
+    return ["run", "--resource", f"job/{job}", "--", "true"]
 
 
 def main() -> None:
@@ -39,10 +47,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     store = f"s3://{args.bucket}/{uuid.uuid4()}"
+    spools = tempfile.TemporaryDirectory()
 
-    def run(endpoint: str, arguments: list[str], expected: int = 0) -> float:
+    def run(endpoint: str, arguments: list[str], expected: int = 0, machine: int = 0) -> float:
         start = time.perf_counter()
-        environment = os.environ | ENVIRONMENT | {"AWS_ENDPOINT_URL": endpoint}
+        environment = os.environ | ENVIRONMENT | {"AWS_ENDPOINT_URL": endpoint, "RUNLOG_SPOOL": f"{spools.name}/{machine}"}
         done = subprocess.run([args.runlog, "--store", store, *arguments], env=environment, capture_output=True, text=True)
         if done.returncode != expected:
             raise SystemExit(f"{arguments} exited with {done.returncode}: {done.stderr}")
@@ -57,6 +66,14 @@ def main() -> None:
             proxy.reset()
             figures[f"{name}_seconds"] = round(statistics.median(run(proxy.url, arguments, expected) for _ in range(args.runs)), 2)
             figures[f"{name}_requests"] = len(proxy.requests) / args.runs
+        # Jobs on one machine share a spool, and so their commits.
+        for name, machines in {"jobs_on_one_machine": [0] * JOBS, "jobs_apart": list(range(JOBS))}.items():
+            proxy.reset()
+            with ThreadPoolExecutor(JOBS) as pool:
+                seconds = list(pool.map(lambda job, machine: run(proxy.url, wrapped(job), machine=machine), range(JOBS), machines))
+            figures |= {f"{name}_seconds": round(statistics.median(seconds), 2), f"{name}_requests": len(proxy.requests) / JOBS}
+    with spools, socket.create_server(("127.0.0.1", 0)) as silent:
+        figures["silent_store_seconds"] = round(run(f"http://127.0.0.1:{silent.getsockname()[1]}", wrapped(0)), 2)
     print(json.dumps(figures))
 
 

@@ -73,6 +73,9 @@ class Handler(BaseHTTPRequestHandler):
             if time.monotonic() < proxy.slow_down_until:
                 self.reply(503, [], SLOW_DOWN)
             else:
+                if proxy.bytes_per_second:
+                    # The server may have closed it as idle while the body trickled in.
+                    self.upstream.close()
                 self.upstream.request(self.command, self.path, body, dict(self.headers))
                 response = self.upstream.getresponse()
                 self.reply(response.status, response.getheaders(), response.read())

@@ -131,9 +131,9 @@ def active_rows(bench: Bench) -> Figures:
     return {"keys": ours, "record_seconds": recorded - start, "count_seconds": counted - recorded}
 
 
-def main() -> None:
-    measures: dict[str, Callable[[Bench], Figures]] = {measure.__name__: measure for measure in (memory, scattered, sources, history, active_rows)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def run_measures(description: str, functions: list[Callable[[Bench], Figures]]) -> None:
+    measures = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("events", type=Path)
     parser.add_argument("--runlog", required=True)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
@@ -146,4 +146,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_measures(__doc__, [memory, scattered, sources, history, active_rows])

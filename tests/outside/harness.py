@@ -11,8 +11,10 @@ from pathlib import Path
 
 import boto3
 import duckdb
+import psycopg
 import pyarrow.parquet
 import pytest
+import requests
 from deltalake import DeltaTable
 
 PROJECT = Path(__file__).parents[2]
@@ -23,7 +25,7 @@ EVENTS = "observability_events"
 class Runlog:
     def __init__(self, folder, store):
         self.folder, self.store, self.processes = folder, store, []
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "RUNLOG_"))}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_", "GOOGLE_", "RUNLOG_"))}
         self.env = inherited | {"HOME": str(folder), "RUNLOG_SPOOL": str(folder / "spool"), "AWS_EC2_METADATA_DISABLED": "true"}
         self.s3 = {}
 
@@ -35,9 +37,9 @@ class Runlog:
         assert not check or done.returncode == 0, done.stderr
         return done
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, under=(), **options):
         options = {"stderr": subprocess.PIPE, "text": True} | options
-        self.processes.append(subprocess.Popen(self.command(*arguments), cwd=self.folder, env=self.env, **options))
+        self.processes.append(subprocess.Popen([*under, *self.command(*arguments)], cwd=self.folder, env=self.env, **options))
         return self.processes[-1]
 
     def stop_all(self):
@@ -59,16 +61,20 @@ class Runlog:
         assert by_delta(self.store, self.s3) == expected, "a Delta reader"
         assert by_glob(self.store, self.s3) == expected, "a glob"
 
-    def serve(self, *arguments):
+    def serve(self, *arguments, under=()):
         """The process, its HTTP URL and its PostgreSQL port."""
-        server = self.start("serve", "--http", "127.0.0.1:0", "--postgres", "127.0.0.1:0", *arguments)
+        server = self.start("serve", "--http", "127.0.0.1:0", "--postgres", "127.0.0.1:0", *arguments, under=under)
         http, postgres = server.stderr.readline(), server.stderr.readline()
         assert http.startswith("listening on"), http
         return server, http.split()[-1], int(postgres.split(":")[-1].split("/")[0])
 
 
+def service(name):
+    return os.environ.get(f"RUNLOG_TEST_{name}") or pytest.skip(f"RUNLOG_TEST_{name} is not set")
+
+
 def on_s3(runlog):
-    endpoint = os.environ.get("RUNLOG_TEST_S3") or pytest.skip("RUNLOG_TEST_S3 is not set")
+    endpoint = service("S3")
     runlog.store = f"s3://runlog/{uuid.uuid4()}"
     runlog.s3 = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "runlog", "AWS_SECRET_ACCESS_KEY": "runlog-test", "AWS_REGION": "us-east-1"}
     runlog.env |= runlog.s3
@@ -103,6 +109,20 @@ def lines(numbers, **fields):
     return "".join(json.dumps({"occurred_at": f"2026-03-0{1 + n % 3}T12:00:00Z", "event_type": "test", "run_id": n} | fields) + "\n" for n in numbers)
 
 
+def post(url, body, token=None, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()} | ({"Authorization": f"Bearer {token}-secret"} if token else {})
+    return requests.post(url, body, headers=headers, timeout=120)
+
+
+def connect(port, user="anyone", **options):
+    return psycopg.connect(**{"host": "127.0.0.1", "port": port, "dbname": "runlog", "user": user, "password": f"{user}-secret"} | options)
+
+
+def metric(url, name, token=None):
+    headers = {"Authorization": f"Bearer {token}-secret"} if token else {}
+    return int(requests.get(f"{url}/metrics", headers=headers).text.split(f"\nrunlog_{name}_total ")[1].split()[0])
+
+
 def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while True:
@@ -113,13 +133,19 @@ def eventually(condition, seconds=60):
         time.sleep(0.1)
 
 
+def peak_so_far(pid):
+    """Resident bytes, or zero once the process has ended."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return 0
+
+
 def peak_memory(runlog, *arguments, **options):
     """The exit code, standard error and peak resident bytes of one command."""
     process = runlog.start(*arguments, **options)
     errors, peak = process.stderr, 0
     # The peak that wait() reports would count this process's own memory at the fork.
     while process.poll() is None:
-        with contextlib.suppress(OSError, IndexError):
-            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        peak = peak_so_far(process.pid) or peak
         time.sleep(0.005)
     return process.returncode, errors.read(), peak

@@ -17,7 +17,7 @@ import pyarrow
 import pytest
 import requests
 import sqlalchemy
-from harness import EVENTS, SAMPLES, eventually, lines
+from harness import EVENTS, SAMPLES, connect, eventually, lines, metric, post
 
 ENDLESS = "SELECT count(*) FROM generate_series(1, 1000000000000) WHERE value % 7 = 9"
 TOKENS = """
@@ -41,19 +41,6 @@ destinations = ["zenith"]
 def with_tokens(runlog, settings=""):
     runlog.configure(settings + TOKENS)
     runlog.env |= {name.upper(): f"{name}-secret" for name in ("admin", "acme", "zenith")}
-
-
-def post(url, body, token=None, **headers):
-    headers = {name.replace("_", "-"): value for name, value in headers.items()} | ({"Authorization": f"Bearer {token}-secret"} if token else {})
-    return requests.post(url, body, headers=headers, timeout=120)
-
-
-def connect(port, user="anyone", **options):
-    return psycopg.connect(**{"host": "127.0.0.1", "port": port, "dbname": "runlog", "user": user, "password": f"{user}-secret"} | options)
-
-
-def metric(url, name):
-    return int(requests.get(f"{url}/metrics").text.split(f"\nrunlog_{name}_total ")[1].split()[0])
 
 
 def test_every_source_is_taken_and_a_bad_request_fails_alone(runlog):
