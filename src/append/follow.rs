@@ -64,7 +64,8 @@ pub(crate) async fn follow(
     if options.batch_id.is_some() {
         return Err(Error::input("a followed input is known by its position, and cannot have a batch id"));
     }
-    let (rules, clock) = (appender.rules(options)?, appender.table().clock());
+    let rules = Arc::new(Rules { is_following: true, ..Arc::unwrap_or_clone(appender.rules(options)?) });
+    let clock = appender.table().clock();
     let (sender, mut readings) = mpsc::channel(2);
     let mut follower = match input.regular_file() {
         Some(path) => {

@@ -10,6 +10,10 @@ use crate::text::digest;
 
 const DELIVERY_FAILED: &str = "event.delivery_failed";
 
+pub(super) fn is_refusal(event: &Outgoing) -> bool {
+    event.text("event_type").as_deref() == Some(DELIVERY_FAILED)
+}
+
 /// The refusals that have yet to be stored.
 #[derive(Default)]
 pub(super) struct Refusals {
@@ -20,8 +24,7 @@ impl Refusals {
     /// Notes that `count` of these events were refused.
     pub(super) fn add(&mut self, appender: &Appender, sink: &Sink, among: &[Outgoing], count: usize, reason: String) {
         // Refusing the news of a refusal is not news, or it would never end.
-        let is_news = |event: &&Outgoing| event.text("event_type").as_deref() != Some(DELIVERY_FAILED);
-        let Some(refused) = among.iter().find(is_news) else { return };
+        let Some(refused) = among.iter().find(|event| !is_refusal(event)) else { return };
         let event = Event::at(appender.table().now(), DELIVERY_FAILED)
             .resource(&Resource::new("event_forwarding", &sink.name))
             .error_message(reason)

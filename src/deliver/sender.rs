@@ -11,7 +11,7 @@ use super::Delivered;
 use super::cursor::{Cursor, Step};
 use super::feed::{Feed, Outgoing};
 use super::http::Reply;
-use super::refusals::Refusals;
+use super::refusals::{Refusals, is_refusal};
 use super::sink::Sink;
 use super::target::Target;
 use crate::append::Appender;
@@ -134,7 +134,8 @@ impl<'a> Sender<'a> {
                     waiting.extend([second, first]);
                     continue;
                 }
-                Some(reason) if self.believes_refusals => self.refuse(events, 1, reason),
+                // Our own news of refusals comes in long rows, and must not block the alerts behind it.
+                Some(reason) if self.believes_refusals || is_refusal(&events[0]) => self.refuse(events, 1, reason),
                 Some(reason) => {
                     self.doubtful.push(events[0].clone());
                     self.reason = reason;

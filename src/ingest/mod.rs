@@ -35,7 +35,7 @@ pub use sources::Source;
 pub(crate) use text::{ByteStream, MAX_RECORD, TextChunk, too_large, unreadable};
 
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::Row;
 use crate::json::{Scanner, Value};
 use crate::text::excerpt;
@@ -62,6 +62,8 @@ pub(crate) struct Rules {
     pub mappings: Vec<Mapping>,
     pub date_order: Option<DateOrder>,
     pub contracts: BTreeMap<String, Contract>,
+    /// A follower would meet a record that is past a limit again at every start, so it quarantines those too.
+    pub is_following: bool,
     /// Dates the events that record bad records.
     pub clock: Clock,
 }
@@ -94,6 +96,10 @@ impl Rules {
         }
     }
 
+    fn quarantines(&self, error: &Error) -> bool {
+        self.on_error == OnError::Quarantine && (self.is_following || error.kind() != ErrorKind::TooLarge)
+    }
+
     /// The destination whose readers may see this bad record. With `None` only an admin can, as it may be another's.
     fn owner_of_bad(&self, json: &str) -> Option<String> {
         if self.destinations.is_empty()
@@ -101,9 +107,9 @@ impl Rules {
         {
             return None;
         }
-        let mut record = Record::default();
-        let named =
-            record.read(&mut Scanner::new(json)).ok().and_then(|()| record.get("destination_id")).map(Value::text);
+        let (mut record, mut scanner) = (Record::default(), Scanner::new(json));
+        let is_one_object = record.read(&mut scanner).is_ok() && scanner.peek().is_none();
+        let named = record.get("destination_id").filter(|_| is_one_object).map(Value::text);
         if named.is_none() && json.to_ascii_lowercase().contains("destination") {
             return None;
         }

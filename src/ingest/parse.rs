@@ -9,8 +9,8 @@ use super::expansion::Expansion;
 use super::plan::Plan;
 use super::record::{Record, with_event};
 use super::sources::{self, Source};
-use super::{OnError, Rules, mapping};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Rules, mapping};
+use crate::error::{Error, Result};
 use crate::event::{BatchBuilder, Event, Row};
 use crate::json::{Scanner, Shapes};
 
@@ -111,7 +111,7 @@ impl Parser {
 
     /// Notes a bad record. An error means that no more should be read.
     fn refuse(&mut self, line: u64, error: Error, original: &[u8], json: Option<&str>) -> Result<(), ()> {
-        let goes_on = self.rules.on_error == OnError::Quarantine && error.kind() != ErrorKind::TooLarge;
+        let goes_on = self.rules.quarantines(&error);
         let destination = json.and_then(|json| self.rules.owner_of_bad(json));
         self.bytes += original.len() + BAD_RECORD_BYTES;
         self.bad.push(BadRecord { line, error, original: original.to_vec(), destination });

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use super::parse::{BadRecord, Parsed};
 use super::text::{Failure, too_large};
 use super::{OnError, Rules};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::event::schema::EVENT_ID;
 use crate::event::{BatchBuilder, Row};
 use crate::json::Object;
@@ -66,7 +66,7 @@ impl Sequencer {
         let mut violations = None;
         for bad in parsed.bad {
             let line = self.lines + bad.line;
-            if self.rules.on_error == OnError::Fail || bad.error.kind() == ErrorKind::TooLarge {
+            if !self.rules.quarantines(&bad.error) {
                 return Err(self.locate(Failure::on_line(line, bad.error)));
             }
             self.violation(violations.get_or_insert_default(), line, &bad);

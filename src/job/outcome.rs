@@ -31,14 +31,19 @@ pub(super) fn outcome(events: &RunEvents, ended: &Ended) -> Event {
             None => std::mem::take(&mut errors).to_owned(),
         };
         event = event.error_message(without_secrets(&reason, std::env::vars_os()));
+    } else if ended.tails.are_mixed {
+        // Some of it is standard output, which may be data.
+        errors = "";
     }
     if errors.is_empty() { event } else { event.attribute("stderr", without_secrets(errors, std::env::vars_os())) }
 }
 
 /// Some tools, such as dbt, report failures on standard output. Otherwise that may be data, and is not stored.
 fn is_explained_by_output(tails: &Tails) -> bool {
-    let tells_of_failure = |text: &str| ["error", "fail"].iter().any(|word| text.to_lowercase().contains(word));
-    tells_of_failure(&tails.output) && !tells_of_failure(&tails.errors)
+    let says = |text: &str, word| text.to_lowercase().contains(word);
+    let tells_of_failure = |text| says(text, "error") || says(text, "fail");
+    let only_warned = says(&tails.errors, "warning") && !tells_of_failure(&tails.errors);
+    tells_of_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
 }
 
 /// Masks the values of variables that are named like secrets, and the passwords in URLs.

@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::thread::JoinHandle;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc::PIPE_BUF;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::process::Command;
 
@@ -17,17 +19,20 @@ const TAIL_BYTES: usize = 8192;
 /// No pipe holds more, so whatever comes after this much is from a process that the job left running.
 const MOST_LEFT_IN_PIPE: usize = 1 << 20;
 
-/// The last lines of each stream. When both go to one place, they are all in `errors`.
+/// The last lines of each stream.
 #[derive(Debug, Default)]
 pub(super) struct Tails {
     pub output: String,
     pub errors: String,
+    /// Both went to one place, and are all in `errors`.
+    pub are_mixed: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Watch {
     output: Tap,
     errors: Tap,
+    is_shared: bool,
 }
 
 #[derive(Default)]
@@ -57,23 +62,27 @@ impl Watch {
         };
         job.stdout(output_pipe.map_or_else(Stdio::inherit, Stdio::from));
         job.stderr(errors_pipe.map_or_else(Stdio::inherit, Stdio::from));
-        Ok(Self { output, errors })
+        Ok(Self { output, errors, is_shared })
     }
 
     /// Call it once the job has ended. It blocks until all that the job wrote has been passed on.
     pub(super) fn finish(self) -> Tails {
-        Tails { output: as_text(&self.output.finish()), errors: as_text(&self.errors.finish()) }
+        Tails {
+            output: as_text(&self.output.finish()),
+            errors: as_text(&self.errors.finish()),
+            are_mixed: self.is_shared,
+        }
     }
 }
 
 impl Tap {
     /// With the pipe that the job must be given in place of `stream`, if any.
     fn open(mut stream: File) -> io::Result<(Self, Option<PipeWriter>)> {
-        let kind = stream.metadata()?.file_type();
-        // A log that is appended to may have other jobs' lines among this one's.
-        let appends = OFlag::from_bits_truncate(fcntl(&stream, FcntlArg::F_GETFL)?).contains(OFlag::O_APPEND);
-        if kind.is_file() && !appends {
-            let start = stream.stream_position()?;
+        let metadata = stream.metadata()?;
+        let kind = metadata.file_type();
+        if kind.is_file() {
+            let appends = OFlag::from_bits_truncate(fcntl(&stream, FcntlArg::F_GETFL)?).contains(OFlag::O_APPEND);
+            let start = if appends { metadata.len() } else { stream.stream_position()? };
             let file = File::open(format!("/dev/fd/{}", stream.as_raw_fd()));
             return Ok((file.map_or(Self::None, |file| Self::File { file, start }), None));
         }
@@ -114,25 +123,29 @@ fn copy(mut from: PipeReader, mut to: File, has_ended: &PipeReader) -> Vec<u8> {
         let [has_more, ended] = wait([from.as_fd(), has_ended.as_fd()], PollFlags::POLLIN);
         if !has_more || since_end > MOST_LEFT_IN_PIPE {
             // Something that the job started still has the pipe, and must be able to write after we have gone.
-            let _ = std::process::Command::new("cat").stdin(from).stdout(to).stderr(Stdio::null()).spawn();
+            // In a group of its own, the copying outlives the signals that a daemon does.
+            let mut cat = std::process::Command::new("cat");
+            let _ = cat.process_group(0).stdin(from).stdout(to).stderr(Stdio::null()).spawn();
             break;
         }
         let Ok(length @ 1..) = from.read(&mut buffer) else { break };
         tail.extend(&buffer[length.saturating_sub(TAIL_BYTES + 1)..length]);
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES + 1));
         since_end += if ended { length } else { 0 };
-        // If the reader has gone, closing our end tells the job so. Any other failure does not stop it.
-        if write_all(&mut to, &buffer[..length]).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        // Closing our end tells the job that its output has nowhere to go.
+        if write_lines(&mut to, &buffer[..length]).is_err() {
             break;
         }
     }
     tail.into()
 }
 
-/// Like `Write::write_all`, for a stream that someone else may have made non-blocking.
-fn write_all(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+/// Writes whole lines, a few at a time, since a pipe mixes larger writes with other jobs'. It may be non-blocking.
+fn write_lines(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        match to.write(bytes) {
+        let most = &bytes[..bytes.len().min(PIPE_BUF)];
+        let end = memchr::memrchr(b'\n', most).map_or(most.len(), |newline| newline + 1);
+        match to.write(&most[..end]) {
             Ok(written) => bytes = &bytes[written..],
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
                 wait([to.as_fd()], PollFlags::POLLOUT);

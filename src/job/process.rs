@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -13,6 +14,8 @@ use super::signals::{self, Forwarder};
 use crate::task::blocking;
 
 const INTERRUPTS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+/// How long the reader of an interrupted job's output has to take the rest of it.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Ended {
@@ -43,25 +46,40 @@ pub(super) async fn run(command: &[OsString], variables: &[(&str, OsString)], ke
     // It holds the job's ends of the pipes open.
     drop(job);
 
-    let mut asked_to_stop = false;
+    let mut received = Vec::new();
     let status = loop {
         tokio::select! {
-            biased;
-            Some(signal) = forwarder.next() => {
-                asked_to_stop |= INTERRUPTS.contains(&signal);
-                if let Some(id) = child.id() {
-                    forwarder.forward(signal, Pid::from_raw(id as i32)).await;
-                }
-            }
-            status = child.wait() => break status?,
+                   biased;
+                   Some(signal) = forwarder.next() => {
+                       if asks_to_stop(signal) {
+        received.push(signal);
         }
+                       if let Some(id) = child.id() {
+                           forwarder.forward(signal, Pid::from_raw(id as i32)).await;
+                       }
+                   }
+                   status = child.wait() => break status?,
+               }
+    };
+    let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
+    // To many programs SIGHUP means "read your settings again".
+    let interrupted = received.iter().any(|signal| *signal != Signal::SIGHUP || !status.success())
+        || signal.is_some_and(|signal| INTERRUPTS.contains(&signal));
+
+    let giving_up = async {
+        if !interrupted {
+            while forwarder.next().await.is_some_and(|signal| !asks_to_stop(signal)) {}
+        }
+        tokio::time::sleep(LAST_OUTPUT_WAIT).await;
+    };
+    let tails = tokio::select! {
+        tails = blocking(|| watch.finish()) => tails,
+        () = giving_up => Tails::default(),
     };
     forwarder.stop().await;
-    let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
-    Ok(Ended {
-        code: status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
-        interrupted: asked_to_stop || signal.is_some_and(|signal| INTERRUPTS.contains(&signal)),
-        signal,
-        tails: blocking(|| watch.finish()).await,
-    })
+    Ok(Ended { code: status.code().unwrap_or(128 + status.signal().unwrap_or(0)), interrupted, signal, tails })
+}
+
+fn asks_to_stop(signal: Signal) -> bool {
+    INTERRUPTS.contains(&signal) && !signals::was_ignored(signal)
 }

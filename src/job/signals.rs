@@ -16,7 +16,8 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-const FORWARDED: [Signal; 7] = [
+/// The signals that stop a process are left alone, so that a shell sees the job stop.
+const FORWARDED: &[Signal] = &[
     Signal::SIGINT,
     Signal::SIGTERM,
     Signal::SIGHUP,
@@ -24,6 +25,13 @@ const FORWARDED: [Signal; 7] = [
     Signal::SIGUSR1,
     Signal::SIGUSR2,
     Signal::SIGALRM,
+    Signal::SIGABRT,
+    Signal::SIGWINCH,
+    Signal::SIGXCPU,
+    Signal::SIGVTALRM,
+    Signal::SIGIO,
+    #[cfg(target_os = "linux")]
+    Signal::SIGPWR,
 ];
 /// How long the witness gets to die.
 const WITNESS_WAIT: Duration = Duration::from_millis(50);
@@ -48,14 +56,14 @@ extern "C" fn note_ignored() {
     }
 }
 
-fn was_ignored(signal: Signal) -> bool {
+pub(super) fn was_ignored(signal: Signal) -> bool {
     IGNORED.load(Relaxed) & (1 << signal as i32) != 0
 }
 
 /// The job will ignore what we were told to, and on Linux it dies if we are killed.
 pub(super) fn prepare(job: &mut Command) {
     let in_child = || {
-        for signal in [Signal::SIGPIPE, Signal::SIGCHLD].into_iter().filter(|signal| was_ignored(*signal)) {
+        for signal in Signal::iterator().filter(|signal| was_ignored(*signal)) {
             // SAFETY: no handler is installed.
             unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) }?;
         }
@@ -90,7 +98,8 @@ impl Forwarder {
         // While SIGCHLD is ignored, the system discards a child's exit status.
         drop(signal(SignalKind::child())?);
         let mut listeners = Vec::new();
-        for which in FORWARDED.into_iter().filter(|signal| !was_ignored(*signal)) {
+        // Also those that were ignored, since the job may choose to handle them.
+        for &which in FORWARDED {
             let mut listener = signal(SignalKind::from_raw(which as i32))?;
             listeners.push(stream::poll_fn(move |context| listener.poll_recv(context).map(|_| Some(which))));
         }

@@ -1,6 +1,7 @@
 //! SQL through embedded DataFusion: the session, the dialect, our functions and scopes.
 //! It is told which tables and views exist.
 
+mod collected;
 mod commits;
 mod condition;
 mod dialect;

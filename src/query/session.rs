@@ -15,7 +15,7 @@ use super::distant::ReadManyFiles;
 use super::engine::{Engine, MemoryShare};
 use super::rows::Rows;
 use super::schemas::{self, Resolver};
-use super::{dialect, functions, optimizer, rewrite, stop, weight};
+use super::{collected, dialect, functions, optimizer, rewrite, stop, weight};
 use crate::error::{Error, Result};
 use crate::table::{Snapshot, Table};
 use crate::task::threads;
@@ -153,12 +153,16 @@ impl Session {
         }
     }
 
-    /// With `stop`, the work ends soon after that is cancelled, whatever the query is doing.
+    /// A server gives `stop`. The work then ends soon after that is cancelled, and collected values are kept small.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
         let mut state = self.state();
         let results = weight::growing_results(&plan)?;
-        let plan = state.optimize(&functions::share_growth(plan, results)?)?;
-        let rows = weight::most_rows(&plan)?.min(state.config().batch_size());
+        let mut plan = state.optimize(&functions::share_growth(plan, results)?)?;
+        let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
+        if stop.is_some() {
+            let guarded = collected::guard(plan)?;
+            (plan, rows) = (guarded.plan, guarded.rows.min(rows));
+        }
         *state.config_mut() = state.config().clone().with_batch_size(rows);
         let plan = match stop {
             Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,

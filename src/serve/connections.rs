@@ -68,8 +68,7 @@ pub(super) struct Slot {
 /// While this is held, the connection is not closed for being idle.
 pub(super) struct Busy {
     entry: Arc<Entry>,
-    /// How long the connection may be idle afterwards.
-    pub then_idle: Duration,
+    then_idle: Duration,
 }
 
 impl Listener {
@@ -110,9 +109,10 @@ impl Listener {
 }
 
 impl Slot {
-    pub(super) fn busy(&self) -> Busy {
+    /// `then_idle` is how long the connection may be idle afterwards.
+    pub(super) fn busy(&self, then_idle: Duration) -> Busy {
         self.entry.activity.send_modify(|activity| activity.busy += 1);
-        Busy { entry: self.entry.clone(), then_idle: Duration::ZERO }
+        Busy { entry: self.entry.clone(), then_idle }
     }
 
     /// Completes when the connection is to be closed.

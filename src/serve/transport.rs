@@ -66,21 +66,11 @@ impl Connection {
     async fn talk(&self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let (routes, slot) = (TowerToHyperService::new(self.routes.clone()), self.slot.clone());
         let service = service_fn(move |request| {
-            let (mut busy, answer) = (slot.busy(), routes.call(request));
-            busy.then_idle = IDLE;
+            let (slot, busy, answer) = (slot.clone(), slot.busy(IDLE), routes.call(request));
             async move {
-                answer.await.map(|response| {
-                    if response.body().size_hint().exact().is_some() {
-                        drop(busy);
-                        return response;
-                    }
-                    // A result that is streamed keeps the connection busy until its last part.
-                    response.map(|body| {
-                        Body::from_stream(body.into_data_stream().inspect(move |_| {
-                            let _ = &busy;
-                        }))
-                    })
-                })
+                let response = answer.await;
+                drop(busy);
+                response.map(|response| response.map(|body| busy_while_making(body, slot)))
             }
         });
         let mut builder = Builder::new(TokioExecutor::new());
@@ -91,4 +81,15 @@ impl Connection {
             let _ = talking.await;
         }
     }
+}
+
+/// A connection is busy while the next part of a result is being made, and idle while its client has yet to take one.
+fn busy_while_making(body: Body, slot: Arc<Slot>) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    Body::from_stream(futures::stream::unfold((body.into_data_stream(), slot), |(mut parts, slot)| async move {
+        let _busy = slot.busy(IDLE);
+        Some((parts.next().await?, (parts, slot)))
+    }))
 }

@@ -19,11 +19,17 @@ pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3
     for (key, value) in options {
         settings.push((key.parse()?, (*value).to_owned()));
     }
-    // The environment's session token is no good with someone else's keys.
-    let has_own_keys = settings.iter().any(|(key, _)| *key == Key::AccessKeyId);
+    let is_given = |wanted: Key| settings.iter().any(|(key, _)| *key == wanted);
+    // The environment's session token is no good with someone else's keys, and its endpoint for S3 would win over theirs.
+    let mut inherited: Vec<_> = environment().collect();
+    inherited.retain(|(key, _)| match key {
+        Key::Token => !is_given(Key::AccessKeyId),
+        Key::S3Endpoint => !is_given(Key::Endpoint),
+        _ => true,
+    });
     let mut builder =
         AmazonS3Builder::new().with_url(url.as_str()).with_retry(retries()).with_http_connector(Connector);
-    for (key, value) in environment().filter(|(key, _)| *key != Key::Token || !has_own_keys).chain(settings) {
+    for (key, value) in inherited.into_iter().chain(settings) {
         builder = builder.with_config(key, value);
     }
     builder = with_aws_config(builder).await?;

@@ -125,11 +125,35 @@ def test_small_requests_that_stand_for_gigabytes_are_refused(server):
 def test_sql_that_is_too_large_to_plan_or_to_hold_is_refused(server):
     doubled = "WITH c0 AS (SELECT 1)" + "".join(f", c{n + 1} AS (SELECT * FROM c{n} UNION ALL SELECT * FROM c{n})" for n in range(24))
     with server.beside_steady(), connect(server.port, "rogue", autocommit=True) as database:
-        for sql in (f"{doubled} SELECT count(*) FROM c24", "SELECT repeat('x', 2000000000)", "SELECT " + ", ".join(f"repeat('x', 60000000) AS c{n}" for n in range(100))):
+        for sql in (
+            f"{doubled} SELECT count(*) FROM c24",
+            "SELECT repeat('x', 2000000000)",
+            "SELECT " + ", ".join(f"repeat('x', 60000000) AS c{n}" for n in range(100)),
+        ):
             assert post(f"{server.url}/v1/sql", sql, "rogue").status_code == 422
             with pytest.raises(psycopg.Error, match="too large|would make more than"):
                 database.execute(sql)
     eventually(server.is_idle)
+
+
+def test_a_collected_value_is_not_copied_without_limit(server):
+    forms = {
+        "SELECT max(cardinality(s)) AS n FROM (SELECT array_agg(value) OVER () AS s FROM range({0}))": 3,
+        "SELECT max(length(s)) AS n FROM (SELECT string_agg('ab', ',') OVER (ORDER BY value) AS s FROM range({0}))": 8,
+        "SELECT max(s[1 + value % 2]) AS n FROM (SELECT array_agg(value ORDER BY value) AS s FROM range({0})), range(8000)": 1,
+        "SELECT max(strpos(s, value::text)) AS n FROM (SELECT string_agg('012345', '') AS s FROM range({0})), range(8000)": 6,
+        "SELECT max((SELECT array_agg(value ORDER BY value) FROM range({0}))[1 + value % 2]) AS n FROM range(8000)": 1,
+    }
+    for sql, small in forms.items():
+        assert post(f"{server.url}/v1/sql", sql.format(3), "rogue").json() == {"n": small}, sql
+        assert post(f"{server.url}/v1/sql", sql.format(200_000), "rogue").status_code == 422, sql
+    server.steady_round()
+
+
+def test_many_statements_in_one_message_do_not_wait_for_each_other(server):
+    with connect(server.port, "rogue", autocommit=True) as database:
+        results = database.execute("SELECT value FROM range(40000);" * 6)
+        assert [len(result.fetchall()) for result in results.results()] == [40000] * 6
 
 
 def test_endless_joins_leave_room_for_others_and_stop_when_their_clients_leave(runlog, server):

@@ -93,6 +93,7 @@ def test_a_store_sink_has_its_own_region_endpoint_and_keys(runlog, proxy):
     tenant = on_s3(Runlog(runlog.folder, None))
     runlog.store = str(runlog.folder / "store")
     runlog.env |= runlog.s3 | {"AWS_SECRET_ACCESS_KEY": "not-the-tenants", "TENANT_SECRET": "runlog-test"}
+    runlog.env["AWS_ENDPOINT_URL_S3"] = runlog.s3["AWS_ENDPOINT_URL"]
     runlog.configure(f"""
         [[sink]]
         name = "tenant"

@@ -147,6 +147,16 @@ def test_a_sink_that_refuses_everything_stops_and_keeps_its_events(runlog, recei
     assert runlog("deliver").stderr == "sink: sent 100 events\n"
 
 
+def test_a_receiver_that_refuses_the_news_of_its_refusals_still_gets_alerts(runlog, receiver):
+    receiver.decide = lambda body: (200, {}) if json.loads(body)["event_type"] == "run.failed" else (400, {})
+    runlog.configure(receiver.sink("webhook"))
+    runlog("append", input="".join(fresh([n]) + fresh([n], event_type="run.failed") for n in range(25)))
+    runlog("deliver")
+    runlog("append", input=fresh([25], event_type="run.failed"))
+    runlog("deliver")
+    assert receiver.numbers() == list(range(26)) and len(refusals(runlog)) == 25
+
+
 def test_events_that_no_later_one_follows_are_dropped_only_when_asked(runlog, receiver):
     receiver.decide = lambda _: (422, {})
     runlog.configure(receiver.sink("webhook", "where = \"event_type = 'test'\""))

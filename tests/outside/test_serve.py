@@ -8,6 +8,7 @@ import json
 import socket
 import subprocess
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -64,9 +65,15 @@ def test_every_source_is_taken_and_a_bad_request_fails_alone(runlog):
 def test_an_overloaded_server_answers_429(runlog):
     runlog.configure("memory = '1MiB'\nserve.max_body = '1MiB'")
     _, url, _ = runlog.serve()
-    with socket.create_connection(("127.0.0.1", int(url.split(":")[-1]))) as slow:
-        slow.sendall(b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1048576\r\n\r\n" + b" " * 1_040_000)
-        eventually(lambda: post(f"{url}/v1/events", "").headers.get("Retry-After") == "1")
+
+    def is_refused_beside_a_stalled_upload():
+        with socket.create_connection(("127.0.0.1", int(url.split(":")[-1]))) as slow:
+            slow.sendall(b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1048576\r\n\r\n" + b" " * 1_040_000)
+            # If this request overtakes the upload, it is the upload that is refused.
+            time.sleep(0.2)
+            return post(f"{url}/v1/events", "").headers.get("Retry-After") == "1"
+
+    eventually(is_refused_beside_a_stalled_upload)
     eventually(lambda: post(f"{url}/v1/events", lines([1])).ok)
     assert metric(url, "http_overloads") > 0
 

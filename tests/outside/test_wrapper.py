@@ -7,9 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import pytest
 from harness import EVENTS, eventually, on_s3
@@ -25,9 +26,15 @@ def start(request, runlog):
         command = runlog.command(*WRAP, *job) if request.param == "wrapped" else job
         options = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, "text": True, "start_new_session": True} | options
         runlog.processes.append(subprocess.Popen([*under, *command], cwd=runlog.folder, env=runlog.env, **options))
+        # A job that hangs must fail its test, not hold it up for good.
+        timers.append(threading.Timer(90, runlog.processes[-1].kill))
+        timers[-1].start()
         return runlog.processes[-1]
 
-    return start
+    timers = []
+    yield start
+    for timer in timers:
+        timer.cancel()
 
 
 def python(program):
@@ -53,9 +60,11 @@ def test_a_job_ignores_the_signals_that_its_parent_did(start, ignored):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGABRT])
 def test_a_signal_arrives_once(start, send, number):
-    job = start(*python(f"import signal, sys; signal.signal({number}, lambda *_: print('got')); print('ready'); sys.stdin.read()"), stdin=PIPE)
+    program = python(f"import signal, sys; signal.signal({number}, lambda *_: print('got')); print('ready'); sys.stdin.read()")
+    # As a script's `&` starts it.
+    job = start(*program, under=["env", "--ignore-signal=INT"], stdin=PIPE)
     assert job.stdout.readline() == "ready\n"
     send(job.pid, number)
     assert job.stdout.readline() == "got\n"
@@ -104,6 +113,38 @@ def test_a_child_that_is_left_running_neither_holds_the_job_up_nor_loses_its_out
     assert job.communicate("go\n") == ("late\n", "later\n")
 
 
+def test_a_daemon_outlives_its_jobs_process_group(start):
+    job = start("sh", "-c", "exec 3<&0; setsid sh -c 'echo ready; read go; echo late' <&3 &", stdin=PIPE)
+    assert job.stdout.readline() == "ready\n" and job.wait(60) == 0
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(job.pid, signal.SIGTERM)
+    assert job.communicate("go\n") == ("late\n", "")
+
+
+def test_a_job_learns_that_its_log_file_is_full(start, runlog):
+    with (runlog.folder / "log").open("a") as log:
+        log.truncate(2**20)
+        assert start("seq", "1000", stdout=log, under=["env", "--ignore-signal=XFSZ", "prlimit", f"--fsize={2**20}"]).wait(60) == 1
+
+
+def test_a_job_whose_reader_has_stalled_can_be_terminated(start):
+    job = start("yes")
+    job.stdout.readline()
+    time.sleep(0.3)
+    job.terminate()
+    assert job.wait(60) == -signal.SIGTERM
+
+
+def test_jobs_that_share_a_pipe_do_not_tear_each_others_lines(start):
+    reader, writer = os.pipe()
+    for letter in "ab":
+        start(*python(f"import os\nfor _ in range(5000): os.write(1, b'{letter}' * 99 + b'\\n')"), stdout=writer)
+    os.close(writer)
+    time.sleep(0.5)
+    with open(reader, buffering=512) as shared:
+        assert set(shared) == {"a" * 99 + "\n", "b" * 99 + "\n"}
+
+
 def test_sigkill_reaches_the_job(start):
     job = start("sh", "-c", "echo $$; exec sleep 600")
     status = Path(f"/proc/{int(job.stdout.readline())}/status")
@@ -123,13 +164,20 @@ def test_sigkill_reaches_the_job(start):
     [
         ("echo 'KeyError: handled' >&2; kill -KILL $$", "killed by SIGKILL"),
         (r"printf '1 of 2 OK\n\033[31mDatabase Error in model orders\033[0m\n'; exit 1", "1 of 2 OK\nDatabase Error in model orders"),
-        ("echo 'name,card'; echo 'no such table' >&2; exit 1", "no such table"),
+        ("echo 'FutureWarning: soon' >&2; echo 'Done. ERROR=1'; exit 1", "Done. ERROR=1"),
+        ("echo 'card,payment failed'; echo 'no such table' >&2; exit 1", "no such table"),
         ("echo 'name,card'; exit 4", "exited with code 4"),
     ],
 )
 def test_a_failure_is_recorded_with_its_reason(runlog, script, reason):
     runlog(*WRAP, "sh", "-c", script, check=False)
     assert runlog.sql("SELECT status, error_message FROM runs") == [{"status": "failed", "error_message": reason}]
+
+
+def test_a_job_that_takes_sighup_in_its_stride_has_completed_and_its_output_is_not_stored(runlog):
+    job = runlog.start(*WRAP, "sh", "-c", "trap 'echo private; exit 0' HUP; kill -HUP $PPID; while :; do sleep 0.05; done", stdout=PIPE, stderr=STDOUT)
+    assert (job.communicate()[0], job.returncode) == ("private\n", 0)
+    assert runlog.sql(f"SELECT status, attributes->>'stderr' AS kept FROM {EVENTS} WHERE status IS NOT NULL") == [{"status": "completed", "kept": None}]
 
 
 def test_a_store_that_never_answers_is_waited_for_once_and_gets_the_events_later(runlog):

@@ -1,7 +1,7 @@
 //! Small input or SQL that stands for something huge is refused, and what is merely large still works.
 
 use futures::TryStreamExt;
-use runlog::{AppendOptions, ErrorKind, OnError};
+use runlog::{AppendOptions, ErrorKind, FollowOptions, Input, OnError};
 use serde_json::json;
 
 use crate::support::*;
@@ -26,6 +26,15 @@ async fn a_record_whose_shared_fields_expand_too_far_is_refused() {
 }
 
 #[tokio::test]
+async fn a_follower_quarantines_a_record_that_expands_too_far() {
+    let (file, log) = (tempfile::NamedTempFile::new().unwrap(), memory(""));
+    std::fs::write(&file, otlp(100_000, 800) + &otlp(10, 2)).unwrap();
+    let (options, once) = (AppendOptions::default().on_error(OnError::Quarantine), FollowOptions::default().once(true));
+    let done = log.follow(Input::path(file.path()), &options, once, std::future::pending()).await.unwrap();
+    assert_eq!((done.events, done.quarantined), (2, 1));
+}
+
+#[tokio::test]
 async fn a_chunk_that_is_parsed_in_parts_keeps_its_events_and_line_numbers() {
     let log = memory("");
     let input = otlp(5000, 1000).repeat(3) + &"{}\n".repeat(10_000);
@@ -42,13 +51,14 @@ async fn a_quarantined_record_that_may_be_anothers_is_in_no_destination() {
         r#"{"occurred_at": "2026-03-01", "event_type": "x", "destination_id": "globex"}"#,
         r#"{"occurred_at": "never", "event_type": "x", "Destination_ID": "globex"}"#,
         r#"{"occurred_at": "2026-03-01", "event_type": "x", "destination_id": "globex", broken"#,
+        r#"{"occurred_at": "2026-03-01", "event_type": "x", "destination_id": "acme"}{"destination_id": "globex"}"#,
         r#"{"occurred_at": "never", "event_type": "x", "destination_id": "acme"}"#,
         r#"{"occurred_at": "never", "event_type": "x"}"#,
     ];
     let options = AppendOptions::default().destination("acme").on_error(OnError::Quarantine);
     append_with(&log, records.join("\n"), &options).await.unwrap();
     let owners = rows(&log, "SELECT destination_id FROM observability_events ORDER BY attributes->>'line'").await;
-    assert_eq!(owners, ["NULL", "NULL", "NULL", "acme", "acme"]);
+    assert_eq!(owners, ["NULL", "NULL", "NULL", "NULL", "acme", "acme"]);
 }
 
 #[tokio::test]
@@ -76,6 +86,7 @@ async fn sql_that_would_take_the_process_down_is_refused() {
         "SELECT regexp_replace(repeat('x', 100000), '.', repeat('y', 100000), 'g')".to_owned(),
         "SELECT array_to_string(range(100000), repeat('y', 100000))".to_owned(),
         "SELECT array_repeat('x', 1000000000)".to_owned(),
+        "SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))".to_owned(),
         "SELECT array_resize([1], 1000000000)".to_owned(),
         "SELECT range(10000000000)".to_owned(),
         "SELECT generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2200-01-01', INTERVAL '1 second')".to_owned(),

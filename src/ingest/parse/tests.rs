@@ -8,6 +8,7 @@ use rand::prelude::*;
 use serde_json::value::RawValue;
 
 use super::*;
+use crate::ingest::OnError;
 use crate::ingest::container::{Container, Content};
 
 /// Every column, or `None` for a refused record.

@@ -61,6 +61,8 @@ enum Growth {
     RepeatItem,
     Separate,
     Series,
+    /// Takes time rather than memory, and cannot be stopped part way.
+    Distance,
 }
 
 impl Growth {
@@ -73,6 +75,7 @@ impl Growth {
             "array_repeat" | "array_resize" => Self::RepeatItem,
             "array_to_string" => Self::Separate,
             "range" | "generate_series" => Self::Series,
+            "levenshtein" => Self::Distance,
             _ => return None,
         })
     }
@@ -132,6 +135,12 @@ impl Growth {
                     item += some.to_data().get_slice_memory_size()? / some.len().max(1);
                 }
                 numbers(1)?.iter().map(|count| count.max(0.0) * item as f64).sum()
+            }
+            Self::Distance => {
+                let (first, second) = (texts(0)?, texts(1)?);
+                let lengths = first.as_string_view().lengths().zip(second.as_string_view().lengths());
+                // Sixteen comparisons count as a byte, which allows it a few seconds.
+                lengths.map(|(first, second)| f64::from(first) * f64::from(second) / 16.0).sum()
             }
             Self::Series => {
                 let or = |index: usize, default| {
@@ -205,7 +214,10 @@ impl ScalarUDFImpl for Bounded {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         if self.growth.bytes(&call.args, call.number_rows)? > self.max_bytes as f64 {
-            let message = format!("{} would make more than {} at once", self.name(), ByteSize(self.max_bytes));
+            let message = match self.growth {
+                Growth::Distance => format!("the texts are too large for {}", self.name()),
+                _ => format!("{} would make more than {} at once", self.name(), ByteSize(self.max_bytes)),
+            };
             return Err(Error::new(ErrorKind::TooLarge, message).into());
         }
         self.function.invoke_with_args(call)

@@ -70,6 +70,7 @@ impl Connection {
         prepared: &Prepared,
         values: ParamValues,
         format: &Format,
+        is_first: bool,
     ) -> PgWireResult<Response> {
         let plan = match prepared {
             Prepared::Query { plan, .. } => plan.clone(),
@@ -79,13 +80,18 @@ impl Connection {
         };
         tracing::info!(protocol = "postgresql", "request");
         let fields = Arc::new(self.get_result_schema(prepared, Some(format))?);
-        let mut batches = self.shared.queries.stream(&caller, |stop| async move {
-            // A plan names tables, not versions, so even one prepared long ago reads the latest commit.
-            session.refresh();
-            session.execute(Arc::unwrap_or_clone(plan).replace_params_with_values(&values)?, Some(stop)).await
-        });
+        let shared = self.shared.clone();
+        // A result that waits behind another would hold one of the caller's turns, so a query starts when it is read.
+        let starting = async move {
+            shared.queries.stream(&caller, |stop| async move {
+                // A plan names tables, not versions, so even one prepared long ago reads the latest commit.
+                session.refresh();
+                session.execute(Arc::unwrap_or_clone(plan).replace_params_with_values(&values)?, Some(stop)).await
+            })
+        };
+        let mut batches = stream::once(starting).flatten().fuse().boxed();
         // A cancel request interrupts only this call, so it waits here for the first rows.
-        let first = batches.try_next().await.map_err(wire_error)?;
+        let first = if is_first { batches.try_next().await.map_err(wire_error)? } else { None };
         let columns = fields.clone();
         let batches = stream::iter(first.map(Ok)).chain(batches).map_err(wire_error);
         let rows = batches.map_ok(move |batch| stream::iter(encode_recordbatch(columns.clone(), batch))).try_flatten();
@@ -105,9 +111,9 @@ impl SimpleQueryHandler for Connection {
         let reader = self.reader(client)?;
         let mut responses = Vec::new();
         for prepared in self.prepare(&reader, sql, &[]).await? {
-            responses.push(
-                self.execute(reader.clone(), &prepared, ParamValues::List(Vec::new()), &Format::UnifiedText).await?,
-            );
+            let is_first = !responses.iter().any(|response| matches!(response, Response::Query(_)));
+            let values = ParamValues::List(Vec::new());
+            responses.push(self.execute(reader.clone(), &prepared, values, &Format::UnifiedText, is_first).await?);
         }
         Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
     }
@@ -159,6 +165,6 @@ impl ExtendedQueryHandler for Connection {
         let (planned, wire): (Vec<_>, Vec<_>) =
             prepared.parameters().iter().map(|parameter| (parameter.planned.as_ref(), Some(&parameter.wire))).unzip();
         let values = deserialize_parameters_with_server_types(portal, &planned, &wire)?;
-        self.execute(self.reader(client)?, prepared, values, &portal.result_column_format).await
+        self.execute(self.reader(client)?, prepared, values, &portal.result_column_format, true).await
     }
 }

@@ -106,7 +106,7 @@ impl Port {
                     )
                     .await;
                 };
-                logged_in = Some((permit, slot.busy()));
+                logged_in = Some((permit, slot.busy(Duration::ZERO)));
             }
         }
     }
