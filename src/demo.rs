@@ -198,6 +198,10 @@ impl Generator {
         };
         let destinations = ["analytics", "finance", "marketing"];
         let connector = |p: &Pipeline| json!({"connector_id": p.id, "connector_name": p.id, "connector_type": p.id, "destination_id": p.destination, "paused": false});
+        let transformed = |ago: i64| {
+            json!({"destination_id": "analytics", "job_id": "marts", "job_name": "Marts", "free_type": "PAID",
+                "measured_date": (now - Duration::days(ago)).date_naive(), "model_runs": 12})
+        };
         vec![
             ("account", vec![json!({"id": "demo", "name": "Demo account", "status": "active"})]),
             ("user", vec![json!({"id": "platform", "email": "platform-team@example.com", "verified": true})]),
@@ -216,6 +220,7 @@ impl Generator {
             ("usage_cost", monthly("amount", 25)),
             ("credits_used", monthly("credits_consumed", 40)),
             ("incremental_mar", increments),
+            ("transformation_runs", (0..DAYS).map(transformed).collect()),
         ]
     }
 }

@@ -79,7 +79,8 @@ impl Log {
             tiers: &values.tier,
             query_memory: values.query.memory.as_u64(),
         };
-        let catalog = Catalog::new(appender.table().clone(), account, Runs::new(appender.table(), encoding), &options);
+        let runs = Runs::new(appender.table(), account.connectors(), encoding);
+        let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
         Self { parts: Arc::new(Parts { settings, appender, catalog }) }
     }
 

@@ -34,6 +34,10 @@ impl Account {
         Self { tables: Arc::new(TABLES.iter().map(open).collect()), encoding }
     }
 
+    pub(crate) fn connectors(&self) -> &Table {
+        &self.tables["connector"]
+    }
+
     pub(crate) fn table(&self, spec: &Spec) -> &Table {
         &self.tables[spec.name]
     }

@@ -232,6 +232,23 @@ pub(crate) const TABLES: &[Spec] = &[
         &["measured_month", "destination_id"],
         &[text("destination_id"), column("measured_month", Month), column("credits_consumed", Money), SYNCED, EXTRA],
     ),
+    plain(
+        "transformation_runs",
+        &["measured_date", "destination_id", "job_id", "project_type", "free_type"],
+        Some("destination_id"),
+        &[
+            text("destination_id"),
+            text("job_id"),
+            text("job_name"),
+            column("measured_date", Date),
+            text("project_type"),
+            text("free_type"),
+            column("model_runs", Integer),
+            time("updated_at"),
+            SYNCED,
+            EXTRA,
+        ],
+    ),
     ACTIVE_KEYS,
 ];
 
@@ -274,7 +291,7 @@ impl Spec {
 
 /// A table of the account, parsed from its name: `account`, `destination`, `connector` (or `connection`),
 /// `user`, `account_membership`, `destination_membership`, `active_volume`, `incremental_mar`,
-/// `usage_cost`, `credits_used`, or `active_keys`, which can be erased from but not imported.
+/// `usage_cost`, `credits_used`, `transformation_runs`, or `active_keys`, which can be erased from but not imported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AccountTable {
     pub(crate) spec: &'static Spec,

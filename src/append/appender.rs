@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::descriptions::Descriptions;
 use super::identity::{self, Identity};
 use super::input::{self, Input, Opened};
 use super::options::{AppendOptions, Appended, Outcome};
@@ -57,15 +58,20 @@ impl Appender {
     /// The rules of an append with these options.
     pub(crate) fn rules(&self, options: &AppendOptions) -> Result<Arc<Rules>> {
         let (contracts, clock) = (BTreeMap::clone(&self.contracts), self.table.clock().clone());
-        Ok(Arc::new(Rules { contracts, clock, ..options.checked_rules()?.clone() }))
+        Ok(Arc::new(Rules { contracts, clock, dbt_tests: Default::default(), ..options.checked_rules()?.clone() }))
     }
 
     /// Appends inputs in one commit, which is durable when this returns.
     pub(crate) async fn append(&self, inputs: Vec<Input>, options: &AppendOptions) -> Result<Appended> {
         let appended = async {
             let rules = self.rules(options)?;
-            let inputs = input::expand(inputs, self.table.store()).await?;
-            retry_on_conflict("the append", || self.try_append(&inputs, options, &rules)).await
+            let names: Vec<String> = inputs.iter().map(|input| input.name().to_owned()).collect();
+            let files = input::expand(inputs, self.table.store(), rules.source).await?;
+            let mut appended = retry_on_conflict("the append", || self.try_append(&files, options, &rules)).await?;
+            if files.is_empty() && !names.is_empty() {
+                appended.warnings.push(format!("there are no files to read in {}", names.join(", ")));
+            }
+            Ok(appended)
         };
         appended.await.map_err(nothing_written)
     }
@@ -160,15 +166,17 @@ async fn commit_alone(staging: Staging, batches: &[EventBatch], change: Change) 
     Ok(commit_all(staging, &[batches], change).await?.map(|staged| completed(Appended::default(), &staged, 0)))
 }
 
-async fn commit_all(mut staging: Staging, requests: &[&[EventBatch]], change: Change) -> Result<Option<Staged>> {
+async fn commit_all(mut staging: Staging, requests: &[&[EventBatch]], mut change: Change) -> Result<Option<Staged>> {
+    let mut descriptions = Descriptions::default();
     for (request, batches) in requests.iter().enumerate() {
         for batch in *batches {
-            if let Err(error) = stage(&mut staging, batch, request).await {
+            if let Err(error) = stage(&mut staging, &mut descriptions, batch, request).await {
                 staging.abandon().await;
                 return Err(error);
             }
         }
     }
+    change.transaction_ids.extend(descriptions.into_transaction_ids());
     staging.commit(change).await
 }
 
@@ -181,8 +189,19 @@ fn violations_part(request: usize) -> usize {
     2 * request + 1
 }
 
-async fn stage(staging: &mut Staging, batch: &EventBatch, request: usize) -> Result<()> {
-    staging.push(batch.events.clone(), events_part(request)).await?;
+async fn stage(
+    staging: &mut Staging,
+    descriptions: &mut Descriptions,
+    batch: &EventBatch,
+    request: usize,
+) -> Result<()> {
+    let mut events = batch.events.clone();
+    if batch.has_descriptions {
+        events = descriptions.only_changed(&events, staging.snapshot())?;
+    }
+    let unchanged = batch.events.num_rows() - events.num_rows();
+    staging.push(events, events_part(request)).await?;
+    staging.count_skipped(unchanged, events_part(request));
     if let Some(violations) = &batch.violations {
         staging.push(violations.clone(), violations_part(request)).await?;
     }
@@ -204,10 +223,12 @@ async fn stage_inputs(
     {
         return Ok((Appended { outcome: Outcome::AlreadyCommitted, ..appended }, Vec::new()));
     }
-    let (mut identities, mut total) = (Vec::new(), 0);
+    let (mut identities, mut descriptions, mut total) = (Vec::new(), Descriptions::default(), 0);
+    let mut empty = Vec::new();
     let mut matched = vec![false; rules.mappings.len()];
     for input in inputs {
         let mut opened = input.open().await?;
+        let rules = &Arc::new(Rules { partition: input.partition(), ..Rules::clone(rules) });
         let identity = match batch_id {
             None => identity::of_file(&mut opened, rules, &snapshot, &identities).await?,
             Some(_) => Identity::None,
@@ -220,7 +241,7 @@ async fn stage_inputs(
         let before = total;
         while let Some(batch) = reader.next().await? {
             total += batch.rows() as u64;
-            stage(staging, &batch, 0).await?;
+            stage(staging, &mut descriptions, &batch, 0).await?;
             if let Some(report) = &options.progress {
                 report(total);
             }
@@ -230,7 +251,15 @@ async fn stage_inputs(
         }
         if total > before {
             identities.extend(identity.into_transaction_id());
+        } else if input.is_file() {
+            empty.push(opened.name);
         }
+    }
+    identities.extend(descriptions.into_transaction_ids());
+    match &empty[..] {
+        [] => {}
+        [only] => appended.warnings.push(format!("{only} holds no records")),
+        [first, ..] => appended.warnings.push(format!("{} files hold no records, among them {first}", empty.len())),
     }
     if total > 0 {
         identities.extend(batch_id);

@@ -19,7 +19,7 @@ pub(crate) fn batch_id(id: &str, destinations: &[String]) -> TransactionId {
 }
 
 /// A digest of the options that change which events come of an input.
-fn of_rules(rules: &Rules) -> String {
+fn of_rules(rules: &Rules, partition: &[(String, String)]) -> String {
     let mut mappings: Vec<String> = rules.mappings.iter().map(ToString::to_string).collect();
     mappings.sort();
     let order = match rules.date_order {
@@ -28,6 +28,7 @@ fn of_rules(rules: &Rules) -> String {
         None => "",
     };
     let (source, destinations) = (rules.source.map_or("", |source| source.as_str()), rules.destinations.join("\n"));
+    mappings.extend(partition.iter().map(|(key, value)| format!("/{key}={value}")));
     digest([source, order, &destinations].into_iter().chain(mappings.iter().map(String::as_str)))
 }
 
@@ -76,7 +77,8 @@ pub(super) async fn of_file(
 ) -> Result<Identity> {
     let Some(mut file) = opened.file.take() else { return Ok(Identity::None) };
     let unreadable = |error: io::Error| Error::input(format!("{}: {error}", opened.name));
-    let (rules, same_size) = (of_rules(rules), prefix(file.metadata().map_err(unreadable)?.len()));
+    let unpartitioned = of_rules(rules, &[]);
+    let (rules, same_size) = (of_rules(rules, &rules.partition), prefix(file.metadata().map_err(unreadable)?.len()));
     if snapshot.has_transaction_starting(&same_size)? || earlier.iter().any(|other| other.name.starts_with(&same_size))
     {
         let hash = move || {
@@ -87,7 +89,12 @@ pub(super) async fn of_file(
         };
         let fingerprint = blocking(hash).await.map_err(unreadable)?;
         let id = lock(&fingerprint).id(&rules);
-        if snapshot.transaction_value(&id)?.is_some() || earlier.iter().any(|other| other.name == id) {
+        // The first release knew a file without regard to its folders.
+        let is_loaded = snapshot
+            .transaction_value(&id)?
+            .or(snapshot.transaction_value(&lock(&fingerprint).id(&unpartitioned))?)
+            .is_some();
+        if is_loaded || earlier.iter().any(|other| other.name == id) {
             return Ok(Identity::Loaded);
         }
     }

@@ -11,9 +11,10 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
+use super::folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
-use crate::ingest::{ByteStream, Content};
+use crate::ingest::{ByteStream, Content, Source};
 use crate::store::{self, Store};
 use crate::task::lock;
 
@@ -95,6 +96,22 @@ impl Input {
         }
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        matches!(self.origin, Origin::Path(_) | Origin::Object(..))
+    }
+
+    pub(super) fn partition(&self) -> Vec<(String, String)> {
+        match &self.origin {
+            Origin::Path(path) => folder::partition(&path.to_string_lossy()),
+            Origin::Object(..) => folder::partition(&self.name),
+            _ => Vec::new(),
+        }
+    }
+
     /// The path, if this is a file that stays where it is.
     pub(super) fn regular_file(&self) -> Option<&Path> {
         match &self.origin {
@@ -113,7 +130,7 @@ impl Input {
             Origin::Path(path) => return self.open_file(File::open(path).map_err(|error| self.unreadable(error))?),
             Origin::Object(store, path) => return self.open_file(self.download(store, path).await?),
             Origin::Url(url) => {
-                let objects = objects_at(url).await?;
+                let objects = objects_at(url, None).await?;
                 let [only @ Self { origin: Origin::Object(store, path), .. }] = &objects[..] else {
                     return Err(Error::input("expected a URL of one object"));
                 };
@@ -160,41 +177,41 @@ impl std::fmt::Debug for Input {
 }
 
 /// Replaces each folder and URL with the files in it.
-pub(super) async fn expand(inputs: Vec<Input>, store: &Store) -> Result<Vec<Input>> {
+pub(super) async fn expand(inputs: Vec<Input>, store: &Store, source: Option<Source>) -> Result<Vec<Input>> {
     let mut files = Vec::new();
     for input in inputs {
         match &input.origin {
-            Origin::Path(folder) if folder.is_dir() => {
-                // A store inside the folder holds what we wrote, not input.
-                let is_store = |path: &Path| path.canonicalize().is_ok_and(|path| path == Path::new(store.location()));
-                let is_input = |entry: &walkdir::DirEntry| {
-                    entry.depth() == 0 || !(is_hidden(&entry.file_name().to_string_lossy()) || is_store(entry.path()))
-                };
-                for entry in walkdir::WalkDir::new(folder)
-                    .follow_links(true)
-                    .sort_by_file_name()
-                    .into_iter()
-                    .filter_entry(is_input)
-                {
-                    let entry = entry.map_err(|error| Error::input(error.to_string()))?;
-                    if entry.file_type().is_file() {
-                        files.push(Input::path(entry.path()));
-                    }
-                }
-            }
-            Origin::Url(url) => files.extend(objects_at(url).await?),
+            Origin::Path(folder) if folder.is_dir() => files.extend(files_in(folder, store, source)?),
+            Origin::Url(url) => files.extend(objects_at(url, source).await?),
             _ => files.push(input),
         }
     }
+    // dbt's manifest says what the tests in its results check, so it goes first.
+    files.sort_by_key(|file| !file.name.ends_with("manifest.json"));
     Ok(files)
 }
 
-/// `.DS_Store`, `_SUCCESS` and their like.
-fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '_'])
+fn files_in(root: &Path, store: &Store, source: Option<Source>) -> Result<Vec<Input>> {
+    let (mut entries, mut files) =
+        (walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter(), Vec::new());
+    while let Some(entry) = entries.next() {
+        let entry = entry.map_err(|error| Error::input(error.to_string()))?;
+        let (name, path) = (entry.file_name().to_string_lossy(), entry.path());
+        folder::refuse_table(&name, &path.to_string_lossy())?;
+        // A store inside the folder holds what we wrote, not input.
+        let is_store = || path.canonicalize().is_ok_and(|path| path == Path::new(store.location()));
+        if entry.depth() > 0 && (folder::is_hidden(&name) || is_store()) {
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+        } else if entry.file_type().is_file() {
+            files.push((path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned(), Input::path(path)));
+        }
+    }
+    Ok(folder::select(files, source, |(within, _)| within).into_iter().map(|(_, file)| file).collect())
 }
 
-async fn objects_at(url: &str) -> Result<Vec<Input>> {
+async fn objects_at(url: &str, source: Option<Source>) -> Result<Vec<Input>> {
     let url = url.trim_end_matches('/');
     let (parent, last) = url.rsplit_once('/').filter(|(parent, _)| !parent.ends_with(":/")).unwrap_or((url, ""));
     // Opening the whole URL first refuses one that holds a secret, before it can reach a message.
@@ -204,10 +221,16 @@ async fn objects_at(url: &str) -> Result<Vec<Input>> {
     let mut paths = match store.objects().head(&root).await {
         Ok(_) if !last.is_empty() => vec![root],
         _ => {
-            let listed = store.list(&root).await?.into_iter().map(|object| object.location);
-            listed
-                .filter(|path| !path.prefix_match(&root).into_iter().flatten().any(|part| is_hidden(part.as_ref())))
-                .collect()
+            let mut listed = Vec::new();
+            for path in store.list(&root).await?.into_iter().map(|object| object.location) {
+                let parts: Vec<String> =
+                    path.prefix_match(&root).into_iter().flatten().map(|part| part.as_ref().to_owned()).collect();
+                parts.iter().try_for_each(|part| folder::refuse_table(part, &format!("{parent}/{path}")))?;
+                if !parts.iter().any(|part| folder::is_hidden(part)) {
+                    listed.push((parts.join("/"), path));
+                }
+            }
+            folder::select(listed, source, |(within, _)| within).into_iter().map(|(_, path)| path).collect()
         }
     };
     if paths.is_empty() {

@@ -1,6 +1,8 @@
 //! Appending: joins `ingest` to `write`, and decides what has been appended before.
 
 mod appender;
+mod descriptions;
+mod folder;
 mod follow;
 mod identity;
 mod input;

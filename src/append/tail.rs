@@ -46,14 +46,22 @@ pub(super) struct LineCutter {
     partial: Vec<u8>,
     /// How much has been dropped of an oversized line.
     dropped: u64,
+    /// Zeros before the line. Truncating a file that a program goes on writing leaves them where its old lines were.
+    hole: u64,
 }
 
 impl LineCutter {
     /// Returns the lines that these bytes complete.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Cut> {
         let mut steps = Vec::new();
+        let zeros = if self.partial.is_empty() && self.dropped == 0 {
+            bytes.iter().take_while(|byte| **byte == 0).count()
+        } else {
+            0
+        };
+        self.hole += zeros as u64;
+        let mut bytes = &bytes[zeros..];
         let first_end = memchr::memchr(b'\n', bytes);
-        let mut bytes = bytes;
         if self.dropped > 0 || self.partial.len() + first_end.unwrap_or(bytes.len()) > MAX_RECORD {
             let (line, rest) = bytes.split_at(first_end.map_or(bytes.len(), |end| end + 1));
             self.dropped += (line.len() + self.partial.len().saturating_sub(EXCERPT)) as u64;
@@ -71,6 +79,9 @@ impl LineCutter {
             steps.push(Cut { step: Step::Lines(std::mem::take(&mut self.partial)), length });
         }
         self.partial.extend_from_slice(rest);
+        if let Some(first) = steps.first_mut() {
+            first.length += std::mem::take(&mut self.hole);
+        }
         steps
     }
 
@@ -78,12 +89,13 @@ impl LineCutter {
     pub(super) fn finish(&mut self) -> Option<Cut> {
         let length = self.pending();
         let line = std::mem::take(&mut self.partial);
+        self.hole = 0;
         let step = if std::mem::take(&mut self.dropped) > 0 { Step::Oversized(line) } else { Step::Lines(line) };
         (length > 0).then_some(Cut { step, length })
     }
 
     fn pending(&self) -> u64 {
-        self.partial.len() as u64 + self.dropped
+        self.partial.len() as u64 + self.dropped + self.hole
     }
 }
 

@@ -1,18 +1,37 @@
-//! Tuning the system's allocator.
+//! Tuning glibc's allocator. By default it gives each thread an arena whose free memory no other can use.
+//! Sharing arenas slows queries by about a tenth, so only the commands that need it do so.
 
-/// Batches are made on some threads and freed on others. By default glibc gives each thread an arena whose
-/// free memory no other can use, which nearly doubles a long append's peak, and maps each large buffer afresh.
-/// Sharing arenas slows queries by about a tenth, so only `append` does it. Call it before any thread starts.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[allow(unsafe_code)]
+#![allow(unsafe_code)]
+
+/// Batches are made on some threads and freed on others, which nearly doubles a long append's peak.
+/// Call it before any thread starts.
 pub(super) fn reuse_freed_memory() {
-    use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
-    let arenas = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)) as i32;
-    for (option, value) in [(M_ARENA_MAX, arenas), (M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20)] {
-        // SAFETY: it only sets a number in the allocator, and no other thread has started.
-        unsafe { mallopt(option, value) };
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+        let arenas = crate::task::threads().div_ceil(2) as i32;
+        for (option, value) in [(M_ARENA_MAX, arenas), (M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20)] {
+            // SAFETY: it only sets a number in the allocator, and no other thread has started.
+            unsafe { mallopt(option, value) };
+        }
     }
 }
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub(super) fn reuse_freed_memory() {}
+/// A server has many threads, and each arena would keep the most that any pass or query had ever needed of it.
+/// Call it before any thread starts.
+#[cfg(feature = "serve")]
+pub(super) fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use nix::libc::{M_ARENA_MAX, malloc_trim, mallopt};
+        // SAFETY: it only sets a number in the allocator, and no other thread has started.
+        unsafe { mallopt(M_ARENA_MAX, crate::task::threads() as i32) };
+        std::thread::spawn(|| {
+            loop {
+                std::thread::sleep(std::time::Duration::from_secs(2));
+                // SAFETY: it takes each arena's lock, and gives back only pages that are free.
+                unsafe { malloc_trim(0) };
+            }
+        });
+    }
+}

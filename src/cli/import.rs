@@ -7,7 +7,7 @@ use crate::{AccountTable, Input, Log, Result};
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// account, destination, connector (or connection), user, account_membership, destination_membership,
-    /// active_volume, incremental_mar, usage_cost or credits_used
+    /// active_volume, incremental_mar, usage_cost, credits_used or transformation_runs
     table: AccountTable,
     /// CSV, JSON or Parquet; - is standard input
     file: PathBuf,

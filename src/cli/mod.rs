@@ -151,8 +151,11 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
 /// Runs the command line and exits: 0 on success, 2 on wrong usage, 1 on any other failure.
 pub fn main() -> ! {
     let arguments = Arguments::parse();
-    if matches!(arguments.command, Command::Append(_)) {
-        allocator::reuse_freed_memory();
+    match arguments.command {
+        Command::Append(_) => allocator::reuse_freed_memory(),
+        #[cfg(feature = "serve")]
+        Command::Serve(_) => allocator::return_freed_memory(),
+        _ => {}
     }
     let log_format = match &arguments.command {
         #[cfg(feature = "serve")]

@@ -38,6 +38,10 @@ pub(crate) struct Row<'a> {
     pub extra: Text<'a>,
     /// The id is a digest of the content, and a second record with that content is a second event.
     pub id_may_repeat: bool,
+    /// When an exporter copied it. Two that differ only in this are one event.
+    pub synced: Text<'a>,
+    /// It describes its resource, and is left out if the last description was the same.
+    pub only_if_changed: bool,
 }
 
 impl Row<'_> {

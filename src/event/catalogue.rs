@@ -62,22 +62,22 @@ impl std::str::FromStr for Severity {
         in_any_case(name, |name| match name {
             "info" | "information" | "informational" | "notice" | "debug" | "trace" => Some(Self::Info),
             "warning" | "warn" => Some(Self::Warning),
-            "critical" | "error" | "severe" | "fatal" => Some(Self::Critical),
+            "critical" | "error" | "severe" | "fatal" | "err" | "crit" | "alert" | "emergency" => Some(Self::Critical),
             _ => None,
         })
         .ok_or_else(|| Error::input(format!("severity {} is not info, warning or critical", excerpt(name))))
     }
 }
 
-/// Reads a status in any letter case and either spelling of "cancelled".
+/// Reads the usual words for each status, in any letter case.
 impl std::str::FromStr for Status {
     type Err = Error;
 
     #[inline]
     fn from_str(name: &str) -> Result<Self> {
         in_any_case(name, |name| match name {
-            "completed" => Some(Self::Completed),
-            "failed" => Some(Self::Failed),
+            "completed" | "success" | "succeeded" | "successful" | "true" => Some(Self::Completed),
+            "failed" | "failure" | "error" | "errored" | "false" => Some(Self::Failed),
             "cancelled" | "canceled" => Some(Self::Cancelled),
             _ => None,
         })
@@ -89,6 +89,12 @@ impl std::str::FromStr for Status {
 fn in_any_case<T>(name: &str, find: impl Fn(&str) -> Option<T>) -> Option<T> {
     find(name).or_else(|| find(&name.trim().to_ascii_lowercase()))
 }
+
+/// What a resource is: its owner, its relation and what it depends on.
+pub(crate) const DESCRIBED: &str = "resource.described";
+
+/// What a vendor sends to try a webhook.
+pub(crate) const WEBHOOK_TESTED: &str = "webhook.tested";
 
 /// Event types that stop or allow a resource's runs.
 pub(crate) const PAUSE_EVENTS: [&str; 3] = ["resource.paused", "sync.auto_paused", "resource.resumed"];

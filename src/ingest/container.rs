@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 
 use arrow::array::RecordBatch;
 
+use super::artifact;
 use super::compression::{decompressed, peek};
 use super::csv::Csv;
 use super::documents::{Documents, Found};
@@ -96,12 +97,15 @@ impl Container {
             io::copy(&mut source, &mut file).and_then(|_| file.rewind()).map_err(unreadable)?;
             return Ok(Format::Batches(Batches::in_parquet(file)?));
         }
-        if magic == *b"PK\x03\x04" {
-            return Err(Error::input("this is a zip archive or a spreadsheet workbook")
-                .with_hint("unpack it, or save it as CSV"));
+        if let Some((what, advice)) = foreign_format(magic) {
+            return Err(Error::input(format!("this is {what}")).with_hint(advice));
         }
         let mut input = Buffered { source: Box::new(decoded(source)), bytes: Vec::new(), ended: false };
         input.fill(SNIFF_BYTES as usize)?;
+        if artifact::is_large(&mut input)? {
+            let pieces = Buffered { source: artifact::in_pieces(input)?, bytes: Vec::new(), ended: false };
+            return Ok(Format::Documents(pieces, Documents::default()));
+        }
         Ok(match sniff(&input.bytes) {
             Shape::Lines => Format::Lines(input),
             Shape::Documents => Format::Documents(input, Documents::default()),
@@ -155,6 +159,18 @@ impl Container {
         *chunk = Chunk::Text(text);
         Ok(has_records)
     }
+}
+
+fn foreign_format(magic: [u8; 4]) -> Option<(&'static str, &'static str)> {
+    let (unpack, export) = ("unpack it, or use gzip or zstd", "export it as Parquet, JSON or CSV");
+    Some(match &magic {
+        b"PK\x03\x04" => ("a zip archive or a spreadsheet workbook", "unpack it, or save it as CSV"),
+        b"Obj\x01" => ("an Avro file", export),
+        [b'O', b'R', b'C', ..=0x1f] => ("an ORC file", export),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => ("compressed with bzip2", unpack),
+        b"\xfd7zX" => ("compressed with xz", unpack),
+        _ => return None,
+    })
 }
 
 fn next_events(waiting: &mut VecDeque<Event>, chunk_bytes: usize) -> Vec<Event> {
@@ -222,7 +238,9 @@ fn next_documents(
 pub(crate) fn require_json_lines(source: impl Read) -> Result<()> {
     let mut start = Vec::new();
     source.take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
-    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
+    // Truncating a file that a program goes on writing leaves zeros where its old lines were.
+    let start = &start[start.iter().take_while(|byte| **byte == 0).count()..];
+    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
     let is_binary = text.iter().take(4).any(|byte| *byte < b'\t' || *byte > 0x7f);
     if is_binary || !matches!(sniff(text), Shape::Lines) {
         return Err(

@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::json::Object;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
+/// NULL as Snowflake, PostgreSQL, MySQL and Hive write it, unless it is in quotes.
+const NULLS: [&[u8]; 2] = [br"\N", br"\\N"];
 /// How far down the header may be.
 const MAX_TITLE_ROWS: usize = 20;
 /// More than a header can have, since that lies within the first 64 KiB.
@@ -19,22 +21,53 @@ struct Row {
     length: usize,
 }
 
+/// How a quote is written within a quoted field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Escape {
+    Doubled,
+    /// As Spark writes it.
+    Backslash,
+}
+
 struct Splitter {
     reader: csv_core::Reader,
+    separator: u8,
+    escape: Escape,
     text: Vec<u8>,
     /// The header has a space after each separator, so that space is part of no value.
     spaced: bool,
 }
 
 impl Splitter {
-    fn new(separator: u8, spaced: bool) -> Self {
-        Self { reader: ReaderBuilder::new().delimiter(separator).build(), text: vec![0; 1024], spaced }
+    fn new(separator: u8, spaced: bool, escape: Escape) -> Self {
+        let backslash = (escape == Escape::Backslash).then_some(b'\\');
+        let reader = ReaderBuilder::new().delimiter(separator).escape(backslash).build();
+        Self { reader, separator, escape, text: vec![0; 1024], spaced }
+    }
+
+    /// Whether each of the row's quoted fields ends at a separator. The reader itself accepts anything.
+    fn is_well_quoted(&self, row: &[u8]) -> bool {
+        let (mut bytes, mut at_start, mut in_quotes) = (row.iter().copied().peekable(), true, false);
+        while let Some(byte) = bytes.next() {
+            if !in_quotes {
+                in_quotes = at_start && byte == b'"';
+                at_start = byte == self.separator || (at_start && self.spaced && byte == b' ');
+            } else if byte == b'\\' && self.escape == Escape::Backslash {
+                bytes.next();
+            } else if byte == b'"' && bytes.next_if_eq(&b'"').is_none() {
+                in_quotes = false;
+                if bytes.peek().is_some_and(|next| ![self.separator, b'\r', b'\n'].contains(next)) {
+                    return false;
+                }
+            }
+        }
+        !in_quotes
     }
 
     /// The row that `bytes` starts with, if its line ending is there.
     fn row(&mut self, bytes: &[u8]) -> Option<Row> {
         self.reader.reset();
-        let (mut read, mut written, mut cells) = (0, 0, Vec::new());
+        let (mut read, mut written, mut start, mut cells) = (0, 0, 0, Vec::new());
         while read < bytes.len() {
             let (result, input, output) = self.reader.read_field(&bytes[read..], &mut self.text[written..]);
             (read, written) = (read + input, written + output);
@@ -44,6 +77,7 @@ impl Splitter {
                 ReadFieldResult::Field { record_end } => {
                     // Cells past this many only make the row ragged, and a row of separators must not fill memory.
                     let cell = &self.text[..std::mem::take(&mut written)];
+                    let cell = if NULLS.contains(&cell) && bytes[start] != b'"' { &[] } else { cell };
                     if cells.len() < MAX_COLUMNS || (cells.len() == MAX_COLUMNS && !cell.is_empty()) {
                         cells.push(String::from_utf8(cell.to_vec()));
                     }
@@ -51,6 +85,7 @@ impl Splitter {
                         return Some(Row { cells: cells.into_iter().collect(), length: read });
                     }
                     read += usize::from(self.spaced && bytes.get(read) == Some(&b' '));
+                    start = read;
                 }
             }
         }
@@ -71,7 +106,7 @@ struct Header {
 
 impl Header {
     fn candidates(start: &[u8], separator: u8, is_header: &dyn Fn(&[String]) -> bool) -> Vec<Self> {
-        let (mut splitter, mut end, mut candidates) = (Splitter::new(separator, false), 0, Vec::new());
+        let (mut splitter, mut end, mut candidates) = (Splitter::new(separator, false, Escape::Doubled), 0, Vec::new());
         for rows_above in 0..MAX_TITLE_ROWS {
             let Some(row) = splitter.row(&start[end..]) else { break };
             end += row.length;
@@ -95,7 +130,10 @@ impl Header {
 pub(super) struct Csv {
     input: Buffered,
     splitter: Splitter,
+    backslash_splitter: Splitter,
     header: Vec<String>,
+    /// If not, a row that equals the header may well be data.
+    is_header_known: bool,
     at: usize,
     line: u64,
 }
@@ -120,7 +158,9 @@ impl Csv {
         }
         let mut csv = Self {
             input,
-            splitter: Splitter::new(header.separator, header.spaced),
+            splitter: Splitter::new(header.separator, header.spaced, Escape::Doubled),
+            backslash_splitter: Splitter::new(header.separator, header.spaced, Escape::Backslash),
+            is_header_known: header.is_known,
             header: header.names,
             at: 0,
             line: 1,
@@ -132,10 +172,13 @@ impl Csv {
     pub(super) fn next(&mut self, chunk: &mut TextChunk) -> Result<(), Failure> {
         while chunk.bytes.len() < CHUNK_BYTES {
             let Some(row) = self.next_row().map_err(|error| Failure::on_line(self.line, error))? else { break };
+            let escaped = self.with_backslashes(row.as_ref());
+            let (is_escaped, row) = (escaped.is_some(), escaped.or(row));
             let rest = &self.input.bytes[self.at..];
             let mut length = row.as_ref().map_or(rest.len(), |row| row.length);
             let first_line = memchr::memchr2(b'\n', b'\r', rest).map_or(length, |end| end + 1);
-            let unbalanced = first_line < length && memchr::memchr_iter(b'"', &rest[..length]).count() % 2 == 1;
+            let unbalanced =
+                !is_escaped && first_line < length && memchr::memchr_iter(b'"', &rest[..length]).count() % 2 == 1;
             let json = match row.filter(|_| !unbalanced) {
                 Some(row) => self.json(row),
                 None => Err("a quoted field is not closed".to_owned()),
@@ -156,6 +199,17 @@ impl Csv {
             self.advance(length);
         }
         Ok(())
+    }
+
+    /// The next row read with backslashes before its quotes, if that is the only reading that makes sense of it.
+    fn with_backslashes(&mut self, doubled: Option<&Row>) -> Option<Row> {
+        let rest = &self.input.bytes[self.at..];
+        let row = &rest[..doubled.map_or(rest.len(), |row| row.length)];
+        if memchr::memmem::find(row, br#"\""#).is_none() || self.splitter.is_well_quoted(row) {
+            return None;
+        }
+        let row = self.backslash_splitter.row(rest)?;
+        self.backslash_splitter.is_well_quoted(&rest[..row.length]).then_some(row)
     }
 
     /// `None` at the end of the input; `Some(None)` for a row whose quote is never closed.
@@ -194,7 +248,8 @@ impl Csv {
     /// `None` for a row with nothing in it, and for the header again, as joined files have it.
     fn json(&self, row: Row) -> Result<Option<String>, String> {
         let cells = row.cells.map_err(|_| "not valid UTF-8".to_owned())?;
-        if cells.iter().all(|cell| cell.trim().is_empty()) || cells.iter().map(|cell| cell.trim()).eq(&self.header) {
+        let is_header = self.is_header_known && cells.iter().map(|cell| cell.trim()).eq(&self.header);
+        if is_header || cells.iter().all(|cell| cell.trim().is_empty()) {
             return Ok(None);
         }
         let named = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);

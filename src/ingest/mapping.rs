@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::record::{Record, same_key};
 use crate::error::{Error, Result};
-use crate::event::schema::TEXT_COLUMNS;
+use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
 use crate::json::{Kind, Object, Value, quote};
 
 /// Where one column's value comes from, parsed from text:
@@ -39,6 +39,10 @@ impl std::str::FromStr for Mapping {
         let (column, key) =
             target.split_once('.').map_or((target, None), |(column, key)| (column, Some(key.to_owned())));
         let column = column.to_ascii_lowercase();
+        let (column, key) = match COUNT_COLUMNS.iter().find(|(name, _)| *name == column && key.is_none()) {
+            Some((_, metric)) => ("metrics".to_owned(), Some((*metric).to_owned())),
+            None => (column, key),
+        };
         let known = match key {
             Some(_) => matches!(&*column, "metrics" | "attributes"),
             None => column == "occurred_at" || (column != "extra" && TEXT_COLUMNS.contains(&&*column)),
@@ -77,6 +81,10 @@ impl std::fmt::Display for Mapping {
 impl Mapping {
     pub(super) fn starts_in(&self, record: &Record<'_>) -> bool {
         matches!(&self.origin, Origin::Path(path) if record.has(path) || path.split_once('.').is_some_and(|(first, _)| record.has(first)))
+    }
+
+    fn path(&self) -> Option<&str> {
+        if let Origin::Path(path) = &self.origin { Some(path) } else { None }
     }
 
     fn json<'a>(&self, record: &Record<'a>) -> Option<Cow<'a, str>> {
@@ -148,8 +156,9 @@ pub(super) fn apply(mappings: &[Mapping], record: &Record<'_>, matched: &mut [bo
             shaped.push(column, &json);
         }
     }
-    for (key, value) in &record.fields {
-        if mappings.iter().any(|mapping| matches!(&mapping.origin, Origin::Path(path) if same_key(key, path))) {
+    let taken: Vec<usize> = mappings.iter().filter_map(|mapping| record.position(mapping.path()?)).collect();
+    for (position, (key, value)) in record.fields.iter().enumerate() {
+        if taken.contains(&position) {
             continue;
         }
         let displaced = same_key(key, "extra") || mappings.iter().any(|mapping| same_key(key, &mapping.column));

@@ -3,6 +3,8 @@
 //! A container is cut into chunks of whole records, one after another; CSV rows become JSON on
 //! the way. Chunks are parsed on every core, and put back in order.
 
+mod artifact;
+mod cells;
 mod compression;
 mod container;
 mod contract;
@@ -21,6 +23,8 @@ mod text;
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "serve")]
+pub(crate) use cells::word_for;
 pub(crate) use compression::decompressed;
 #[cfg(feature = "serve")]
 pub(crate) use compression::is_compressed;
@@ -32,11 +36,15 @@ pub(crate) use reader::{Reader, for_each_record, into_bytes, read_whole};
 pub(crate) use record::{Record, same_key, time};
 pub(crate) use sequence::{EventBatch, Sequencer};
 pub use sources::Source;
+pub(crate) use sources::{dbt, fivetran};
+#[cfg(feature = "serve")]
+pub(crate) use text::joined;
 pub(crate) use text::{ByteStream, MAX_RECORD, TextChunk, too_large, unreadable};
 
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Row;
+use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::json::{Scanner, Value};
 use crate::text::excerpt;
 use crate::time::DateOrder;
@@ -64,7 +72,10 @@ pub(crate) struct Rules {
     pub contracts: BTreeMap<String, Contract>,
     /// A follower would meet a record that is past a limit again at every start, so it quarantines those too.
     pub is_following: bool,
-    /// Dates the events that record bad records.
+    /// Fields that the input's folders are named for, as in `region=eu/`.
+    pub partition: Vec<(String, String)>,
+    pub dbt_tests: dbt::Tests,
+    /// Dates the events that have no time of their own.
     pub clock: Clock,
 }
 
@@ -86,6 +97,13 @@ impl Rules {
     /// Gives an event the default destination, and refuses one that breaks a rule.
     #[inline]
     fn admit(&self, row: &mut Row<'_>) -> Result<()> {
+        for identifier in [&mut row.resource_type, &mut row.resource_id, &mut row.run_id, &mut row.destination_id] {
+            *identifier = identifier.take().and_then(record::without_spaces);
+        }
+        // A vendor's trial of a webhook is for no destination, and must not be refused for that.
+        if row.event_type == WEBHOOK_TESTED && row.destination_id.is_none() {
+            row.destination_id = self.destinations.first().cloned().map(Into::into);
+        }
         let destination = self.destination_for(row.destination_id.as_deref())?;
         if row.destination_id.is_none() {
             row.destination_id = destination.map(|default| default.to_owned().into());
@@ -110,7 +128,7 @@ impl Rules {
         let (mut record, mut scanner) = (Record::default(), Scanner::new(json));
         let is_one_object = record.read(&mut scanner).is_ok() && scanner.peek().is_none();
         let named = record.get("destination_id").filter(|_| is_one_object).map(Value::text);
-        if named.is_none() && json.to_ascii_lowercase().contains("destination") {
+        if named.is_none() && ["destination", "group_id"].iter().any(|key| json.to_ascii_lowercase().contains(key)) {
             return None;
         }
         self.destination_for(named.as_deref()).ok()?.map(str::to_owned)

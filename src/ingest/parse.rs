@@ -9,8 +9,8 @@ use super::expansion::Expansion;
 use super::plan::Plan;
 use super::record::{Record, with_event};
 use super::sources::{self, Source};
-use super::{Rules, mapping};
-use crate::error::{Error, Result};
+use super::{OnError, Rules, mapping};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{BatchBuilder, Event, Row};
 use crate::json::{Scanner, Shapes};
 
@@ -28,12 +28,20 @@ pub(super) struct BadRecord {
     pub destination: Option<String>,
 }
 
+#[derive(Debug)]
+pub(super) struct Repeatable {
+    pub row: usize,
+    /// A hash of [`Row::synced`].
+    pub synced: Option<u32>,
+}
+
 /// What came of one chunk, or of a part of it.
 #[derive(Debug)]
 pub(crate) struct Parsed {
     pub(super) batch: RecordBatch,
     /// The rows whose ids must be numbered if they repeat.
-    pub(super) may_repeat: Vec<usize>,
+    pub(super) may_repeat: Vec<Repeatable>,
+    pub(super) has_descriptions: bool,
     pub(super) bad: Vec<BadRecord>,
     /// How far the next chunk's line numbers are offset. `None` if more of this chunk follows.
     pub(super) lines: Option<u64>,
@@ -45,7 +53,8 @@ pub(crate) struct Parser {
     rules: Arc<Rules>,
     shapes: Shapes<Plan>,
     builder: BatchBuilder,
-    may_repeat: Vec<usize>,
+    may_repeat: Vec<Repeatable>,
+    has_descriptions: bool,
     matched: Vec<bool>,
     bad: Vec<BadRecord>,
     /// The size of the part so far, leaving out the records that take the direct path, which do not expand.
@@ -57,6 +66,7 @@ pub(crate) struct Parser {
 struct Scratch<'a> {
     record: Record<'a>,
     rows: Vec<Row<'a>>,
+    partition: &'a [(String, String)],
 }
 
 impl Parser {
@@ -67,6 +77,7 @@ impl Parser {
             shapes: Shapes::default(),
             builder: BatchBuilder::default(),
             may_repeat: Vec::new(),
+            has_descriptions: false,
             bad: Vec::new(),
             bytes: 0,
         }
@@ -74,14 +85,15 @@ impl Parser {
 
     /// Gives `emit` one part or more, in order, until it returns false.
     pub(crate) fn parse(&mut self, chunk: &Chunk, mut emit: impl FnMut(Parsed) -> bool) {
+        let rules = self.rules.clone();
         let lines = match chunk {
             Chunk::Text(text) => {
-                let mut scratch = Scratch::default();
+                let mut scratch = Scratch { partition: &rules.partition, ..Scratch::default() };
                 text.records(|line, original, json| {
                     match json {
                         Ok(json) => {
                             if let Err(error) = self.json(json, &mut scratch) {
-                                self.refuse(line, error, original, Some(json))?;
+                                self.salvage(line, error, original, json)?;
                             }
                         }
                         Err(error) => self.refuse(line, error, original, None)?,
@@ -90,6 +102,11 @@ impl Parser {
                 })
             }
             Chunk::Columns(_) | Chunk::Events(_) => chunk.typed_records(|line, record| {
+                let mut completed = None;
+                if !rules.partition.is_empty() && sources::may_be_row(record) {
+                    completed.insert(record.clone()).complete(&rules.partition);
+                }
+                let record = completed.as_ref().unwrap_or(record);
                 if let Err(error) = record.check_limits().and_then(|()| self.record(record)) {
                     let json = record.to_json();
                     self.refuse(line, error, json.as_bytes(), Some(&json))?;
@@ -107,6 +124,24 @@ impl Parser {
             true
         });
         parts
+    }
+
+    /// Under quarantine, a record that is made of others loses only those that are bad.
+    #[cold]
+    fn salvage(&mut self, line: u64, error: Error, original: &[u8], json: &str) -> Result<(), ()> {
+        let (mut record, mut scanner) = (Record::default(), Scanner::new(json));
+        let may_split = self.rules.on_error == OnError::Quarantine && error.kind() != ErrorKind::TooLarge;
+        let is_one_object = may_split && record.read(&mut scanner).is_ok() && scanner.peek().is_none();
+        let parts = if is_one_object { sources::parts(&record) } else { Vec::new() };
+        if parts.is_empty() {
+            return self.refuse(line, error, original, Some(json));
+        }
+        for part in &parts {
+            if let Err(error) = self.json(part, &mut Scratch::default()) {
+                self.refuse(line, error, part.as_bytes(), Some(part))?;
+            }
+        }
+        Ok(())
     }
 
     /// Notes a bad record. An error means that no more should be read.
@@ -128,6 +163,7 @@ impl Parser {
         Parsed {
             batch: self.builder.finish(),
             may_repeat: std::mem::take(&mut self.may_repeat),
+            has_descriptions: std::mem::take(&mut self.has_descriptions),
             bad: std::mem::take(&mut self.bad),
             lines,
             matched: self.matched.clone(),
@@ -141,13 +177,13 @@ impl Parser {
             return self.add_mapped(&[mapped]);
         }
         let mut rows = Vec::new();
-        sources::read(self.rules.source, record, self.rules.date_order, &mut rows)?;
+        sources::read(self.rules.source, record, &self.rules, &mut rows)?;
         self.add(&mut rows)
     }
 
     /// Adds all the events of a record in JSON, or none.
     #[inline]
-    fn json<'a>(&mut self, json: &'a str, Scratch { record, rows }: &mut Scratch<'a>) -> Result<()> {
+    fn json<'a>(&mut self, json: &'a str, Scratch { record, rows, partition }: &mut Scratch<'a>) -> Result<()> {
         rows.clear();
         let is_known = match self.shapes.recognise(json) {
             Some((Plan { direct: Some(direct), .. }, offsets)) => {
@@ -155,13 +191,13 @@ impl Parser {
             }
             Some((plan, offsets)) if self.rules.mappings.is_empty() => {
                 plan.read(json, offsets, record);
-                sources::read(plan.source, record, self.rules.date_order, rows)?;
+                sources::read(plan.source, record, &self.rules, rows)?;
                 return self.add(rows);
             }
             known => known.is_some(),
         };
         // A few records are not worth learning from.
-        if !is_known && self.builder.len() >= 8 {
+        if !is_known && self.builder.len() >= 8 && partition.is_empty() {
             self.shapes.learn(json, |sample| Plan::new(json, sample, &self.rules));
         }
 
@@ -170,9 +206,12 @@ impl Parser {
         let (mut mapped, mut expansion) = (Vec::new(), Expansion::default());
         while scanner.peek().is_some() {
             record.read(&mut scanner)?;
+            if !partition.is_empty() && sources::may_be_row(record) {
+                record.complete(partition);
+            }
             if self.rules.mappings.is_empty() {
                 let before = rows.len();
-                sources::read(self.rules.source, record, self.rules.date_order, rows)?;
+                sources::read(self.rules.source, record, &self.rules, rows)?;
                 rows[before..].iter().try_for_each(|row| expansion.add_row(row))?;
             } else {
                 mapped.push(mapping::apply(&self.rules.mappings, record, &mut self.matched)?);
@@ -185,7 +224,7 @@ impl Parser {
         let mut scratch = Scratch::default();
         for json in mapped {
             scratch.record.read(&mut Scanner::new(json))?;
-            sources::read(Some(Source::Runlog), &scratch.record, self.rules.date_order, &mut scratch.rows)?;
+            sources::read(Some(Source::Runlog), &scratch.record, &self.rules, &mut scratch.rows)?;
         }
         self.add(&mut scratch.rows)
     }
@@ -198,8 +237,10 @@ impl Parser {
         let before = self.builder.text_bytes();
         for row in rows {
             if row.id_may_repeat {
-                self.may_repeat.push(self.builder.len());
+                let synced = row.synced.as_ref().map(|time| twox_hash::XxHash64::oneshot(0, time.as_bytes()) as u32);
+                self.may_repeat.push(Repeatable { row: self.builder.len(), synced });
             }
+            self.has_descriptions |= row.only_if_changed;
             self.builder.push(row);
         }
         self.bytes += self.builder.text_bytes() - before;
@@ -212,7 +253,7 @@ pub(crate) fn check_event(event: &Event, rules: &Rules) -> Result<()> {
     with_event(event, |record| {
         record.check_limits()?;
         let mut rows = Vec::new();
-        sources::read(Some(Source::Runlog), record, None, &mut rows)?;
+        sources::read(Some(Source::Runlog), record, rules, &mut rows)?;
         rows.iter_mut().try_for_each(|row| rules.admit(row))
     })
 }

@@ -10,7 +10,7 @@ use crate::text::excerpt;
 use crate::time::{self, BadTime, DateOrder, Timestamp};
 
 /// The fields of a JSON object, a row or a typed event, in order.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Record<'a> {
     pub fields: Vec<(Cow<'a, str>, Value<'a>)>,
     is_too_deep: bool,
@@ -72,8 +72,22 @@ impl<'a> Record<'a> {
 
     /// A field's value, unless it is null.
     pub(crate) fn get(&self, name: &str) -> Option<Value<'a>> {
-        let (_, value) = self.fields.iter().find(|(key, _)| same_key(key, name))?;
-        value.non_null()
+        self.fields[self.position(name)?].1.non_null()
+    }
+
+    /// A key that is spelled exactly wins over one that differs in case.
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.fields.iter().position(|(key, _)| key == name);
+        exact.or_else(|| self.fields.iter().position(|(key, _)| same_key(key, name)))
+    }
+
+    /// Adds those of these fields that it lacks.
+    pub(super) fn complete(&mut self, fields: &'a [(String, String)]) {
+        for (key, value) in fields {
+            if !self.has(key) {
+                self.fields.push((key.into(), Value::string(value)));
+            }
+        }
     }
 
     pub(crate) fn keys(&self) -> String {
@@ -161,10 +175,18 @@ pub(super) fn name<'a>(key: &str, value: Option<Value<'a>>) -> Result<Cow<'a, st
 /// Like [`filled`], without the spaces round it. For words that we interpret.
 #[inline(always)]
 pub(super) fn trimmed(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
-    filled(value).map(|text| match text {
+    text(value).and_then(without_spaces)
+}
+
+/// `None` if nothing is left.
+#[inline(always)]
+pub(super) fn without_spaces(text: Cow<'_, str>) -> Option<Cow<'_, str>> {
+    let text = match text {
         Cow::Borrowed(text) => text.trim_ascii().into(),
-        Cow::Owned(text) => text.trim_ascii().to_owned().into(),
-    })
+        Cow::Owned(text) if text.trim_ascii().len() < text.len() => text.trim_ascii().to_owned().into(),
+        Cow::Owned(text) => Cow::<str>::Owned(text),
+    };
+    (!text.is_empty()).then_some(text)
 }
 
 /// The value for a JSON column. A string that holds JSON gives that JSON, as exports have it.
@@ -203,6 +225,12 @@ pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>
         }
         error
     })
+}
+
+/// Metrics with the time between two times, if both are given and in order.
+pub(super) fn duration_between<'a>(start: Option<Value<'_>>, end: Option<Value<'_>>) -> Option<Cow<'a, str>> {
+    let (start, end) = (time::parse(&start?.text(), None).ok()?, time::parse(&end?.text(), None).ok()?);
+    (start <= end).then(|| format!("{{\"duration_ms\":{}}}", end.since(start).as_millis()).into())
 }
 
 /// An id made from content, the same however the JSON is spaced, escaped or ordered.

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::TimestampMicrosecondType;
 use base64::Engine;
 use hashbrown::HashMap;
 
-use super::parse::{BadRecord, Parsed};
+use super::parse::{BadRecord, Parsed, Repeatable};
 use super::text::{Failure, too_large};
 use super::{OnError, Rules};
 use crate::error::{Error, Result};
-use crate::event::schema::EVENT_ID;
+use crate::event::schema::{EVENT_ID, OCCURRED_AT};
 use crate::event::{BatchBuilder, Row};
 use crate::json::Object;
 
@@ -20,6 +21,8 @@ pub(crate) struct EventBatch {
     pub events: RecordBatch,
     /// A `contract.violation` for each bad record.
     pub violations: Option<RecordBatch>,
+    /// Some of its `resource.described` events count only if they say something new.
+    pub has_descriptions: bool,
 }
 
 impl EventBatch {
@@ -33,6 +36,12 @@ impl EventBatch {
     }
 }
 
+#[derive(Clone, Copy)]
+struct First {
+    synced: u32,
+    number: u32,
+}
+
 /// Takes one input's parsed chunks in order.
 pub(crate) struct Sequencer {
     name: String,
@@ -40,13 +49,22 @@ pub(crate) struct Sequencer {
     lines: u64,
     /// How often each content id has been seen.
     seen: HashMap<[u32; 2], u32>,
+    /// For rows that say when they were synced: the first of each content and time.
+    firsts: HashMap<[u32; 2], First>,
     matched: Vec<bool>,
 }
 
 impl Sequencer {
     /// `lines` is how many lines come before the first chunk.
     pub(crate) fn new(name: String, rules: Arc<Rules>, lines: u64) -> Self {
-        Self { name, matched: vec![false; rules.mappings.len()], rules, lines, seen: HashMap::new() }
+        Self {
+            name,
+            matched: vec![false; rules.mappings.len()],
+            rules,
+            lines,
+            seen: HashMap::new(),
+            firsts: HashMap::new(),
+        }
     }
 
     pub(crate) fn lines(&self) -> u64 {
@@ -76,7 +94,11 @@ impl Sequencer {
             *matched |= now;
         }
         let events = self.number_repeats(parsed.batch, &parsed.may_repeat)?;
-        Ok(EventBatch { events, violations: violations.as_mut().map(BatchBuilder::finish) })
+        Ok(EventBatch {
+            events,
+            violations: violations.as_mut().map(BatchBuilder::finish),
+            has_descriptions: parsed.has_descriptions,
+        })
     }
 
     /// Passes over a line that is too long to keep, recording its start.
@@ -89,7 +111,7 @@ impl Sequencer {
         let events = builder.finish();
         let bad = BadRecord { line: self.lines, error: too_large(), original: start.to_vec(), destination: None };
         self.violation(&mut builder, self.lines, &bad);
-        Ok(EventBatch { events, violations: Some(builder.finish()) })
+        Ok(EventBatch { events, violations: Some(builder.finish()), has_descriptions: false })
     }
 
     fn violation(&self, builder: &mut BatchBuilder, line: u64, bad: &BadRecord) {
@@ -117,15 +139,25 @@ impl Sequencer {
     }
 
     /// The second of two identical records gets the id `ID-2`: it is kept, and an overlapping export gives it that id again.
-    fn number_repeats(&mut self, batch: RecordBatch, candidates: &[usize]) -> Result<RecordBatch> {
+    /// One that differs only in when it was synced is the first again, and gets its id.
+    fn number_repeats(&mut self, batch: RecordBatch, candidates: &[Repeatable]) -> Result<RecordBatch> {
         let ids = batch.column(EVENT_ID).as_string::<i32>();
+        let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>();
         let mut renamed = HashMap::new();
-        for &row in candidates {
-            let hash = twox_hash::XxHash64::oneshot(0, ids.value(row).as_bytes());
-            let count = self.seen.entry([hash as u32, (hash >> 32) as u32]).or_default();
-            *count += 1;
-            if *count > 1 {
-                renamed.insert(row, format!("{}-{count}", ids.value(row)));
+        for &Repeatable { row, synced } in candidates {
+            let key = |seed: u64| {
+                let hash = twox_hash::XxHash64::oneshot(seed, ids.value(row).as_bytes());
+                [hash as u32, (hash >> 32) as u32]
+            };
+            let count = self.seen.entry(key(0)).or_default();
+            let mut number = *count + 1;
+            if let Some(synced) = synced {
+                let first = self.firsts.entry(key(times.value(row) as u64)).or_insert(First { synced, number });
+                number = if first.synced == synced { number } else { first.number };
+            }
+            *count = number.max(*count);
+            if number > 1 {
+                renamed.insert(row, format!("{}-{number}", ids.value(row)));
             }
         }
         if renamed.is_empty() {

@@ -4,13 +4,14 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder};
+use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 
+use super::cells::as_json;
 use super::record::Record;
 use super::text::MAX_RECORD;
 use crate::error::{Error, Result};
@@ -32,15 +33,10 @@ impl Batches {
     }
 
     pub(super) fn in_parquet(file: File) -> Result<Self> {
-        // As views, a long value in a dictionary is not copied for each row that has it.
         let stored = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(not_parquet)?;
-        let as_view = |field: &FieldRef| {
-            let kind = if field.data_type().is_string() { DataType::Utf8View } else { field.data_type().clone() };
-            Field::clone(field).with_data_type(kind)
-        };
-        let schema = Schema::new(stored.schema().fields().iter().map(as_view).collect::<Vec<_>>());
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
-        let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options).map_err(not_parquet)?;
+        let options = ArrowReaderOptions::new().with_schema(schema_to_read(&stored));
+        let metadata = Arc::new(with_true_count(stored.metadata()));
+        let metadata = ArrowReaderMetadata::try_new(metadata, options).map_err(not_parquet)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         let widths =
             builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
@@ -64,6 +60,30 @@ impl Batches {
         }
         Ok(Some(columns))
     }
+}
+
+fn schema_to_read(stored: &ArrowReaderMetadata) -> SchemaRef {
+    let columns = stored.parquet_schema().root_schema().get_fields();
+    let fields = stored.schema().fields().iter().zip(columns).map(|(field, column)| {
+        let is_int96 = column.is_primitive() && column.get_physical_type() == PhysicalType::INT96;
+        Field::clone(field).with_data_type(match field.data_type() {
+            // As views, a long value in a dictionary is not copied for each row that has it.
+            kind if kind.is_string() => DataType::Utf8View,
+            // In nanoseconds, Spark's year 9999 would wrap round.
+            DataType::Timestamp(_, zone) if is_int96 => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            other => other.clone(),
+        })
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Some writers leave the file's count of rows at zero, and the reader would believe it.
+fn with_true_count(metadata: &ParquetMetaData) -> ParquetMetaData {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups.iter().fold(0i64, |rows, group| rows.saturating_add(group.num_rows()));
+    let (writer, properties) = (file.created_by().map(str::to_owned), file.key_value_metadata().cloned());
+    let file = FileMetaData::new(file.version(), rows, writer, properties, file.schema_descr_ptr(), None);
+    ParquetMetaData::new(file, groups.to_vec())
 }
 
 fn not_parquet(error: impl std::fmt::Display) -> Error {
@@ -114,67 +134,5 @@ impl Columns {
                 record.fields.push((column.name.as_str().into(), Value::string(cell)));
             }
         }
-    }
-}
-
-fn as_json(field: &FieldRef, array: &dyn Array) -> Result<StringViewArray> {
-    let options = EncoderOptions::default().with_encoder_factory(Arc::new(Lossless));
-    let mut encoder = make_encoder(field, array, &options)?;
-    let (mut cells, mut cell) = (StringViewBuilder::with_capacity(array.len()), Vec::new());
-    for row in 0..array.len() {
-        if encoder.is_null(row) {
-            cells.append_null();
-        } else {
-            cell.clear();
-            encoder.encode(row, &mut cell);
-            cells.append_value(String::from_utf8_lossy(&cell));
-        }
-    }
-    Ok(cells.finish())
-}
-
-/// Arrow writes NaN as null and bytes as hex. We keep the first as a word, and read the second as the text it usually is.
-#[derive(Debug)]
-struct Lossless;
-
-struct Prepared {
-    values: Vec<String>,
-}
-
-impl Encoder for Prepared {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.values[row].as_bytes());
-    }
-}
-
-impl EncoderFactory for Lossless {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let as_text = |array: &dyn Array| -> Result<ArrayRef, ArrowError> { cast(array, &DataType::Utf8) };
-        let values: Vec<String> = match array.data_type() {
-            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
-                let text = as_text(array)?;
-                if text.null_count() > array.null_count() {
-                    return Ok(None);
-                }
-                text.as_string::<i32>().iter().map(|text| crate::json::quote(text.unwrap_or(""))).collect()
-            }
-            DataType::Float32 | DataType::Float64 => {
-                let (text, wide) = (as_text(array)?, cast(array, &DataType::Float64)?);
-                let both = text.as_string::<i32>().iter().zip(wide.as_primitive::<Float64Type>().values());
-                both.map(
-                    |(text, wide)| {
-                        if wide.is_finite() { text.unwrap_or("null").to_owned() } else { format!("\"{wide}\"") }
-                    },
-                )
-                .collect()
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(NullableEncoder::new(Box::new(Prepared { values }), array.nulls().cloned())))
     }
 }

@@ -15,11 +15,35 @@ pub(crate) fn too_large() -> Error {
 }
 
 pub(crate) fn unreadable(error: io::Error) -> Error {
+    let error = match error.downcast::<Error>() {
+        Ok(ours) => return ours,
+        Err(other) => other,
+    };
     match error.kind() {
         io::ErrorKind::FileTooLarge => {
             Error::new(ErrorKind::TooLarge, error.to_string()).with_hint("if it is genuine, decompress it first")
         }
         _ => Error::input(format!("cannot be read: {error}")).with_source(error),
+    }
+}
+
+/// Parts as one stream. Each is made only when it is needed.
+pub(crate) fn joined(parts: impl Iterator<Item = io::Result<Vec<u8>>> + Send + 'static) -> ByteStream {
+    Box::new(Joined { parts, current: io::Cursor::default() })
+}
+
+struct Joined<I> {
+    parts: I,
+    current: io::Cursor<Vec<u8>>,
+}
+
+impl<I: Iterator<Item = io::Result<Vec<u8>>>> Read for Joined<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            let Some(part) = self.parts.next() else { return Ok(0) };
+            self.current = io::Cursor::new(part?);
+        }
+        self.current.read(buffer)
     }
 }
 

@@ -72,7 +72,9 @@ impl Maintainer<'_> {
         if options.confirmed {
             erased.files_deleted = retry_on_conflict("erasing", || erase_leftovers(table, &condition)).await?;
             table.republish().await?;
-            if options.table.is_none() {
+            // Runs also hold the names of imported connections.
+            let has_names = table.name() == self.catalog.account().connectors().name();
+            if options.table.is_none() || (has_names && self.catalog.events().latest().await?.version.is_some()) {
                 self.catalog.runs().purge().await?;
             }
             table.clean_temporary_files(true).await?;

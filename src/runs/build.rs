@@ -10,7 +10,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::assemble::{Assembler, Finished};
+use super::connections::Connections;
 use super::fact::{self, Fact};
+use super::facts::facts_in;
 use super::files::Output;
 use super::health::{Resources, Summaries, summary_of};
 use super::outcome::Outcomes;
@@ -37,12 +39,17 @@ struct Closed {
 }
 
 /// Writes every run to `output`.
-pub(super) async fn build(events: &Table, snapshot: &Snapshot, output: &mut Output) -> Result<Resources> {
+pub(super) async fn build(
+    events: &Table,
+    snapshot: &Snapshot,
+    connections: &Connections,
+    output: &mut Output,
+) -> Result<Resources> {
     let (send_events, receive_events) = channel(1);
     let (send_closed, receive_closed) = channel(1);
     let (send_rows, receive_rows) = channel(1);
     let (read, mut summaries, of_runs, written) = tokio::join!(
-        read(events, snapshot, send_events),
+        read(events, snapshot, connections, send_events),
         blocking(move || assemble(receive_events, &send_closed)),
         blocking(move || collect(receive_closed, &send_rows)),
         write(receive_rows, output),
@@ -54,19 +61,23 @@ pub(super) async fn build(events: &Table, snapshot: &Snapshot, output: &mut Outp
     for summary in summaries.values_mut() {
         summary.note_change(snapshot.version.unwrap_or(0), Timestamp::MIN);
     }
+    for (resource, state) in connections.states() {
+        summaries.entry(resource).or_default().imported = Some(state);
+    }
     Ok(Resources::new(&summaries))
 }
 
 // Each step stops early if the next has stopped, which happens only when `write` has an error to report.
 
-async fn read(events: &Table, snapshot: &Snapshot, next: Sender<Partition>) -> Result<()> {
+async fn read(events: &Table, snapshot: &Snapshot, connections: &Connections, next: Sender<Partition>) -> Result<()> {
     let mut days: BTreeMap<Option<Day>, Vec<Arc<DataFile>>> = BTreeMap::new();
     for file in snapshot.files() {
         days.entry(file.day).or_default().push(file.clone());
     }
     let reads = days.into_iter().map(|(day, files)| read_day(events, day, files));
     let mut days = stream::iter(reads).buffered(2).boxed();
-    while let Some(day) = days.try_next().await? {
+    while let Some(mut day) = days.try_next().await? {
+        day.batches = day.batches.iter().map(|batch| connections.place(batch)).collect();
         if next.send(day).await.is_err() {
             break;
         }
@@ -91,7 +102,7 @@ fn assemble(mut days: Receiver<Partition>, next: &Sender<Closed>) -> Summaries {
             summary_of(&mut summaries, notice.resource).add_notice(&notice);
         }
         let mut facts: Vec<Fact<'_>> = Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
-        facts.extend(batches.iter().flat_map(fact::facts));
+        facts.extend(batches.iter().flat_map(facts_in));
         for fact in facts.iter().filter(|fact| fact.is_sign_of_life()) {
             summary_of(&mut summaries, fact.resource).strays.add_sign_of_life(fact.at);
         }

@@ -32,6 +32,12 @@ pub(super) fn flags<'a>(batch: &'a RecordBatch, name: &str) -> impl Fn(usize) ->
     move |row| array.is_valid(row) && array.value(row)
 }
 
+/// Of events. The first release took Snowflake's NULL for an id.
+pub(super) fn run_ids<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> Option<&'a str> + use<'a> {
+    let run_id = texts(batch, "run_id");
+    move |row| run_id(row).filter(|id| !matches!(*id, "" | r"\N" | r"\\N"))
+}
+
 pub(super) fn resources<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> ResourceRef<'a> + use<'a> {
     let (destination, kind, id) =
         (texts(batch, "destination_id"), texts(batch, "resource_type"), texts(batch, "resource_id"));

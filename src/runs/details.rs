@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::fact::{Fact, OPENLINEAGE};
+use crate::ingest::fivetran;
 use crate::json::Value;
 
 /// Airflow does not retry a task that raises one of these, whatever its limit.
@@ -15,6 +16,8 @@ pub(super) struct Details<'a> {
     pub will_retry: bool,
     /// If this is a cancellation, it is because something before it failed.
     pub blocked: bool,
+    /// It says that the run has ended and not how, so any error that the run reported on the way stands.
+    pub is_bare_end: bool,
     pub parent_run_id: Option<Cow<'a, str>>,
     pub url: Option<Cow<'a, str>>,
     pub owner: Option<Cow<'a, str>>,
@@ -26,6 +29,9 @@ impl<'a> Details<'a> {
         if fact.source == Some("dbt") {
             details.blocked = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
         }
+        if fact.source == Some("fivetran") && fact.resource.kind == Some("sync") {
+            details.is_bare_end = fact.payload().and_then(|payload| payload.get("status")).is_none();
+        }
         let Some(attributes) = fact.attributes else { return details };
         let is_lineage = fact.source == Some(OPENLINEAGE);
         // Attributes that are not an object say nothing.
@@ -36,6 +42,7 @@ impl<'a> Details<'a> {
             "parent_run_id" => details.parent_run_id = text(value),
             "url" => details.url = text(value),
             "owner" => details.owner = text(value),
+            "connection" if fact.source == Some("airbyte") => details.url = value.get("url").and_then(text),
             "run" if is_lineage => details.read_run_facets(value),
             "job" if is_lineage => details.read_job_facets(value),
             _ => {}
@@ -64,6 +71,19 @@ impl<'a> Details<'a> {
         let names: Vec<_> = owners.into_iter().filter_map(|owner| text(owner.get("name")?)).collect();
         self.owner = (!names.is_empty()).then(|| names.join(", ").into());
     }
+}
+
+/// Fivetran's older logs tell of a sync's failure only in an event before its end.
+pub(super) fn failure_in_step<'a>(fact: &Fact<'a>) -> Option<Cow<'a, str>> {
+    if fact.source != Some("fivetran") {
+        return None;
+    }
+    let status = (fact.source_event == Some("status")).then(|| fact.payload()).flatten();
+    if fact.severity != Some("critical") && !status.is_some_and(fivetran::tells_of_failure) {
+        return None;
+    }
+    let reason = fact.error_message.clone().or_else(|| text(status?.get("reason")?));
+    Some(reason.unwrap_or("Fivetran reported an error".into()))
 }
 
 fn text(value: Value<'_>) -> Option<Cow<'_, str>> {

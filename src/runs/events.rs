@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::{HashMap, HashSet};
 
-use super::columns::{resources, texts, times};
+use super::columns::{resources, run_ids, times};
+use super::connections::{self, Connections};
 use super::fact;
 use super::key::Family;
 use crate::error::Result;
@@ -19,6 +20,7 @@ pub(super) struct Events<'a> {
     pub table: &'a Table,
     pub snapshot: &'a Snapshot,
     pub new_commits: &'a [CommitSummary],
+    pub connections: &'a Connections,
 }
 
 impl Events<'_> {
@@ -33,6 +35,10 @@ impl Events<'_> {
         })
     }
 
+    fn placed(&self, batches: &[RecordBatch]) -> Vec<RecordBatch> {
+        batches.iter().map(|batch| self.connections.place(batch)).collect()
+    }
+
     /// The new events in the files that `includes` picks.
     pub(super) async fn read_new(&self, includes: impl Fn(&DataFile) -> bool) -> Result<Vec<RecordBatch>> {
         let new = self.new_times();
@@ -41,7 +47,7 @@ impl Events<'_> {
             let ingested_at = times(batch, "ingested_at");
             (0..batch.num_rows()).map(|row| ingested_at(row).is_some_and(|time| new.contains(&time))).collect()
         };
-        read(self.table, files.cloned().collect(), &["ingested_at"], is_new).await
+        Ok(self.placed(&read(self.table, files.cloned().collect(), &["ingested_at"], is_new).await?))
     }
 
     /// The older events of these families, each within its span.
@@ -50,8 +56,9 @@ impl Events<'_> {
         let overlaps =
             |file: &DataFile| spans.values().any(|span| file.span("occurred_at").is_none_or(|own| own.overlaps(*span)));
         let is_wanted = |batch: &RecordBatch| {
+            let batch = &self.connections.place(batch);
             let (at, ingested_at) = (times(batch, "occurred_at"), times(batch, "ingested_at"));
-            let (resource, run_id) = (resources(batch), texts(batch, "run_id"));
+            let (resource, run_id) = (resources(batch), run_ids(batch));
             let is_wanted = |row: usize| {
                 let Some(span) = spans.get(&Family::of(resource(row), run_id(row))) else { return false };
                 at(row).is_some_and(|at| span.overlaps(Span::instant(at)))
@@ -59,9 +66,9 @@ impl Events<'_> {
             };
             (0..batch.num_rows()).map(is_wanted).collect()
         };
-        let columns = ["occurred_at", "resource_type", "resource_id", "run_id", "destination_id", "ingested_at"];
-        read(self.table, self.snapshot.files().filter(|file| overlaps(file)).cloned().collect(), &columns, is_wanted)
-            .await
+        let columns = [&["occurred_at", "run_id", "ingested_at"], &connections::COLUMNS[..]].concat();
+        let files = self.snapshot.files().filter(|file| overlaps(file)).cloned().collect();
+        Ok(self.placed(&read(self.table, files, &columns, is_wanted).await?))
     }
 }
 

@@ -1,10 +1,13 @@
 //! What an event says about a run, or about a resource.
 
+use std::borrow::Cow;
+
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use super::columns::{numbers, resources, texts, times};
+use super::columns::{resources, texts, times};
 use super::key::{Family, ResourceRef};
+use crate::event::catalogue::DESCRIBED;
 use crate::json::Value;
 use crate::time::{self, Timestamp};
 
@@ -26,6 +29,7 @@ pub(super) const COLUMNS: &[&str] = &[
     "row_count",
     "rejected_rows",
     "duration_ms",
+    "extra",
 ];
 
 pub(super) const OPENLINEAGE: &str = "openlineage";
@@ -82,7 +86,7 @@ pub(super) struct Fact<'a> {
     pub source: Option<&'a str>,
     pub source_event: Option<&'a str>,
     pub severity: Option<&'a str>,
-    pub error_message: Option<&'a str>,
+    pub error_message: Option<Cow<'a, str>>,
     pub row_count: Option<i64>,
     pub rejected_rows: Option<i64>,
     pub duration_ms: Option<i64>,
@@ -94,6 +98,10 @@ impl<'a> Fact<'a> {
         Family::of(self.resource, self.run_id)
     }
 
+    pub(super) fn payload(&self) -> Option<Value<'a>> {
+        Value::parse(self.attributes?).ok()
+    }
+
     /// A step with neither a run id nor a count of rows, such as a log line. It joins a run that is going, and waits for none.
     pub(super) fn is_sign_of_life(&self) -> bool {
         self.role == Role::Step && self.run_id.is_none() && self.row_count.is_none()
@@ -103,50 +111,6 @@ impl<'a> Fact<'a> {
     pub(super) fn is_lineage_state(&self) -> bool {
         self.role != Role::Step && self.run_id.is_some() && self.source == Some(OPENLINEAGE)
     }
-}
-
-pub(super) fn facts(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
-    let (at, resource) = (times(batch, "occurred_at"), resources(batch));
-    let [event_type, status, run_id, name, source, source_event, severity, error_message, attributes] = [
-        "event_type",
-        "status",
-        "run_id",
-        "resource_name",
-        "source",
-        "source_event",
-        "severity",
-        "error_message",
-        "attributes",
-    ]
-    .map(|column| texts(batch, column));
-    let [row_count, rejected_rows, duration_ms] =
-        ["row_count", "rejected_rows", "duration_ms"].map(|column| numbers(batch, column));
-    (0..batch.num_rows()).filter_map(move |row| {
-        let role = match (event_type(row)?, status(row)) {
-            ("run.started", _) => Role::Start,
-            ("run.zombie", _) => Role::Zombie,
-            ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
-            ("run.heartbeat", None) => Role::Heartbeat,
-            _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
-            (other, None) if resource(row).id.is_some() && NoticeKind::of(other, source(row)).is_none() => Role::Step,
-            _ => return None,
-        };
-        Some(Fact {
-            at: at(row)?,
-            role,
-            resource: resource(row),
-            run_id: run_id(row),
-            name: name(row),
-            source: source(row),
-            source_event: source_event(row),
-            severity: severity(row),
-            error_message: error_message(row),
-            row_count: row_count(row),
-            rejected_rows: rejected_rows(row),
-            duration_ms: duration_ms(row),
-            attributes: attributes(row),
-        })
-    })
 }
 
 /// What can be said of a resource apart from its runs.
@@ -163,10 +127,11 @@ pub(crate) enum NoticeKind {
     Muted,
     Firing,
     Resolved,
+    Described,
 }
 
 impl NoticeKind {
-    fn of(event_type: &str, source: Option<&str>) -> Option<Self> {
+    pub(super) fn of(event_type: &str, source: Option<&str>) -> Option<Self> {
         Some(match event_type {
             "resource.paused" => Self::Paused,
             "sync.auto_paused" => Self::AutoPaused,
@@ -180,6 +145,7 @@ impl NoticeKind {
             "resource.muted" => Self::Muted,
             "alert.firing" => Self::Firing,
             "alert.resolved" => Self::Resolved,
+            DESCRIBED => Self::Described,
             _ => return None,
         })
     }
@@ -194,6 +160,8 @@ pub(super) struct Notice<'a> {
     pub name: Option<&'a str>,
     /// When a mute ends.
     pub until: Option<Timestamp>,
+    /// In a description.
+    pub owner: Option<Cow<'a, str>>,
 }
 
 /// For each row, its notice if it is one.
@@ -201,10 +169,12 @@ pub(super) fn notices(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice
     let (at, resource) = (times(batch, "occurred_at"), resources(batch));
     let [event_type, name, source, attributes] =
         ["event_type", "resource_name", "source", "attributes"].map(|column| texts(batch, column));
-    let until = move |row| time::parse(&Value::parse(attributes(row)?).ok()?.get("until")?.text(), None).ok();
+    let attribute = move |row, key| Some(Value::parse(attributes(row)?).ok()?.get(key)?.text());
     (0..batch.num_rows()).map(move |row| {
         let kind = NoticeKind::of(event_type(row)?, source(row))?;
-        let until = if kind == NoticeKind::Muted { until(row) } else { None };
-        Some(Notice { at: at(row)?, kind, resource: resource(row), name: name(row), until })
+        let until = if kind == NoticeKind::Muted { attribute(row, "until") } else { None };
+        let until = until.and_then(|until| time::parse(&until, None).ok());
+        let owner = if kind == NoticeKind::Described { attribute(row, "owner") } else { None };
+        Some(Notice { at: at(row)?, kind, resource: resource(row), name: name(row), until, owner })
     })
 }

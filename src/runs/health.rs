@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use super::columns::{Builder, resources, texts};
+use super::connections::{Connections, SYNC, State};
 use super::fact::NoticeKind;
 use super::key::{ResourceKey, ResourceRef};
 use super::outcome::Verdict;
@@ -117,6 +118,18 @@ impl Resources {
                 .insert(resource(row).into(), decoded.map_err(|cause| Error::corrupt("a resource's summary", cause))?);
         }
         Ok(summaries)
+    }
+
+    /// These resources, with the states of these connections and of no others.
+    pub(super) fn with_states(&self, connections: &Connections) -> Result<Self> {
+        let mut syncs = self.summaries(|resource| resource.kind == Some(SYNC))?;
+        syncs.retain(|_, summary| summary.imported.take().is_some());
+        let states: HashMap<ResourceKey, State> = connections.states().collect();
+        syncs.extend(self.summaries(|resource| states.contains_key(&resource))?);
+        for (resource, state) in states {
+            syncs.entry(resource).or_default().imported = Some(state);
+        }
+        self.with(&syncs)
     }
 
     /// These resources, with some summaries added or replaced.

@@ -14,7 +14,7 @@ pub(super) struct Horizon {
 }
 
 impl Horizon {
-    pub(super) const NO_EVENTS: Self = Self { last_included: i32::MIN as i64, first_left_out: i32::MAX as i64 };
+    const NO_EVENTS: Self = Self { last_included: i32::MIN as i64, first_left_out: i32::MAX as i64 };
 
     /// The events that count at this time. What an `earlier` cut took in stays in, since our clock may be the wrong one.
     pub(super) fn cut(events: &Arc<Snapshot>, now: Timestamp, earlier: Option<Self>) -> (Arc<Snapshot>, Self) {

@@ -3,7 +3,8 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `fact`, `details`, `horizon` | What an event says, and whether it counts yet |
+//! | `fact`, `facts`, `details`, `amend`, `horizon` | What an event says, and whether it counts yet |
+//! | `connections` | What Fivetran's imported connections add |
 //! | `assemble`, `progress`, `run` | What a run is |
 //! | `outcome`, `summary`, `health` | What runs say of their resource |
 //! | `build` | Deriving from all events |
@@ -11,12 +12,15 @@
 //! | `stored`, `view`, `sql`, `history`, `pause` | Reading the tables as of now |
 //! | `refresh`, `upkeep` | Writing, checking and cleaning them |
 
+mod amend;
 mod assemble;
 mod build;
 mod columns;
+mod connections;
 mod details;
 mod events;
 mod fact;
+mod facts;
 mod files;
 mod health;
 mod history;
@@ -54,6 +58,7 @@ use crate::write::Encoding;
 #[derive(Debug, Clone)]
 pub(crate) struct Runs {
     events: Table,
+    connectors: Table,
     /// These two may be deleted at any time, so each use reopens them.
     runs: Table,
     health: Table,
@@ -63,13 +68,14 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    pub(crate) fn new(events: &Table, encoding: Encoding) -> Self {
+    pub(crate) fn new(events: &Table, connectors: &Table, encoding: Encoding) -> Self {
         let open = |name, schema, partition| {
             let definition = Definition { name, schema, partition, publish: None, is_derived: true };
             Table::new(events.store().clone(), events.clock().clone(), definition)
         };
         Self {
             events: events.clone(),
+            connectors: connectors.clone(),
             runs: open(run::TABLE, run::to_batch(&[]).schema(), Some(run::PARTITION)),
             health: open(health::TABLE, health::Resources::health_schema(), None),
             encoding,

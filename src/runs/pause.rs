@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::Runs;
 use super::columns::resources;
+use super::connections::Connections;
 use super::events::{self, Events};
 use super::fact;
 use super::horizon::Horizon;
@@ -59,7 +60,8 @@ impl Runs {
         let Some(new_commits) = self.events.only_appends(basis.events_version + 1..=version).await? else {
             return Ok(None);
         };
-        let events = Events { table: &self.events, snapshot, new_commits: &new_commits };
+        let events =
+            Events { table: &self.events, snapshot, new_commits: &new_commits, connections: &Connections::default() };
         let (stored, new) = tokio::try_join!(
             basis.resources.read(self.events.store()),
             events.read_new(|file| file.may_deserve_tag(PAUSES_TAG))

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::details::Details;
+use super::details::{self, Details};
 use super::fact::{Ending, Fact, OPENLINEAGE, Role};
 use super::key::ResourceRef;
 use super::run::Run;
+use crate::event::Severity;
 use crate::time::{Timestamp, WEEK};
 
 /// How long after a run has ended an event with its id still belongs to it.
@@ -70,7 +71,12 @@ impl Progress {
 
     pub(super) fn take(&mut self, fact: &Fact<'_>) {
         match fact.role {
-            Role::Step => return self.step(&Step::<&str>::from(fact)),
+            Role::Step => {
+                if self.run.ending.is_none() {
+                    replace(&mut self.run.error_message, details::failure_in_step(fact).as_deref());
+                }
+                return self.step(&Step::<&str>::from(fact));
+            }
             Role::Zombie => return self.zombie(fact),
             Role::Start | Role::Heartbeat | Role::End(_) => {}
         }
@@ -134,7 +140,15 @@ impl Progress {
         if has_failed && ending == Ending::Completed && fact.is_lineage_state() {
             return;
         }
+        let earlier_error = self.run.error_message.take().filter(|_| self.run.ending.is_none());
         self.set_ending(fact, ending);
+        if earlier_error.is_some() && details.is_bare_end {
+            self.run.ending = Some(Ending::Failed);
+            self.run.severity = Some(Severity::Critical.as_str().to_owned());
+        }
+        if self.run.ending == Some(Ending::Failed) && self.run.error_message.is_none() {
+            self.run.error_message = earlier_error;
+        }
         self.run.retried = ending == Ending::Failed && details.will_retry;
         self.run.blocked = ending == Ending::Cancelled && details.blocked;
         // Without an id, the next event belongs to the next run.
@@ -147,7 +161,7 @@ impl Progress {
         self.run.ended_at = Some(fact.at);
         self.run.ending = Some(ending);
         self.run.severity = fact.severity.map(str::to_owned);
-        self.run.error_message = fact.error_message.map(str::to_owned);
+        self.run.error_message = fact.error_message.as_deref().map(str::to_owned);
     }
 
     pub(super) fn finish(self) -> Run {

@@ -9,7 +9,8 @@ use hashbrown::{HashMap, HashSet};
 use super::assemble::{Assembler, Finished};
 use super::columns::{resources, texts};
 use super::events::Events;
-use super::fact::{self, Fact, Role};
+use super::fact::{Fact, Role};
+use super::facts::facts_in;
 use super::health::{Resources, Summaries};
 use super::key::{Family, ResourceKey, ResourceRef};
 use super::lookup::{Lookup, Search, Stored};
@@ -102,7 +103,7 @@ pub(super) async fn reassemble(
         }
     }
     let old = events.read_old(&replays).await?;
-    let old: Vec<Fact<'_>> = old.iter().flat_map(fact::facts).collect();
+    let old: Vec<Fact<'_>> = old.iter().flat_map(facts_in).collect();
     assembler.take_all(old.iter().chain(facts).collect());
     Ok(Reassembled { replaced, finished: assembler.finish() })
 }

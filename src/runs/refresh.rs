@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Runs;
+use super::connections::Connections;
 use super::files::Output;
 use super::stored::{Basis, ResourcesFile};
 use super::view::{Derivation, Sources, View, is_damage};
@@ -40,7 +41,8 @@ impl Runs {
     async fn store_runs(&self, publish: bool) -> Result<Option<Arc<View>>> {
         let transaction = begin(&self.runs, publish).await?;
         let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
-        let sources = self.sources(table.clone(), stored.clone(), None).await?;
+        let connections = Connections::load(&self.connectors).await?;
+        let sources = self.sources(table.clone(), stored.clone(), None, connections).await?;
         let mut output = Output::new(table.clone(), self.encoding);
         let derived = match self.derive(&sources, true, &mut output).await {
             Ok(Some(derived)) => derived,
@@ -58,7 +60,13 @@ impl Runs {
         let Some(basis) = basis else { return Ok(None) };
         let files = derived.kept.into_iter().chain(output.uploaded.into_iter().map(Arc::new)).collect();
         let runs = vec![FileSet { table, files }];
-        Ok(Some(self.remember(View { events: sources.events, basis: Some(basis), runs, resources: derived.resources })))
+        Ok(Some(self.remember(View {
+            events: sources.events,
+            basis: Some(basis),
+            connections: sources.connections,
+            runs,
+            resources: derived.resources,
+        })))
     }
 
     /// `None` if another process committed first.
@@ -81,7 +89,7 @@ impl Runs {
                 }
             },
         };
-        let basis = Basis::new(&sources.events, sources.horizon, file);
+        let basis = Basis::new(&sources.events, sources.horizon, sources.connections.fingerprint(), file);
         let kept: HashSet<&str> = derived.kept.iter().map(|file| file.name.as_str()).collect();
         let change = Change {
             add: output.uploaded.clone(),

@@ -7,6 +7,7 @@
 use bytes::Bytes;
 use twox_hash::XxHash64;
 
+use super::connections::Fingerprint;
 use super::health::Resources;
 use super::horizon::Horizon;
 use crate::error::{Error, Result};
@@ -15,10 +16,10 @@ use crate::table::{Snapshot, TransactionId, layout};
 use crate::write::{Encoding, write_plain};
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
-const DEFINITION: i64 = 1;
+const DEFINITION: i64 = 2;
 
 /// The transaction ids, in the order of [`Basis::values`].
-const NAMES: [&str; 7] = [
+const NAMES: [&str; 9] = [
     "definition",
     "events.table",
     "events.version",
@@ -26,6 +27,8 @@ const NAMES: [&str; 7] = [
     "resources.checksum",
     "events.last_day",
     "events.next_day",
+    "connections.places",
+    "connections.states",
 ];
 
 /// What a version of a derived table was made from.
@@ -36,6 +39,7 @@ pub(super) struct Basis {
     pub events_version: u64,
     pub resources: ResourcesFile,
     pub horizon: Horizon,
+    pub connections: Fingerprint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,32 +54,30 @@ fn hash(bytes: &[u8]) -> i64 {
 }
 
 impl Basis {
-    pub(super) fn new(events: &Snapshot, horizon: Horizon, resources: ResourcesFile) -> Self {
+    pub(super) fn new(events: &Snapshot, horizon: Horizon, connections: Fingerprint, resources: ResourcesFile) -> Self {
         Self {
             events_table: hash(events.table_id().as_bytes()),
             events_version: events.version.unwrap_or(0),
             resources,
             horizon,
+            connections,
         }
     }
 
     /// `None` if the table has not been written, or was written by another definition.
     pub(super) fn of(derived: &Snapshot) -> Result<Option<Self>> {
-        let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Vec<_>>>()?;
-        let [Some(DEFINITION), Some(events_table), Some(version), Some(id), Some(checksum), last_day, next_day] =
-            values[..]
+        let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Option<Vec<_>>>>()?;
+        let Some(&[DEFINITION, events_table, version, id, checksum, last_included, first_left_out, places, states]) =
+            values.as_deref()
         else {
             return Ok(None);
-        };
-        let horizon = match last_day.zip(next_day) {
-            Some((last_included, first_left_out)) => Horizon { last_included, first_left_out },
-            None => Horizon::NO_EVENTS,
         };
         Ok(Some(Self {
             events_table,
             events_version: version as u64,
             resources: ResourcesFile { id, checksum },
-            horizon,
+            horizon: Horizon { last_included, first_left_out },
+            connections: Fingerprint { places, states },
         }))
     }
 
@@ -93,6 +95,8 @@ impl Basis {
             self.resources.checksum,
             self.horizon.last_included,
             self.horizon.first_left_out,
+            self.connections.places,
+            self.connections.states,
         ]
     }
 

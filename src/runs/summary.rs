@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::connections::State;
 use super::fact::{Notice, NoticeKind};
 use super::latest::Latest;
 use super::outcome::{Outcome, Verdict};
@@ -33,6 +34,10 @@ pub(crate) struct Summary {
     notice_name: Option<Dated<String>>,
     /// The latest mute, and when it ends.
     mute: Option<Dated<Option<Timestamp>>>,
+    /// The owner in the latest description.
+    described_owner: Option<Dated<Option<String>>>,
+    /// Of an imported connection.
+    pub(super) imported: Option<State>,
     pub(super) strays: StrayIndex,
     /// Oldest first, and each from a later time than the one before.
     changes: Vec<Change>,
@@ -178,6 +183,10 @@ impl Summary {
         if notice.kind == NoticeKind::Muted {
             self.mute = self.mute.take().max(Some(Dated { at: notice.at, value: notice.until }));
         }
+        if notice.kind == NoticeKind::Described {
+            let owner = Dated { at: notice.at, value: notice.owner.as_deref().map(str::to_owned) };
+            self.described_owner = self.described_owner.take().max(Some(owner));
+        }
     }
 
     pub(super) fn note_change(&mut self, version: u64, from: Timestamp) {
@@ -208,12 +217,17 @@ impl Summary {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.last_pause() > self.last(NoticeKind::Resumed)
+        let (paused, resumed) = (self.last_pause(), self.last(NoticeKind::Resumed));
+        match self.imported {
+            Some(state) if Some(state.at) >= paused.max(resumed) => state.is_paused,
+            _ => paused > resumed,
+        }
     }
 
     /// A run that was already going does not bring it back.
     pub(crate) fn is_retired(&self) -> bool {
-        self.last(NoticeKind::Retired) > self.runs.began.last().copied()
+        let deleted = self.imported.filter(|state| state.is_deleted).map(|state| state.at);
+        self.last(NoticeKind::Retired).max(deleted) > self.runs.began.last().copied()
     }
 
     pub(crate) fn is_firing(&self) -> bool {
@@ -252,7 +266,8 @@ impl Summary {
     }
 
     pub(super) fn owner(&self) -> Option<&str> {
-        self.runs.owners.last().map(|owner| owner.value.as_str())
+        let described = self.described_owner.as_ref().and_then(|owner| owner.value.as_deref());
+        described.or(self.runs.owners.last().map(|owner| owner.value.as_str()))
     }
 
     pub(crate) fn recent_results(&self) -> Results {
@@ -285,6 +300,7 @@ impl Summary {
             (self.is_retired(), self.last(NoticeKind::Retired)),
             (self.muted_until() > Some(now), self.last(NoticeKind::Muted)),
             (self.is_firing(), self.last(NoticeKind::Firing)),
+            (true, self.last(NoticeKind::Described)),
         ];
         states.into_iter().filter(|(holds, _)| *holds).filter_map(|(_, since)| since).collect()
     }

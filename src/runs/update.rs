@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::columns::{resources, texts};
 use super::events::Events;
 use super::fact::{self, Fact, NoticeKind};
+use super::facts::facts_in;
 use super::files::{Output, runs_of};
 use super::health::{Resources, Summaries, summary_of};
 use super::key::{ResourceKey, ResourceRef};
@@ -39,7 +40,7 @@ pub(super) struct Updated {
 pub(super) async fn update(events: &Events<'_>, base: &Base<'_>, merges: bool, output: &mut Output) -> Result<Updated> {
     let version = events.snapshot.version.unwrap_or(0);
     let new = events.read_new(|_| true).await?;
-    let facts: Vec<Fact<'_>> = new.iter().flat_map(fact::facts).collect();
+    let facts: Vec<Fact<'_>> = new.iter().flat_map(facts_in).collect();
     let (mut lookup, mut summaries) = (Lookup::new(base.table, base.snapshot), Summaries::new());
     let Reassembled { replaced, finished } =
         reassemble(events, &facts, &mut lookup, base.resources, &mut summaries).await?;

@@ -11,6 +11,7 @@ use rand::seq::SliceRandom;
 
 use super::Runs;
 use super::build::build;
+use super::connections::Connections;
 use super::fact;
 use super::key::ResourceKey;
 use super::stored::Basis;
@@ -26,10 +27,11 @@ const KEEP_REPLACED: Duration = HOUR;
 /// How many of a table's files one pass checks against their checksums.
 const FILES_SAMPLED: usize = 32;
 
-/// The events that say that a pause, a mute, a retirement or an alert still holds.
+/// The events that say that a pause, a mute, a retirement, an alert or a description still holds.
 pub(crate) struct Holding {
     notices: HashSet<(ResourceKey, Timestamp)>,
     days: HashSet<Day>,
+    connections: Arc<Connections>,
 }
 
 impl Holding {
@@ -40,7 +42,8 @@ impl Holding {
     /// Keeps only those events of a batch.
     pub(crate) fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let holds = |notice: fact::Notice<'_>| self.notices.contains(&(notice.resource.into(), notice.at));
-        let keep: BooleanArray = fact::notices(batch).map(|notice| Some(notice.is_some_and(holds))).collect();
+        let keep: BooleanArray =
+            fact::notices(&self.connections.place(batch)).map(|notice| Some(notice.is_some_and(holds))).collect();
         Ok(arrow::compute::filter_record_batch(batch, &keep)?)
     }
 }
@@ -51,7 +54,11 @@ impl View {
         for (resource, summary) in self.summaries()? {
             notices.extend(summary.holding(now).into_iter().map(|at| (resource.clone(), at)));
         }
-        Ok(Holding { days: notices.iter().map(|(_, at)| at.day()).collect(), notices })
+        Ok(Holding {
+            days: notices.iter().map(|(_, at)| at.day()).collect(),
+            notices,
+            connections: self.connections.clone(),
+        })
     }
 }
 
@@ -131,7 +138,7 @@ impl Runs {
         lock(&self.cached).take();
         let view = self.view(self.events.latest().await?).await?;
         let mut output = self.scratch();
-        let resources = build(&self.events, &view.events, &mut output).await?;
+        let resources = build(&self.events, &view.events, &view.connections, &mut output).await?;
         let runs = [FileSet { table: output.table, files: output.uploaded.into_iter().map(Arc::new).collect() }];
         if fingerprint_files(&view.runs).await? != fingerprint_files(&runs).await? {
             differences.push("runs is not what the events give".to_owned());

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::Runs;
 use super::build::build;
+use super::connections::Connections;
 use super::events::Events;
 use super::files::Output;
 use super::health::Resources;
 use super::horizon::Horizon;
 use super::stored::Basis;
-use super::update::{Base, update};
+use super::update::{Base, Updated, update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::FileSet;
 use crate::table::{DataFile, Snapshot, Table, retry_on_conflict};
@@ -24,14 +25,16 @@ pub(crate) struct View {
     pub events: Arc<Snapshot>,
     /// What the stored tables were made from, when it was worked out.
     pub(super) basis: Option<Basis>,
+    pub(super) connections: Arc<Connections>,
     pub(super) runs: Vec<FileSet>,
     pub(super) resources: Resources,
 }
 
-/// The two snapshots that a view is worked out from.
+/// The snapshots that a view is worked out from.
 pub(super) struct Sources {
     pub events: Arc<Snapshot>,
     pub horizon: Horizon,
+    pub connections: Arc<Connections>,
     pub table: Table,
     pub stored: Arc<Snapshot>,
     /// `None` if nothing that is stored can be used.
@@ -59,11 +62,12 @@ impl Runs {
 
     async fn try_view(&self, events: Option<Arc<Snapshot>>) -> Result<Option<Arc<View>>> {
         let table = self.runs.reopen();
-        let stored = match table.latest().await {
+        let (stored, connections) = tokio::join!(table.latest(), Connections::load(&self.connectors));
+        let stored = match stored {
             Err(error) if is_damage(&error) || error.kind() == ErrorKind::Unsupported => Arc::default(),
             stored => stored?,
         };
-        let sources = self.sources(table, stored, events).await?;
+        let sources = self.sources(table, stored, events, connections?).await?;
         if let Some(view) = self.cached_for(&sources) {
             return Ok(Some(view));
         }
@@ -74,6 +78,7 @@ impl Runs {
         Ok(Some(self.remember(View {
             events: sources.events,
             basis: sources.basis,
+            connections: sources.connections,
             runs,
             resources: derived.resources,
         })))
@@ -90,6 +95,7 @@ impl Runs {
         table: Table,
         stored: Arc<Snapshot>,
         events: Option<Arc<Snapshot>>,
+        connections: Connections,
     ) -> Result<Sources> {
         let basis = Basis::of(&stored)?;
         let events = match events {
@@ -98,12 +104,15 @@ impl Runs {
         };
         let basis = basis.filter(|basis| basis.leads_to(&events));
         let (events, horizon) = Horizon::cut(&events, self.events.now(), basis.map(|basis| basis.horizon));
-        Ok(Sources { basis: basis.filter(|basis| horizon.follows(basis.horizon)), events, horizon, table, stored })
+        let places = connections.fingerprint().places;
+        let basis = basis.filter(|basis| horizon.follows(basis.horizon) && basis.connections.places == places);
+        Ok(Sources { basis, events, horizon, connections: Arc::new(connections), table, stored })
     }
 
     fn cached_for(&self, sources: &Sources) -> Option<Arc<View>> {
-        let Sources { events, basis, .. } = sources;
-        let view = lock(&self.cached).clone()?;
+        let Sources { events, basis, connections, .. } = sources;
+        let view =
+            lock(&self.cached).clone().filter(|view| view.connections.fingerprint() == connections.fingerprint())?;
         let is_same_commit = view.events.version == events.version && view.events.table_id() == events.table_id();
         // As days pass, the same commit can have more files that count.
         (view.basis == *basis && is_same_commit && view.events.files().count() == events.files().count())
@@ -135,7 +144,7 @@ impl Runs {
             Err(error) => return Err(error),
         }
         tracing::info!(version = sources.events.version, "working out runs from all events");
-        match build(&self.events, &sources.events, output).await {
+        match build(&self.events, &sources.events, &sources.connections, output).await {
             Ok(resources) => Ok(Some(Derivation { kept: Vec::new(), resources, is_same: false })),
             Err(error) if self.has_moved(sources, &error).await? => Ok(None),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt("the table", error.message())),
@@ -157,11 +166,18 @@ impl Runs {
             return Ok(None);
         }
         let stored = basis.resources.read(self.events.store()).await?;
-        let events = Events { table: &self.events, snapshot: &sources.events, new_commits: &new_commits };
+        let events = Events {
+            table: &self.events,
+            snapshot: &sources.events,
+            new_commits: &new_commits,
+            connections: &sources.connections,
+        };
         let base = Base { table: &sources.table, snapshot: &sources.stored, resources: &stored };
-        let updated = update(&events, &base, merges, output).await?;
-        let is_same = updated.resources.is_none();
-        Ok(Some(Derivation { kept: updated.kept, resources: updated.resources.unwrap_or(stored), is_same }))
+        let Updated { kept, mut resources } = update(&events, &base, merges, output).await?;
+        if basis.connections != sources.connections.fingerprint() {
+            resources = Some(resources.as_ref().unwrap_or(&stored).with_states(&sources.connections)?);
+        }
+        Ok(Some(Derivation { kept, is_same: resources.is_none(), resources: resources.unwrap_or(stored) }))
     }
 
     /// Whether a file may be missing because a later commit replaced it.

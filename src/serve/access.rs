@@ -81,7 +81,7 @@ impl Access {
         self.matching(secret, |credential| credential.secret.clone())
     }
 
-    /// Fivetran signs a webhook's body with HMAC-SHA256, and sends it in hex.
+    /// The signature is HMAC-SHA256 of the body, in hex.
     pub(super) fn by_signature(&self, signature: &str, body: &[u8]) -> Option<Arc<Caller>> {
         self.matching(&signature.to_ascii_lowercase(), |credential| {
             let key =

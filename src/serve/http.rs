@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::body::{self, Limits, Received};
 use super::metrics::Counter;
 use super::refusal::{Refusal, text_of};
-use super::{Shared, assets, ingest};
+use super::{Shared, assets, routes};
 use crate::error::{Error, ErrorKind};
 use crate::query::{Format, parse_one};
 use crate::settings::Permission;
@@ -26,9 +26,11 @@ const HELD_BYTES: usize = 1 << 20;
 
 pub(super) fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
-        .route("/v1/events", post(ingest::events))
-        .route("/v1/logs", post(ingest::otlp))
-        .route("/api/v1/lineage", post(ingest::lineage))
+        .route("/v1/events", post(routes::events))
+        .route("/v1/logs", post(routes::otlp))
+        .route("/api/v1/lineage", post(routes::lineage))
+        .route("/api/v1/lineage/batch", post(routes::lineage_batch))
+        .route("/v1/ping/{kind}/{*id}", post(routes::ping))
         .route("/v1/sql", post(sql))
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))

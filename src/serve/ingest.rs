@@ -1,92 +1,101 @@
-//! The routes that take events. Each answers only after its commit.
+//! From a request's body to a commit: who sent it, and the memory and turns that it takes on the way.
 
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
+use arrow::array::AsArray;
 use axum::body::Body;
-use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 
+use super::Shared;
 use super::access::Caller;
 use super::body::{self, Limits, Received, overloaded, too_large};
 use super::refusal::{Refusal, permitted, text_of};
 use super::shares::Held;
-use super::{Shared, protobuf};
 use crate::append::{self, AppendOptions, Appended, Request, nothing_written};
 use crate::error::{Error, Result};
-use crate::ingest::{self, Content, EventBatch, OnError, Rules, Source};
+use crate::ingest::{self, ByteStream, Content, EventBatch, OnError, Rules, Source};
 use crate::settings::Permission;
 use crate::task::blocking;
 use crate::text::hex;
 
 const FIVETRAN_SIGNATURE: &str = "x-fivetran-signature-256";
-const PROTOBUF: &str = "application/x-protobuf";
-/// For a body whose signature has yet to be checked. Fivetran's are a few hundred bytes.
+/// For a body whose signature has yet to be checked. A webhook's is a few hundred bytes.
 const UNVERIFIED: Limits = Limits { bytes: 1 << 20, time: Duration::from_secs(10) };
 /// A request's events may take this many times `max_body`.
 const MAX_EXPANSION: u64 = 4;
+/// An answer gives the causes of this many bad records.
+const FAILURES_TOLD: usize = 1000;
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Parameters {
-    destination: Option<String>,
-    source: Option<String>,
-    on_error: Option<String>,
+    pub destination: Option<String>,
+    pub source: Option<String>,
+    pub on_error: Option<String>,
+    /// For a sender that cannot set a header.
+    pub token: Option<String>,
+    #[serde(skip)]
+    pub may_succeed_in_part: bool,
 }
 
-pub(super) async fn events(
-    State(shared): State<Arc<Shared>>,
-    Query(parameters): Query<Parameters>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Appended>, Refusal> {
-    shared.take(parameters, &headers, body, Ok).await.map(Json)
-}
-
-pub(super) async fn lineage(
-    State(shared): State<Arc<Shared>>,
-    Query(parameters): Query<Parameters>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Appended>, Refusal> {
-    let parameters = Parameters { source: Some(Source::OpenLineage.as_str().to_owned()), ..parameters };
-    shared.take(parameters, &headers, body, Ok).await.map(Json)
-}
-
-pub(super) async fn otlp(
-    State(shared): State<Arc<Shared>>,
-    Query(parameters): Query<Parameters>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Refusal> {
-    let parameters = Parameters { source: Some(Source::Otlp.as_str().to_owned()), ..parameters };
-    // The protocol's reply to full success is an empty message, in the request's encoding.
-    if text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with(PROTOBUF)) {
-        shared.take(parameters, &headers, body, protobuf::as_json).await?;
-        return Ok([(header::CONTENT_TYPE, PROTOBUF)].into_response());
+impl Parameters {
+    pub(super) fn of(self, source: Source) -> Self {
+        Self { source: Some(source.as_str().to_owned()), ..self }
     }
-    shared.take(parameters, &headers, body, Ok).await?;
-    Ok(Json(serde_json::json!({})).into_response())
+
+    /// Bad records are quarantined and reported, unless there are no others or the sender has said what to do.
+    pub(super) fn in_part(self) -> Self {
+        Self { may_succeed_in_part: self.on_error.is_none(), ..self }
+    }
+}
+
+pub(super) struct Taken {
+    pub appended: Appended,
+    pub received: usize,
+    pub failed: usize,
+    pub first_failures: Vec<BadRecord>,
+}
+
+#[derive(serde::Deserialize)]
+pub(super) struct BadRecord {
+    pub line: u64,
+    pub cause: String,
+}
+
+impl Taken {
+    fn of(batches: &[EventBatch]) -> Self {
+        let violations = || batches.iter().filter_map(|batch| batch.violations.as_ref());
+        let attributes = violations().flat_map(|batch| batch["attributes"].as_string::<i32>()).flatten();
+        Self {
+            appended: Appended::default(),
+            received: batches.iter().map(EventBatch::rows).sum(),
+            failed: violations().map(|batch| batch.num_rows()).sum(),
+            first_failures: attributes.take(FAILURES_TOLD).filter_map(|json| serde_json::from_str(json).ok()).collect(),
+        }
+    }
 }
 
 impl Shared {
-    async fn take(
+    /// `read` turns the body, once it is decompressed, into something that an append takes.
+    pub(super) async fn take(
         &self,
         parameters: Parameters,
         headers: &HeaderMap,
         body: Body,
-        as_json: fn(Bytes) -> Result<Bytes>,
-    ) -> Result<Appended, Refusal> {
+        read: impl FnOnce(Bytes) -> Result<ByteStream> + Send + 'static,
+    ) -> Result<Taken, Refusal> {
         // A signature can be checked only once the body is here. Anyone else is turned away before sending it.
-        let signature = text_of(headers, FIVETRAN_SIGNATURE);
+        let signature = signature(headers);
+        let in_url = parameters.token.as_deref().and_then(|secret| self.access.by_secret(secret));
         let bearer = match self.caller(headers, Permission::Append) {
+            Err(_) if in_url.is_some() => Some(permitted(in_url, Permission::Append)?),
             Err(_) if signature.is_some() => None,
             bearer => Some(bearer?),
         };
+        let is_deflated = is_deflated(headers)?;
         let (limit, clock) = (self.log.settings().serve.max_body.as_u64(), self.log.clock());
         let (share, limits) = match &bearer {
             Some(caller) => (&caller.share, Limits { bytes: limit, time: body::TIMEOUT }),
@@ -101,9 +110,10 @@ impl Shared {
             request = caller.share.requests.clone().try_acquire_owned().map_err(|_| overloaded())?;
         }
 
-        // Fivetran repeats a webhook that it has no answer to, and its events have no ids.
+        // A webhook that gets no answer is repeated, and Fivetran's events have no ids.
         let of_body = || signature.map(|_| hex(&<sha2::Sha256 as sha2::Digest>::digest(&body)));
         let batch_id = text_of(headers, "idempotency-key").map(str::to_owned).or_else(of_body);
+        let may_succeed_in_part = parameters.may_succeed_in_part;
         let mut options = options(&caller, parameters)?;
         if let Some(id) = &batch_id {
             options = options.batch_id(id);
@@ -115,35 +125,55 @@ impl Shared {
         // The parsing goes on if the client leaves, and so must keep its turn and its memory.
         let (batches, memory) = blocking(move || {
             let _turn = turn;
-            let batches = parse(body, limit, as_json, applied)?;
+            let body = expanded(body, is_deflated, limit).map_err(nothing_written)?;
+            let batches = parse(body, limit, read, applied)?;
             if !memory.grow_to(&sender.share, batches.iter().map(EventBatch::bytes).sum()) {
                 return Err(overloaded());
             }
             Ok((batches, memory))
         })
         .await?;
-        if batches.iter().all(|batch| batch.rows() == 0) {
-            return Ok(Appended::default());
+        let taken = Taken::of(&batches);
+        match taken.first_failures.first() {
+            Some(bad) if may_succeed_in_part && taken.failed == taken.received => {
+                return Err(nothing_written(Error::input(bad.cause.clone())).into());
+            }
+            None if taken.received == 0 => return Ok(taken),
+            _ => {}
         }
         let batch_id = batch_id.map(|id| append::batch_id(&id, &rules.destinations));
-        let appended = self.committer.append(Request { batches, batch_id }, memory).await?;
+        let mut appended = self.committer.append(Request { batches, batch_id }, memory).await?;
         drop(request);
         // The version counts everyone's commits.
-        Ok(if caller.may(Permission::Admin) {
-            appended
-        } else {
-            Appended { version: None, warnings: Vec::new(), ..appended }
-        })
+        if !caller.may(Permission::Admin) {
+            appended = Appended { version: None, warnings: Vec::new(), ..appended };
+        }
+        Ok(Taken { appended, ..taken })
+    }
+}
+
+/// HMAC-SHA256 of the body, in hex. Fivetran has a header for it, and dbt Cloud sends it bare as the authorization.
+fn signature(headers: &HeaderMap) -> Option<&str> {
+    let is_digest = |text: &&str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    text_of(headers, FIVETRAN_SIGNATURE).or(text_of(headers, header::AUTHORIZATION).filter(is_digest))
+}
+
+/// gzip and zstd show in the body itself.
+fn is_deflated(headers: &HeaderMap) -> Result<bool, Refusal> {
+    match &*text_of(headers, header::CONTENT_ENCODING).unwrap_or_default().to_ascii_lowercase() {
+        "br" | "snappy" | "lz4" | "compress" => {
+            Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a body can be compressed with gzip, deflate or zstd"))
+        }
+        encoding => Ok(matches!(encoding, "deflate" | "zlib")),
     }
 }
 
 fn parse(
     body: Bytes,
     limit: u64,
-    as_json: fn(Bytes) -> Result<Bytes>,
+    read: impl FnOnce(Bytes) -> Result<ByteStream>,
     rules: Arc<Rules>,
 ) -> Result<Vec<EventBatch>, Refusal> {
-    let body = expanded(body, limit).and_then(as_json).map_err(nothing_written)?;
     // Its size says nothing of what it expands to.
     if body.starts_with(b"PAR1") {
         return Err(Refusal::new(
@@ -151,7 +181,7 @@ fn parse(
             "Parquet is taken by `runlog append`, not over HTTP",
         ));
     }
-    let content = Content::Bytes(Box::new(Cursor::new(body)));
+    let content = Content::Bytes(read(body).map_err(nothing_written)?);
     Ok(ingest::read_whole("body", content, rules, limit.saturating_mul(MAX_EXPANSION) as usize)
         .map_err(nothing_written)?)
 }
@@ -163,6 +193,7 @@ fn options(caller: &Caller, parameters: Parameters) -> Result<AppendOptions, Ref
         None => caller.destinations.clone(),
     };
     let options = AppendOptions::default().destinations(destinations).on_error(match parameters.on_error.as_deref() {
+        None if parameters.may_succeed_in_part => OnError::Quarantine,
         None | Some("fail") => OnError::Fail,
         Some("quarantine") => OnError::Quarantine,
         Some(_) => return Err(Error::input("on_error must be fail or quarantine").into()),
@@ -175,15 +206,16 @@ fn options(caller: &Caller, parameters: Parameters) -> Result<AppendOptions, Ref
     Ok(options.source(*source))
 }
 
-fn expanded(body: Bytes, limit: u64) -> Result<Bytes> {
-    if !ingest::is_compressed(&body) {
+fn expanded(body: Bytes, is_deflated: bool, limit: u64) -> Result<Bytes> {
+    let source: ByteStream = if is_deflated {
+        Box::new(flate2::read::ZlibDecoder::new(Cursor::new(body)))
+    } else if ingest::is_compressed(&body) {
+        ingest::decompressed(Box::new(Cursor::new(body)))?
+    } else {
         return Ok(body);
-    }
+    };
     let mut bytes = Vec::new();
-    ingest::decompressed(Box::new(Cursor::new(body)))?
-        .take(limit + 1)
-        .read_to_end(&mut bytes)
-        .map_err(ingest::unreadable)?;
+    source.take(limit + 1).read_to_end(&mut bytes).map_err(ingest::unreadable)?;
     // What is compressed twice would expand again, past this limit.
     if bytes.len() as u64 > limit || ingest::is_compressed(&bytes) { Err(too_large(limit)) } else { Ok(bytes.into()) }
 }

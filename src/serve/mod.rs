@@ -13,6 +13,7 @@ mod postgres;
 mod protobuf;
 mod queries;
 mod refusal;
+mod routes;
 mod shares;
 mod timers;
 mod transport;

@@ -38,12 +38,17 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        let body = Json(serde_json::json!({"error": self.error.message(), "hint": self.error.hint()}));
+        self.with_body(body)
+    }
+}
+
+impl Refusal {
+    pub(super) fn with_body(&self, body: impl IntoResponse) -> Response {
         if self.status.is_server_error() {
             tracing::warn!(status = self.status.as_u16(), error = self.error.message(), "a request failed");
         }
-        let mut response =
-            (self.status, Json(serde_json::json!({"error": self.error.message(), "hint": self.error.hint()})))
-                .into_response();
+        let mut response = (self.status, body).into_response();
         let advice = match self.status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),

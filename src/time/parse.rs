@@ -105,13 +105,22 @@ fn written(text: &str, order: Option<DateOrder>) -> Result<i64, BadTime> {
     if text.len() > 80 {
         return Err(BadTime::Unreadable);
     }
-    let text = text.to_ascii_lowercase();
+    let text = without_zone_name(text.trim()).to_ascii_lowercase();
     let clock_start = text.find(':').map(|colon| text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len());
     let (day, clock) = text.split_at(clock_start.unwrap_or(text.len()));
     let day = day.trim_end().trim_end_matches(" utc").trim_end_matches(" at");
     let day = day.strip_suffix('t').filter(|rest| rest.ends_with(|c: char| c.is_ascii_digit())).unwrap_or(day);
     let since_midnight = if clock.is_empty() { 0 } else { clock_and_zone(clock.trim()).ok_or(BadTime::Unreadable)? };
     Ok(calendar_date(day, order)?.and_time(NaiveTime::MIN).and_utc().timestamp_micros() + since_midnight)
+}
+
+/// Java follows the offset with the zone's name, as in `10:00+02:00[Europe/Paris]`. Without an offset the name must stay.
+fn without_zone_name(text: &str) -> &str {
+    let has_offset = |time: &str| time.split_once(':').is_some_and(|(_, clock)| clock.contains(['+', '-', 'Z']));
+    match text.split_once('[') {
+        Some((time, name)) if name.ends_with(']') && has_offset(time) => time,
+        _ => text,
+    }
 }
 
 fn calendar_date(text: &str, order: Option<DateOrder>) -> Result<NaiveDate, BadTime> {

@@ -76,6 +76,11 @@ impl Staging {
         if self.days.len() > 2 * BUCKET_DAYS { self.spill().await } else { self.flush().await }
     }
 
+    /// Counts events that the caller left out of a batch that it has pushed, because the table has them.
+    pub(crate) fn count_skipped(&mut self, count: usize, part: usize) {
+        self.deduplicator.counts[part].skipped += count as u64;
+    }
+
     /// Adds these rows of a batch, and says whether the buffer is now full.
     fn buffer(&mut self, batch: RecordBatch, rows: &[u32]) -> bool {
         let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>().values();

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,18 @@ def test_spark_agrees(runlog, monkeypatch):
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "4", "spark.driver.host": "127.0.0.1"}
     with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate() as spark:
         check(runlog, lambda sql: spark.sql(sql).collect(), "spark")
+
+
+def test_sparks_exports_load_whole(runlog, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.chdir(runlog.folder)
+    texts = ['{"status":"FAILURE","path":"C:\\\\a"}', 'ends in a quote"', "a, b\nc", "back\\slash", "注文", None]
+    rows = [(datetime(2026, 3, 1, 9, tzinfo=UTC), "run.completed", str(n), ["a/b", "c"][n % 2], text) for n, text in enumerate(texts)]
+    with SparkSession.builder.master("local[1]").config(map={"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}).getOrCreate() as spark:
+        spark.createDataFrame(rows, "occurred_at timestamp, event_type string, run_id string, resource_id string, message string").createTempView("rows")
+        for kind in ("csv", "json", "parquet"):
+            spark.table("rows").write.partitionBy("event_type", "resource_id").option("header", True).format(kind).save(f"{runlog.folder}/{kind}")
+            runlog.store = f"{runlog.folder}/{kind}-store"
+            runlog("append", kind)
+            stored = runlog.sql("SELECT occurred_at, event_type, run_id, resource_id, message FROM observability_events ORDER BY run_id")
+            assert [tuple(event.values()) for event in stored] == [("2026-03-01T09:00:00Z", *row[1:]) for row in rows], kind

@@ -74,6 +74,23 @@ async fn rotation_and_truncation_between_passes_lose_and_repeat_nothing() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_truncated_under_a_writer_that_keeps_its_place_loses_nothing() {
+    let (folder, log) = (tempfile::tempdir().unwrap(), memory(""));
+    let path = folder.path().join("app.log");
+    let mut writer = std::fs::File::create(&path).unwrap();
+    for round in 0..3 {
+        writer.write_all(lines(4 * round..4 * round + 3).as_bytes()).unwrap();
+        pass(&log, &path).await.unwrap();
+        writer.write_all(lines(4 * round + 3..4 * round + 4).as_bytes()).unwrap();
+        std::fs::copy(&path, path.with_extension("log.1")).unwrap();
+        writer.set_len(0).unwrap();
+    }
+    writer.write_all(lines(12..13).as_bytes()).unwrap();
+    pass(&log, &path).await.unwrap();
+    assert_eq!((by_sql(&log).await, count(&log).await), (Vec::from_iter(0..13), 13));
+}
+
+#[tokio::test]
 async fn a_table_cannot_be_followed() {
     assert!(pass(&memory(""), &sample("fivetran_log.csv")).await.unwrap_err().message().contains("JSON Lines"));
 }

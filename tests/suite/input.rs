@@ -93,6 +93,7 @@ async fn tables_and_keys_as_spreadsheets_have_them_give_the_same_rows() {
         table(plain, ", "),
         format!("sep=;\n{}", table(plain, ";")),
         format!("Pipeline events, March\nExported by hand,,,\n,,,\n{},,,\n", table(plain, ",")),
+        table(plain, ",").replace("\"\"", "\\\""),
         table([" OCCURRED_AT ", "Event Type", "Message ", " metrics"], ","),
         r#"{" Occurred_At ":"2026-03-01","EVENT_TYPE":" x ","Message":"a, \"b\"\nc","metrics":"{\"rows\":1}"}"#
             .to_owned(),
@@ -123,8 +124,21 @@ async fn values_are_normalised_and_nothing_is_lost() {
         (
             r#""team":{"a":[1]},"event_date":"2020-01-01","row_count":5"#,
             "extra, row_count",
-            r#"{"team":{"a":[1]},"row_count":5,"event_date":"2020-01-01"}|NULL"#,
+            r#"{"team":{"a":[1]},"event_date":"2020-01-01"}|5"#,
         ),
+        (
+            r#""metrics":{"a":1},"row_count":"5.0","duration_ms":"slow""#,
+            "metrics, extra",
+            r#"{"a":1,"rows":5}|{"duration_ms":"slow"}"#,
+        ),
+        (r#""metrics":{"rows":7},"row_count":5"#, "row_count, extra", r#"7|{"row_count":5}"#),
+        (
+            r#""resource_type":" sync ","resource_id":"a ","run_id":"""#,
+            "resource_type, resource_id, run_id",
+            "sync|a|NULL",
+        ),
+        (r#""status":"Succeeded""#, "status", "completed"),
+        (r#""status":false"#, "status", "failed"),
         (r#""metrics":{"rows":5},"event_date":"2026-03-01","row_count":5"#, "extra", "NULL"),
         (r#""extra":{"a":1},"b":2"#, "extra", r#"{"a":1,"b":2}"#),
     ] {
@@ -135,6 +149,9 @@ async fn values_are_normalised_and_nothing_is_lost() {
         read(zoned, "occurred_at, event_date, status, severity").await,
         "2026-02-28T22:30:00.123456Z|2026-02-28|failed|critical"
     );
+    let java = r#""occurred_at":"2026-07-01T10:00:00.5+02:00[Europe/Paris]","event_type":"x""#;
+    assert_eq!(read(java, "occurred_at").await, "2026-07-01T08:00:00.500Z");
+    assert!(refusal(format!("{{{}}}", java.replace("+02:00", ""))).await.contains("is not a time"));
     assert_eq!(read(r#""occurred_at":1772325000.5,"event_type":"x""#, "occurred_at").await, "2026-03-01T00:30:00.500Z");
 }
 
@@ -267,6 +284,32 @@ async fn mappings_turn_any_shape_into_events() {
             one(&log, "SELECT event_date, event_type, row_count, status, extra FROM observability_events").await;
         assert_eq!(stored, format!("2026-03-01|page.view|7|NULL|{extra}"));
     }
+}
+
+#[tokio::test]
+async fn a_mapping_takes_the_key_that_is_spelled_exactly_and_keeps_its_twin() {
+    let (log, mut options) = (memory(""), AppendOptions::default());
+    for mapping in ["occurred_at=ts", "event_type=type", "event_id=id", "status=ok", "row_count=n"] {
+        options = options.map(mapping.parse().unwrap());
+    }
+    append_with(&log, r#"{"ts":"2026-03-01","type":"copy","ID":"ticket","id":"e","ok":true,"n":3}"#, &options)
+        .await
+        .unwrap();
+    let stored = one(&log, "SELECT event_id, status, row_count, extra FROM observability_events").await;
+    assert_eq!(stored, r#"e|completed|3|{"ID":"ticket"}"#);
+}
+
+#[tokio::test]
+async fn input_that_gives_no_events_says_why() {
+    assert!(refusal("x\n".repeat(10)).await.contains("matches no known source"));
+    assert!(refusal(b"Obj\x01\x04avro").await.contains("an Avro file"));
+    let (folder, log) = (tempfile::tempdir().unwrap(), memory(""));
+    let load = async || log.append_from([Input::path(folder.path())], &AppendOptions::default()).await;
+    assert!(load().await.unwrap().warnings[0].starts_with("there are no files to read in"));
+    std::fs::write(folder.path().join("a.csv"), "occurred_at,event_type\n").unwrap();
+    assert!(load().await.unwrap().warnings[0].ends_with("a.csv holds no records"));
+    std::fs::create_dir_all(folder.path().join("table/_delta_log")).unwrap();
+    assert!(load().await.unwrap_err().message().contains("a Delta Lake table"));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Each source's mapping, on our samples and on other projects' real files.
 
 use runlog::{AppendOptions, Input, OnError};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -90,6 +91,71 @@ async fn openlineage_dbt_and_otlp_map_to_events_and_load_once() {
         append(&log, &*text).await.unwrap();
         assert_eq!(append(&log, text.replace("\":", "\" :")).await.unwrap().skipped as usize, expected.len(), "{name}");
     }
+}
+
+#[tokio::test]
+async fn airbytes_notifications_are_outcomes_or_news() {
+    let (connection, text) = (json!({"id": "c1", "name": "sheet", "url": "https://a.example/c1"}), "a sync ended");
+    let ended = |job: i64, success: bool| {
+        let data = json!({
+            "connection": connection, "jobId": job, "finishedAt": hour(job), "success": success,
+            "recordsCommitted": 14 * job, "durationInSeconds": 60, "errorMessage": (!success).then_some("cannot connect"),
+        });
+        json!({"text": text, "data": data})
+    };
+    let changed = json!({"data": {"workspace": {}, "connection": connection, "isBreakingChange": true}});
+    let trial = json!({"text": "Hello World! This is a test from Airbyte"});
+    let log = memory("");
+    append(&log, json!([ended(1, true), ended(2, false), ended(2, false), changed, trial]).to_string()).await.unwrap();
+    assert_eq!(
+        rows(
+            &log,
+            "SELECT resource_name, status, row_count, duration_ms, error_message, url FROM runs ORDER BY run_id"
+        )
+        .await,
+        [
+            "sheet|completed|14|60000|NULL|https://a.example/c1",
+            "sheet|failed|28|60000|cannot connect|https://a.example/c1"
+        ]
+    );
+    let news = "SELECT event_type, severity FROM observability_events WHERE status IS NULL ORDER BY 1";
+    assert_eq!(rows(&log, news).await, ["schema.changed|critical", "webhook.tested|info"]);
+}
+
+#[tokio::test]
+async fn an_openlineage_run_whose_checks_failed_is_a_warning() {
+    let checked =
+        json!({"inputFacets": {"dataQualityAssertions": {"assertions": [{"success": true}, {"success": false}]}}});
+    let written = json!({"facets": {"outputStatistics": {"rowCount": 4}}});
+    let event = json!({
+        "eventTime": hour(1), "eventType": "COMPLETE", "run": {"runId": "r"}, "job": {"name": "check"}, "inputs": [checked], "outputs": [written],
+    });
+    assert_eq!(mapped(&event.to_string(), "status, severity, row_count").await, ["completed|warning|4"]);
+}
+
+#[tokio::test]
+async fn otlp_records_are_found_under_each_spelling_and_need_no_time() {
+    let camel =
+        json!({"timeUnixNano": "1772355600000000000", "severityText": "ERROR2", "body": {"stringValue": "hello"}});
+    let snake =
+        json!({"time_unix_nano": "1772355600000000000", "severity_number": 18, "body": {"string_value": "hello"}});
+    for request in [
+        json!({"resourceLogs": [{"instrumentationLibraryLogs": [{"logRecords": [camel]}]}]}),
+        json!({"resource_logs": [{"scope_logs": [{"log_records": [snake]}]}]}),
+    ] {
+        assert_eq!(
+            mapped(&request.to_string(), "occurred_at, severity, message").await,
+            ["2026-03-01T09:00:00Z|critical|hello"]
+        );
+    }
+    let log = memory("").with_clock(runlog::Clock::manual(hour(5)));
+    let with = |key: &str, records: Value| json!({"resourceLogs": [{"scopeLogs": [{key: records}]}]}).to_string();
+    assert!(append(&log, with("entries", json!([camel]))).await.unwrap_err().message().contains("\"entries\""));
+
+    let mixed = with("logRecords", json!([{}, {"timeUnixNano": "soon"}]));
+    let appended = append_with(&log, mixed, &AppendOptions::default().on_error(OnError::Quarantine)).await.unwrap();
+    assert_eq!((appended.events, appended.quarantined), (1, 1));
+    assert_eq!(one(&log, "SELECT DISTINCT occurred_at FROM observability_events").await, "2026-03-01T05:00:00Z");
 }
 
 #[tokio::test]

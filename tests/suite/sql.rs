@@ -103,7 +103,7 @@ async fn populate(log: &Log, tenant: &str) {
             "measured_month":"2026-02","amount":1,"credits_consumed":1,"incremental_rows":1,"monthly_active_rows":1}}"#
     );
     for table in
-        "destination connector destination_membership active_volume incremental_mar usage_cost credits_used".split(' ')
+        "destination connector destination_membership active_volume incremental_mar usage_cost credits_used transformation_runs".split(' ')
     {
         log.import(table.parse().unwrap(), Input::bytes(row.clone()), None).await.unwrap();
     }

@@ -2,8 +2,8 @@
 SELECT extra ->> 'id' AS id,
        occurred_at AS time_stamp,
        TRY_CAST(extra ->> '_fivetran_synced' AS TIMESTAMP WITH TIME ZONE) AS _fivetran_synced,
-       CASE WHEN resource_type = 'sync' THEN resource_id END AS connection_id,
-       CASE WHEN resource_type = 'sync' THEN coalesce(extra ->> 'connector_id', resource_id) END AS connector_id,
+       CASE WHEN resource_type = 'sync' THEN resource_id ELSE extra ->> 'connection_id' END AS connection_id,
+       coalesce(extra ->> 'connector_id', extra ->> 'connection_id', CASE WHEN resource_type = 'sync' THEN resource_id END) AS connector_id,
        CASE
          WHEN extra -> 'event' IS NOT NULL THEN extra ->> 'event'
          WHEN severity = 'critical' THEN 'SEVERE'

@@ -22,7 +22,7 @@ macro_rules! views {
 
 const VIEWS: &[View] = views! {
     "audit_logs": "schema_changes", "table_activity", "user_actions", "errors",
-        "daily_activity", "usage_monthly";
+        "daily_activity", "usage_monthly", "model_runs_monthly";
     "fivetran_log": "log", "connection", "incremental_mar", "active_volume", "usage_cost", "credits_used",
         "computed_mar", "computed_charges";
     "bobsled": "logs";

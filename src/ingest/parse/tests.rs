@@ -8,7 +8,6 @@ use rand::prelude::*;
 use serde_json::value::RawValue;
 
 use super::*;
-use crate::ingest::OnError;
 use crate::ingest::container::{Container, Content};
 
 /// Every column, or `None` for a refused record.
@@ -176,6 +175,9 @@ fn plain_reading(line: &[u8]) -> Option<Reading> {
         "row_count" => count("rows"),
         "rejected_rows" => count("rows_rejected"),
         "duration_ms" => count("duration_ms"),
+        "resource_type" | "resource_id" | "run_id" | "destination_id" => {
+            filled(name).map(|text| text.trim_ascii().to_owned())
+        }
         name if FILLED.contains(&name) => filled(name),
         name => string(name),
     };

@@ -2,9 +2,9 @@
 
 use crate::error::Result;
 use crate::event::{Row, Severity};
+use crate::ingest::Rules;
 use crate::ingest::record::{Record, fields, filled, json, name, text, time};
 use crate::json::{Kind, Scanner, Value};
-use crate::time::DateOrder;
 
 fields! {
     struct Envelope {
@@ -79,7 +79,7 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
     record.has("logId") || (record.has("eventName") && record.has("timestamp"))
 }
 
-pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut Vec<Row<'a>>) -> Result<()> {
+pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let given = Envelope::bind(record)?;
     let event_name = name("eventName", given.event_name.or_else(|| record.get("code")))?;
     let known = CATALOGUE.iter().find(|(theirs, _)| theirs.eq_ignore_ascii_case(&event_name)).map(|(_, ours)| *ours);
@@ -87,7 +87,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
     let level = filled(record.get("level")).and_then(|level| level.parse().ok());
     let trigger = filled(record.get("trigger"));
     let row = rows.push_mut(Row {
-        occurred_at: time("timestamp", given.timestamp, order)?,
+        occurred_at: time("timestamp", given.timestamp, rules.date_order)?,
         event_type: known.map_or_else(|| event_name.clone(), Into::into),
         severity: if failed { Some(Severity::Critical) } else { level },
         run_id: filled(given.job_id),

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 
 use crate::error::Result;
+use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
-use crate::ingest::record::{ContentId, Record, fields, filled, json, name, text, time, trimmed};
+use crate::ingest::Rules;
+use crate::ingest::record::{ContentId, Record, duration_between, fields, filled, json, name, text, time, trimmed};
 use crate::json::{Kind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;
 
@@ -18,6 +20,7 @@ fields! {
         connector_name = "connector_name",
         sync_id = "sync_id",
         destination_id = "destination_id",
+        destination_group_id = "destination_group_id",
         data = "data",
     }
 }
@@ -48,25 +51,39 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
     }
 }
 
-pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut Vec<Row<'a>>) -> Result<()> {
-    let row = rows.push_mut(if is_log_row(record) { log_row(record, order)? } else { envelope(record, order)? });
+pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
+    let read = if is_log_row(record) { log_row } else { envelope };
+    let row = rows.push_mut(read(record, rules.date_order)?);
     row.source = Some("fivetran".into());
     row.resource_type = row.resource_id.is_some().then_some("sync".into());
-    if let Some(transformation) = filled(record.get("transformation_id")).filter(|_| row.resource_id.is_none()) {
-        (row.resource_type, row.resource_id) = (Some("transformation".into()), Some(transformation));
-    }
+    let transformation = filled(record.get("transformation_id"));
     interpret(row);
+    if let Some(event_type) = row.source_event.as_deref().and_then(transformation_event_type) {
+        row.event_type = event_type.into();
+        interpret_transformation(row, transformation);
+    } else if transformation.is_some() && row.resource_id.is_none() {
+        (row.resource_type, row.resource_id) = (Some("transformation".into()), transformation);
+    }
     Ok(())
 }
 
 fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>> {
     let mut given = Envelope::bind(record)?;
     let event = name("event", given.event)?;
+    // What Fivetran sends to try a webhook names a connector and a destination that do not exist.
+    if event == "test_event" || given.connector_id.is_some_and(|id| id.is_text("_connector_1")) {
+        return Ok(Row {
+            occurred_at: time("created", given.created, order)?,
+            attributes: Some(record.to_json().into()),
+            source_event: Some("test_event".into()),
+            ..Row::default()
+        });
+    }
+    let group = given.destination_group_id.or_else(|| record.get("group_id"));
     let severity = match &*event {
         _ if filled(record.get("exception_id")).is_some() => Some(Severity::Critical),
-        "error" | "failure" | "connection_failure" | "transformation_failed" | "dbt_run_failed" => {
-            Some(Severity::Critical)
-        }
+        "error" | "failure" | "connection_failure" => Some(Severity::Critical),
+        "status" if given.data.is_some_and(tells_of_failure) => Some(Severity::Critical),
         "warning" => Some(Severity::Warning),
         _ => None,
     };
@@ -77,7 +94,7 @@ fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>
         resource_name: newer(given.connection_name, ("connector_name", given.connector_name), &mut given.rest),
         run_id: filled(given.sync_id),
         attributes: json(given.data),
-        destination_id: filled(given.destination_id),
+        destination_id: newer(given.destination_id, ("destination_group_id", group), &mut given.rest),
         source_event: Some(event),
         extra: given.rest.finish(),
         ..Row::default()
@@ -118,11 +135,12 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
         source_event,
         extra: given.rest.finish(),
         id_may_repeat: true,
+        synced: filled(record.get("_fivetran_synced")),
         ..Row::default()
     })
 }
 
-/// The `connection_*` value, or else the `connector_*` one. If they differ, the older is kept in `rest`.
+/// The value under the newer name, such as `connection_id`, or else the older. If they differ, the older is kept in `rest`.
 fn newer<'a>(new: Option<Value<'a>>, (key, old): (&str, Option<Value<'a>>), rest: &mut Object) -> Option<Cow<'a, str>> {
     let (new, old) = (filled(new), filled(old));
     if let Some(old) = old.as_ref().filter(|old| new.as_ref().is_some_and(|new| new != *old)) {
@@ -153,7 +171,7 @@ fn interpret(row: &mut Row<'_>) {
         "sync_start" => "run.started".into(),
         "sync_end" => match filled(status).map(|status| status.trim().to_ascii_uppercase()).as_deref() {
             None | Some("SUCCESSFUL") => "run.completed".into(),
-            Some("FAILURE" | "FAILURE_WITH_TASK") => "run.failed".into(),
+            Some(status) if is_failure(status) => "run.failed".into(),
             Some("CANCELED" | "CANCELLED") => "run.cancelled".into(),
             Some("RESCHEDULED") => "run.deferred".into(),
             // An outcome that we have never heard of is not taken for a success.
@@ -161,6 +179,7 @@ fn interpret(row: &mut Row<'_>) {
         },
         "pause_connector" | "pause_connection" => "resource.paused".into(),
         "resume_connector" | "resume_connection" => "resource.resumed".into(),
+        "test_event" => WEBHOOK_TESTED.into(),
         _ => own_name,
     };
     let owned = |value: Option<Value<'_>>| value.map(|value| value.text().into_owned().into());
@@ -173,4 +192,63 @@ fn interpret(row: &mut Row<'_>) {
         row.metrics = count.map(|count| ["{\"rows\":", &count, "}"].concat().into());
     }
     (row.author, row.message) = (owned(actor), owned(message));
+}
+
+fn is_failure(status: &str) -> bool {
+    matches!(status, "FAILURE" | "FAILURE_WITH_TASK" | "FAILED")
+}
+
+/// Whether the payload of a `status` or `sync_end` event says that the sync failed.
+pub(crate) fn tells_of_failure(payload: Value<'_>) -> bool {
+    trimmed(payload.get("status")).is_some_and(|status| is_failure(&status.to_ascii_uppercase()))
+}
+
+/// Fivetran has had three names for each of these.
+pub(crate) fn transformation_event_type(event: &str) -> Option<&'static str> {
+    let starts_with = |prefix: &&str| event.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    let prefix = ["transformation_run_", "transformation_", "dbt_run_"].into_iter().find(starts_with)?;
+    Some(match &*event[prefix.len()..].to_ascii_lowercase() {
+        "start" => "run.started",
+        "succeeded" | "success" => "run.completed",
+        "failed" | "partially_succeeded" => "run.failed",
+        "canceled" | "cancelled" => "run.cancelled",
+        _ => return None,
+    })
+}
+
+/// Why a transformation failed: its first error, or else Fivetran's summary.
+pub(crate) fn transformation_failure(payload: Value<'_>) -> Option<Cow<'_, str>> {
+    let steps = payload.at(&["result", "stepResults"]).map(Value::items).unwrap_or_default();
+    let of_step = |step: Value<'_>| {
+        let error = filled(step.get("error")).or_else(|| filled(step.at(&["commandResult", "error"])));
+        error.map(|error| error.into_owned().into())
+    };
+    let summaries = [payload.at(&["result", "description"]), payload.get("reason"), payload.get("message")];
+    steps.into_iter().find_map(of_step).or_else(|| summaries.into_iter().find_map(filled))
+}
+
+/// A transformation's run is its own, even if the event also names the connector that set it off.
+fn interpret_transformation<'a>(row: &mut Row<'a>, id: Option<Cow<'a, str>>) {
+    let payload = row.attributes.as_deref().and_then(|payload| Value::parse(payload).ok());
+    let first_of =
+        |keys: [&str; 2]| keys.iter().find_map(|key| filled(payload?.get(key))).map(|text| text.into_owned().into());
+    let name = first_of(["name", "dbtJobName"]);
+    let id = id.or_else(|| first_of(["id", "dbtJobId"])).or(name.clone()).unwrap_or("transformations".into());
+    if let Some(connector) = row.resource_id.replace(id) {
+        let mut extra = Object::default();
+        let others = row.extra.as_deref().and_then(|extra| Value::parse(extra).ok());
+        extra.push_all(&others.map(Value::members).unwrap_or_default());
+        extra.push_text("connection_id", &connector);
+        if let Some(name) = &row.resource_name {
+            extra.push_text("connection_name", name);
+        }
+        row.extra = extra.finish();
+    }
+    (row.resource_type, row.resource_name) = (Some("transformation".into()), name);
+    if let Some(payload) = payload.filter(|_| row.event_type != "run.started") {
+        row.metrics = duration_between(payload.get("startTime"), payload.get("endTime"));
+        if row.event_type == "run.failed" {
+            row.error_message = transformation_failure(payload).map(|error| error.into_owned().into());
+        }
+    }
 }

@@ -1,16 +1,18 @@
 //! One file for each shape of record. To add a source, write its `recognises` and `read`, and list it below.
 
+mod airbyte;
 mod bobsled;
-mod dbt;
-mod fivetran;
+pub(crate) mod dbt;
+mod dbt_cloud;
+pub(crate) mod fivetran;
 mod openlineage;
 mod otlp;
 pub(super) mod runlog;
 
+use super::Rules;
 use super::record::Record;
 use crate::error::{Error, Result};
 use crate::event::Row;
-use crate::time::DateOrder;
 
 macro_rules! sources {
     ($($(#[$doc:meta])* $variant:ident => $module:ident,)*) => {
@@ -47,11 +49,11 @@ macro_rules! sources {
         pub(super) fn read<'a>(
             source: Option<Source>,
             record: &Record<'a>,
-            order: Option<DateOrder>,
+            rules: &Rules,
             rows: &mut Vec<Row<'a>>,
         ) -> Result<()> {
             match source.or_else(|| recognise(record)).ok_or_else(|| unknown(record))? {
-                $(Source::$variant => $module::read(record, order, rows),)*
+                $(Source::$variant => $module::read(record, rules, rows),)*
             }
         }
     };
@@ -66,10 +68,24 @@ sources! {
     Bobsled => bobsled,
     /// OpenLineage events, as Airflow and Spark send them.
     OpenLineage => openlineage,
-    /// dbt's `run_results.json`.
+    /// dbt's `run_results.json`, `sources.json` and `manifest.json`.
     Dbt => dbt,
     /// OpenTelemetry logs in OTLP's JSON form.
     Otlp => otlp,
+    /// dbt Cloud's webhooks.
+    DbtCloud => dbt_cloud,
+    /// Airbyte's webhooks.
+    Airbyte => airbyte,
+}
+
+/// Whether the record may be a row of a table, and so lack the columns that its folders are named for.
+pub(super) fn may_be_row(record: &Record<'_>) -> bool {
+    matches!(recognise(record), None | Some(Source::Runlog | Source::Fivetran | Source::Bobsled))
+}
+
+/// The log records of an OTLP request, each as a request of its own. Any other record has no parts.
+pub(super) fn parts(record: &Record<'_>) -> Vec<String> {
+    if otlp::recognises(record) { otlp::split(record) } else { Vec::new() }
 }
 
 fn unknown(record: &Record<'_>) -> Error {

@@ -4,83 +4,142 @@ use std::borrow::Cow;
 
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
+use crate::ingest::Rules;
 use crate::ingest::expansion::Expansion;
-use crate::ingest::record::{ContentId, Record, fields, filled, text, time};
-use crate::json::{Kind, Object, Value};
-use crate::time::DateOrder;
+use crate::ingest::record::{ContentId, Record, filled, text, time};
+use crate::json::{Kind, Object, Value, quote};
+use crate::text::excerpt;
 
-fields! {
-    struct Export {
-        resource_logs = "resourceLogs",
-    }
-}
+/// The names under which each level holds the next. The second of each pair is from early versions.
+const RESOURCES: &[&str] = &["resourceLogs"];
+const SCOPES: &[&str] = &["scopeLogs", "instrumentationLibraryLogs"];
+const RECORDS: &[&str] = &["logRecords", "logs"];
+
+type Members<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
 
 pub(super) fn recognises(record: &Record<'_>) -> bool {
-    record.has("resourceLogs")
+    record.has("resourceLogs") || record.has("resource_logs")
 }
 
-pub(super) fn read<'a>(record: &Record<'a>, _: Option<DateOrder>, rows: &mut Vec<Row<'a>>) -> Result<()> {
-    let given = Export::bind(record)?;
-    if given.resource_logs.is_none() && !record.fields.is_empty() {
+pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
+    if !recognises(record) && !record.fields.is_empty() {
         return Err(Error::input(format!("resourceLogs is missing; the keys are {}", record.keys())));
     }
-    let (mut of_export, mut expansion) = (Object::default(), Expansion::default());
-    add_shared(&mut of_export, &record.fields, "");
-    for resource_logs in list(given.resource_logs)? {
+    let (export, mut expansion) = (Level::of(record.fields.clone(), RESOURCES)?, Expansion::default());
+    let of_export = export.added_to(Object::default(), "");
+    for resource_logs in export.children {
         let service = attribute(resource_logs.get("resource"), "service.name");
-        let mut of_resource = of_export.clone();
-        add_shared(&mut of_resource, &resource_logs.members(), "resource_");
+        let resource = Level::of(resource_logs.members(), SCOPES)?;
+        let of_resource = resource.added_to(of_export.clone(), "resource_");
         expansion.add(of_resource.bytes())?;
-        for scope_logs in list(resource_logs.get("scopeLogs"))? {
-            let mut context = of_resource.clone();
-            add_shared(&mut context, &scope_logs.members(), "scope_");
+        for scope_logs in resource.children {
+            let scope = Level::of(scope_logs.members(), RECORDS)?;
+            let context = scope.added_to(of_resource.clone(), "scope_");
             expansion.add(context.bytes())?;
             let context = context.finish().unwrap_or("{}".into());
             let context = Value::parse(&context).map_err(|syntax| Error::input(syntax.to_string()))?;
-            for log in list(scope_logs.get("logRecords"))? {
-                expansion.add_row(rows.push_mut(event(log, service, context)?))?;
+            for log in scope.children {
+                expansion.add_row(rows.push_mut(event(log, service, context, rules)?))?;
             }
         }
     }
     Ok(())
 }
 
-/// Adds the fields that all the log records within share.
-fn add_shared(context: &mut Object, members: &[(Cow<'_, str>, Value<'_>)], prefix: &str) {
-    for (key, value) in members {
-        match &**key {
-            "resourceLogs" | "scopeLogs" | "logRecords" => {}
-            "resource" | "scope" => context.push(key, &with_plain_attributes(*value)),
-            _ => context.push(&format!("{prefix}{key}"), &value.json()),
+/// Each log record as a request of its own. None if they cannot all be found.
+pub(super) fn split(record: &Record<'_>) -> Vec<String> {
+    let parts = || -> Result<Vec<String>> {
+        let (export, mut expansion) = (Level::of(record.fields.clone(), RESOURCES)?, Expansion::default());
+        let mut parts = Vec::new();
+        for resource_logs in &export.children {
+            let resource = Level::of(resource_logs.members(), SCOPES)?;
+            for scope_logs in &resource.children {
+                let scope = Level::of(scope_logs.members(), RECORDS)?;
+                for log in &scope.children {
+                    expansion.add(parts.push_mut(export.around(&resource.around(&scope.around(&log.json())))).len())?;
+                }
+            }
         }
+        Ok(parts)
+    };
+    parts().unwrap_or_default()
+}
+
+/// A request, a resource or a scope: what it says of all the log records within, and the objects of the next level.
+struct Level<'a> {
+    shared: Members<'a>,
+    children_key: &'static str,
+    children: Vec<Value<'a>>,
+}
+
+impl<'a> Level<'a> {
+    fn of(members: Members<'a>, keys: &[&'static str]) -> Result<Self> {
+        let (lists, shared): (Members<'a>, Members<'a>) =
+            members.into_iter().partition(|(key, _)| keys.iter().any(|name| is_named(key, name)));
+        let misplaced = shared.iter().find(|(_, value)| value.kind() == Kind::Array);
+        if let Some((key, _)) = misplaced.filter(|_| lists.is_empty()) {
+            return Err(Error::input(format!("expected OTLP's {}, and found {}", keys[0], excerpt(key))));
+        }
+        let mut children = Vec::new();
+        for list in lists.into_iter().filter_map(|(_, list)| list.non_null()) {
+            let items = list.items();
+            if list.kind() != Kind::Array || items.iter().any(|item| item.kind() != Kind::Object) {
+                return Err(Error::input(format!("OTLP's {} must be an array of objects", keys[0])));
+            }
+            children.extend(items);
+        }
+        Ok(Self { shared, children_key: keys[0], children })
+    }
+
+    fn added_to(&self, mut context: Object, prefix: &str) -> Object {
+        for (key, value) in &self.shared {
+            match &**key {
+                "resource" | "scope" => context.push(key, &with_plain_attributes(*value)),
+                _ => context.push(&format!("{prefix}{key}"), &value.json()),
+            }
+        }
+        context
+    }
+
+    /// This level with one child.
+    fn around(&self, child: &str) -> String {
+        let shared = self.shared.iter().map(|(key, value)| format!("{}:{},", quote(key), value.json()));
+        format!("{{{}\"{}\":[{child}]}}", shared.collect::<String>(), self.children_key)
     }
 }
 
-fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>) -> Result<Row<'a>> {
-    let stamp =
-        ["timeUnixNano", "observedTimeUnixNano"].into_iter().filter_map(|key| log.get(key)).find(|t| t.text() != "0");
-    let own_name = filled(log.get("eventName")).or_else(|| filled(attribute(Some(log), "event.name")));
-    let message = log.get("body").and_then(|body| body.get("stringValue"));
+/// Protobuf's JSON libraries can also write `logRecords` as `log_records`.
+fn is_named(key: &str, name: &str) -> bool {
+    let letters = key.trim_ascii().bytes().filter(|byte| *byte != b'_');
+    key == name || letters.map(|byte| byte.to_ascii_lowercase()).eq(name.bytes().map(|byte| byte.to_ascii_lowercase()))
+}
+
+fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>, rules: &Rules) -> Result<Row<'a>> {
+    let members = log.members();
+    let field = |name| members.iter().find(|(key, _)| is_named(key, name))?.1.non_null();
+    let stamp = ["timeUnixNano", "observedTimeUnixNano"].into_iter().filter_map(field).find(|t| t.text() != "0");
+    let own_name = filled(field("eventName")).or_else(|| filled(attribute(Some(log), "event.name")));
+    let message = field("body").and_then(|body| tagged(body, &["stringValue"]));
     let mut extra = Object::default();
     extra.push_all(&context.members());
-    for (key, value) in log.members() {
-        match &*key {
-            "attributes" | "eventName" | "timeUnixNano" => {}
+    for (key, value) in &members {
+        match &**key {
+            "attributes" | "eventName" | "event_name" | "timeUnixNano" | "time_unix_nano" => {}
             "body" if message.is_some() => {}
-            "body" => extra.push("body", &plain(value)),
-            _ => extra.push(&key, &value.json()),
+            "body" => extra.push("body", &plain(*value)),
+            _ => extra.push(key, &value.json()),
         }
     }
     Ok(Row {
-        occurred_at: time("timeUnixNano", stamp, None)?,
+        occurred_at: if stamp.is_some() { time("timeUnixNano", stamp, None)? } else { rules.clock.timestamp() },
         event_type: own_name.clone().unwrap_or("log".into()),
-        severity: severity(log),
+        severity: severity(field("severityNumber"), field("severityText")),
         resource_type: service.map(|_| "service".into()),
         resource_id: text(service),
         resource_name: text(service),
         run_id: filled(attribute(Some(log), "run_id")),
-        error_message: text(attribute(Some(log), "exception.message")),
-        attributes: key_values(log.get("attributes")),
+        error_message: ["exception.message", "exception.type"].iter().find_map(|key| filled(attribute(Some(log), key))),
+        attributes: key_values(field("attributes")),
         event_id: ContentId::new().value(context).value(log).finish(),
         message: text(message),
         source: Some("otlp".into()),
@@ -91,32 +150,29 @@ fn event<'a>(log: Value<'a>, service: Option<Value<'a>>, context: Value<'_>) -> 
     })
 }
 
-fn severity(log: Value<'_>) -> Option<Severity> {
-    let number = text(log.get("severityNumber")).unwrap_or_default();
+fn severity(number: Option<Value<'_>>, word: Option<Value<'_>>) -> Option<Severity> {
+    let number = text(number).unwrap_or_default();
+    // Each level also has the names ERROR2 to ERROR4, and so on.
+    let named = |name: &str| name.trim_end_matches(['2', '3', '4']).parse().ok();
     match number.parse::<u32>() {
         Ok(1..=12) => Some(Severity::Info),
         Ok(13..=16) => Some(Severity::Warning),
         Ok(17..=24) => Some(Severity::Critical),
-        _ => {
-            let named = number.strip_prefix("SEVERITY_NUMBER_").map(|name| name.trim_end_matches(['2', '3', '4']));
-            named.and_then(|name| name.parse().ok()).or_else(|| text(log.get("severityText"))?.parse().ok())
-        }
+        _ => number.strip_prefix("SEVERITY_NUMBER_").and_then(named).or_else(|| named(&text(word)?)),
     }
 }
 
-fn list(value: Option<Value<'_>>) -> Result<Vec<Value<'_>>> {
-    match value {
-        Some(value) if value.kind() != Kind::Array => {
-            Err(Error::input("OTLP's resourceLogs, scopeLogs and logRecords must be arrays"))
-        }
-        value => Ok(value.map(Value::items).unwrap_or_default()),
-    }
+/// The value within OTLP's tagged one, if it has one of these tags.
+fn tagged<'a>(value: Value<'a>, tags: &[&str]) -> Option<Value<'a>> {
+    let (_, inner) = value.members().into_iter().find(|(key, _)| tags.iter().any(|tag| is_named(key, tag)))?;
+    inner.non_null()
 }
 
-/// The string attribute of this name on a resource or a record.
+/// The attribute of this name on a resource or a record, if it is text or a whole number.
 fn attribute<'a>(owner: Option<Value<'a>>, name: &str) -> Option<Value<'a>> {
-    let pairs = owner?.get("attributes")?.items();
-    pairs.into_iter().find(|pair| text(pair.get("key")).as_deref() == Some(name))?.at(&["value", "stringValue"])
+    let pair =
+        owner?.get("attributes")?.items().into_iter().find(|pair| text(pair.get("key")).as_deref() == Some(name))?;
+    tagged(pair.get("value")?, &["stringValue", "intValue"])
 }
 
 fn with_plain_attributes(owner: Value<'_>) -> Cow<'_, str> {
@@ -143,11 +199,11 @@ fn key_values<'a>(pairs: Option<Value<'_>>) -> Option<Cow<'a, str>> {
 fn plain(tagged: Value<'_>) -> Cow<'_, str> {
     let members = tagged.members();
     let [(tag, value)] = &members[..] else { return if tagged.json() == "{}" { "null".into() } else { tagged.json() } };
-    match &**tag {
-        "stringValue" | "boolValue" | "doubleValue" | "bytesValue" => value.json(),
-        "intValue" => value.text().parse::<i64>().map_or(value.json(), |number| number.to_string().into()),
-        "kvlistValue" => key_values(value.get("values")).unwrap_or("{}".into()),
-        "arrayValue" => {
+    match tag.trim_end_matches("Value").trim_end_matches("_value") {
+        "string" | "bool" | "double" | "bytes" => value.json(),
+        "int" => value.text().parse::<i64>().map_or(value.json(), |number| number.to_string().into()),
+        "kvlist" => key_values(value.get("values")).unwrap_or("{}".into()),
+        "array" => {
             let items: Vec<_> =
                 value.get("values").map(Value::items).unwrap_or_default().into_iter().map(plain).collect();
             format!("[{}]", items.join(",")).into()

@@ -7,7 +7,8 @@ use std::borrow::Cow;
 use crate::error::Result;
 use crate::event::schema::{COUNT_COLUMNS, text_column};
 use crate::event::{Row, Severity, Status};
-use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time};
+use crate::ingest::Rules;
+use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time, trimmed};
 use crate::json::{Kind, Object, Value};
 use crate::time::{DateOrder, Timestamp};
 
@@ -71,7 +72,7 @@ pub(in crate::ingest) fn interpret(
         severity: filled(severity).map(|name| name.parse()).transpose()?,
         status: filled(status).map(|name| name.parse()).transpose()?,
         event_id: filled(event_id),
-        destination_id: filled(destination_id),
+        destination_id: trimmed(destination_id),
         source: filled(source).unwrap_or("runlog".into()),
     })
 }
@@ -80,11 +81,20 @@ pub(in crate::ingest) fn interpret(
 #[inline(always)]
 pub(in crate::ingest) fn copy(column: usize, value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
     let is_json = column == const { text_column("metrics") } || column == const { text_column("attributes") };
-    if is_json { json(value) } else { text(value) }
+    let is_identifier = column == const { text_column("resource_type") }
+        || column == const { text_column("resource_id") }
+        || column == const { text_column("run_id") };
+    if is_json {
+        json(value)
+    } else if is_identifier {
+        trimmed(value)
+    } else {
+        text(value)
+    }
 }
 
 #[inline]
-pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut Vec<Row<'a>>) -> Result<()> {
+pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let mut given = Columns::bind(record)?;
     let Interpreted { occurred_at, event_type, severity, status, event_id, destination_id, source } = interpret(
         [
@@ -96,7 +106,7 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
             given.destination_id,
             given.source,
         ],
-        order,
+        rules.date_order,
     )?;
     macro_rules! copied {
         ($column:ident) => {
@@ -122,11 +132,11 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
         message: copied!(message),
         source: Some(source),
         source_event: copied!(source_event),
-        extra: None,
-        id_may_repeat: false,
+        ..Row::default()
     });
     let derived = [given.row_count, given.rejected_rows, given.duration_ms, given.ingested_at, given.event_date];
     if derived.iter().any(Option::is_some) {
+        take_counts(&given, row);
         keep_underived(&mut given, row);
     }
     row.extra = match json(given.extra) {
@@ -136,13 +146,42 @@ pub(super) fn read<'a>(record: &Record<'a>, order: Option<DateOrder>, rows: &mut
     Ok(())
 }
 
+fn whole_number(value: Value<'_>) -> Option<i64> {
+    Value::parse(&value.text()).ok()?.whole_number()
+}
+
+/// The count columns are copies of metrics, so a given count becomes the metric unless there is one.
+#[cold]
+fn take_counts(given: &Columns<'_>, row: &mut Row<'_>) {
+    let Ok(own) = Value::parse(row.metrics.as_deref().unwrap_or("{}")) else { return };
+    if own.kind() != Kind::Object {
+        return;
+    }
+    let mut members = own.members();
+    let counts = [given.row_count, given.rejected_rows, given.duration_ms];
+    let mut added = Vec::new();
+    for ((_, metric), count) in COUNT_COLUMNS.into_iter().zip(counts) {
+        if let (Some(count), None) = (count.and_then(whole_number), own.get(metric)) {
+            members.retain(|(key, _)| key != metric);
+            added.push((metric, count));
+        }
+    }
+    if !added.is_empty() {
+        let mut metrics = Object::default();
+        metrics.push_all(&members);
+        for (metric, count) in added {
+            metrics.push(metric, &count.to_string());
+        }
+        row.metrics = metrics.finish();
+    }
+}
+
 /// Keeps in `extra` the value of a derived column, unless it is what we would derive anyway.
 #[cold]
 fn keep_underived(given: &mut Columns<'_>, row: &Row<'_>) {
     let counts = [given.row_count, given.rejected_rows, given.duration_ms];
     for (((column, _), value), derived) in COUNT_COLUMNS.into_iter().zip(counts).zip(row.counts()) {
-        let number = |value: Value<'_>| Value::parse(&value.text()).ok()?.whole_number();
-        if let Some(value) = value.filter(|value| derived.is_none() || number(*value) != derived) {
+        if let Some(value) = value.filter(|value| derived.is_none() || whole_number(*value) != derived) {
             given.rest.push(column, &value.json());
         }
     }

@@ -26,6 +26,7 @@ export function usage() {
   const costs = costTable();
   const months = costs.then((name) => query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, sum(cost) AS cost FROM (
       SELECT measured_month, paid_mar AS paid, free_mar AS free, 0.0 AS cost FROM audit_logs.usage_monthly
+      UNION ALL SELECT measured_month, 0 AS paid, 0 AS free, 0.0 AS cost FROM audit_logs.model_runs_monthly
       UNION ALL SELECT measured_month, 0 AS paid, 0 AS free, CAST(amount AS DOUBLE) AS cost FROM ${name}) GROUP BY 1 ORDER BY 1`));
   const month = months.then((rows) => parameter("month") ?? rows.at(-1)?.measured_month ?? "");
   const none = "No usage yet. Add some with `runlog usage record` or `runlog import incremental_mar`.";
@@ -49,6 +50,20 @@ export function usage() {
       return table([...names, ...FIGURES], rows, "No active rows in this month.");
     });
 
+  /** Shown only to those who have imported any. */
+  async function modelRuns() {
+    const rows = await query(`SELECT destination_id, coalesce(job_name, job_id) AS job, paid_model_runs AS paid, free_model_runs AS free
+      FROM audit_logs.model_runs_monthly WHERE measured_month = ${literal(await month)} ORDER BY paid DESC LIMIT 200`);
+    /** @type {Column[]} */
+    const columns = [
+      { title: "Destination", show: (row) => row.destination_id },
+      { title: "Transformation", show: (row) => row.job },
+      { title: "Paid", show: (row) => count(row.paid), kind: "number" },
+      { title: "Free", show: (row) => count(row.free), kind: "number" },
+    ];
+    return rows.length > 0 && panel("Model runs", async () => table(columns, rows, ""));
+  }
+
   const byMonth = (/** @type {string} */ title, /** @type {string[][]} */ series, /** @type {(value: number) => string} */ format) =>
     panel(title, async () => {
       const rows = await months;
@@ -65,5 +80,6 @@ export function usage() {
     loading(picker),
     breakdown("By connector (cost shared by paid rows)", { Destination: "destination_id", Connector: "connector_name" }),
     breakdown("By table", { Connector: "connector_name", Schema: "schema_name", Table: "table_name" }),
+    loading(modelRuns),
   ];
 }

@@ -1,0 +1,46 @@
+//! Keeps a resource's description once for each change. A transaction id holds a hash of the last one.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use twox_hash::XxHash64;
+
+use crate::error::Result;
+use crate::event::catalogue::DESCRIBED;
+use crate::table::{Snapshot, TransactionId};
+use crate::text::digest;
+
+/// Those that one commit changes.
+#[derive(Default)]
+pub(super) struct Descriptions {
+    changed: HashMap<String, TransactionId>,
+}
+
+impl Descriptions {
+    /// The events without the descriptions that say nothing new.
+    pub(super) fn only_changed(&mut self, events: &RecordBatch, snapshot: &Snapshot) -> Result<RecordBatch> {
+        let [event_type, destination, id, attributes] =
+            ["event_type", "destination_id", "resource_id", "attributes"].map(|name| events[name].as_string::<i32>());
+        let mut keep = Vec::new();
+        for row in 0..events.num_rows() {
+            if event_type.value(row) != DESCRIBED {
+                keep.push(true);
+                continue;
+            }
+            let destination = if destination.is_valid(row) { destination.value(row) } else { "" };
+            let name = format!("described:{}", digest([destination, id.value(row)]));
+            let hash = (XxHash64::oneshot(0, attributes.value(row).as_bytes()) >> 1) as i64;
+            let stored = snapshot.transaction_value(&name)?;
+            let is_new = self.changed.get(&name).map(|change| change.value).or(stored) != Some(hash);
+            if is_new {
+                self.changed.insert(name.clone(), TransactionId::set(name, stored, hash));
+            }
+            keep.push(is_new);
+        }
+        Ok(arrow::compute::filter_record_batch(events, &BooleanArray::from(keep))?)
+    }
+
+    pub(super) fn into_transaction_ids(self) -> impl Iterator<Item = TransactionId> {
+        self.changed.into_values()
+    }
+}
