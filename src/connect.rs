@@ -31,7 +31,7 @@ pub(crate) async fn statements(catalog: &Catalog, engine: Engine) -> Result<Stri
     catalog.events().existing().await?;
     let mut tables = Vec::new();
     let mut in_use = catalog.tables_in_use().await?;
-    let has_runs = catalog.runs().create_if_missing().await?;
+    let has_runs = catalog.runs().refresh_if_possible().await?;
     if has_runs {
         in_use.splice(1..1, catalog.runs().tables());
     }

@@ -235,6 +235,11 @@ async fn stage_inputs(
         };
         if matches!(identity, Identity::Loaded) {
             appended.files_skipped += 1;
+            // The results that follow need what it says of their tests.
+            if input.is_dbt_manifest() && inputs.len() > 1 {
+                let mut reader = Reader::open(&opened.name, opened.content, rules).await?;
+                while reader.next().await?.is_some() {}
+            }
             continue;
         }
         let mut reader = Reader::open(&opened.name, opened.content, rules).await?;

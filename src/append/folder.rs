@@ -38,10 +38,10 @@ fn is_dbt_artifact(path: &str) -> bool {
     DBT_ARTIFACTS.iter().any(|artifact| name.starts_with(artifact)) && name.contains(".json")
 }
 
-/// The fields that a file's folders are named for, as Hive and Spark write `region=eu/`.
+/// The fields that the folders just above a file are named for, as Hive and Spark write `region=eu/`.
 pub(super) fn partition(path: &str) -> Vec<(String, String)> {
     let mut fields = Vec::new();
-    for folder in path.rsplit(['/', std::path::MAIN_SEPARATOR]).skip(1).filter(|folder| folder.contains('=')) {
+    for folder in path.rsplit(['/', std::path::MAIN_SEPARATOR]).skip(1).take_while(|folder| folder.contains('=')) {
         // Only `%` escapes anything here.
         let pair = folder.replace('+', "%2B").replace('&', "%26");
         fields.extend(url::form_urlencoded::parse(pair.as_bytes()).into_owned());

@@ -104,9 +104,13 @@ impl Input {
         matches!(self.origin, Origin::Path(_) | Origin::Object(..))
     }
 
+    pub(super) fn is_dbt_manifest(&self) -> bool {
+        self.name.ends_with("manifest.json")
+    }
+
     pub(super) fn partition(&self) -> Vec<(String, String)> {
         match &self.origin {
-            Origin::Path(path) => folder::partition(&path.to_string_lossy()),
+            Origin::Path(path) => folder::partition(&std::path::absolute(path).unwrap_or_default().to_string_lossy()),
             Origin::Object(..) => folder::partition(&self.name),
             _ => Vec::new(),
         }
@@ -187,7 +191,7 @@ pub(super) async fn expand(inputs: Vec<Input>, store: &Store, source: Option<Sou
         }
     }
     // dbt's manifest says what the tests in its results check, so it goes first.
-    files.sort_by_key(|file| !file.name.ends_with("manifest.json"));
+    files.sort_by_key(|file| !file.is_dbt_manifest());
     Ok(files)
 }
 

@@ -2,13 +2,12 @@
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
+use super::record::{is_null_marker, same_key};
 use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large};
 use crate::error::{Error, Result};
 use crate::json::Object;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
-/// NULL as Snowflake, PostgreSQL, MySQL and Hive write it, unless it is in quotes.
-const NULLS: [&[u8]; 2] = [br"\N", br"\\N"];
 /// How far down the header may be.
 const MAX_TITLE_ROWS: usize = 20;
 /// More than a header can have, since that lies within the first 64 KiB.
@@ -33,6 +32,7 @@ struct Splitter {
     reader: csv_core::Reader,
     separator: u8,
     escape: Escape,
+    drops_nulls: bool,
     text: Vec<u8>,
     /// The header has a space after each separator, so that space is part of no value.
     spaced: bool,
@@ -42,7 +42,7 @@ impl Splitter {
     fn new(separator: u8, spaced: bool, escape: Escape) -> Self {
         let backslash = (escape == Escape::Backslash).then_some(b'\\');
         let reader = ReaderBuilder::new().delimiter(separator).escape(backslash).build();
-        Self { reader, separator, escape, text: vec![0; 1024], spaced }
+        Self { reader, separator, escape, drops_nulls: true, text: vec![0; 1024], spaced }
     }
 
     /// Whether each of the row's quoted fields ends at a separator. The reader itself accepts anything.
@@ -77,7 +77,8 @@ impl Splitter {
                 ReadFieldResult::Field { record_end } => {
                     // Cells past this many only make the row ragged, and a row of separators must not fill memory.
                     let cell = &self.text[..std::mem::take(&mut written)];
-                    let cell = if NULLS.contains(&cell) && bytes[start] != b'"' { &[] } else { cell };
+                    let cell =
+                        if self.drops_nulls && is_null_marker(cell) && bytes[start] != b'"' { &[] } else { cell };
                     if cells.len() < MAX_COLUMNS || (cells.len() == MAX_COLUMNS && !cell.is_empty()) {
                         cells.push(String::from_utf8(cell.to_vec()));
                     }
@@ -156,10 +157,13 @@ impl Csv {
         if !header.is_known && input.bytes[header.end..].trim_ascii().is_empty() {
             return Err(Error::input("line 1 is neither a JSON object nor a CSV header that we know"));
         }
+        // The id of a row of Fivetran's LOG comes from its cells as they were written, so that source sees to its own NULLs.
+        let drops_nulls = !header.names.iter().any(|name| same_key(name, "message_event"));
+        let splitter = |escape| Splitter { drops_nulls, ..Splitter::new(header.separator, header.spaced, escape) };
         let mut csv = Self {
             input,
-            splitter: Splitter::new(header.separator, header.spaced, Escape::Doubled),
-            backslash_splitter: Splitter::new(header.separator, header.spaced, Escape::Backslash),
+            splitter: splitter(Escape::Doubled),
+            backslash_splitter: splitter(Escape::Backslash),
             is_header_known: header.is_known,
             header: header.names,
             at: 0,

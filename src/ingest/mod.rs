@@ -33,7 +33,7 @@ pub use contract::{Contract, ValueType};
 pub use mapping::Mapping;
 pub(crate) use parse::{Parser, check_event};
 pub(crate) use reader::{Reader, for_each_record, into_bytes, read_whole};
-pub(crate) use record::{Record, same_key, time};
+pub(crate) use record::{Record, is_null_marker, same_key, time};
 pub(crate) use sequence::{EventBatch, Sequencer};
 pub use sources::Source;
 pub(crate) use sources::{dbt, fivetran};

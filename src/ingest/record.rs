@@ -116,6 +116,11 @@ pub(crate) fn same_key(key: &str, name: &str) -> bool {
     key.len() == name.len() && (key == name || key.bytes().zip(name.bytes()).all(|(a, b)| fold(a) == fold(b)))
 }
 
+/// NULL as Snowflake, PostgreSQL, MySQL and Hive write it in a table of text.
+pub(crate) fn is_null_marker(cell: &[u8]) -> bool {
+    cell == br"\N" || cell == br"\\N"
+}
+
 /// Declares the fields that a source takes from a record. `bind` fills them, refuses one given
 /// twice, and gathers all the others in `rest`. A null is the same as an absent field.
 macro_rules! fields {

@@ -30,9 +30,11 @@ impl Pauses {
         let mut rows = Vec::new();
         if destination.is_none() && self.catalog.events().latest().await?.version.is_some() {
             let (kind, id) = (literal(&resource.kind), literal(&resource.id));
-            let sql = format!(
-                "SELECT DISTINCT destination_id FROM observability_events WHERE resource_type = {kind} AND resource_id = {id}"
-            );
+            // A Fivetran sync's health can be in a destination that its events do not name.
+            let of = |table| {
+                format!("SELECT destination_id FROM {table} WHERE resource_type = {kind} AND resource_id = {id}")
+            };
+            let sql = format!("{} UNION {}", of("observability_events"), of("resource_health"));
             rows = self.catalog.session(None)?.query(&sql).await?.deserialize().await?;
         }
         if rows.is_empty() {

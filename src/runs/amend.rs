@@ -1,5 +1,5 @@
-//! The first release misread some sources, and its events still hold what they said. These rules read them again,
-//! and change nothing in an event that was read rightly.
+//! Reads again what a source said, where the stored event does not show it: a status that we do not know, which counts as
+//! a failure, and what the first release misread.
 
 use super::fact::{Ending, Fact, Role};
 use crate::event::Status;
@@ -13,6 +13,11 @@ pub(super) fn amended<'a>(mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<
     match fact.source {
         Some("dbt") if field("args").is_some_and(dbt::builds_nothing) => return None,
         Some("dbt") => amend_dbt(&mut fact),
+        Some("fivetran") if fact.role == Role::Step && fact.source_event == Some("sync_end") => {
+            take_as(&mut fact, "run.failed");
+            let status = fact.payload().and_then(|payload| payload.get("status")).map(Value::text);
+            fact.error_message = Some(format!("Fivetran reported {}", status.unwrap_or_default()).into());
+        }
         Some("fivetran") => amend_transformation(&mut fact),
         _ if extra.is_some_and(|extra| COUNT_COLUMNS.iter().any(|(column, _)| extra.contains(column))) => {
             let count = |column| Value::parse(&field(column)?.text()).ok()?.whole_number();
@@ -26,10 +31,8 @@ pub(super) fn amended<'a>(mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<
 }
 
 fn amend_dbt(fact: &mut Fact<'_>) {
-    let (Some(node), Some(event_type)) = (fact.resource.id, fact.source_event.and_then(dbt::event_type_of)) else {
-        return;
-    };
-    take_as(fact, event_type);
+    let (Some(node), Some(status)) = (fact.resource.id, fact.source_event) else { return };
+    take_as(fact, dbt::event_type_of(status).unwrap_or("run.failed"));
     fact.name = Some(dbt::name_of(node));
     fact.row_count = fact.row_count.filter(|_| dbt::writes_rows(node));
     if fact.role == Role::End(Ending::Failed) && fact.error_message.is_none() {

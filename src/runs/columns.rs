@@ -8,6 +8,7 @@ use arrow::array::{
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
 use super::key::ResourceRef;
+use crate::ingest::is_null_marker;
 use crate::time::Timestamp;
 
 // Each of these looks its column up once, and returns a function from a row to its cell.
@@ -35,7 +36,7 @@ pub(super) fn flags<'a>(batch: &'a RecordBatch, name: &str) -> impl Fn(usize) ->
 /// Of events. The first release took Snowflake's NULL for an id.
 pub(super) fn run_ids<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> Option<&'a str> + use<'a> {
     let run_id = texts(batch, "run_id");
-    move |row| run_id(row).filter(|id| !matches!(*id, "" | r"\N" | r"\\N"))
+    move |row| run_id(row).filter(|id| !id.is_empty() && !is_null_marker(id.as_bytes()))
 }
 
 pub(super) fn resources<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> ResourceRef<'a> + use<'a> {

@@ -54,21 +54,20 @@ impl Connections {
         let mut connections = Self::default();
         for file in table.latest().await?.files() {
             for batch in table.fetch(file).await?.batches(None)? {
-                connections.add(&batch?);
+                connections.add(&batch?, file.written_at());
             }
         }
         Ok(connections)
     }
 
-    fn add(&mut self, batch: &RecordBatch) {
+    fn add(&mut self, batch: &RecordBatch, imported_at: Timestamp) {
         let [id, name, destination] =
             ["connector_id", "connector_name", "destination_id"].map(|name| texts(batch, name));
         let [is_paused, is_deleted] = ["paused", "_fivetran_deleted"].map(|name| flags(batch, name));
         let synced = times(batch, "_fivetran_synced");
         for row in 0..batch.num_rows() {
             let Some(id) = id(row) else { continue };
-            // A row that does not say when it was synced is the latest word.
-            let at = synced(row).unwrap_or(Timestamp::MAX);
+            let at = synced(row).unwrap_or(imported_at);
             self.by_id.entry(id.to_owned()).or_default().push(Connection {
                 destination: destination(row).map(str::to_owned),
                 name: name(row).map(str::to_owned),
@@ -85,6 +84,16 @@ impl Connections {
         }
         let mut candidates = rows.iter().filter(|row| rows.len() == 1 || !row.state.is_deleted);
         candidates.next().filter(|_| candidates.next().is_none())
+    }
+
+    /// The resource in the destination where its events are placed, and its state if it is a connection.
+    pub(super) fn locate(&self, resource: &ResourceKey) -> (ResourceKey, Option<State>) {
+        match self.find(resource.borrowed()) {
+            Some(found) => {
+                (ResourceKey { destination: found.destination.clone(), ..resource.clone() }, Some(found.state))
+            }
+            None => (resource.clone(), None),
+        }
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = (ResourceKey, State)> {
@@ -118,7 +127,8 @@ impl Connections {
         let group = |row: usize| {
             let extra =
                 extra(row).filter(|_| source(row) == Some("fivetran") && resource(row).destination.is_none())?;
-            Some(Value::parse(extra).ok()?.get("destination_group_id")?.raw().trim_matches('"'))
+            let extra = Value::parse(extra).ok()?;
+            Some(extra.get("destination_group_id").or(extra.get("group_id"))?.raw().trim_matches('"'))
         };
         if self.by_id.is_empty() && (0..events.num_rows()).all(|row| group(row).is_none()) {
             return events.clone();

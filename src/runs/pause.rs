@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::Runs;
 use super::columns::resources;
-use super::connections::Connections;
+use super::connections::{Connections, SYNC};
 use super::events::{self, Events};
 use super::fact;
 use super::horizon::Horizon;
@@ -24,11 +24,28 @@ const STORED_REQUESTS: usize = 4;
 impl Runs {
     /// A summary of the resource in which only pauses and resumes are up to date.
     pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<Summary> {
-        let (snapshot, horizon) = Horizon::cut(&self.events.latest().await?, self.events.now(), None);
+        let connections = async {
+            let may_be_connection = resource.kind.as_deref() == Some(SYNC);
+            if may_be_connection { Connections::load(&self.connectors).await } else { Ok(Connections::default()) }
+        };
+        let (snapshot, connections) = tokio::try_join!(self.events.latest(), connections)?;
+        let (resource, state) = connections.locate(resource);
+        let mut summary = self.pauses_in(&snapshot, &resource, &connections).await?;
+        summary.imported = state;
+        Ok(summary)
+    }
+
+    async fn pauses_in(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        resource: &ResourceKey,
+        connections: &Connections,
+    ) -> Result<Summary> {
+        let (snapshot, horizon) = Horizon::cut(snapshot, self.events.now(), None);
         let tagged: Vec<Arc<DataFile>> =
             snapshot.files().filter(|file| file.may_deserve_tag(PAUSES_TAG)).cloned().collect();
         if tagged.len() > STORED_REQUESTS {
-            match self.stored_pauses(resource, &snapshot, horizon, tagged.len()).await {
+            match self.stored_pauses(resource, connections, &snapshot, horizon, tagged.len()).await {
                 Ok(Some(summary)) => return Ok(summary),
                 Err(error) if !is_damage(&error) => return Err(error),
                 Ok(None) | Err(_) => {}
@@ -36,23 +53,29 @@ impl Runs {
         }
         let is_its = |batch: &RecordBatch| {
             let of_row = resources(batch);
-            (0..batch.num_rows()).map(|row| of_row(row) == resource.borrowed()).collect()
+            (0..batch.num_rows()).map(|row| of_row(row).id == resource.id.as_deref()).collect()
         };
         let batches =
             events::read(&self.events, tagged, &["resource_type", "resource_id", "destination_id"], is_its).await?;
-        Ok(with_notices(Summary::default(), resource, &batches))
+        let placed: Vec<RecordBatch> = batches.iter().map(|batch| connections.place(batch)).collect();
+        Ok(with_notices(Summary::default(), resource, &placed))
     }
 
     /// `None` if the tables cannot be used, or are so far behind that the `tagged` files are quicker to read.
     async fn stored_pauses(
         &self,
         resource: &ResourceKey,
+        connections: &Connections,
         snapshot: &Snapshot,
         horizon: Horizon,
         tagged: usize,
     ) -> Result<Option<Summary>> {
         let basis = Basis::of(&*self.runs.reopen().latest().await?)?;
         let basis = basis.filter(|basis| basis.leads_to(snapshot) && horizon.follows(basis.horizon));
+        let is_placed_alike = |basis: &Basis| {
+            resource.kind.as_deref() != Some(SYNC) || basis.connections.places == connections.fingerprint().places
+        };
+        let basis = basis.filter(is_placed_alike);
         let (Some(basis), Some(version)) = (basis, snapshot.version) else { return Ok(None) };
         if version - basis.events_version > tagged as u64 {
             return Ok(None);
@@ -60,8 +83,7 @@ impl Runs {
         let Some(new_commits) = self.events.only_appends(basis.events_version + 1..=version).await? else {
             return Ok(None);
         };
-        let events =
-            Events { table: &self.events, snapshot, new_commits: &new_commits, connections: &Connections::default() };
+        let events = Events { table: &self.events, snapshot, new_commits: &new_commits, connections };
         let (stored, new) = tokio::try_join!(
             basis.resources.read(self.events.store()),
             events.read_new(|file| file.may_deserve_tag(PAUSES_TAG))

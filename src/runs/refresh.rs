@@ -25,15 +25,13 @@ impl Runs {
         Ok(view)
     }
 
-    /// Stores the tables if they have never been stored. False if they are missing and the store cannot be written.
-    pub(crate) async fn create_if_missing(&self) -> Result<bool> {
-        if self.health.reopen().latest().await?.version.is_some()
-            && self.runs.reopen().latest().await?.version.is_some()
-        {
-            return Ok(true);
-        }
+    /// Like [`Self::refresh`], for a caller who may only be able to read. Says whether the tables are stored.
+    pub(crate) async fn refresh_if_possible(&self) -> Result<bool> {
         match self.refresh().await {
-            Err(error) if matches!(error.kind(), ErrorKind::BadSettings | ErrorKind::Unavailable) => Ok(false),
+            Err(error) if matches!(error.kind(), ErrorKind::BadSettings | ErrorKind::Unavailable) => {
+                Ok(self.health.reopen().latest().await?.version.is_some()
+                    && self.runs.reopen().latest().await?.version.is_some())
+            }
             stored => stored.map(|_| true),
         }
     }

@@ -22,6 +22,7 @@ use crate::event::{Event, Resource};
 use crate::ingest::{ByteStream, Source};
 use crate::json::{Kind, Value};
 use crate::secret;
+use crate::text::excerpt;
 
 const PROTOBUF: &str = "application/x-protobuf";
 
@@ -138,18 +139,30 @@ pub(super) struct PingParameters {
     run_id: Option<String>,
 }
 
+#[derive(serde::Deserialize)]
+pub(super) struct Ping {
+    kind: String,
+    id: String,
+    outcome: Option<String>,
+}
+
 pub(super) async fn ping(
     State(shared): State<Arc<Shared>>,
-    Path((kind, rest)): Path<(String, String)>,
+    Path(Ping { kind, id, outcome }): Path<Ping>,
     Query(PingParameters { destination, token, run_id }): Query<PingParameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Appended>, Refusal> {
-    let rest = rest.trim_end_matches('/');
-    let (id, event_type) = match rest.rsplit_once('/') {
-        Some((id, "start")) => (id, "run.started"),
-        Some((id, "fail")) => (id, "run.failed"),
-        _ => (rest, "run.completed"),
+    let event_type = match outcome.as_deref() {
+        // An empty variable in a script must not turn a failure into another resource's success.
+        None if matches!(&*id, "start" | "fail") => return Err(Error::input("the resource's id is missing").into()),
+        None | Some("0") => "run.completed",
+        Some("start") => "run.started",
+        Some(other) if other == "fail" || other.parse::<u8>().is_ok() => "run.failed",
+        Some(other) => {
+            let error = Error::input(format!("{} is not start, fail or an exit code", excerpt(other)));
+            return Err(error.with_hint("write a slash within an id as %2F").into());
+        }
     };
     let resource: Resource = format!("{kind}/{id}").parse()?;
     let event = Event::at(shared.log.clock().timestamp(), event_type).resource(&resource).maybe(Event::run_id, run_id);

@@ -94,6 +94,10 @@ fn end_of_millisecond(time: Timestamp) -> Timestamp {
 }
 
 impl DataFile {
+    pub(crate) fn written_at(&self) -> Timestamp {
+        Timestamp::from_millis(self.add.modification_time)
+    }
+
     pub(super) fn from_add(add: Add) -> Self {
         let is_ours = tag(&add, CHECKSUM_TAG).is_some();
         let stats = add.stats.as_deref().map(|json| Stats::parse(json, is_ours)).unwrap_or_default();

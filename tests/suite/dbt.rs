@@ -46,6 +46,7 @@ async fn every_status_has_a_meaning() {
         ("runtime error", "failing"),
         ("partial success", "failing"),
         ("skipped", "blocked"),
+        ("new idea", "failing"),
     ] {
         let log = loaded([results(1, "build", json!([result("model.shop.a", status)]))]).await;
         assert_eq!(one(&log, "SELECT health FROM resource_health").await, expected, "{status}");
@@ -106,7 +107,11 @@ async fn a_node_is_described_once_for_each_change_and_outlives_retention() {
     {
         stored.push(append(&log, owned_by(at, owner, tags)).await.unwrap().events);
     }
-    assert_eq!(stored, [1, 0, 1, 1]);
+    // A backfill does not make the next manifest look like a change.
+    for (at, owner) in [(0, "cy"), (5, "ann")] {
+        stored.push(append(&log, owned_by(at, owner, ["x", "y"])).await.unwrap().events);
+    }
+    assert_eq!(stored, [1, 0, 1, 1, 1, 0]);
     assert_eq!(one(&log, "SELECT count(*) FROM resource_health").await, "0");
 
     log.maintain(MaintainOptions::default().retain(std::time::Duration::from_secs(3600))).await.unwrap();
@@ -135,6 +140,11 @@ async fn a_target_folder_gives_its_artifacts_and_a_failed_test_names_what_it_che
     let options = AppendOptions::default().source(Source::Dbt);
     assert_eq!(log.append_from([Input::path(folder.path())], &options).await.unwrap().events, 2);
     assert_eq!(rows(&log, HEALTH).await, ["emails_are_filled|failing|7 failing rows in customers, column email"]);
+
+    let again = json!([{"unique_id": test, "status": "fail", "failures": 1}]);
+    std::fs::write(folder.path().join("run_results.json"), results(2, "test", again)).unwrap();
+    log.append_from([Input::path(folder.path())], &options).await.unwrap();
+    assert_eq!(rows(&log, HEALTH).await, ["emails_are_filled|failing|1 failing row in customers, column email"]);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! What Fivetran's webhooks, log and account tables say of syncs and transformations.
 
-use runlog::{AppendOptions, EraseOptions, Input, Log, MaintainOptions};
+use runlog::{AppendOptions, EraseOptions, Input, Log, MaintainOptions, Resource};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -126,6 +126,40 @@ async fn an_imported_connection_gives_its_name_destination_and_state() {
     let connectors = EraseOptions::default().table("connector".parse().unwrap()).confirmed(true);
     log.erase("connector_id = 'shop_db'", &connectors).await.unwrap();
     assert_eq!(one(&log, "SELECT DISTINCT resource_name FROM runs").await, "shop_db");
+}
+
+#[tokio::test]
+async fn a_pause_holds_in_the_destination_that_an_import_gives() {
+    let log = of_export(&["a,2026-03-01 09:00:00,,shop_db,INFO,sync_end,,,s1"]).await;
+    import(&log, "connector", "connector_id,destination_id,paused\nshop_db,north,false".to_owned()).await;
+    let shop = Resource::new("sync", "shop_db");
+    log.pause(&shop, None, "someone").await.unwrap();
+    // With pauses in many files, the check reads the stored health.
+    for others in [0..0, 0..5] {
+        for other in others {
+            log.pause(&Resource::new("job", other.to_string()), None, "someone").await.unwrap();
+        }
+        log.monitor(hour(10)).await.unwrap();
+        for destination in [None, Some("north")] {
+            assert!(log.is_paused(&shop, destination).await.unwrap(), "{destination:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_end_with_an_unknown_status_is_a_failure() {
+    let log = memory("");
+    append(&log, webhook(1, "sync_end", json!({"status": "NEW_IDEA"}))).await.unwrap();
+    assert_eq!(one(&log, "SELECT health, last_error FROM resource_health").await, "failing|Fivetran reported NEW_IDEA");
+}
+
+#[tokio::test]
+async fn a_row_with_snowflakes_null_keeps_the_id_that_the_first_release_gave_it() {
+    let log = of_export(&[r"a,2026-03-01 09:00:00,,shop,INFO,sync_start,\N,\N,s1"]).await;
+    assert_eq!(
+        one(&log, "SELECT event_id, attributes FROM observability_events").await,
+        "9821bf72e7800351d8b44a53d677dc30|NULL"
+    );
 }
 
 #[tokio::test]

@@ -19,15 +19,15 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
 
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let given = Webhook::bind(record)?;
-    let data = |key| given.data?.get(key);
+    let data = |key| given.data?.get(key).filter(|value| !value.is_text(""));
     let own_name = name("eventType", given.event_type)?;
     let status = filled(data("runStatus")).or_else(|| filled(data("runStatusCode"))).unwrap_or_default();
     // "Completed" only means that it has ended.
     let event_type = match (&*own_name, &*status.to_ascii_lowercase()) {
         ("job.run.started", _) => "run.started".into(),
         (_, "cancelled" | "canceled" | "30") => "run.cancelled".into(),
-        ("job.run.errored", _) | (_, "errored" | "error" | "20") => "run.failed".into(),
-        (_, "success" | "10") => "run.completed".into(),
+        ("job.run.completed", "success" | "10") => "run.completed".into(),
+        ("job.run.completed" | "job.run.errored", _) => "run.failed".into(),
         _ => own_name.clone(),
     };
     let (started, ended) = (data("runStartedAt"), data("runFinishedAt").or_else(|| data("runErroredAt")));

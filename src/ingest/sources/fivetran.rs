@@ -6,7 +6,9 @@ use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
-use crate::ingest::record::{ContentId, Record, duration_between, fields, filled, json, name, text, time, trimmed};
+use crate::ingest::record::{
+    ContentId, Record, duration_between, fields, filled, is_null_marker, json, name, text, time, trimmed,
+};
 use crate::json::{Kind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;
 
@@ -52,8 +54,21 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
 }
 
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
-    let read = if is_log_row(record) { log_row } else { envelope };
-    let row = rows.push_mut(read(record, rules.date_order)?);
+    if !is_log_row(record) {
+        complete(rows.push_mut(envelope(record, rules.date_order)?), record);
+        return Ok(());
+    }
+    let mut cells = Cow::Borrowed(record);
+    let is_null = |value: &Value<'_>| value.raw().len() <= 8 && is_null_marker(value.text().as_bytes());
+    if record.fields.iter().any(|(_, value)| is_null(value)) {
+        cells.to_mut().fields.retain(|(_, value)| !is_null(value));
+    }
+    let row = Row { event_id: log_row_id(record), ..log_row(&cells, rules.date_order)? };
+    complete(rows.push_mut(row), &cells);
+    Ok(())
+}
+
+fn complete<'a>(row: &mut Row<'a>, record: &Record<'a>) {
     row.source = Some("fivetran".into());
     row.resource_type = row.resource_id.is_some().then_some("sync".into());
     let transformation = filled(record.get("transformation_id"));
@@ -64,7 +79,6 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     } else if transformation.is_some() && row.resource_id.is_none() {
         (row.resource_type, row.resource_id) = (Some("transformation".into()), transformation);
     }
-    Ok(())
 }
 
 fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>> {
@@ -114,13 +128,6 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
     let resource_id = newer(given.connection_id, ("connector_id", given.connector_id), &mut given.rest);
     let (source_event, run_id) = (trimmed(given.message_event), filled(given.sync_id));
     let data = text(given.message_data).filter(|data| !data.is_empty());
-
-    // `_fivetran_synced` is left out, because it differs between two exports of the same row.
-    let (id, transformation) = (text(record.get("id")), text(record.get("transformation_id")));
-    let mut content = ContentId::new();
-    for part in [&id, &resource_id, &level, &source_event, &data, &transformation, &run_id] {
-        content.text(part.as_deref().unwrap_or(""));
-    }
     // The text stays exactly as it is, so that an export comes back as it went in.
     let is_container =
         |data: &str| Value::parse(data).is_ok_and(|value| matches!(value.kind(), Kind::Object | Kind::Array));
@@ -130,7 +137,6 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
         resource_id,
         run_id,
         attributes: data.map(|data| if is_container(&data) { data } else { quote(&data).into() }),
-        event_id: content.finish(),
         destination_id: filled(given.destination_id),
         source_event,
         extra: given.rest.finish(),
@@ -138,6 +144,25 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
         synced: filled(record.get("_fivetran_synced")),
         ..Row::default()
     })
+}
+
+/// `_fivetran_synced` is left out, because it differs between two exports of the same row.
+fn log_row_id<'a>(record: &Record<'_>) -> Option<Cow<'a, str>> {
+    let cell = |key| record.get(key);
+    let parts = [
+        text(cell("id")),
+        filled(cell("connection_id")).or_else(|| filled(cell("connector_id"))),
+        trimmed(cell("event")),
+        trimmed(cell("message_event")),
+        text(cell("message_data")),
+        text(cell("transformation_id")),
+        filled(cell("sync_id")),
+    ];
+    let mut content = ContentId::new();
+    for part in parts {
+        content.text(part.as_deref().unwrap_or(""));
+    }
+    content.finish()
 }
 
 /// The value under the newer name, such as `connection_id`, or else the older. If they differ, the older is kept in `rest`.

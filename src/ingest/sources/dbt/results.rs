@@ -36,7 +36,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             _ if only_compiled && has_failed => ("node.compile_failed".into(), Some(Severity::Critical)),
             _ if only_compiled => ("node.compiled".into(), None),
             Some(outcome) => (outcome.into(), has_warned.then_some(Severity::Warning)),
-            // A status that we have never heard of is not taken for a success.
+            // Its run counts as failed.
             None => (status.clone(), Some(Severity::Warning)),
         };
         let timing = result.get("timing").map(Value::items).unwrap_or_default();
