@@ -15,6 +15,8 @@ mod time;
 
 #[path = "../../src/ingest"]
 mod ingest {
+    mod artifact;
+    mod cells;
     mod compression;
     pub mod container;
     mod csv;

@@ -12,11 +12,12 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::value::RawValue;
 
 use super::documents::Documents;
-use super::sources::dbt::SECTIONS;
 use super::text::{Buffered, ByteStream, MAX_RECORD, joined, too_large, unreadable};
 use crate::error::{Error, Result};
 use crate::json::quote;
 
+/// The members of a manifest that hold nodes by their ids. The others hold macros, documentation and indexes.
+pub(super) const SECTIONS: [&str; 4] = ["nodes", "sources", "exposures", "unit_tests"];
 /// An artifact up to this size is one record.
 const WHOLE_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 256 << 10;

@@ -8,11 +8,9 @@ use crate::error::Result;
 use crate::event::Row;
 use crate::event::catalogue::DESCRIBED;
 use crate::ingest::Rules;
+use crate::ingest::artifact::SECTIONS;
 use crate::ingest::record::{ContentId, Record, filled, time};
 use crate::json::{Kind, Object, Value, quote};
-
-/// The members that hold nodes by their ids. The others hold macros, documentation and indexes.
-pub(in crate::ingest) const SECTIONS: [&str; 4] = ["nodes", "sources", "exposures", "unit_tests"];
 
 pub(super) fn recognises(record: &Record<'_>) -> bool {
     let schema = record.get("metadata").and_then(|metadata| metadata.get("dbt_schema_version"));
