@@ -52,7 +52,7 @@ pub(super) struct Connections {
 impl Connections {
     pub(super) async fn load(table: &Table) -> Result<Self> {
         let mut connections = Self::default();
-        for file in table.latest().await?.files() {
+        for file in table.latest_of_short_log().await?.files() {
             for batch in table.fetch(file).await?.batches(None)? {
                 connections.add(&batch?, file.written_at());
             }

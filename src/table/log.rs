@@ -34,10 +34,9 @@ impl Table {
         stream::iter(versions).map(|version| self.read_commit(version)).buffered(CONCURRENCY)
     }
 
-    /// Loads the table from its newest checkpoint.
-    pub(super) async fn load(&self) -> Result<Arc<Snapshot>> {
+    /// Loads the table from its newest checkpoint. Without `trust_pointer`, that is found by listing the whole log.
+    pub(super) async fn load(&self, mut trust_pointer: bool) -> Result<Arc<Snapshot>> {
         // Clean-up can delete a checkpoint between our learning of it and reading it, but not time after time.
-        let mut trust_pointer = true;
         for _ in 0..3 {
             match self.try_load(trust_pointer).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => trust_pointer = false,

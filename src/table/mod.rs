@@ -116,13 +116,22 @@ impl Table {
 
     /// The table as of its newest commit. One that was never written gives a snapshot without a version.
     pub(crate) async fn latest(&self) -> Result<Arc<Snapshot>> {
+        self.catch_up(true).await
+    }
+
+    /// Like [`Self::latest`], with one request fewer for a table whose log is short: it is listed whole.
+    pub(crate) async fn latest_of_short_log(&self) -> Result<Arc<Snapshot>> {
+        self.catch_up(false).await
+    }
+
+    async fn catch_up(&self, trust_pointer: bool) -> Result<Arc<Snapshot>> {
         let cached = self.cached().clone();
         if cached.version.is_some()
             && let Some((snapshot, _)) = self.follow(&cached).await?
         {
             return Ok(snapshot);
         }
-        let loaded = self.load().await?;
+        let loaded = self.load(trust_pointer).await?;
         // The cached one may be of a table that has since been deleted and made again.
         *self.cached() = loaded.clone();
         Ok(loaded)
