@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::json::writer::{LineDelimited, WriterBuilder};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
@@ -139,7 +140,9 @@ pub(super) fn count_actions(checkpoint: &Bytes) -> Result<u64> {
 pub(super) fn decode(parts: &[Bytes], kind: Kind) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
     read(parts, kind, |batch| {
-        let mut json = arrow::json::LineDelimitedWriter::new(Vec::new());
+        // A null partition value must keep its key: Trino fails on a file without one.
+        let options = WriterBuilder::new().with_explicit_nulls(kind.column == ADD.column);
+        let mut json = options.build::<_, LineDelimited>(Vec::new());
         json.write(&batch)?;
         for action in serde_json::Deserializer::from_slice(&json.into_inner()).into_iter() {
             actions.push(action?);
@@ -189,4 +192,19 @@ fn read_part(part: &Bytes, Kind { column, required }: Kind, visit: &mut impl FnM
         visit(batch?)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::action::{Add, Properties};
+
+    #[test]
+    fn a_null_partition_value_is_kept() {
+        let partition_values = Properties::from([("run_date".to_owned(), None)]);
+        let add = Add { partition_values: partition_values.clone(), ..Add::default() };
+        let checkpoint = encode(&[vec![add.into()]], std::iter::empty()).unwrap();
+        let actions = decode(&[checkpoint], ADD).unwrap();
+        assert_eq!(actions[0].add.as_ref().unwrap().partition_values, partition_values);
+    }
 }
