@@ -131,6 +131,44 @@ def active_rows(bench: Bench) -> Figures:
     return {"keys": ours, "record_seconds": recorded - start, "count_seconds": counted - recorded}
 
 
+def monitor_pass(bench: Bench) -> Figures:
+    """20,000 resources in chains of ten that have run daily for 30 days. Each pass has 1,000 new events, and five new failures."""
+    count, today = 20_000 // bench.shrink, datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=1)
+    step = timedelta(days=1) / count
+
+    def run(number: int, days_ago: int, fails: bool = False) -> str:
+        start = today - timedelta(days=days_ago) + number * step
+        lineage = {"writes": [f"raw.t{number}"], "reads": [f"raw.t{number - 1}"] if number % 10 else []}
+        job = {"resource_type": "job", "resource_id": f"job_{number}", "run_id": f"{number}-{days_ago}", "attributes": lineage}
+        end = {"event_type": "run.failed", "error_message": f"db-{number} timed out"} if fails else {"event_type": "run.completed"}
+        started = job | {"occurred_at": start.isoformat(), "event_type": "run.started"}
+        ended = job | end | {"occurred_at": (start + step / 2).isoformat(), "metrics": {"rows": random.randrange(900, 1100)}}
+        return f"{json.dumps(started)}\n{json.dumps(ended)}\n"
+
+    def timed_pass(now: datetime) -> tuple[float, float]:
+        command = ["/usr/bin/time", "-f", "%e %M", bench.runlog, "--store", str(bench.scratch / "fleet"), "monitor", "--now", now.isoformat()]
+        seconds, kilobytes = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-2:]
+        return float(seconds), int(kilobytes) / 1024
+
+    bench.run("fleet", "append", text="".join(run(number, ago) for ago in range(30, 0, -1) for number in range(count)))
+    bench.run("fleet", "maintain")
+    learning_seconds, learning_peak = timed_pass(today)
+    passes, each = [], max(1, 500 // bench.shrink)
+    for first in range(0, 9 * each, each):
+        bench.run("fleet", "append", text="".join(run(number, 0, number % 100 == 0) for number in range(first, first + each)))
+        passes.append(timed_pass(today + (first + each) * step))
+    # Missed runs are signals, after which a pass stores health again.
+    late_seconds, late_peak = timed_pass(today + 10 * each * step + timedelta(hours=2))
+    return {
+        "seconds": statistics.median(seconds for seconds, _ in passes),
+        "peak_MiB": max(peak for _, peak in passes),
+        "with_signals_seconds": late_seconds,
+        "with_signals_peak_MiB": late_peak,
+        "learning_seconds": learning_seconds,
+        "learning_peak_MiB": learning_peak,
+    }
+
+
 def run_measures(description: str, functions: list[Callable[[Bench], Figures]]) -> None:
     measures = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -146,4 +184,4 @@ def run_measures(description: str, functions: list[Callable[[Bench], Figures]]) 
 
 
 if __name__ == "__main__":
-    run_measures(__doc__, [memory, scattered, sources, history, active_rows])
+    run_measures(__doc__, [memory, scattered, sources, history, active_rows, monitor_pass])

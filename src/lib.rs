@@ -26,7 +26,7 @@
 //! | Log events one at a time without waiting for storage | [`Log::writer`], [`Writer::start_run`] |
 //! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
-//! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`] |
+//! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`], [`Log::why`] |
 //! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
 //! | Configure it in code, or move time in a test | [`settings`], [`Log::with_clock`] |
 //!
@@ -35,10 +35,12 @@
 mod account;
 mod append;
 mod catalog;
+mod cause;
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod connect;
+mod declared;
 mod deliver;
 mod demo;
 mod error;
@@ -51,6 +53,7 @@ mod maintain;
 mod monitor;
 mod query;
 mod runs;
+mod schedule;
 mod secret;
 #[cfg(feature = "serve")]
 mod serve;
@@ -72,7 +75,7 @@ pub use ingest::{Mapping, OnError, Source};
 pub use job::Run;
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
-pub use monitor::Monitored;
+pub use monitor::{Control, Explanation, Monitored};
 pub use query::{Format, Rows};
 #[cfg(feature = "serve")]
 pub use serve::Server;

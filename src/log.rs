@@ -10,11 +10,12 @@ use crate::account::{Account, AccountTable, Imported, Usage};
 use crate::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, Writer, WriterOptions};
 use crate::catalog::{self, Catalog};
 use crate::clock::Clock;
+use crate::declared::Declarations;
 use crate::deliver::{DeliverOptions, Delivered, Deliverer};
 use crate::error::Result;
 use crate::event::{Event, Resource};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
-use crate::monitor::{Monitor, Monitored, Pauses};
+use crate::monitor::{self, Control, Explanation, Monitor, Monitored, Pauses};
 use crate::query::{self, Rows};
 use crate::runs::Runs;
 use crate::settings::{Settings, SettingsBuilder};
@@ -78,6 +79,7 @@ impl Log {
             fivetran_schema: &values.fivetran_schema,
             tiers: &values.tier,
             query_memory: values.query.memory.as_u64(),
+            declarations: Arc::new(Declarations::new(&values.monitor, &values.resource)),
         };
         let runs = Runs::new(appender.table(), account.connectors(), encoding);
         let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
@@ -163,35 +165,52 @@ impl Log {
         self.catalog().account().record_usage(usage, keys).await
     }
 
-    /// Appends the signals that history calls for at `now` and does not have yet, and brings the stored
+    /// Appends the signals and incidents that history calls for at `now` and does not have yet, and brings the stored
     /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
     /// once, however many monitors run.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
-        let settings = self.settings();
-        let monitor = Monitor {
-            catalog: self.catalog(),
-            appender: self.appender(),
-            thresholds: &settings.monitor,
-            resources: &settings.resource,
-            alerts: &settings.alert,
-        };
-        monitor.run(now).await
+        Monitor { catalog: self.catalog(), appender: self.appender(), alerts: &self.settings().alert }.run(now).await
+    }
+
+    /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`
+    /// or a name. Without a destination, there is an explanation for each one that the resource has events in.
+    pub async fn why(&self, resource: &str, destination: Option<&str>) -> Result<Vec<Explanation>> {
+        monitor::why(self.catalog(), &self.settings().alert, resource, destination).await
+    }
+
+    /// Pauses, resumes, mutes or retires the resources whose `TYPE/ID` matches a pattern such as `cron/*`, in one
+    /// durable commit, and returns them. It is an error if there are none, except that one can be paused by its
+    /// `TYPE/ID` before its first run.
+    pub async fn control(
+        &self,
+        control: Control,
+        pattern: &str,
+        destination: Option<&str>,
+        author: &str,
+    ) -> Result<Vec<Resource>> {
+        self.pauses().control(control, pattern, destination, author).await
     }
 
     /// Records that `author` has stopped a resource's runs, in one durable commit.
     /// Without a destination, it applies in each one that the resource has events in.
     pub async fn pause(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.pauses().switch("resource.paused", resource, destination, author).await
+        self.pauses().switch(Control::Pause, resource, destination, author).await
     }
 
     /// Like [`Log::pause`], but allows runs again and starts the failure streak afresh.
     pub async fn resume(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.pauses().switch("resource.resumed", resource, destination, author).await
+        self.pauses().switch(Control::Resume, resource, destination, author).await
     }
 
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
     pub async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
         self.pauses().is_paused(resource, destination).await
+    }
+
+    /// Whether a job should start now, as `runlog run` decides it: unless it is paused, or as the hourly trial of an
+    /// automatic pause. A trial is durably taken when this returns, and the monitor lifts the pause if it succeeds.
+    pub async fn may_run(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
+        Ok(self.pauses().admit(resource, destination).await?.lets_run())
     }
 
     /// Sends each sink in the settings what is new to it. Sinks are fed side by side, and one that
@@ -248,7 +267,13 @@ impl Log {
 
     fn deliverer(&self) -> Deliverer<'_> {
         let settings = self.settings();
-        Deliverer { catalog: self.catalog(), appender: self.appender(), sinks: &settings.sink, tiers: &settings.tier }
+        Deliverer {
+            catalog: self.catalog(),
+            appender: self.appender(),
+            sinks: &settings.sink,
+            tiers: &settings.tier,
+            dashboard_url: settings.dashboard_url.as_deref(),
+        }
     }
 
     fn maintainer(&self) -> Maintainer<'_> {

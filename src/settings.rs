@@ -27,11 +27,12 @@ pub use rust_decimal::Decimal;
 use serde::Deserialize;
 
 pub use crate::account::Tier;
-pub use crate::deliver::{Sink, SinkKind};
+pub use crate::declared::Thresholds;
+pub use crate::deliver::{Sends, Sink, SinkKind};
 use crate::error::{Error, Result};
 pub use crate::ingest::{Contract, ValueType};
 pub use crate::maintain::Maintain;
-pub use crate::monitor::{Alert, Thresholds};
+pub use crate::monitor::Alert;
 pub use crate::write::Compression;
 
 /// Everything that can be configured, checked. The defaults suit most teams.
@@ -59,6 +60,8 @@ pub struct SettingsBuilder {
     pub memory: ByteSize,
     /// The SQL schema that holds Fivetran's tables.
     pub fivetran_schema: String,
+    /// Where people reach the dashboard, for links in alerts.
+    pub dashboard_url: Option<String>,
     /// For SQL.
     pub query: Query,
     /// For compaction and retention.
@@ -88,6 +91,7 @@ impl Default for SettingsBuilder {
             compression: Compression::Zstd,
             memory: ByteSize::mib(256),
             fivetran_schema: "fivetran_log".to_owned(),
+            dashboard_url: None,
             query: Query::default(),
             maintain: Maintain::default(),
             contract: BTreeMap::new(),
@@ -245,6 +249,12 @@ impl SettingsBuilder {
         let plain = !schema.is_empty() && schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         require(plain && !taken, "fivetran_schema must be an unused name of lower-case letters, digits and _")?;
         Tier::check(&self.tier)?;
+        let is_web = |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        require(self.dashboard_url.as_deref().is_none_or(is_web), "dashboard_url must be an http:// or https:// URL")?;
+        self.monitor.check().map_err(|cause| format!("monitor: {cause}"))?;
+        for (name, thresholds) in &self.resource {
+            thresholds.check().map_err(|cause| format!("resource {name:?}: {cause}"))?;
+        }
         unique_names("sink", self.sink.iter().map(|sink| &sink.name))?;
         unique_names("alert", self.alert.iter().map(|alert| &alert.name))?;
         unique_names("token", self.token.iter().map(|token| &token.name))?;

@@ -7,7 +7,7 @@ use arrow::datatypes::TimestampMicrosecondType;
 use twox_hash::XxHash64;
 
 use crate::error::Result;
-use crate::event::catalogue::DESCRIBED;
+use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
 use crate::table::{Snapshot, TransactionId};
 use crate::text::digest;
 
@@ -25,7 +25,7 @@ impl Descriptions {
         let times = events["occurred_at"].as_primitive::<TimestampMicrosecondType>();
         let mut keep = Vec::new();
         for row in 0..events.num_rows() {
-            if event_type.value(row) != DESCRIBED {
+            if ![DESCRIBED, PROJECT_DESCRIBED].contains(&event_type.value(row)) {
                 keep.push(true);
                 continue;
             }

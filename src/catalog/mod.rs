@@ -8,6 +8,7 @@ use std::sync::Arc;
 pub(crate) use logs::LogFilter;
 
 use crate::account::{Account, TABLES, Tier};
+use crate::declared::Declarations;
 use crate::error::Result;
 use crate::query::{Engine, MemoryShare, Relation, Session, Source};
 use crate::runs::Runs;
@@ -21,6 +22,7 @@ pub(crate) struct Options<'a> {
     pub fivetran_schema: &'a str,
     pub tiers: &'a [Tier],
     pub query_memory: u64,
+    pub declarations: Arc<Declarations>,
 }
 
 #[derive(Debug, Clone)]
@@ -28,6 +30,7 @@ pub(crate) struct Catalog {
     events: Table,
     account: Account,
     runs: Runs,
+    declarations: Arc<Declarations>,
     fivetran_schema: String,
     engine: Arc<Engine>,
 }
@@ -40,7 +43,7 @@ impl Catalog {
             source: Source::Table { table: table.clone(), destination_column },
         };
         let mut relations = vec![stored(AUDIT_LOGS, events.name(), &events, Some("destination_id"))];
-        for derived in runs.in_sql() {
+        for derived in runs.in_sql(&options.declarations) {
             let name = derived.table().name().to_owned();
             relations.push(Relation { schema: AUDIT_LOGS.to_owned(), name, source: Source::Derived(derived) });
         }
@@ -49,7 +52,14 @@ impl Catalog {
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
         let engine = Engine::new(relations, AUDIT_LOGS, options.query_memory, events.clock().clone());
-        Self { events, account, runs, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
+        Self {
+            events,
+            account,
+            runs,
+            declarations: options.declarations.clone(),
+            fivetran_schema: options.fivetran_schema.to_owned(),
+            engine: Arc::new(engine),
+        }
     }
 
     pub(crate) fn events(&self) -> &Table {
@@ -62,6 +72,10 @@ impl Catalog {
 
     pub(crate) fn runs(&self) -> &Runs {
         &self.runs
+    }
+
+    pub(crate) fn declarations(&self) -> &Declarations {
+        &self.declarations
     }
 
     pub(crate) fn fivetran_schema(&self) -> &str {

@@ -2,7 +2,14 @@ use super::print::{self, Output};
 use crate::text::counted;
 use crate::{Log, Result};
 
-const QUERIES: [(&str, &str); 2] = [
+const QUERIES: [(&str, &str); 3] = [
+    (
+        "Open incidents",
+        "SELECT resource_type, resource_id, affected, cause
+FROM audit_logs.incidents
+WHERE resolved_at IS NULL
+ORDER BY affected DESC, resource_id;",
+    ),
     (
         "Failures in the last 24 hours",
         "SELECT occurred_at, resource_type, resource_name, error_message
@@ -31,6 +38,8 @@ pub(super) async fn run(log: &Log) -> Result<()> {
         print::line(format_args!("\n-- {title}\n{sql}\n"))?;
         print::rows(log.query(sql).await?, Output::Table).await?;
     }
-    print::note("\nTry next, on the same store: `runlog status`, `runlog sql` or `runlog serve`.");
+    print::note(
+        "\nTry next, on the same store: `runlog status`, `runlog why revenue_report`, `runlog sql` or `runlog serve`.",
+    );
     Ok(())
 }

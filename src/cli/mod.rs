@@ -3,6 +3,7 @@
 mod allocator;
 mod append;
 mod connect;
+mod control;
 mod deliver;
 mod demo;
 mod diagnostics;
@@ -12,7 +13,6 @@ mod import;
 mod logs;
 mod maintain;
 mod monitor;
-mod pause;
 mod print;
 #[cfg(unix)]
 mod run;
@@ -24,6 +24,7 @@ mod status;
 mod usage;
 mod values;
 mod verify;
+mod why;
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +32,7 @@ use clap::{Parser, Subcommand};
 
 use self::diagnostics::LogFormat;
 use crate::query::STACK_BYTES;
-use crate::{Log, Result, Settings};
+use crate::{Control, Log, Result, Settings};
 
 const DEFAULT_SETTINGS: &str = "runlog.toml";
 
@@ -94,14 +95,20 @@ enum Command {
     Run(run::Arguments),
     /// Show the log of a resource, a run or everything
     Logs(logs::Arguments),
-    /// Show each resource's health, worst first
+    /// Show the open incidents, and each resource's health, worst first
     Status(status::Arguments),
-    /// Derive stalls, failure streaks, pauses and alerts, once
+    /// Show the chain from a resource's trouble to its cause, and what waits on it
+    Why(why::Arguments),
+    /// Derive failure streaks, late runs, anomalies and incidents, once
     Monitor(monitor::Arguments),
-    /// Stop a resource's runs
-    Pause(pause::Arguments),
-    /// Allow a resource's runs again, and start its failure streak afresh
-    Resume(pause::Arguments),
+    /// Stop resources' runs
+    Pause(control::Arguments),
+    /// Allow resources' runs again, and start their failure streaks afresh
+    Resume(control::Arguments),
+    /// Go on recording resources, and tell nobody about them for a while
+    Mute(control::MuteArguments),
+    /// Raise no signals for resources until they run again
+    Retire(control::Arguments),
     /// Merge rows into an account table
     Import(import::Arguments),
     /// Count monthly active rows
@@ -134,8 +141,11 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Logs(arguments) => logs::run(&log.await?, arguments).await,
         Command::Status(arguments) => status::run(&log.await?, arguments).await,
         Command::Monitor(arguments) => monitor::run(&log.await?, arguments).await,
-        Command::Pause(arguments) => pause::run(&log.await?, arguments, true).await,
-        Command::Resume(arguments) => pause::run(&log.await?, arguments, false).await,
+        Command::Why(arguments) => why::run(&log.await?, arguments).await,
+        Command::Pause(arguments) => control::run(&log.await?, arguments, Control::Pause).await,
+        Command::Resume(arguments) => control::run(&log.await?, arguments, Control::Resume).await,
+        Command::Mute(mute) => control::run(&log.await?, mute.which, Control::Mute(mute.length)).await,
+        Command::Retire(arguments) => control::run(&log.await?, arguments, Control::Retire).await,
         Command::Import(arguments) => import::run(&log.await?, arguments).await,
         Command::Usage(command) => usage::run(&log.await?, command).await,
         Command::Deliver(arguments) => deliver::run(&log.await?, arguments).await,

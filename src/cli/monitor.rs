@@ -13,7 +13,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let mut monitored = log.monitor(arguments.now.unwrap_or_else(|| log.clock().now())).await?;
-    for (event_type, resource) in &monitored.signals {
+    for (event_type, resource) in monitored.signals.iter().chain(&monitored.incidents) {
         print::line(format_args!("{event_type} {resource}"))?;
     }
     print::note(format_args!("appended {}", counted(monitored.signals.len() as u64, "signal")));

@@ -27,6 +27,12 @@ pub(super) struct Arguments {
     /// An attribute of all the run's events
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
     attribute: Vec<(String, String)>,
+    /// A table or path that the job reads, such as raw.orders, for lineage
+    #[arg(long, value_name = "DATASET", value_delimiter = ',')]
+    reads: Vec<String>,
+    /// One that it writes
+    #[arg(long, value_name = "DATASET", value_delimiter = ',')]
+    writes: Vec<String>,
     /// How often to record that the job is alive [default: 5m]
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
     heartbeat: Option<Duration>,
@@ -54,6 +60,11 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
     }
     for (key, value) in &arguments.attribute {
         template = template.typed_attribute(key, value);
+    }
+    for (key, datasets) in [("reads", arguments.reads), ("writes", arguments.writes)] {
+        if !datasets.is_empty() {
+            template = template.attribute(key, datasets);
+        }
     }
     let settings = context.settings().unwrap_or_else(|error| {
         warn(&format!("using the default settings: {}", error.message()));

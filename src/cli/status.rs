@@ -4,6 +4,10 @@ use crate::{Log, Result};
 const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination, failure_streak AS failures,
     to_char(last_run_at, 'YYYY-MM-DD HH24:MI') AS last_run, to_char(last_success_at, 'YYYY-MM-DD HH24:MI') AS last_success,
     CASE WHEN failure_streak > 0 THEN left(last_error, 80) END AS error";
+const OPEN_INCIDENTS: &str =
+    "SELECT incident_id AS open_incident, resource_type || '/' || resource_id AS root, destination_id AS destination,
+    to_char(opened_at, 'YYYY-MM-DD HH24:MI') AS since, affected, left(cause, 100) AS cause
+    FROM audit_logs.incidents WHERE resolved_at IS NULL ORDER BY severity, affected DESC, opened_at";
 const WORST_FIRST: &str = "array_position(['paused', 'failing', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id";
 
 #[derive(clap::Args)]
@@ -25,5 +29,14 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         "SELECT {} FROM audit_logs.resource_health ORDER BY {WORST_FIRST}",
         if output == Output::Table { BRIEF } else { "*" }
     );
-    print::query(log, arguments.destination.as_deref(), &sql, output).await
+    // One session, so that both tables are of one commit.
+    let session = log.catalog().session(arguments.destination.map(|destination| vec![destination]))?;
+    if output == Output::Table {
+        let (open, incidents) = session.query(OPEN_INCIDENTS).await?.counted().await?;
+        if open > 0 {
+            print::rows(incidents, output).await?;
+            print::line("")?;
+        }
+    }
+    print::rows(session.query(&sql).await?, output).await
 }

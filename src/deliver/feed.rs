@@ -37,6 +37,10 @@ impl Outgoing {
     pub(super) fn text(&self, column: &str) -> Option<Cow<'_, str>> {
         Value::parse(&self.json).ok()?.get(column).map(Value::text)
     }
+
+    pub(super) fn attribute(&self, key: &str) -> Option<Cow<'_, str>> {
+        Value::parse(&self.json).ok()?.at(&["attributes", key]).map(Value::text)
+    }
 }
 
 pub(super) struct Feed<'a> {
@@ -85,7 +89,7 @@ impl<'a> Feed<'a> {
                 }
             }
         };
-        let events = events.and(condition);
+        let events = events.and(Condition::parse(session, table, &sink.kind_of_events())?.expr).and(condition);
         let is_young = is_young(sink, (done.is_none() && step.replay.is_none()).then_some(step.began));
         let mut slices = Slices::of(table, session, events.clone(), &is_young).await?;
         slices.spans.retain(|span| step.reached.as_ref().is_none_or(|reached| span.last >= reached.occurred_at));

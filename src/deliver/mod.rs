@@ -8,7 +8,10 @@ mod backlog;
 mod cursor;
 mod feed;
 mod http;
+mod mutes;
+mod notice;
 mod otlp;
+mod pagerduty;
 mod refusals;
 mod sender;
 mod sink;
@@ -22,10 +25,12 @@ use std::fmt;
 
 pub(crate) use backlog::Backlogs;
 use chrono::{DateTime, Utc};
-pub use sink::{Sink, SinkKind};
+pub(crate) use mutes::mute_until;
+pub use sink::{Sends, Sink, SinkKind};
 
 use self::cursor::Cursor;
 use self::feed::Feed;
+use self::mutes::Mutes;
 use self::sender::{Sender, deferred};
 use self::target::Target;
 use crate::account::Tier;
@@ -73,6 +78,8 @@ pub struct Delivered {
     pub sent: u64,
     /// Events left out for being older than its `max_age`.
     pub too_old: u64,
+    /// Events left out because their resource was muted.
+    pub muted: u64,
     /// Events that it refused for good.
     pub refused: u64,
     /// Its reason for the last of those.
@@ -88,6 +95,7 @@ pub(crate) struct Deliverer<'a> {
     pub sinks: &'a [Sink],
     /// A store sink copies costs again when these change.
     pub tiers: &'a [Tier],
+    pub dashboard_url: Option<&'a str>,
 }
 
 impl Deliverer<'_> {
@@ -121,7 +129,7 @@ impl Deliverer<'_> {
     async fn deliver_to(&self, sink: &Sink, options: &DeliverOptions, report: &mut Delivered) -> Result<()> {
         let events = self.catalog.events();
         let store = events.store();
-        let target = Target::open(sink, self.appender).await?;
+        let target = Target::open(sink, self.appender, self.dashboard_url).await?;
         let mut cursor = Cursor::load(store, &sink.name).await?;
         let session = self.catalog.session(sink.destination.clone().map(|destination| vec![destination]))?;
         let snapshot = session.snapshot(events).await?;
@@ -138,6 +146,9 @@ impl Deliverer<'_> {
             && Some(step.until) <= snapshot.version
         {
             let feed = Feed::open(events, &session, sink, sender.cursor.done, &step).await?;
+            if feed.is_some() && sink.tells_people() && !sink.sends_incidents() {
+                sender.mutes = Mutes::load(self.catalog, &snapshot).await?;
+            }
             let is_worth_saving = feed.is_some() || step.until == newest;
             let sent = sender.send_step(feed, step).await;
             if is_worth_saving {
@@ -161,6 +172,9 @@ impl fmt::Display for Delivered {
         write!(f, "{}: sent {}", self.sink, counted(self.sent, "event"))?;
         if self.too_old > 0 {
             write!(f, "; skipped {} older than max_age", self.too_old)?;
+        }
+        if self.muted > 0 {
+            write!(f, "; skipped {} of muted resources", self.muted)?;
         }
         if self.refused > 0 {
             write!(f, "; {} refused ({})", self.refused, self.reason.as_deref().unwrap_or_default())?;

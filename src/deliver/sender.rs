@@ -11,6 +11,7 @@ use super::Delivered;
 use super::cursor::{Cursor, Step};
 use super::feed::{Feed, Outgoing};
 use super::http::Reply;
+use super::mutes::Mutes;
 use super::refusals::{Refusals, is_refusal};
 use super::sink::Sink;
 use super::target::Target;
@@ -44,6 +45,7 @@ pub(super) struct Sender<'a> {
     /// Skipped since the cursor was last settled.
     too_old: u64,
     refusals: Refusals,
+    pub mutes: Mutes,
 }
 
 impl<'a> Sender<'a> {
@@ -68,6 +70,7 @@ impl<'a> Sender<'a> {
             reason: String::new(),
             too_old: 0,
             refusals: Refusals::default(),
+            mutes: Mutes::default(),
         }
     }
 
@@ -119,6 +122,10 @@ impl<'a> Sender<'a> {
         let (limits, mut batch, mut bytes) = (self.target.batch_limits(), Vec::new(), 0);
         while batch.len() < limits.events && bytes < limits.bytes {
             let Some(event) = feed.next().await? else { break };
+            if self.mutes.cover(&event) {
+                self.report.muted += 1;
+                continue;
+            }
             bytes += event.json.len();
             batch.push(event);
         }

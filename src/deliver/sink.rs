@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED};
+
 /// What a sink is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,6 +20,19 @@ pub enum SinkKind {
     Otlp,
     /// Another runlog store.
     Store,
+    /// PagerDuty's Events API v2. It gets incidents.
+    Pagerduty,
+}
+
+/// What a sink gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Sends {
+    /// Each event. A webhook and Slack get none about incidents.
+    Events,
+    /// The opening and resolving of incidents.
+    Incidents,
 }
 
 /// Somewhere that events are delivered to.
@@ -29,6 +44,8 @@ pub struct Sink {
     pub name: String,
     /// What it is.
     pub kind: SinkKind,
+    /// Incidents for `pagerduty`; otherwise events if unset.
+    pub send: Option<Sends>,
     /// Where it is.
     pub url: Option<String>,
     /// The variable that holds the URL, where that is itself a secret, as Slack's is.
@@ -36,11 +53,11 @@ pub struct Sink {
     /// Only events for which this SQL is true. In a file, the key is `where`.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// A webhook's signing secret, an OTLP bearer token, or the key that a store sink hashes with.
+    /// A webhook's signing secret, an OTLP bearer token, a PagerDuty integration key, or the key that a store sink hashes with.
     pub secret_env: Option<String>,
     /// Only this destination's rows.
     pub destination: Option<String>,
-    /// Older events are skipped. A day for `webhook` and `slack`; otherwise no limit.
+    /// Older events are skipped. A day for `webhook`, `slack` and `pagerduty`; otherwise no limit.
     #[serde(default, with = "humantime_serde")]
     pub max_age: Option<Duration>,
     /// How long to wait for one reply. Ten seconds if unset.
@@ -69,6 +86,7 @@ impl Sink {
         Self {
             name: name.into(),
             kind,
+            send: None,
             url: None,
             url_env: None,
             condition: None,
@@ -86,7 +104,11 @@ impl Sink {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         let name = &self.name;
-        if self.url.is_some() == self.url_env.is_some() {
+        let is_pagerduty = self.kind == SinkKind::Pagerduty;
+        if is_pagerduty && (self.secret_env.is_none() || self.send == Some(Sends::Events)) {
+            return Err(format!("sink {name}: pagerduty sends incidents, and needs its integration key in secret_env"));
+        }
+        if self.url.is_some() == self.url_env.is_some() && (self.url.is_some() || !is_pagerduty) {
             return Err(format!("sink {name} needs one of url and url_env"));
         }
         if (!self.block.is_empty() || !self.hash.is_empty()) && self.kind != SinkKind::Store {
@@ -101,8 +123,32 @@ impl Sink {
         Ok(())
     }
 
+    pub(super) fn tells_people(&self) -> bool {
+        matches!(self.kind, SinkKind::Webhook | SinkKind::Slack | SinkKind::Pagerduty)
+    }
+
+    pub(super) fn sends_incidents(&self) -> bool {
+        self.send == Some(Sends::Incidents) || self.kind == SinkKind::Pagerduty
+    }
+
     pub(super) fn age_limit(&self) -> Option<Duration> {
-        let pages_people = matches!(self.kind, SinkKind::Webhook | SinkKind::Slack);
-        self.max_age.or(pages_people.then_some(crate::time::DAY))
+        self.max_age.or(self.tells_people().then_some(crate::time::DAY))
+    }
+
+    /// The events that are for a sink like this, as SQL.
+    pub(super) fn kind_of_events(&self) -> String {
+        let of_incident = format!("event_type IN ('{}')", INCIDENT_EVENTS.join("', '"));
+        if !self.sends_incidents() {
+            return if self.tells_people() { format!("NOT ({of_incident})") } else { "true".to_owned() };
+        }
+        let is = |flag: &str| format!("(attributes ->> '{flag}') = 'true'");
+        let ends_announced =
+            format!("(event_type = '{INCIDENT_RESOLVED}' AND (attributes ->> 'announced_at') IS NOT NULL)");
+        let wanted = match self.kind {
+            SinkKind::Slack => is("announce"),
+            SinkKind::Pagerduty => format!("{} OR {ends_announced}", is("announce")),
+            _ => format!("NOT ({} OR {}) OR {ends_announced}", is("muted"), is("historical")),
+        };
+        format!("{of_incident} AND ({wanted})")
     }
 }

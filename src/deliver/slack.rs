@@ -1,40 +1,115 @@
-//! A readable message for a Slack incoming webhook.
+//! Readable messages for a Slack incoming webhook.
+//!
+//! Users' text goes only into plain-text blocks. Those have no markup, so it can neither format, link nor mention.
 
+use itertools::Itertools;
 use reqwest::header::CONTENT_TYPE;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
+use super::notice::{Link, Notice, row_lines};
+use crate::cause;
 use crate::error::Result;
+use crate::schedule::Zone;
+use crate::text::counted;
 
-/// Slack refuses a section of more than 3,000 characters, and escaping can make five of one.
-const MAX_CHARACTERS: usize = 550;
+/// Slack refuses a section of more than 3,000 characters.
+const MAX_BYTES: usize = 2000;
+/// Each takes up to seven blocks, and Slack refuses more than 50.
+const INCIDENTS_IN_FULL: usize = 6;
 
-pub(super) async fn send(endpoint: &Endpoint, event: &Outgoing) -> Result<Reply> {
-    let joined = |columns: &[&str], separator| {
-        let parts: Vec<_> = columns.iter().filter_map(|column| event.text(column)).collect();
-        parts.join(separator)
-    };
+pub(super) async fn send_event(endpoint: &Endpoint, event: &Outgoing) -> Result<Reply> {
+    let joined = |columns: &[&str], separator| columns.iter().filter_map(|column| event.text(column)).join(separator);
     let resource =
         event.text("resource_name").map_or_else(|| joined(&["resource_type", "resource_id"], "/"), Into::into);
     let headline = format!("[{}] {} {resource}", joined(&["severity"], ""), joined(&["event_type"], ""));
-    let detail = event.text("error_message").or_else(|| event.text("message")).unwrap_or_default();
+    let error = event.text("error_message").and_then(|error| cause::line_of(&error));
+    let detail = error.unwrap_or_else(|| joined(&["message"], ""));
+    let rows = event.attribute("rows").filter(|_| event.text("event_type").as_deref() == Some("alert.firing"));
+    let rows = rows.map(|rows| row_lines(&rows)).unwrap_or_default();
     let context = joined(&["occurred_at", "destination_id", "run_id", "author"], " · ");
+    let blocks = [headline.trim(), &detail, &rows, &context].into_iter().filter_map(section).collect();
+    post(endpoint, &format!("{}\n{detail}", headline.trim()), blocks).await
+}
 
-    // Plain-text blocks have no markup, so a user's text can neither format, link nor mention.
-    let lines = [headline.trim(), &detail, &context].map(escaped);
-    let blocks = lines.iter().filter(|line| !line.trim().is_empty());
-    let blocks: Vec<_> = blocks
-        .map(|line| json!({"type": "section", "text": {"type": "plain_text", "text": line, "emoji": false}}))
-        .collect();
-    let body = json!({"text": lines[..2].join("\n").trim(), "mrkdwn": false, "blocks": blocks}).to_string();
+/// One message for them all, with the latest of each incident.
+pub(super) async fn send_incidents(endpoint: &Endpoint, dashboard: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
+    let latest_first = events.iter().rev().filter_map(Notice::of);
+    let mut notices: Vec<Notice> = latest_first.unique_by(|notice| notice.incident.incident_id.clone()).collect();
+    notices.sort_by_key(|Notice { incident, .. }| {
+        (incident.resolved_at.is_some(), std::cmp::Reverse((incident.severity, incident.resources.len())))
+    });
+    let Some(first) = notices.first() else { return Ok(Reply::Refused("it is not an incident".to_owned())) };
+    let (in_full, others) = notices.split_at(notices.len().min(INCIDENTS_IN_FULL));
+    let mut blocks =
+        in_full.iter().map(|notice| blocks_of(notice, dashboard)).collect_vec().join(&json!({"type": "divider"}));
+    if !others.is_empty() {
+        let headlines = others.iter().map(Notice::headline).join("\n");
+        blocks.extend(section(&format!("And {} more:\n{headlines}", others.len())));
+    }
+    let mut summary = first.headline();
+    if notices.len() > 1 {
+        summary = format!("{}: {summary}", counted(notices.len() as u64, "incident"));
+    }
+    if let Some(cause) = first.incident.cause.as_ref().filter(|_| first.incident.resolved_at.is_none()) {
+        summary = format!("{summary}\n{cause}");
+    }
+    post(endpoint, &summary, blocks).await
+}
+
+fn blocks_of(notice: &Notice, dashboard: Option<&str>) -> Vec<Value> {
+    let incident = &notice.incident;
+    if incident.resolved_at.is_some() {
+        return Vec::from_iter(section(&format!("{} ({})", notice.headline(), incident.incident_id)));
+    }
+    let owners = Some(incident.owners.join(", ")).filter(|owners| !owners.is_empty());
+    let people = [("Affected", notice.affected()), ("Owners", owners)];
+    let people = people.into_iter().filter_map(|(title, text)| Some(format!("{title}: {}", text?))).join("\n");
+    let lines = [
+        format!("[{}] {}", incident.severity.as_str(), notice.headline()),
+        incident.cause.clone().unwrap_or_default(),
+        incident.rows.as_deref().map(row_lines).unwrap_or_default(),
+        people,
+    ];
+    let since = format!("Since {} · {}", Zone::UTC.spell(incident.opened_at.into()), incident.incident_id);
+    let mut context = vec![plain(&since)];
+    context.extend(notice.links(dashboard).iter().map(link));
+    let sections = lines.iter().filter_map(|line| section(line));
+    sections.chain([json!({"type": "context", "elements": context})]).collect()
+}
+
+fn link(Link { text, url }: &Link) -> Value {
+    let url = url.as_str().replace('&', "&amp;").replace('<', "%3C").replace('>', "%3E").replace('|', "%7C");
+    json!({"type": "mrkdwn", "text": format!("<{url}|{text}>"), "verbatim": true})
+}
+
+fn plain(text: &str) -> Value {
+    json!({"type": "plain_text", "text": escaped(text), "emoji": false})
+}
+
+/// Slack refuses an empty one.
+fn section(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "section", "text": plain(text)}))
+}
+
+async fn post(endpoint: &Endpoint, summary: &str, blocks: Vec<Value>) -> Result<Reply> {
+    let body = json!({"text": escaped(summary.trim()), "mrkdwn": false, "blocks": blocks}).to_string();
     endpoint.post(|request| request.header(CONTENT_TYPE, "application/json").body(body.clone())).await
 }
 
 fn escaped(text: &str) -> String {
-    let mut short: String = text.chars().take(MAX_CHARACTERS).collect();
-    if short.len() < text.len() {
-        short.push('…');
+    let mut safe = String::new();
+    for character in text.chars() {
+        if safe.len() >= MAX_BYTES {
+            return safe + "…";
+        }
+        match character {
+            '&' => safe.push_str("&amp;"),
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            other => safe.push(other),
+        }
     }
-    short.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    safe
 }

@@ -3,7 +3,7 @@
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use super::sink::{Sink, SinkKind};
-use super::{otlp, slack, tenant, webhook};
+use super::{otlp, pagerduty, slack, tenant, webhook};
 use crate::append::Appender;
 use crate::error::Result;
 use crate::secret;
@@ -17,20 +17,28 @@ pub(super) struct BatchLimits {
 pub(super) enum Target {
     Webhook(Endpoint, Option<webhook::Signer>),
     Slack(Endpoint),
+    SlackIncidents { endpoint: Endpoint, dashboard: Option<String> },
+    Pagerduty { endpoint: Endpoint, key: String, dashboard: Option<String> },
     Otlp(Endpoint, Option<String>),
     Store(Box<tenant::Tenant>),
 }
 
 impl Target {
-    pub(super) async fn open(sink: &Sink, source: &Appender) -> Result<Self> {
+    pub(super) async fn open(sink: &Sink, source: &Appender, dashboard: Option<&str>) -> Result<Self> {
+        let dashboard = dashboard.map(str::to_owned);
         let url = match &sink.url_env {
             Some(variable) => secret::from_env(variable)?,
-            None => sink.url.clone().unwrap_or_default(),
+            // No other kind may leave its URL out.
+            None => sink.url.clone().unwrap_or(pagerduty::URL.to_owned()),
         };
         let secret = sink.secret_env.as_deref().map(secret::from_env).transpose()?;
         let endpoint = || Endpoint::new(&url, sink, secret.as_deref(), source.table().clock());
         Ok(match sink.kind {
             SinkKind::Webhook => Self::Webhook(endpoint()?, secret.as_deref().map(webhook::Signer::new).transpose()?),
+            SinkKind::Slack if sink.sends_incidents() => Self::SlackIncidents { endpoint: endpoint()?, dashboard },
+            SinkKind::Pagerduty => {
+                Self::Pagerduty { endpoint: endpoint()?, key: secret.clone().unwrap_or_default(), dashboard }
+            }
             SinkKind::Slack => Self::Slack(endpoint()?),
             SinkKind::Otlp => Self::Otlp(endpoint()?, secret.clone()),
             SinkKind::Store => Self::Store(Box::new(tenant::Tenant::open(&url, sink, secret, source).await?)),
@@ -39,9 +47,9 @@ impl Target {
 
     pub(super) fn batch_limits(&self) -> BatchLimits {
         match self {
-            Self::Webhook(..) | Self::Slack(_) => BatchLimits { events: 1, bytes: 1 },
+            Self::Webhook(..) | Self::Slack(_) | Self::Pagerduty { .. } => BatchLimits { events: 1, bytes: 1 },
             Self::Otlp(..) => BatchLimits { events: 512, bytes: 2 << 20 },
-            Self::Store(_) => BatchLimits { events: usize::MAX, bytes: 16 << 20 },
+            Self::SlackIncidents { .. } | Self::Store(_) => BatchLimits { events: usize::MAX, bytes: 16 << 20 },
         }
     }
 
@@ -53,7 +61,13 @@ impl Target {
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
         match self {
             Self::Webhook(endpoint, signer) => webhook::send(endpoint, signer.as_ref(), &events[0]).await,
-            Self::Slack(endpoint) => slack::send(endpoint, &events[0]).await,
+            Self::Slack(endpoint) => slack::send_event(endpoint, &events[0]).await,
+            Self::SlackIncidents { endpoint, dashboard } => {
+                slack::send_incidents(endpoint, dashboard.as_deref(), events).await
+            }
+            Self::Pagerduty { endpoint, key, dashboard } => {
+                pagerduty::send(endpoint, key, dashboard.as_deref(), &events[0]).await
+            }
             Self::Otlp(endpoint, token) => otlp::send(endpoint, token.as_deref(), events).await,
             Self::Store(tenant) => tenant.send(events).await,
         }

@@ -93,6 +93,14 @@ fn in_any_case<T>(name: &str, find: impl Fn(&str) -> Option<T>) -> Option<T> {
 /// What a resource is: its owner, its relation and what it depends on.
 pub(crate) const DESCRIBED: &str = "resource.described";
 
+/// Which nodes a dbt project has.
+pub(crate) const PROJECT_DESCRIBED: &str = "project.described";
+
+pub(crate) const INCIDENT_OPENED: &str = "incident.opened";
+pub(crate) const INCIDENT_UPDATED: &str = "incident.updated";
+pub(crate) const INCIDENT_RESOLVED: &str = "incident.resolved";
+pub(crate) const INCIDENT_EVENTS: [&str; 3] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCIDENT_RESOLVED];
+
 /// What a vendor sends to try a webhook.
 pub(crate) const WEBHOOK_TESTED: &str = "webhook.tested";
 
@@ -126,6 +134,8 @@ fn defaults(event_type: &str) -> (Severity, Option<Status>) {
         | "journey.wake_skipped"
         | "warehouse.reclaim_failed"
         | "resource.stale"
+        | "run.volume_anomaly"
+        | "run.duration_anomaly"
         | "resource.paused"
         | "alert.firing" => (Severity::Warning, None),
         // run.started, run.heartbeat, run.deferred, event.volume, snapshot.rebuilt, sync.recovered,

@@ -197,6 +197,10 @@ impl Event {
         self
     }
 
+    pub(crate) fn is_of_type(&self, event_type: &str) -> bool {
+        self.event_type == event_type
+    }
+
     pub(crate) fn run(&self) -> Option<&str> {
         self.run_id.as_deref()
     }

@@ -18,6 +18,8 @@ use crate::json::quote;
 
 /// The members of a manifest that hold nodes by their ids. The others hold macros, documentation and indexes.
 pub(super) const SECTIONS: [&str; 4] = ["nodes", "sources", "exposures", "unit_tests"];
+/// A member of each piece of a manifest. In the last it lists the ids of all the nodes, and in the others none.
+pub(super) const ALL_NODES: &str = "runlog_all_nodes";
 /// An artifact up to this size is one record.
 const WHOLE_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 256 << 10;
@@ -37,7 +39,7 @@ pub(super) fn is_large(input: &mut Buffered) -> Result<bool> {
 pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
     let mut source = BufReader::new(Cursor::new(input.bytes).chain(input.source));
     let (allowance, file) = (Cell::new(MAX_RECORD), BufWriter::new(tempfile::tempfile().map_err(unreadable)?));
-    let mut cutter = Cutter { allowance: &allowance, file, shared: String::new() };
+    let mut cutter = Cutter { allowance: &allowance, file, shared: String::new(), node_ids: Vec::new() };
     let mut json = serde_json::Deserializer::from_reader(Limited { source: &mut source, allowance: &allowance });
     json.deserialize_map(&mut cutter).map_err(|error| {
         if error.is_io() {
@@ -47,7 +49,12 @@ pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
         }
     })?;
 
-    let Cutter { file, shared, .. } = cutter;
+    let Cutter { mut file, shared, node_ids, .. } = cutter;
+    let node_ids = node_ids.join(",");
+    // The list must leave room in its record for the shared members.
+    if !node_ids.is_empty() && node_ids.len() < MAX_RECORD / 2 {
+        writeln!(file, "\"{ALL_NODES}\":[{node_ids}]").map_err(unreadable)?;
+    }
     let mut file = file.into_inner().map_err(|error| unreadable(error.into_error()))?;
     file.rewind().map_err(unreadable)?;
     let whole = move |line: io::Result<Vec<u8>>| Ok([b"{", &line?[..], shared.as_bytes(), b"}"].concat());
@@ -74,6 +81,8 @@ struct Cutter<'a> {
     file: BufWriter<File>,
     /// The members that every piece gets, each after a comma.
     shared: String,
+    /// Each as a JSON string.
+    node_ids: Vec<String>,
 }
 
 impl<'de> Visitor<'de> for &mut Cutter<'_> {
@@ -119,7 +128,8 @@ impl Section<'_, '_> {
 
     fn write<E: de::Error>(&mut self, [open, close]: [char; 2]) -> Result<(), E> {
         let items = std::mem::take(&mut self.items);
-        writeln!(self.cutter.file, "{}:{open}{items}{close}", self.key).map_err(E::custom)
+        let mark = if open == '{' { format!(",\"{ALL_NODES}\":[]") } else { String::new() };
+        writeln!(self.cutter.file, "{}:{open}{items}{close}{mark}", self.key).map_err(E::custom)
     }
 }
 
@@ -148,6 +158,7 @@ impl<'de> Visitor<'de> for Section<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut nodes: A) -> Result<(), A::Error> {
         while let Some((id, node)) = nodes.next_entry::<String, Box<RawValue>>()? {
             self.add(&format!("{}:{}", quote(&id), node.get()), ['{', '}'])?;
+            self.cutter.node_ids.push(quote(&id));
         }
         self.write(['{', '}'])
     }

@@ -13,7 +13,7 @@ use crate::append::Appender;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
-use crate::monitor::Pauses;
+use crate::monitor::{Admission, Pauses};
 use crate::task::lock;
 
 /// How long a store that does not answer may hold up a job, at its start and its end together.
@@ -47,8 +47,8 @@ impl<'a> Recorder<'a> {
         Self { open, clock, recording: OnceCell::new(), spool: Spool::of(store), patience: Mutex::new(PATIENCE) }
     }
 
-    pub(super) async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
-        self.while_answering(async { self.recording().await?.pauses.is_paused(resource, destination).await }).await
+    pub(super) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+        self.while_answering(async { self.recording().await?.pauses.admit(resource, destination).await }).await
     }
 
     /// Records events until the queue closes. An error says what became of those that were not stored.

@@ -13,6 +13,8 @@ use super::recorder::{Open, Recorder};
 use super::run::RunEvents;
 use crate::clock::Clock;
 use crate::event::{Event, Resource};
+use crate::monitor::{Admission, auto_resumed};
+use crate::schedule::Zone;
 
 /// The exit code for a paused resource: `EX_TEMPFAIL`.
 const PAUSED: i32 = 75;
@@ -33,23 +35,37 @@ pub(crate) struct Job {
 
 pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> Ended {
     let recorder = Recorder::new(&job.store, &job.open, &job.clock);
-    match recorder.is_paused(&job.resource, job.destination.as_deref()).await {
-        Ok(true) => {
-            warn(&format!("{0} is paused, so the job was not run; `runlog resume {0}` allows it", job.resource));
-            return Ended { code: PAUSED, ..Ended::default() };
+    let admission = recorder.admit(&job.resource, job.destination.as_deref()).await.unwrap_or_else(|error| {
+        warn(&format!("running the job without knowing if it is paused: {}", error.message()));
+        Admission::Free
+    });
+    let resource = &job.resource;
+    let refusal = format!("{resource} is paused, so the job was not run; `runlog resume {resource}` allows it");
+    match admission {
+        Admission::Free => {}
+        Admission::Trial => warn(&format!("{resource} is paused after its failures; this trial run may lift that")),
+        Admission::PausedByHand => warn(&refusal),
+        Admission::AwaitingTrial(at) => {
+            warn(&format!("{refusal}, and one run is let through from {}", Zone::UTC.spell(at)))
         }
-        Ok(false) => {}
-        Err(error) => warn(&format!("running the job without knowing if it is paused: {}", error.message())),
+    }
+    if !admission.lets_run() {
+        return Ended { code: PAUSED, ..Ended::default() };
     }
     let (sender, queue) = mpsc::unbounded_channel();
-    let (ended, recorded) = tokio::join!(run(job, sender, warn), recorder.record(queue));
+    let (ended, recorded) = tokio::join!(run(job, admission, sender, warn), recorder.record(queue));
     if let Err(error) = recorded {
         warn(error.message());
     }
     ended
 }
 
-async fn run(job: &Job, recorder: mpsc::UnboundedSender<Event>, warn: &(dyn Fn(&str) + Sync)) -> Ended {
+async fn run(
+    job: &Job,
+    admission: Admission,
+    recorder: mpsc::UnboundedSender<Event>,
+    warn: &(dyn Fn(&str) + Sync),
+) -> Ended {
     // The queue is read until this sender is dropped.
     let record = |event| drop(recorder.send(event));
     let template = job.template.clone().resource(&job.resource).maybe(Event::destination_id, job.destination.clone());
@@ -81,6 +97,14 @@ async fn run(job: &Job, recorder: mpsc::UnboundedSender<Event>, warn: &(dyn Fn(&
     if let Ok(file) = &metrics {
         outcome = with_metrics(outcome, file.path(), warn);
     }
+    let has_succeeded = outcome.is_of_type("run.completed");
     record(outcome);
+    // The monitor would do the same, but the next run may come before it does.
+    if admission == Admission::Trial && has_succeeded {
+        let resumed = auto_resumed(job.clock.timestamp()).resource(&job.resource);
+        record(
+            resumed.maybe(Event::destination_id, job.destination.clone()).event_id(uuid::Uuid::new_v4().to_string()),
+        );
+    }
     ended
 }

@@ -1,16 +1,22 @@
 //! Deleting rows for good: from live files, replaced files and uncommitted uploads. The log holds no one's text.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
+use itertools::Itertools;
 
 use super::Maintainer;
+use super::quotes::{Subjects, has_quotes};
 use crate::account::AccountTable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
+use crate::monitor::PASSES;
 use crate::query::Condition;
-use crate::table::{Change, DataFile, Table, TransactionId, layout, retry_on_conflict};
+use crate::table::{Change, DataFile, Fetched, Snapshot, Table, TransactionId, layout, retry_on_conflict};
 use crate::task::blocking;
+use crate::time::DAY;
 use crate::write::rewrite;
 
 /// Counts erasures of events. By this the first release, if it shares the store, knows that its monitor's cache is out of date.
@@ -70,7 +76,8 @@ impl Maintainer<'_> {
         }
         erased.rows = retry_on_conflict("erasing", || self.erase_live(table, &condition, options)).await?;
         if options.confirmed {
-            erased.files_deleted = retry_on_conflict("erasing", || erase_leftovers(table, &condition)).await?;
+            erased.files_deleted =
+                retry_on_conflict("erasing", || erase_leftovers(table, &condition, options.table.is_none())).await?;
             table.republish().await?;
             // Runs also hold the names of imported connections.
             let has_names = table.name() == self.catalog.account().connectors().name();
@@ -78,7 +85,9 @@ impl Maintainer<'_> {
                 self.catalog.runs().purge().await?;
             }
             table.clean_temporary_files(true).await?;
-            table.store().delete(&layout::old_monitor_cache()).await?;
+            for cache in [layout::old_monitor_cache(), layout::monitor_baselines()] {
+                table.store().delete(&cache).await?;
+            }
         }
         Ok(erased)
     }
@@ -86,18 +95,15 @@ impl Maintainer<'_> {
     /// `None` if another process replaced one of the files first.
     async fn erase_live(&self, table: &Table, condition: &Condition, options: &EraseOptions) -> Result<Option<u64>> {
         let transaction = table.begin().await?;
-        let mut change = Change::new("DELETE");
-        let mut rows = 0;
-        for file in condition.candidates(transaction.snapshot())? {
-            let planned = options.confirmed.then_some(&mut change);
-            match self.erase_from(table, &file, condition, planned).await {
-                Ok(matches) => rows += matches,
-                Err(error) => {
-                    table.discard(&change.add).await;
-                    return if table.was_replaced(&error, &[file]).await? { Ok(None) } else { Err(error) };
-                }
+        let (snapshot, mut change) = (transaction.snapshot().clone(), Change::new("DELETE"));
+        let rows = match self.plan_erasure(table, &snapshot, condition, options, &mut change).await {
+            Ok(rows) => rows,
+            Err(error) => {
+                table.discard(&change.add).await;
+                let files: Vec<_> = snapshot.files().cloned().collect();
+                return if table.was_replaced(&error, &files).await? { Ok(None) } else { Err(error) };
             }
-        }
+        };
         if change.remove.is_empty() {
             return Ok(Some(rows));
         }
@@ -120,37 +126,111 @@ impl Maintainer<'_> {
         Ok(self.appender.record_within(transaction, vec![record], change).await?.map(|_| rows))
     }
 
-    /// Counts a file's matching rows. With a `change`, it also replaces the file there with one that lacks them.
-    async fn erase_from(
+    /// Counts the matching rows. If it is confirmed, it also replaces their files in `change`.
+    async fn plan_erasure(
         &self,
         table: &Table,
-        file: &Arc<DataFile>,
+        snapshot: &Snapshot,
         condition: &Condition,
-        change: Option<&mut Change>,
+        options: &EraseOptions,
+        change: &mut Change,
     ) -> Result<u64> {
-        let matches = count_matches(table, file, condition).await?;
-        if let Some(change) = change
-            && matches > 0
-        {
-            let (condition, day) = (condition.clone(), file.day);
+        let passes = snapshot.transaction_value(PASSES)?.filter(|_| options.table.is_none());
+        let (mut rows, mut files, mut subjects) = (0, Vec::new(), Subjects::default());
+        for file in condition.candidates(snapshot)? {
+            let matches;
+            (matches, subjects) = find_matches(table, &file, condition, subjects, passes.is_some()).await?;
+            rows += matches;
+            files.extend((matches > 0).then_some(file));
+        }
+        if !options.confirmed || files.is_empty() {
+            return Ok(rows);
+        }
+        let subjects = Arc::new(subjects);
+        if passes.is_some() {
+            files.extend(files_that_quote(table, snapshot, &files, &subjects).await?);
+            // A monitor that read the erased rows must look again.
+            change.transaction_ids.push(TransactionId::increment(PASSES, passes));
+        }
+        for file in files {
+            let (condition, subjects, day) = (condition.clone(), subjects.clone(), file.day);
             let keep = move |batch: RecordBatch| {
-                let stays = arrow::compute::not(&condition.matches(&batch, day)?)?;
-                Ok(arrow::compute::filter_record_batch(&batch, &stays)?)
+                let kept = filter_record_batch(&batch, &arrow::compute::not(&condition.matches(&batch, day)?)?)?;
+                Ok(if passes.is_some() { subjects.unquote(&kept)?.unwrap_or(kept) } else { kept })
             };
             let encoding = self.appender.encoding().compact();
-            change.add.extend(rewrite(table, std::slice::from_ref(file), encoding, None, Arc::new(keep)).await?);
-            change.remove.push(file.clone());
+            change.add.extend(rewrite(table, std::slice::from_ref(&file), encoding, None, Arc::new(keep)).await?);
+            change.remove.push(file);
         }
-        Ok(matches)
+        Ok(rows)
     }
 }
 
-/// Deletes the files that are not live and hold a match. The others stay, for the readers that are using them.
-async fn erase_leftovers(table: &Table, condition: &Condition) -> Result<Option<u64>> {
+/// Counts a file's matching rows, and with `notes_subjects` adds their resources.
+async fn find_matches(
+    table: &Table,
+    file: &DataFile,
+    condition: &Condition,
+    mut subjects: Subjects,
+    notes_subjects: bool,
+) -> Result<(u64, Subjects)> {
+    let (batches, condition, day) = (table.fetch(file).await?.batches(None)?, condition.clone(), file.day);
+    let find = move || {
+        let mut count = 0;
+        for batch in batches {
+            let batch = batch?;
+            let matches = condition.matches(&batch, day)?;
+            count += matches.true_count() as u64;
+            if notes_subjects {
+                subjects.add(&filter_record_batch(&batch, &matches)?);
+            }
+        }
+        Ok((count, subjects))
+    };
+    blocking(find).await
+}
+
+/// The other files in which the monitor may have quoted rows of the `matching` ones.
+async fn files_that_quote(
+    table: &Table,
+    snapshot: &Snapshot,
+    matching: &[Arc<DataFile>],
+    subjects: &Subjects,
+) -> Result<Vec<Arc<DataFile>>> {
+    // An event may be dated ahead of the monitor's clock.
+    let from =
+        matching.iter().filter_map(|file| file.day).min().map(|day| (day.start().min(table.now()) - 2 * DAY).day());
+    let names: HashSet<&str> = matching.iter().map(|file| file.name.as_str()).collect();
+    let mut files = Vec::new();
+    for file in snapshot.files().filter(|file| file.day >= from && !names.contains(file.name.as_str())) {
+        let fetched = table.fetch(file).await?;
+        if !may_quote(&fetched)? {
+            continue;
+        }
+        for batch in fetched.batches(None)? {
+            if subjects.unquote(&batch?)?.is_some() {
+                files.push(file.clone());
+                break;
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn may_quote(events: &Fetched) -> Result<bool> {
+    events.batches(Some(&["event_type"]))?.process_results(|mut batches| batches.any(|batch| has_quotes(&batch)))
+}
+
+/// Deletes the files that are not live and hold a match, or among the events a quote. The others stay, for the readers that are using them.
+async fn erase_leftovers(table: &Table, condition: &Condition, is_events: bool) -> Result<Option<u64>> {
     let mut tainted = Vec::new();
     for leftover in table.leftovers().await? {
-        match count_matches(table, &leftover.file, condition).await {
-            Ok(0) => {}
+        let is_tainted = async {
+            let (matches, _) = find_matches(table, &leftover.file, condition, Subjects::default(), false).await?;
+            Ok::<_, Error>(matches > 0 || (is_events && may_quote(&table.fetch(&leftover.file).await?)?))
+        };
+        match is_tainted.await {
+            Ok(false) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             // A file that cannot be judged may hold anything.
             Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::BadQuery) => return Err(error),
@@ -160,9 +240,4 @@ async fn erase_leftovers(table: &Table, condition: &Condition) -> Result<Option<
     // If a running append commits one of these first, it came after the erasure, and is left alone on the next try.
     let Some(reclaimed) = table.reclaim(tainted).await? else { return Ok(None) };
     reclaimed.failures.into_iter().next().map_or(Ok(Some(reclaimed.files)), Err)
-}
-
-async fn count_matches(table: &Table, file: &Arc<DataFile>, condition: &Condition) -> Result<u64> {
-    let (batches, condition, day) = (table.fetch(file).await?.batches(None)?, condition.clone(), file.day);
-    blocking(move || batches.map(|batch| Ok(condition.matches(&batch?, day)?.true_count() as u64)).sum()).await
 }

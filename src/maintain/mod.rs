@@ -4,6 +4,7 @@
 mod compact;
 mod erase;
 mod plan;
+mod quotes;
 mod retention;
 mod verify;
 

@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 pub(super) struct Cursor {
     table: String,
     version: u64,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 impl Cursor {
@@ -31,6 +31,11 @@ impl Cursor {
 
     pub(super) async fn save(&self, store: &Store) -> Result<()> {
         store.put(&layout::monitor_cursor(), serde_json::to_vec(self).expect("a cursor has a JSON form").into()).await
+    }
+
+    /// The time from which a resource's outcomes have changed since the last pass, if they have.
+    pub(super) fn changed_from(cursor: Option<&Self>, summary: &Summary) -> Option<Timestamp> {
+        cursor.map_or(Some(Timestamp::MIN), |cursor| summary.changed_since(cursor.version))
     }
 
     /// The time from which a resource's streaks have not been judged, if there is one.

@@ -103,8 +103,8 @@ fn assemble(mut days: Receiver<Partition>, next: &Sender<Closed>) -> Summaries {
         }
         let mut facts: Vec<Fact<'_>> = Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
         facts.extend(batches.iter().flat_map(facts_in));
-        for fact in facts.iter().filter(|fact| fact.is_sign_of_life()) {
-            summary_of(&mut summaries, fact.resource).strays.add_sign_of_life(fact.at);
+        for fact in &facts {
+            summary_of(&mut summaries, fact.resource).add_fact(fact);
         }
         assembler.take_all(facts.iter().collect());
 

@@ -6,10 +6,11 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{resources, texts, times};
+use super::incident;
 use super::key::{Family, ResourceRef};
-use crate::event::catalogue::DESCRIBED;
+use crate::event::catalogue::{DESCRIBED, INCIDENT_EVENTS, PROJECT_DESCRIBED};
 use crate::json::Value;
-use crate::time::{self, Timestamp};
+use crate::time::Timestamp;
 
 /// The columns of the events that facts and notices are read from.
 pub(super) const COLUMNS: &[&str] = &[
@@ -30,6 +31,8 @@ pub(super) const COLUMNS: &[&str] = &[
     "rejected_rows",
     "duration_ms",
     "extra",
+    "message",
+    "ingested_at",
 ];
 
 pub(super) const OPENLINEAGE: &str = "openlineage";
@@ -128,6 +131,14 @@ pub(crate) enum NoticeKind {
     Firing,
     Resolved,
     Described,
+    ProjectDescribed,
+    /// It lifts an automatic pause, and none made by hand.
+    AutoResumed,
+    OddVolume,
+    UsualVolume,
+    OddDuration,
+    UsualDuration,
+    Incident,
 }
 
 impl NoticeKind {
@@ -146,8 +157,19 @@ impl NoticeKind {
             "alert.firing" => Self::Firing,
             "alert.resolved" => Self::Resolved,
             DESCRIBED => Self::Described,
+            PROJECT_DESCRIBED => Self::ProjectDescribed,
+            "run.volume_anomaly" => Self::OddVolume,
+            "run.volume_normal" => Self::UsualVolume,
+            "run.duration_anomaly" => Self::OddDuration,
+            "run.duration_normal" => Self::UsualDuration,
+            _ if INCIDENT_EVENTS.contains(&event_type) => Self::Incident,
             _ => return None,
         })
+    }
+
+    /// Such an event names the run that it judges, and is no part of it.
+    pub(super) fn judges_a_run(self) -> bool {
+        matches!(self, Self::OddVolume | Self::UsualVolume | Self::OddDuration | Self::UsualDuration)
     }
 }
 
@@ -158,23 +180,43 @@ pub(super) struct Notice<'a> {
     pub kind: NoticeKind,
     pub resource: ResourceRef<'a>,
     pub name: Option<&'a str>,
-    /// When a mute ends.
-    pub until: Option<Timestamp>,
-    /// In a description.
-    pub owner: Option<Cow<'a, str>>,
+    pub message: Option<&'a str>,
+    pub attributes: Option<&'a str>,
+    pub written_at: Timestamp,
+}
+
+impl<'a> Notice<'a> {
+    pub(super) fn attribute(&self, key: &str) -> Option<Value<'a>> {
+        Value::parse(self.attributes?).ok()?.get(key)
+    }
 }
 
 /// For each row, its notice if it is one.
 pub(super) fn notices(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice<'_>>> {
     let (at, resource) = (times(batch, "occurred_at"), resources(batch));
-    let [event_type, name, source, attributes] =
-        ["event_type", "resource_name", "source", "attributes"].map(|column| texts(batch, column));
-    let attribute = move |row, key| Some(Value::parse(attributes(row)?).ok()?.get(key)?.text());
+    // Events that are yet to be committed lack it.
+    let written_at = batch.column_by_name("ingested_at").map(|_| times(batch, "ingested_at"));
+    let [event_type, name, source, message, attributes] =
+        ["event_type", "resource_name", "source", "message", "attributes"].map(|column| texts(batch, column));
     (0..batch.num_rows()).map(move |row| {
-        let kind = NoticeKind::of(event_type(row)?, source(row))?;
-        let until = if kind == NoticeKind::Muted { attribute(row, "until") } else { None };
-        let until = until.and_then(|until| time::parse(&until, None).ok());
-        let owner = if kind == NoticeKind::Described { attribute(row, "owner") } else { None };
-        Some(Notice { at: at(row)?, kind, resource: resource(row), name: name(row), until, owner })
+        let mut notice = Notice {
+            kind: NoticeKind::of(event_type(row)?, source(row))?,
+            at: at(row)?,
+            resource: resource(row),
+            name: name(row),
+            message: message(row),
+            attributes: attributes(row),
+            written_at: written_at.as_ref().and_then(|written_at| written_at(row)).unwrap_or_default(),
+        };
+        if notice.kind == NoticeKind::Resumed && notice.attribute("automatic").is_some_and(|flag| flag.raw() == "true")
+        {
+            notice.kind = NoticeKind::AutoResumed;
+        }
+        // Its event is filed under its root, which can change.
+        if notice.kind == NoticeKind::Incident {
+            notice.resource.id = Some(notice.attribute("incident_id")?.raw().trim_matches('"'));
+            (notice.resource.kind, notice.name) = (Some(incident::KIND), None);
+        }
+        Some(notice)
     })
 }

@@ -28,6 +28,7 @@ pub(super) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             ("run.zombie", _) => Role::Zombie,
             ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
             ("run.heartbeat", None) => Role::Heartbeat,
+            (other, None) if NoticeKind::of(other, None).is_some_and(NoticeKind::judges_a_run) => return None,
             _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
             (other, None) if resource(row).id.is_some() && NoticeKind::of(other, source(row)).is_none() => Role::Step,
             _ => return None,

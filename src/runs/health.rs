@@ -2,17 +2,18 @@
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch, is_not_null};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use bytes::Bytes;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
-use super::columns::{Builder, resources, texts};
+use super::columns::{Builder, resources, texts, times};
 use super::connections::{Connections, SYNC, State};
 use super::fact::NoticeKind;
 use super::key::{ResourceKey, ResourceRef};
 use super::outcome::Verdict;
 use super::summary::Summary;
+use crate::declared::Declarations;
 use crate::error::{Error, Result};
 
 pub(super) const TABLE: &str = "resource_health";
@@ -48,10 +49,10 @@ impl Row<'_> {
         let worst_first = [
             ("retired", summary.is_retired()),
             ("paused", summary.is_paused()),
-            ("failing", summary.failure_streak() > 0),
-            ("blocked", self.last_verdict() == Some(Verdict::Blocked)),
+            ("failing", !summary.streak().is_empty()),
+            ("blocked", summary.blocked_at().is_some()),
             ("stale", summary.is_stale()),
-            ("warning", self.last_verdict() == Some(Verdict::Warned)),
+            ("warning", self.last_verdict() == Some(Verdict::Warned) || summary.anomaly().is_some()),
             ("running", summary.is_running()),
         ];
         Some(worst_first.into_iter().find(|(_, holds)| *holds).map_or("healthy", |(health, _)| health))
@@ -71,12 +72,12 @@ impl Resources {
             .text("last_status", |row| row.last_verdict()?.ending().status())
             .time("last_outcome_at", |row| row.summary.runs.verdicts.last().map(|verdict| verdict.at))
             .time("last_success_at", |row| row.summary.last_success_at())
-            .number("failure_streak", |row| Some(row.summary.failure_streak() as i64))
+            .number("failure_streak", |row| Some(row.summary.streak().len() as i64))
             .flag("running", |row| row.summary.is_running())
             .flag("paused", |row| row.summary.is_paused())
             .flag("stale", |row| row.summary.is_stale())
             .time("last_run_at", |row| row.summary.last_run_at())
-            .text("last_error", |row| row.summary.runs.errors.last()?.value.as_ref())
+            .text("last_error", |row| row.summary.last_error())
             .text("owner", |row| row.summary.owner())
             .time("muted_until", |row| row.summary.muted_until())
             .time("next_expected_at", |row| row.summary.next_expected_at())
@@ -107,6 +108,35 @@ impl Resources {
     pub(super) fn health(&self) -> Result<RecordBatch> {
         let columns: Vec<usize> = (0..self.batch.schema().index_of(SUMMARY)?).collect();
         Ok(filter_record_batch(&self.batch.project(&columns)?, &is_not_null(&self.batch["health"])?)?)
+    }
+
+    /// The same, with the owners and the times of next runs that the settings give.
+    pub(super) fn declared_health(&self, declarations: &Declarations) -> Result<RecordBatch> {
+        let health = self.health()?;
+        let (resource, state, owner) = (resources(&health), texts(&health, "health"), texts(&health, "owner"));
+        let [last_run_at, next_run_at] = ["last_run_at", "next_expected_at"].map(|name| times(&health, name));
+        let declared: Vec<_> = (0..health.num_rows())
+            .map(|row| (row, ResourceKey::from(resource(row)).resource().map(|resource| declarations.of(&resource))))
+            .collect();
+        let columns = Builder::new(&declared)
+            .text("owner", |(row, declared)| declared.as_ref().and_then(|declared| declared.owner).or(owner(*row)))
+            .time("next_expected_at", |(row, declared)| match (declared, last_run_at(*row)) {
+                (Some(declared), Some(last)) if declared.due.is_some() && state(*row) != Some("retired") => {
+                    declared.next_due(last, last)
+                }
+                _ => next_run_at(*row),
+            })
+            .finish();
+        let schema = health.schema();
+        let column = |field: &FieldRef| columns.column_by_name(field.name()).unwrap_or(&health[field.name()]).clone();
+        Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
+    }
+
+    /// Those that have ever been muted.
+    pub(super) fn muted(&self) -> Result<Summaries> {
+        let (resource, until) = (resources(&self.batch), times(&self.batch, "muted_until"));
+        let muted: HashSet<_> = (0..self.batch.num_rows()).filter(|row| until(*row).is_some()).map(resource).collect();
+        self.summaries(|resource| muted.contains(&resource))
     }
 
     pub(super) fn summaries(&self, is_wanted: impl Fn(ResourceRef<'_>) -> bool) -> Result<Summaries> {
@@ -144,8 +174,6 @@ impl Resources {
 
 /// A resource's summary, which starts empty.
 pub(super) fn summary_of<'a>(summaries: &'a mut Summaries, resource: ResourceRef<'_>) -> &'a mut Summary {
-    if !summaries.contains_key(&resource) {
-        summaries.insert(resource.into(), Summary::default());
-    }
-    summaries.get_mut(&resource).expect("it is there now")
+    let entry = summaries.raw_entry_mut().from_key(&resource);
+    entry.or_insert_with(|| (resource.into(), Summary::default())).1
 }

@@ -1,10 +1,13 @@
 //! What the monitor asks of a view.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use hashbrown::HashSet;
 
+use super::fact;
 use super::files::runs_of;
 use super::key::ResourceKey;
 use super::outcome::{Outcome, Outcomes, Verdict};
@@ -15,7 +18,7 @@ use super::view::View;
 use crate::error::Result;
 use crate::query::FileSet;
 use crate::table::DataFile;
-use crate::time::{Span, Timestamp};
+use crate::time::Timestamp;
 
 /// An outcome without its text.
 struct Brief {
@@ -24,9 +27,22 @@ struct Brief {
     verdict: Option<Verdict>,
 }
 
+/// Makes summaries what they will be once these events are committed.
+pub(crate) fn add_notices(summaries: &mut BTreeMap<ResourceKey, Summary>, events: &[RecordBatch]) {
+    for notice in events.iter().flat_map(fact::notices).flatten() {
+        summaries.entry(notice.resource.into()).or_default().add_notice(&notice);
+    }
+}
+
 impl View {
     pub(crate) fn summaries(&self) -> Result<BTreeMap<ResourceKey, Summary>> {
         Ok(self.resources.summaries(|_| true)?.into_iter().collect())
+    }
+
+    /// Each resource's latest mute.
+    pub(crate) fn mutes(&self) -> Result<HashMap<ResourceKey, Range<Timestamp>>> {
+        let mute = |(key, summary): (ResourceKey, Summary)| Some((key, summary.mute()?));
+        Ok(self.resources.muted()?.into_iter().filter_map(mute).collect())
     }
 
     pub(crate) async fn open_runs(&self) -> Result<Vec<Run>> {
@@ -43,13 +59,8 @@ impl View {
 
     /// Whether the resource's outcome of this time may yet change, because its parent or another of its runs is `open`.
     pub(crate) async fn is_unsettled(&self, resource: &ResourceKey, at: Timestamp, open: &[Run]) -> Result<bool> {
-        let (wanted, mut parents) = (HashSet::from([resource.clone()]), Vec::new());
-        for FileSet { table, files } in &self.runs {
-            let may_hold =
-                |file: &&Arc<DataFile>| file.span("ended_at").is_some_and(|span| span.overlaps(Span::instant(at)));
-            let runs = runs_of(table, files.iter().filter(may_hold).cloned().collect(), &wanted).await?;
-            parents.extend(runs.into_iter().filter(|run| run.ended_at == Some(at)).filter_map(|run| run.parent_run_id));
-        }
+        let ended = self.runs_ending_at(&HashSet::from([(resource.clone(), at)])).await?;
+        let parents: Vec<String> = ended.into_values().filter_map(|run| run.parent_run_id).collect();
         let is_parent = |id: &Option<String>| id.as_ref().is_some_and(|id| parents.contains(id));
         let mut near = open.iter().filter(|run| run.resource.destination == resource.destination);
         Ok(near.any(|run| is_parent(&run.run_id) || (run.resource == *resource && is_parent(&run.parent_run_id))))

@@ -28,6 +28,11 @@ impl ResourceKey {
         Some(Resource::new(self.kind.as_ref()?, self.id.as_ref()?))
     }
 
+    /// Another resource in the same destination.
+    pub(crate) fn beside(&self, kind: &str, id: &str) -> Self {
+        ResourceRef { destination: self.destination.as_deref(), kind: Some(kind), id: Some(id) }.into()
+    }
+
     pub(super) fn borrowed(&self) -> ResourceRef<'_> {
         ResourceRef { destination: self.destination.as_deref(), kind: self.kind.as_deref(), id: self.id.as_deref() }
     }

@@ -2,6 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::time::Timestamp;
+
+/// A value and when it was true. The latest sorts last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Dated<T> {
+    pub at: Timestamp,
+    pub value: T,
+}
+
+pub(super) fn keep_latest<T: Ord>(latest: &mut Option<Dated<T>>, at: Timestamp, value: T) {
+    *latest = latest.take().max(Some(Dated { at, value }));
+}
+
 /// Keeps the `N` greatest distinct values, and how often each occurs. Keeping more than is needed
 /// lets a few be removed before the whole collection has to be read again.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,10 +6,11 @@
 //! | `fact`, `facts`, `details`, `amend`, `horizon` | What an event says, and whether it counts yet |
 //! | `connections` | What Fivetran's imported connections add |
 //! | `assemble`, `progress`, `run` | What a run is |
-//! | `outcome`, `summary`, `health` | What runs say of their resource |
+//! | `outcome`, `summary`, `said`, `links`, `health` | What runs and notices say of their resource |
+//! | `lineage`, `incident` | Two more tables, which are worked out from the summaries and not stored |
 //! | `build` | Deriving from all events |
 //! | `update`, `reassemble`, `lookup` | Deriving from the stored tables and the new events |
-//! | `stored`, `view`, `sql`, `history`, `pause` | Reading the tables as of now |
+//! | `stored`, `view`, `sql`, `history`, `samples`, `pause` | Reading the tables as of now |
 //! | `refresh`, `upkeep` | Writing, checking and cleaning them |
 
 mod amend;
@@ -25,8 +26,11 @@ mod files;
 mod health;
 mod history;
 mod horizon;
+pub(crate) mod incident;
 mod key;
 mod latest;
+pub(crate) mod lineage;
+mod links;
 mod lookup;
 mod outcome;
 mod pause;
@@ -34,6 +38,8 @@ mod progress;
 mod reassemble;
 mod refresh;
 mod run;
+mod said;
+mod samples;
 mod sql;
 mod stored;
 mod strays;
@@ -45,8 +51,11 @@ mod view;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use fact::NoticeKind;
+pub(crate) use history::add_notices;
 pub(crate) use key::ResourceKey;
 pub(crate) use run::Run;
+pub(crate) use said::Firing;
+pub(crate) use samples::Sample;
 pub(crate) use summary::{Results, Summary};
 pub(crate) use upkeep::Holding;
 pub(crate) use view::View;

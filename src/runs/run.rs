@@ -18,7 +18,7 @@ pub(crate) struct Run {
     pub(super) name: Option<String>,
     pub(super) source: Option<String>,
     pub started_at: Option<Timestamp>,
-    pub(super) ended_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
     pub(super) ending: Option<Ending>,
     pub(super) duration_ms: Option<i64>,
     pub(super) row_count: Option<i64>,
@@ -28,7 +28,7 @@ pub(crate) struct Run {
     pub(super) attempt: i64,
     pub(super) retried: bool,
     pub(super) parent_run_id: Option<String>,
-    pub(super) url: Option<String>,
+    pub url: Option<String>,
     /// Of the event that ended it.
     pub(super) severity: Option<String>,
     pub(super) blocked: bool,

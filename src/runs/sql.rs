@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 
-use super::Runs;
+use super::view::View;
+use super::{Runs, incident, lineage};
+use crate::declared::Declarations;
 use crate::error::Result;
 use crate::query::{Derived, FileSet};
-use crate::table::{Snapshot, Table};
+use crate::table::{Definition, Snapshot, Table};
 use crate::write::write_plain;
 
 #[derive(Debug)]
@@ -15,15 +18,47 @@ struct FreshRuns {
     runs: Runs,
 }
 
+type Rows = fn(&View, &Declarations) -> Result<RecordBatch>;
+
+/// A table that is worked out from the resources' summaries, in memory.
 #[derive(Debug)]
-struct FreshHealth {
+struct FromSummaries {
     runs: Runs,
+    declarations: Arc<Declarations>,
+    table: Table,
+    rows: Rows,
 }
 
 impl Runs {
-    pub(crate) fn in_sql(&self) -> [Arc<dyn Derived>; 2] {
-        [Arc::new(FreshRuns { runs: self.clone() }), Arc::new(FreshHealth { runs: self.clone() })]
+    pub(crate) fn in_sql(&self, declarations: &Arc<Declarations>) -> [Arc<dyn Derived>; 4] {
+        let unstored = |name, empty: RecordBatch| {
+            let definition =
+                Definition { name, schema: empty.schema(), partition: None, publish: None, is_derived: true };
+            Table::new(self.events.store().clone(), self.events.clock().clone(), definition)
+        };
+        let from_summaries = |table, rows: Rows| {
+            Arc::new(FromSummaries { runs: self.clone(), declarations: declarations.clone(), table, rows })
+        };
+        [
+            Arc::new(FreshRuns { runs: self.clone() }),
+            from_summaries(self.health.clone(), |view, declarations| view.resources.declared_health(declarations)),
+            from_summaries(unstored(lineage::TABLE, lineage::to_batch(&[])), |view, declarations| {
+                Ok(lineage::to_batch(&lineage::edges(&view.summaries()?, declarations)))
+            }),
+            from_summaries(unstored(incident::TABLE, incident::to_batch(&[])), |view, _| incidents(view)),
+        ]
     }
+}
+
+fn incidents(view: &View) -> Result<RecordBatch> {
+    let (summaries, mut rows) = (view.resources.summaries(|key| key.kind == Some(incident::KIND))?, Vec::new());
+    for (key, summary) in &summaries {
+        if let Some(latest) = &summary.said.incident {
+            rows.push(incident::Row { destination: key.destination.as_deref(), incident: &latest.value });
+        }
+    }
+    rows.sort_unstable_by_key(|row| (row.incident.opened_at, &row.incident.incident_id));
+    Ok(incident::to_batch(&rows))
 }
 
 #[async_trait]
@@ -42,9 +77,9 @@ impl Derived for FreshRuns {
 }
 
 #[async_trait]
-impl Derived for FreshHealth {
+impl Derived for FromSummaries {
     fn table(&self) -> &Table {
-        &self.runs.health
+        &self.table
     }
 
     fn derived_from(&self) -> &Table {
@@ -52,8 +87,8 @@ impl Derived for FreshHealth {
     }
 
     async fn files(&self, events: Arc<Snapshot>) -> Result<Vec<FileSet>> {
-        let rows = self.runs.view(events).await?.resources.health()?;
-        let table = self.runs.health.in_memory();
+        let rows = (self.rows)(&*self.runs.view(events).await?, &self.declarations)?;
+        let table = self.table.in_memory();
         let file = table.upload(None, write_plain(&[rows], self.runs.encoding)?).await?;
         Ok(vec![FileSet { table, files: vec![Arc::new(file)] }])
     }

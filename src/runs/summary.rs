@@ -7,35 +7,29 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::connections::State;
-use super::fact::{Notice, NoticeKind};
-use super::latest::Latest;
+use super::fact::{Fact, Notice, NoticeKind, Role};
+use super::latest::{Dated, Latest, keep_latest};
+use super::links::Links;
 use super::outcome::{Outcome, Verdict};
 use super::run::Run;
+use super::said::Said;
 use super::strays::StrayIndex;
-use crate::time::Timestamp;
+use crate::time::{HOUR, Timestamp, WEEK};
 
 /// How many gaps between runs make a rhythm, and how many of the latest are looked at.
 const USUAL_GAPS: std::ops::RangeInclusive<usize> = 4..=10;
 /// How many changes are remembered apart.
 const CHANGES_KEPT: usize = 4;
 
-/// A value and when it was true. The latest sorts last.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Dated<T> {
-    pub at: Timestamp,
-    pub value: T,
-}
-
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(super) runs: OfRuns,
     notices: BTreeMap<NoticeKind, BTreeSet<Timestamp>>,
-    /// The name in the latest notice that has one.
-    notice_name: Option<Dated<String>>,
-    /// The latest mute, and when it ends.
-    mute: Option<Dated<Option<Timestamp>>>,
-    /// The owner in the latest description.
-    described_owner: Option<Dated<Option<String>>>,
+    pub said: Said,
+    pub(super) links: Links,
+    /// Whether its latest run was recorded by runlog itself, which can hold a job back.
+    is_own: Option<Dated<bool>>,
+    pub last_heartbeat_at: Option<Timestamp>,
     /// Of an imported connection.
     pub(super) imported: Option<State>,
     pub(super) strays: StrayIndex,
@@ -178,15 +172,37 @@ impl Summary {
         if !bears_on_streaks && times.len() > 1 {
             times.pop_first();
         }
-        let name = notice.name.map(|name| Dated { at: notice.at, value: name.to_owned() });
-        self.notice_name = self.notice_name.take().max(name);
-        if notice.kind == NoticeKind::Muted {
-            self.mute = self.mute.take().max(Some(Dated { at: notice.at, value: notice.until }));
+        self.said.add(notice);
+    }
+
+    /// Taking an event again changes nothing.
+    pub(super) fn add_fact(&mut self, fact: &Fact<'_>) {
+        self.links.add(fact);
+        match fact.role {
+            Role::Start | Role::End(_) => {
+                let is_ping = || fact.attributes.is_some_and(|attributes| attributes.contains("\"ping\":true"));
+                keep_latest(&mut self.is_own, fact.at, fact.source == Some("runlog") && !is_ping());
+            }
+            Role::Heartbeat => self.last_heartbeat_at = self.last_heartbeat_at.max(Some(fact.at)),
+            Role::Step if fact.is_sign_of_life() => self.strays.add_sign_of_life(fact.at),
+            Role::Step | Role::Zombie => {}
         }
-        if notice.kind == NoticeKind::Described {
-            let owner = Dated { at: notice.at, value: notice.owner.as_deref().map(str::to_owned) };
-            self.described_owner = self.described_owner.take().max(Some(owner));
-        }
+    }
+
+    /// Whether it is more than a name in some events: it has run, or has a state of its own.
+    pub(crate) fn is_watched(&self) -> bool {
+        use NoticeKind::{AutoPaused, Firing, Muted, Paused, Resumed, Retired, Stale};
+        let has_state = [Paused, AutoPaused, Resumed, Stale, Retired, Muted, Firing].map(|kind| self.last(kind));
+        self.last_run_at().is_some() || has_state.iter().any(Option::is_some)
+    }
+
+    pub(crate) fn is_own(&self) -> bool {
+        self.is_own.as_ref().is_some_and(|latest| latest.value)
+    }
+
+    /// The id of the job that it is a task of.
+    pub(crate) fn parent(&self) -> Option<&str> {
+        self.links.parent.as_ref().map(|parent| parent.value.as_str())
     }
 
     pub(super) fn note_change(&mut self, version: u64, from: Timestamp) {
@@ -217,11 +233,21 @@ impl Summary {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        let (paused, resumed) = (self.last_pause(), self.last(NoticeKind::Resumed));
+        self.is_paused_by_hand() || self.is_auto_paused()
+    }
+
+    pub(crate) fn is_paused_by_hand(&self) -> bool {
+        let (paused, resumed) = (self.last(NoticeKind::Paused), self.last(NoticeKind::Resumed));
         match self.imported {
             Some(state) if Some(state.at) >= paused.max(resumed) => state.is_paused,
             _ => paused > resumed,
         }
+    }
+
+    pub(crate) fn is_auto_paused(&self) -> bool {
+        let paused = self.last(NoticeKind::AutoPaused);
+        let lifted = self.last(NoticeKind::Resumed).max(self.last(NoticeKind::AutoResumed));
+        paused > lifted.max(self.imported.map(|state| state.at))
     }
 
     /// A run that was already going does not bring it back.
@@ -234,8 +260,33 @@ impl Summary {
         self.last(NoticeKind::Firing) > self.last(NoticeKind::Resolved)
     }
 
-    pub(super) fn is_stale(&self) -> bool {
-        self.last(NoticeKind::Stale) > self.last_run_at()
+    pub(crate) fn is_stale(&self) -> bool {
+        let Some(stale) = &self.said.stale else { return false };
+        match stale.value.last_run_at {
+            Some(known) => self.last_run_at() <= Some(known),
+            None => self.last_run_at() < Some(stale.at),
+        }
+    }
+
+    /// The message of the anomaly that began first, of those that no usual run has followed.
+    pub(crate) fn anomaly(&self) -> Option<&Dated<String>> {
+        let holding = |odd: &&Dated<String>, usual| Some(odd.at) > self.last(usual);
+        let volume = self.said.odd_volume.as_ref().filter(|odd| holding(odd, NoticeKind::UsualVolume));
+        let duration = self.said.odd_duration.as_ref().filter(|odd| holding(odd, NoticeKind::UsualDuration));
+        volume.into_iter().chain(duration).min()
+    }
+
+    /// When its last outcome was, if that was blocked.
+    pub(crate) fn blocked_at(&self) -> Option<Timestamp> {
+        self.runs.verdicts.last().filter(|last| last.value == Verdict::Blocked).map(|last| last.at)
+    }
+
+    pub(crate) fn last_error(&self) -> Option<&str> {
+        self.runs.errors.last()?.value.as_deref()
+    }
+
+    pub(crate) fn last_began_at(&self) -> Option<Timestamp> {
+        self.runs.began.last().copied()
     }
 
     /// A run without an id cannot still be going once a later one has begun.
@@ -243,8 +294,14 @@ impl Summary {
         self.runs.open_with_id > 0 || self.last_run_at().is_some_and(|at| self.runs.open_without_id.contains(&at))
     }
 
-    pub(super) fn muted_until(&self) -> Option<Timestamp> {
-        self.mute.as_ref()?.value
+    pub(crate) fn muted_until(&self) -> Option<Timestamp> {
+        self.mute().map(|mute| mute.end)
+    }
+
+    /// The latest.
+    pub(crate) fn mute(&self) -> Option<std::ops::Range<Timestamp>> {
+        let mute = &self.said.mute.as_ref()?.value;
+        Some(mute.since..mute.until?)
     }
 
     pub(crate) fn last_run_at(&self) -> Option<Timestamp> {
@@ -255,18 +312,19 @@ impl Summary {
         self.runs.successes.last().copied()
     }
 
-    /// The failures since the last success or resume.
-    pub(super) fn failure_streak(&self) -> usize {
+    /// The failures since the last success or resume, in order.
+    pub(crate) fn streak(&self) -> &[Timestamp] {
         let fresh_at = self.last_success_at().max(self.last(NoticeKind::Resumed));
-        self.runs.failures.iter().filter(|failure| Some(**failure) > fresh_at).count()
+        let failures = &self.runs.failures;
+        &failures[failures.partition_point(|failure| Some(*failure) <= fresh_at)..]
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        self.runs.names.last().max(self.notice_name.as_ref()).map(|name| name.value.as_str())
+        self.runs.names.last().max(self.said.name.as_ref()).map(|name| name.value.as_str())
     }
 
-    pub(super) fn owner(&self) -> Option<&str> {
-        let described = self.described_owner.as_ref().and_then(|owner| owner.value.as_deref());
+    pub(crate) fn owner(&self) -> Option<&str> {
+        let described = self.said.description.as_ref().and_then(|latest| latest.value.owner.as_deref());
         described.or(self.runs.owners.last().map(|owner| owner.value.as_str()))
     }
 
@@ -279,24 +337,50 @@ impl Summary {
         }
     }
 
-    /// The latest gaps between its starts, shortest first; none if there are too few to be a rhythm.
-    pub(crate) fn usual_gaps(&self) -> Vec<Duration> {
-        let starts: Vec<Timestamp> = self.runs.starts.values().rev().take(USUAL_GAPS.end() + 1).copied().collect();
-        let mut gaps: Vec<Duration> = starts.windows(2).map(|pair| pair[0].since(pair[1])).collect();
-        gaps.sort_unstable();
-        if USUAL_GAPS.contains(&gaps.len()) { gaps } else { Vec::new() }
+    /// Latest first.
+    fn recent_starts(&self) -> Vec<Timestamp> {
+        self.runs.starts.values().rev().take(USUAL_GAPS.end() + 1).copied().collect()
     }
 
-    /// Its last start, and the median gap.
+    /// Between its latest starts, shortest first.
+    fn gaps(&self) -> Vec<Duration> {
+        let mut gaps: Vec<Duration> = self.recent_starts().windows(2).map(|pair| pair[0].since(pair[1])).collect();
+        gaps.sort_unstable();
+        gaps
+    }
+
+    pub(crate) fn median_gap(&self) -> Option<Duration> {
+        let gaps = self.gaps();
+        gaps.get(gaps.len() / 2).copied()
+    }
+
+    /// The latest gaps that are near their median, shortest first. None unless most are.
+    pub(crate) fn steady_gaps(&self) -> Vec<Duration> {
+        let (mut gaps, median) = (self.gaps(), self.median_gap().unwrap_or_default());
+        let all = gaps.len();
+        gaps.retain(|gap| gap.abs_diff(median) <= median / 3);
+        if USUAL_GAPS.contains(&all) && 10 * gaps.len() >= 7 * all { gaps } else { Vec::new() }
+    }
+
+    /// What followed the start of a week before its last, or else its last start and the median gap.
     pub(super) fn next_expected_at(&self) -> Option<Timestamp> {
-        let gaps = self.usual_gaps();
-        Some(*self.runs.starts.last()? + *gaps.get(gaps.len() / 2)?).filter(|_| !self.is_retired())
+        let (starts, gaps) = (self.recent_starts(), self.steady_gaps());
+        let last = *starts.first().filter(|_| !self.is_retired())?;
+        let is_a_week_before = |start: Timestamp| last.since(start).abs_diff(WEEK) <= 2 * HOUR;
+        match starts.windows(2).find(|pair| is_a_week_before(pair[1])) {
+            Some(pair) => Some(last + pair[0].since(pair[1])),
+            None => Some(last + *gaps.get(gaps.len() / 2)?),
+        }
     }
 
     /// The times of the notices whose states still hold, which retention must not drop.
     pub(super) fn holding(&self, now: Timestamp) -> Vec<Timestamp> {
+        let is_open = self.said.incident.as_ref().is_some_and(|latest| latest.value.resolved_at.is_none());
         let states = [
-            (self.is_paused(), self.last_pause()),
+            (is_open, self.last(NoticeKind::Incident)),
+            (true, self.last(NoticeKind::ProjectDescribed)),
+            (self.is_paused_by_hand(), self.last(NoticeKind::Paused)),
+            (self.is_auto_paused(), self.last(NoticeKind::AutoPaused)),
             (self.is_retired(), self.last(NoticeKind::Retired)),
             (self.muted_until() > Some(now), self.last(NoticeKind::Muted)),
             (self.is_firing(), self.last(NoticeKind::Firing)),

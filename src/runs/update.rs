@@ -53,8 +53,8 @@ pub(super) async fn update(events: &Events<'_>, base: &Base<'_>, merges: bool, o
     for strays in finished.strays {
         summary_of(&mut summaries, strays.resource.borrowed()).strays.add(strays.run_id, strays.span);
     }
-    for fact in facts.iter().filter(|fact| fact.is_sign_of_life()) {
-        summary_of(&mut summaries, fact.resource).strays.add_sign_of_life(fact.at);
+    for fact in &facts {
+        summary_of(&mut summaries, fact.resource).add_fact(fact);
     }
     take_notices(&new, version, base.resources, &mut summaries)?;
     // Adding first leaves more to remove from.

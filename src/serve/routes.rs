@@ -165,7 +165,8 @@ pub(super) async fn ping(
         }
     };
     let resource: Resource = format!("{kind}/{id}").parse()?;
-    let event = Event::at(shared.log.clock().timestamp(), event_type).resource(&resource).maybe(Event::run_id, run_id);
+    let event = Event::at(shared.log.clock().timestamp(), event_type).resource(&resource).attribute("ping", true);
+    let event = event.maybe(Event::run_id, run_id);
     let with_message = move |body: Bytes| {
         let message =
             Some(secret::masked(String::from_utf8_lossy(&body).trim(), Vec::new())).filter(|text| !text.is_empty());

@@ -178,6 +178,10 @@ pub(crate) fn monitor_cursor() -> Path {
     Path::from("state/monitor-cursor")
 }
 
+pub(crate) fn monitor_baselines() -> Path {
+    Path::from("state/monitor-baselines")
+}
+
 pub(crate) fn summaries_folder() -> Path {
     Path::from("state/resources")
 }

@@ -15,7 +15,7 @@ fn page(name: &str) -> String {
 fn the_demo_fills_every_view_and_answers_every_cookbook_question() {
     let shell = Shell::new();
     assert!(shell.ok(&["demo"]).contains("The OAuth token was revoked"));
-    assert_eq!(shell.sql("SELECT DISTINCT source FROM runs ORDER BY 1"), "bobsled\nfivetran\nrunlog");
+    assert_eq!(shell.sql("SELECT DISTINCT source FROM runs ORDER BY 1"), "bobsled\ndbt\nfivetran\nopenlineage\nrunlog");
     for view in shell
         .sql("SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE table_type = 'VIEW'")
         .lines()

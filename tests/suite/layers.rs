@@ -7,9 +7,9 @@ use crate::support::{files_under, in_project};
 
 /// A module may use only those before it. `docs/architecture.md` says what each is for.
 const LAYERS: &[&str] = &[
-    "error", "time", "clock", "task", "text", "secret", "json", "event", "store", "table", "ingest", "write", "append",
-    "query", "account", "runs", "catalog", "connect", "deliver", "monitor", "maintain", "job", "settings", "log",
-    "demo", "serve", "cli",
+    "error", "time", "clock", "task", "text", "cause", "secret", "schedule", "json", "event", "declared", "store",
+    "table", "ingest", "write", "append", "query", "account", "runs", "catalog", "connect", "deliver", "monitor",
+    "maintain", "job", "settings", "log", "demo", "serve", "cli",
 ];
 
 /// Each source file's path within `src`, and its code without comments and unit tests.

@@ -14,8 +14,10 @@ mod fivetran;
 mod follow;
 mod format;
 mod histories;
+mod incidents;
 mod input;
 mod layers;
+mod lineage;
 mod maintain;
 mod models;
 mod plain;
@@ -23,6 +25,7 @@ mod readers;
 mod runs;
 #[cfg(feature = "serve")]
 mod server;
+mod signals;
 mod sources;
 mod sql;
 mod stores;

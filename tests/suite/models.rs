@@ -139,7 +139,8 @@ fn expected_signals(runs: &[Run]) -> BTreeMap<&'static str, Vec<i64>> {
 async fn signals_of(store: &Faulty, resource: &str, skip: &str) -> Vec<String> {
     let sql = format!(
         "SELECT event_type, DATEDIFF(minute, '2026-03-01', occurred_at) FROM observability_events
-         WHERE triggered_by = 'system' AND resource_id = '{resource}' AND event_type <> '{skip}' ORDER BY 1, 2"
+         WHERE triggered_by = 'system' AND resource_id = '{resource}' AND event_type <> '{skip}'
+           AND event_type NOT LIKE 'incident.%' AND event_type <> 'resource.resumed' ORDER BY 1, 2"
     );
     rows(&store.log(""), &sql).await
 }

@@ -142,7 +142,7 @@ async fn signals_of(settings: &str, event_types: &[&str], now: i64) -> Vec<Strin
     log.append(event_types.iter().zip(0..).map(|(event_type, hours)| of_sync(event_type, hours))).await.unwrap();
     log.monitor(hour(now)).await.unwrap();
     let sql = "SELECT event_type, DATEDIFF(hour, '2026-03-01', occurred_at) FROM observability_events
-               WHERE triggered_by = 'system' ORDER BY 2, 1";
+               WHERE triggered_by = 'system' AND event_type NOT LIKE 'incident.%' ORDER BY 2, 1";
     rows(&log, sql).await
 }
 
@@ -160,7 +160,7 @@ async fn each_history_calls_for_its_signals() {
         (&[failed, failed, "resource.resumed", failed], 3, &[]),
         (&[failed; 5], 99, &["sync.consecutive_failures|2", "sync.auto_paused|4"]),
         (&[failed, failed, failed, failed, failed, completed], 5, &["sync.consecutive_failures|2", "sync.recovered|5"]),
-        (&[completed; 5], 6, &["resource.stale|5"]),
+        (&[completed; 48], 50, &["resource.stale|48"]),
         (&[completed, completed, completed, completed, completed, "resource.stale"], 99, &[]),
     ];
     for (event_types, now, expected) in cases {

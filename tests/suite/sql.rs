@@ -1,7 +1,7 @@
 //! SQL behaviour: the `.slt` files, and what they cannot express.
 
 use runlog::datafusion::prelude::SessionContext;
-use runlog::{AppendOptions, ErrorKind, Event, Input, Log, Usage};
+use runlog::{AppendOptions, ErrorKind, Event, Input, Log, Resource, Usage};
 use sqllogictest::{DBOutput, DefaultColumnType};
 
 use crate::support::*;
@@ -95,6 +95,12 @@ async fn populate(log: &Log, tenant: &str) {
             .replace(",\"destination_id\":\"finance\"", "");
         append_with(log, lines.replace("denied", tenant), &AppendOptions::default().destination(tenant)).await.unwrap();
     }
+    for (id, access) in [("load", "writes"), ("sum", "reads")] {
+        let failure = Event::new("run.failed").occurred_at(hour(0)).resource(&Resource::new("job", id));
+        log.append([failure.destination_id(tenant).attribute(access, vec!["raw.a"]).error_message(tenant)])
+            .await
+            .unwrap();
+    }
     log.record_usage(&Usage::new(tenant, "c", "s", "own").at(hour(0)), Input::bytes(tenant.replace('e', "\n")))
         .await
         .unwrap();
@@ -115,6 +121,9 @@ async fn a_scope_sees_what_a_store_of_its_own_would_hold() {
     let (shared, alone) = (memory(rate_card), memory(rate_card));
     for (log, tenant) in [(&shared, "o'neil"), (&shared, "secret tenant"), (&alone, "o'neil")] {
         populate(log, tenant).await;
+    }
+    for log in [&shared, &alone] {
+        log.monitor(hour(1)).await.unwrap();
     }
     for table in ["account", "user", "account_membership"] {
         shared.import(table.parse().unwrap(), Input::bytes("id,user_id\nsecret,secret"), None).await.unwrap();

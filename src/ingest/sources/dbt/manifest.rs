@@ -1,4 +1,4 @@
-//! `manifest.json`: one description for each node. The append keeps only those that have changed.
+//! `manifest.json`: one description for each node, and a list of them all. The append keeps only those that have changed.
 
 use std::borrow::Cow;
 
@@ -6,9 +6,9 @@ use super::node::{name_of, type_of};
 use super::tested::Tested;
 use crate::error::Result;
 use crate::event::Row;
-use crate::event::catalogue::DESCRIBED;
+use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
 use crate::ingest::Rules;
-use crate::ingest::artifact::SECTIONS;
+use crate::ingest::artifact::{ALL_NODES, SECTIONS};
 use crate::ingest::record::{ContentId, Record, filled, time};
 use crate::json::{Kind, Object, Value, quote};
 
@@ -20,7 +20,30 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let metadata = |key| record.get("metadata")?.get(key);
     let occurred_at = time("metadata.generated_at", metadata("generated_at"), rules.date_order)?;
-    for (id, node) in SECTIONS.iter().filter_map(|section| record.get(section)).flat_map(Value::members) {
+    let nodes: Vec<_> = SECTIONS.iter().filter_map(|section| record.get(section)).flat_map(Value::members).collect();
+    let mut ids = match record.get(ALL_NODES) {
+        Some(list) => sorted(Some(list)),
+        None => nodes.iter().map(|(id, _)| id.clone()).collect(),
+    };
+    ids.sort();
+    if let Some(project) = filled(metadata("project_name").or_else(|| metadata("project_id")))
+        && !ids.is_empty()
+    {
+        let attributes = serde_json::json!({"nodes": ids}).to_string();
+        rows.push(Row {
+            occurred_at,
+            event_type: PROJECT_DESCRIBED.into(),
+            resource_type: Some("dbt_project".into()),
+            event_id: ContentId::new().text(&project).text(&attributes).finish(),
+            resource_id: Some(project),
+            attributes: Some(attributes.into()),
+            source: Some("dbt".into()),
+            source_event: Some("manifest".into()),
+            only_if_changed: true,
+            ..Row::default()
+        });
+    }
+    for (id, node) in nodes {
         let tested = tested_by(&id, node);
         let attributes = description(node, tested.as_ref());
         if let Some(tested) = tested {

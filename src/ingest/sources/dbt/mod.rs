@@ -5,7 +5,7 @@ mod node;
 mod results;
 mod tested;
 
-pub(crate) use node::{name_of, writes_rows};
+pub(crate) use node::{name_of, type_of, writes_rows};
 pub(crate) use results::{builds_nothing, event_type_of, failure_of};
 pub(crate) use tested::Tests;
 

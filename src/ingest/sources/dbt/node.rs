@@ -1,6 +1,6 @@
 //! What a node's id says of it. An id is `TYPE.PACKAGE.NAME`.
 
-pub(super) fn type_of(id: &str) -> &str {
+pub(crate) fn type_of(id: &str) -> &str {
     id.split('.').next().unwrap_or(id)
 }
 

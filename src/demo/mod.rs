@@ -1,4 +1,8 @@
-//! A month of made-up history, in the three sources' own shapes, ending now.
+//! A month of made-up history, in its sources' own shapes, ending now.
+
+mod revenue;
+
+use std::sync::Arc;
 
 use chrono::{DateTime, Duration, SecondsFormat, Utc};
 use rand::prelude::*;
@@ -7,6 +11,7 @@ use serde_json::{Value, json};
 use crate::account::Usage;
 use crate::append::{Input, read_whole};
 use crate::error::{Error, Result};
+use crate::ingest::Rules;
 use crate::log::Log;
 use crate::table::{Change, TransactionId};
 
@@ -21,6 +26,8 @@ enum Ending {
     Failing(i64),
     Silent,
     Hung,
+    /// The last run moves almost nothing.
+    Thin,
 }
 
 struct Pipeline {
@@ -37,13 +44,13 @@ struct Pipeline {
 
 #[rustfmt::skip]
 const PIPELINES: [Pipeline; 10] = [
-    Pipeline { source: "runlog", kind: "sync", id: "orders", name: "Orders to warehouse", destination: "analytics", every_hours: 2, tables: &["orders", "order_lines"], error: "connection to orders-db:5432 timed out after 30s", ending: Ending::Well },
+    Pipeline { source: "runlog", kind: "sync", id: "orders", name: "Orders to warehouse", destination: "analytics", every_hours: 2, tables: &["orders", "order_lines"], error: "connection to orders-db:5432 timed out after 30s", ending: Ending::Thin },
     Pipeline { source: "runlog", kind: "loader", id: "clickstream", name: "Clickstream loader", destination: "analytics", every_hours: 1, tables: &["page_views"], error: "column \"referrer_id\" does not exist", ending: Ending::Failing(3) },
     Pipeline { source: "runlog", kind: "identity_graph", id: "customers", name: "Customer identity graph", destination: "marketing", every_hours: 12, tables: &["identities"], error: "worker ran out of memory while merging clusters", ending: Ending::Hung },
     Pipeline { source: "runlog", kind: "journey", id: "welcome", name: "Welcome journey", destination: "marketing", every_hours: 4, tables: &["messages"], error: "HTTP 429 from the e-mail provider", ending: Ending::Well },
     Pipeline { source: "runlog", kind: "store_feed", id: "catalog", name: "Product catalog feed", destination: "marketing", every_hours: 6, tables: &["products"], error: "SFTP login was refused", ending: Ending::Silent },
     Pipeline { source: "fivetran", kind: "sync", id: "salesforce", name: "Salesforce", destination: "analytics", every_hours: 3, tables: &["account", "opportunity", "lead"], error: "API request limit exceeded", ending: Ending::Well },
-    Pipeline { source: "fivetran", kind: "sync", id: "stripe", name: "Stripe", destination: "finance", every_hours: 6, tables: &["charge", "invoice"], error: "Stripe returned 503 Service Unavailable", ending: Ending::Well },
+    Pipeline { source: "fivetran", kind: "sync", id: "stripe", name: "Stripe", destination: "finance", every_hours: 6, tables: &["charge", "invoice"], error: "Stripe returned 503 Service Unavailable", ending: Ending::Failing(2) },
     Pipeline { source: "fivetran", kind: "sync", id: "zendesk", name: "Zendesk", destination: "analytics", every_hours: 4, tables: &["ticket"], error: "The OAuth token was revoked; authorise the connector again", ending: Ending::Failing(5) },
     Pipeline { source: "bobsled", kind: "sledhouse_table", id: "prices", name: "Daily prices", destination: "finance", every_hours: 8, tables: &["prices"], error: "The source bucket denied access", ending: Ending::Well },
     Pipeline { source: "bobsled", kind: "sledhouse_table", id: "inventory", name: "Store inventory", destination: "finance", every_hours: 12, tables: &["inventory"], error: "The source schema changed during the load", ending: Ending::Well },
@@ -78,14 +85,15 @@ impl Generator {
         });
     }
 
-    fn run(&mut self, pipeline: &Pipeline, start: DateTime<Utc>, fails: bool, hangs: bool) {
+    fn run(&mut self, pipeline: &Pipeline, start: DateTime<Utc>, fails: bool, ending: Ending) {
         let run = format!("{}-{}", pipeline.id, start.format("%m%d-%H%M"));
         let seconds = (20 + 15 * pipeline.every_hours) * self.rng.random_range(70..140) / 100;
         let (step, end) = (start + Duration::seconds(seconds / 2), start + Duration::seconds(seconds));
+        let share = if ending == Ending::Thin { 40 } else { 1 };
         let counts: Vec<(&str, i64)> = pipeline
             .tables
             .iter()
-            .map(|table| (*table, pipeline.every_hours * self.rng.random_range(900..2400)))
+            .map(|table| (*table, pipeline.every_hours * self.rng.random_range(1300..1900) / share))
             .collect();
         let (rows, error) = (counts.iter().map(|(_, count)| count).sum::<i64>(), pipeline.error);
         let mut events = Vec::new();
@@ -112,7 +120,7 @@ impl Generator {
                 events.push((start, "run.started", json!({})));
                 let volume = |(table, count)| json!({"metrics": {"rows": count}, "attributes": {"schema": "raw", "table": table}});
                 events.extend(counts.into_iter().filter(|_| !fails).map(|count| (step, "event.volume", volume(count))));
-                events.push(match (fails, self.rng.random_ratio(1, 80)) {
+                events.push(match (fails, ending == Ending::Well && self.rng.random_ratio(1, 80)) {
                     (true, _) => {
                         (end, "run.failed", json!({"error_message": error, "metrics": {"duration_ms": seconds * 1000}}))
                     }
@@ -127,7 +135,7 @@ impl Generator {
                 });
             }
         }
-        if hangs {
+        if ending == Ending::Hung {
             events.truncate(1);
         }
         for (at, name, detail) in events {
@@ -146,7 +154,7 @@ impl Generator {
                 pipeline,
                 now - offset - Duration::hours(ago * pipeline.every_hours),
                 fails,
-                ago == 0 && pipeline.ending == Ending::Hung,
+                if ago == 0 { pipeline.ending } else { Ending::Well },
             );
         }
         let (actor, table) = ("platform-team@example.com", pipeline.tables[0]);
@@ -247,7 +255,9 @@ pub(crate) async fn load(log: &Log) -> Result<Option<u64>> {
     for pipeline in &PIPELINES {
         generator.pipeline(pipeline, now);
     }
-    let batches = read_whole(lines(&generator.records), Default::default()).await?;
+    let mut batches = read_whole(lines(&generator.records), Default::default()).await?;
+    let finance = Arc::new(Rules { destinations: vec!["finance".to_owned()], ..Rules::default() });
+    batches.extend(read_whole(lines(&revenue::records(now)), finance).await?);
     let Some(appended) = log.appender().commit(&batches, Change::write([TransactionId::set(DEMO, None, 1)])).await?
     else {
         return Ok(None);
@@ -263,5 +273,6 @@ pub(crate) async fn load(log: &Log) -> Result<Option<u64>> {
         )
         .await?;
     }
-    Ok(Some(appended.events + log.monitor(now).await?.signals.len() as u64))
+    let monitored = log.monitor(now).await?;
+    Ok(Some(appended.events + (monitored.signals.len() + monitored.incidents.len()) as u64))
 }

@@ -1,0 +1,93 @@
+//! An incident's event in words and links, for the sinks that tell people.
+
+use itertools::Itertools;
+use reqwest::Url;
+use serde_json::{Map, Value};
+
+use super::feed::Outgoing;
+use crate::runs::incident::{ClosedBy, Incident, Member};
+use crate::text::{counted, lasting, shortened};
+use crate::time::Timestamp;
+
+const AFFECTED_SHOWN: usize = 10;
+
+pub(super) struct Notice {
+    pub incident: Incident,
+    pub destination: Option<String>,
+}
+
+pub(super) struct Link {
+    pub text: &'static str,
+    pub url: Url,
+}
+
+impl Notice {
+    /// `None` if the event is not an incident's as a monitor writes it.
+    pub(super) fn of(event: &Outgoing) -> Option<Self> {
+        let incident = Incident::from_event(&event.text("attributes")?, event.text("message").map(Into::into))?;
+        Some(Self { incident, destination: event.text("destination_id").map(Into::into) })
+    }
+
+    /// Such as "sync/orders is failing, and 3 others with it".
+    pub(super) fn headline(&self) -> String {
+        let incident = &self.incident;
+        let place = self.destination.as_ref().map(|id| format!(" in {}", shortened(id, 60))).unwrap_or_default();
+        let root = format!("{}{place}", shortened(&incident.root().label(), 150));
+        let others = match incident.affected().len() {
+            0 => String::new(),
+            count => format!(", and {} with it", counted(count as u64, "other")),
+        };
+        match incident.resolved_at {
+            Some(at) => {
+                let minutes = Timestamp::from(at).since(incident.opened_at.into()).as_secs().div_ceil(60);
+                let ended = match incident.closed_by {
+                    None => "Resolved",
+                    Some(ClosedBy::Pause) => "Closed by a pause",
+                    Some(ClosedBy::Resume) => "Closed by a resume",
+                    Some(ClosedBy::Retire) => "Closed by retirement",
+                };
+                format!("{ended} after {}: {root}{others}", lasting(std::time::Duration::from_mins(minutes)))
+            }
+            None => format!("{root} is {}{others}", incident.trouble.in_words()),
+        }
+    }
+
+    /// `None` if only the root is.
+    pub(super) fn affected(&self) -> Option<String> {
+        let affected = Some(self.incident.affected()).filter(|affected| !affected.is_empty())?;
+        let label = |member: &Member| shortened(&member.label(), 80).into_owned();
+        let shown = affected.iter().take(AFFECTED_SHOWN).map(label).join(", ");
+        Some(match affected.len().saturating_sub(AFFECTED_SHOWN) {
+            0 => shown,
+            more => format!("{shown} and {more} more"),
+        })
+    }
+
+    pub(super) fn links(&self, dashboard: Option<&str>) -> Vec<Link> {
+        let page = |mut url: Url| {
+            let root = self.incident.root();
+            let mut query = url::form_urlencoded::Serializer::new(String::new());
+            query.append_pair("type", &root.resource_type).append_pair("id", &root.resource_id);
+            query.extend_pairs(self.destination.iter().map(|id| ("destination", id)));
+            url.set_fragment(Some(&format!("/resource?{}", query.finish())));
+            url
+        };
+        let dashboard = dashboard.and_then(web_url).map(|url| Link { text: "Dashboard", url: page(url) });
+        let run = self.incident.url.as_deref().and_then(web_url).map(|url| Link { text: "The failed run", url });
+        dashboard.into_iter().chain(run).filter(|link| link.url.as_str().len() <= 1000).collect()
+    }
+}
+
+fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// A rule's rows, from their JSON: a line of `column=value` for each.
+pub(super) fn row_lines(rows: &str) -> String {
+    let cell = |(column, value): (&String, &Value)| match value {
+        Value::String(text) => format!("{column}={text}"),
+        other => format!("{column}={other}"),
+    };
+    let rows: Vec<Map<String, Value>> = serde_json::from_str(rows).unwrap_or_default();
+    rows.iter().map(|row| shortened(&row.iter().map(cell).join(", "), 200).into_owned()).join("\n")
+}

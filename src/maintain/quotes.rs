@@ -1,0 +1,97 @@
+//! Erasing what the monitor copied from other events: an incident's cause and resources, and a rule's rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use itertools::multizip;
+use serde_json::{Map, Value};
+
+use crate::error::Result;
+use crate::event::catalogue::INCIDENT_EVENTS;
+use crate::runs::incident::{Incident, Member};
+
+/// The resources that erased events were of, by type and id.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Subjects {
+    resources: HashSet<(String, String)>,
+}
+
+fn texts<'a>(events: &'a RecordBatch, column: &str) -> impl Iterator<Item = Option<&'a str>> {
+    events[column].as_string::<i32>().iter()
+}
+
+fn may_quote(event_type: Option<&str>) -> bool {
+    event_type.is_some_and(|name| name == "alert.firing" || INCIDENT_EVENTS.contains(&name))
+}
+
+/// Whether any of these events is of a type that quotes others.
+pub(super) fn has_quotes(events: &RecordBatch) -> bool {
+    texts(events, "event_type").any(may_quote)
+}
+
+impl Subjects {
+    pub(super) fn add(&mut self, erased: &RecordBatch) {
+        for (kind, id) in texts(erased, "resource_type").zip(texts(erased, "resource_id")) {
+            self.resources.extend(kind.zip(id).map(|(kind, id)| (kind.to_owned(), id.to_owned())));
+        }
+    }
+
+    fn has(&self, member: &Member) -> bool {
+        self.resources.contains(&(member.resource_type.clone(), member.resource_id.clone()))
+    }
+
+    /// The events without their quotes of these resources, and without any rule's rows, which could be anyone's.
+    /// `None` if that changes nothing.
+    pub(super) fn unquote(&self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
+        if !has_quotes(events) {
+            return Ok(None);
+        }
+        let names = ["attributes", "message", "resource_name"];
+        let [attributes, messages, resource_names] = names.map(|column| texts(events, column));
+        let (mut columns, mut has_changed) = ([Vec::new(), Vec::new(), Vec::new()], false);
+        for (event_type, attributes, message, name) in
+            multizip((texts(events, "event_type"), attributes, messages, resource_names))
+        {
+            let mut cells = [attributes, message, name].map(|cell| cell.map(str::to_owned));
+            has_changed |= may_quote(event_type) && self.unquote_cells(&mut cells);
+            for (column, cell) in columns.iter_mut().zip(cells) {
+                column.push(cell);
+            }
+        }
+        let (schema, mut all) = (events.schema(), events.columns().to_vec());
+        for (name, cells) in names.into_iter().zip(columns) {
+            all[schema.index_of(name)?] = Arc::new(StringArray::from(cells));
+        }
+        Ok(Some(RecordBatch::try_new(schema, all)?).filter(|_| has_changed))
+    }
+
+    /// Says whether it changed them.
+    fn unquote_cells(&self, [attributes, message, name]: &mut [Option<String>; 3]) -> bool {
+        let Some(json) = attributes else { return false };
+        let Some(before) = Incident::from_event(json, message.clone()) else {
+            let mut members: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
+            let had_rows = members.shift_remove("rows").is_some();
+            if had_rows {
+                *json = Value::Object(members).to_string();
+            }
+            return had_rows;
+        };
+        let mut incident = Incident { rows: None, ..before.clone() };
+        if incident.resources.iter().any(|member| self.has(member)) {
+            let root = incident.resources.remove(0);
+            incident.resources.retain(|member| !self.has(member));
+            incident.owners.clear();
+            incident.resources.insert(0, root);
+        }
+        if self.has(incident.root()) {
+            (incident.cause, incident.url, incident.resources[0].resource_name) = (None, None, None);
+        }
+        if incident == before {
+            return false;
+        }
+        *json = incident.attributes().to_string();
+        (*message, *name) = (incident.cause.clone(), incident.root().resource_name.clone());
+        true
+    }
+}

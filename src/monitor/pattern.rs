@@ -1,0 +1,53 @@
+//! Finding the resources that someone means.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use wildmatch::WildMatch;
+
+use crate::declared::{Declarations, has_wildcards};
+use crate::error::{Error, Result};
+use crate::runs::{ResourceKey, Summary, lineage};
+use crate::text::excerpt;
+
+/// Those whose `TYPE/ID` or `TYPE/NAME` matches, where `*` is any text and `?` any character. Without those, the one
+/// resource that has this text as its `TYPE/NAME`, id or name. It is an error if there is none.
+pub(super) fn find(
+    pattern: &str,
+    destination: Option<&str>,
+    summaries: &BTreeMap<ResourceKey, Summary>,
+    declarations: &Declarations,
+) -> Result<Vec<ResourceKey>> {
+    let mut known: Vec<(ResourceKey, Option<&str>)> = Vec::new();
+    for (key, summary) in summaries.iter().filter(|(_, summary)| summary.said.incident.is_none()) {
+        let is_there = destination.is_none() || key.destination.as_deref() == destination;
+        if is_there && (summary.is_watched() || !has_wildcards(pattern)) {
+            known.push((key.clone(), summary.name()));
+        }
+    }
+    let declared = lineage::never_seen(summaries, declarations).into_iter();
+    known.extend(declared.map(|key| (ResourceKey { destination: destination.map(str::to_owned), ..key }, None)));
+
+    let glob = WildMatch::new(pattern);
+    let (mut by_id, mut by_name) = (Vec::new(), Vec::new());
+    for (key, name) in known {
+        let Some(resource) = key.resource() else { continue };
+        let is_named = |name| name == pattern || format!("{}/{name}", resource.kind) == pattern;
+        let matches_name = |name| has_wildcards(pattern) && glob.matches(&format!("{}/{name}", resource.kind));
+        if glob.matches(&resource.to_string()) || name.is_some_and(matches_name) {
+            by_id.push(key);
+        } else if resource.id == pattern || name.is_some_and(is_named) {
+            by_name.push(key);
+        }
+    }
+    if !by_id.is_empty() {
+        return Ok(by_id);
+    }
+    let meant: Vec<_> = by_name.iter().filter_map(ResourceKey::resource).unique().collect();
+    match meant.len() {
+        0 => Err(Error::new(crate::error::ErrorKind::NotFound, format!("no resource matches {}", excerpt(pattern)))
+            .with_hint("`runlog status` lists them as TYPE/ID; quote a pattern, as in 'cron/*'")),
+        1 => Ok(by_name),
+        _ => Err(Error::input(format!("{} could be {}", excerpt(pattern), meant.iter().take(5).join(" or ")))),
+    }
+}

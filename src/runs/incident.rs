@@ -1,0 +1,157 @@
+//! An incident's state. Each of its events holds all of it, so the latest is enough. It is part of the storage format.
+
+use arrow::array::RecordBatch;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::columns::Builder;
+use crate::event::{Event, Resource, Severity};
+
+pub(super) const TABLE: &str = "incidents";
+/// An incident's summary is kept as that of a resource of this type.
+pub(crate) const KIND: &str = "incident";
+
+/// The ways to be in trouble, from the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum TroubleKind {
+    Failing,
+    Firing,
+    Blocked,
+    Stale,
+    Anomaly,
+}
+
+impl TroubleKind {
+    /// What follows "is".
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::Failing => "failing",
+            Self::Firing => "firing",
+            Self::Blocked => "blocked",
+            Self::Stale => "stale",
+            Self::Anomaly => "unusual",
+        }
+    }
+}
+
+/// What was done to an incident's root, if that and not a recovery ended it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ClosedBy {
+    Pause,
+    Resume,
+    Retire,
+}
+
+/// The `attributes` of an incident's event, and its cause.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Incident {
+    pub incident_id: String,
+    /// When the trouble began.
+    pub opened_at: DateTime<Utc>,
+    pub resolved_at: Option<DateTime<Utc>>,
+    pub closed_by: Option<ClosedBy>,
+    /// The root's.
+    pub trouble: TroubleKind,
+    /// The worst that it has been.
+    pub severity: Severity,
+    /// The event's `message`. `None` if it has been erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// A hash of the cause without its numbers and ids.
+    pub signature: String,
+    /// The root, and then all that have been affected.
+    pub resources: Vec<Member>,
+    pub owners: Vec<String>,
+    /// The page of the root's last run.
+    pub url: Option<String>,
+    /// A rule's first rows, as JSON.
+    pub rows: Option<String>,
+    /// Whether people should be told of this event.
+    pub announce: bool,
+    pub announced_at: Option<DateTime<Utc>>,
+    /// How many resources it had then.
+    pub announced_size: usize,
+    pub muted: bool,
+    /// All that is known of it was old when it was first seen.
+    pub historical: bool,
+    /// It came back soon after it was resolved.
+    pub flapping: bool,
+    /// While it flaps: since when nothing has been in trouble.
+    pub quiet_since: Option<DateTime<Utc>>,
+    /// It turned out to be part of this other incident.
+    pub merged_into: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub resource_type: String,
+    pub resource_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_name: Option<String>,
+    pub in_trouble: bool,
+}
+
+impl Member {
+    pub(crate) fn resource(&self) -> Resource {
+        Resource::new(&self.resource_type, &self.resource_id)
+    }
+
+    /// For people: `TYPE/NAME`.
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.resource_type, self.resource_name.as_ref().unwrap_or(&self.resource_id))
+    }
+}
+
+impl Incident {
+    /// `None` if these are not an incident's attributes.
+    pub(crate) fn from_event(attributes: &str, cause: Option<String>) -> Option<Self> {
+        let incident: Self = serde_json::from_str(attributes).ok()?;
+        (!incident.resources.is_empty()).then_some(Self { cause, ..incident })
+    }
+
+    pub(crate) fn attributes(&self) -> serde_json::Value {
+        serde_json::to_value(Self { cause: None, ..self.clone() }).expect("an incident has a JSON form")
+    }
+
+    /// Fills in an event, but for its destination.
+    pub(crate) fn describe(&self, mut event: Event) -> Event {
+        for (key, value) in self.attributes().as_object().into_iter().flatten() {
+            event = event.attribute(key, value.clone());
+        }
+        event
+            .resource(&self.root().resource())
+            .maybe(Event::resource_name, self.root().resource_name.as_ref())
+            .maybe(Event::message, self.cause.as_ref())
+            .severity(self.severity)
+            .metric("affected", self.affected().len())
+    }
+
+    pub(crate) fn root(&self) -> &Member {
+        &self.resources[0]
+    }
+
+    pub(crate) fn affected(&self) -> &[Member] {
+        &self.resources[1..]
+    }
+}
+
+pub(super) struct Row<'a> {
+    pub destination: Option<&'a str>,
+    pub incident: &'a Incident,
+}
+
+pub(super) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
+    Builder::new(rows)
+        .text("incident_id", |row| Some(&row.incident.incident_id))
+        .text("destination_id", |row| row.destination)
+        .time("opened_at", |row| Some(row.incident.opened_at.into()))
+        .time("resolved_at", |row| row.incident.resolved_at.map(Into::into))
+        .text("resource_type", |row| Some(&row.incident.root().resource_type))
+        .text("resource_id", |row| Some(&row.incident.root().resource_id))
+        .text("cause", |row| row.incident.cause.as_ref())
+        .number("affected", |row| Some(row.incident.affected().len() as i64))
+        .text("severity", |row| Some(row.incident.severity.as_str()))
+        .finish()
+}
