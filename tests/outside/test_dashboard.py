@@ -39,7 +39,7 @@ def go(page, link, heading):
 def test_from_the_overview_to_a_failed_runs_error(runlog, page):
     runlog("demo")
     page.goto(runlog.serve()[1])
-    expect(page.get_by_text("4 of 10")).to_be_visible()
+    expect(page.get_by_text("8 of 13")).to_be_visible()
     settled(page, "overview")
     go(page, "Zendesk", "Zendesk")
     settled(page, "resource")
