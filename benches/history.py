@@ -71,22 +71,22 @@ def line(at: str, event_type: str, resource: str, run_id: str) -> str:
 
 
 @cache
-def earlier(day: bytes, months: int) -> bytes:
-    return str(date.fromisoformat(day.decode()) - timedelta(days=30 * months)).encode()
+def earlier(day: bytes, days: int) -> bytes:
+    return str(date.fromisoformat(day.decode()) - timedelta(days=days)).encode()
 
 
-def moved(event: bytes, months: int) -> bytes:
+def moved(event: bytes, months: int, days_later: int) -> bytes:
     """The event some months earlier, in a run of its own. Its line begins with its time."""
-    return event[:16] + earlier(event[16:26], months) + event[26:].replace(b'"run_id":"', b'"run_id":"%d' % months, 1)
+    return event[:16] + earlier(event[16:26], 30 * months - days_later) + event[26:].replace(b'"run_id":"', b'"run_id":"%d' % months, 1)
 
 
-def fill(store: Store, events: Path, months: int) -> None:
+def fill(store: Store, events: Path, months: int, days_later: int = 0) -> None:
     with subprocess.Popen(store.command("append"), stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=1 << 20) as append:
         assert append.stdin
         append.stdin.write(line("2026-03-01T00:00:00Z", "run.started", "slow", "slow").encode())
         for back in reversed(range(months)):
             with events.open("rb") as lines:
-                append.stdin.writelines(moved(event, back) for event in lines)
+                append.stdin.writelines(moved(event, back, days_later) for event in lines)
     if append.returncode:
         raise SystemExit("the append failed")
 

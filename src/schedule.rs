@@ -27,6 +27,11 @@ impl Schedule {
         }
     }
 
+    #[cfg(feature = "serve")]
+    pub(crate) fn text(&self) -> &str {
+        self.cron.as_str()
+    }
+
     pub(crate) fn next_after(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
         let local = time.to_datetime().with_timezone(&zone.rules);
         Some(self.cron.find_next_occurrence(&local, false).ok()?.to_utc().into())

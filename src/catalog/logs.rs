@@ -52,8 +52,9 @@ impl LogFilter {
             Severity::Warning => "severity <> 'info'".to_owned(),
             Severity::Critical => "severity = 'critical'".to_owned(),
         }));
-        let searched = "concat_ws(chr(10), event_type, source_event, resource_id, resource_name, error_message, message, metrics, attributes)";
-        terms.extend(self.text.iter().map(|text| format!("contains(lower({searched}), lower({}))", literal(text))));
+        let searched =
+            "event_type, source_event, resource_id, resource_name, error_message, message, metrics, attributes, extra";
+        terms.extend(self.text.iter().map(|text| format!("mentions({}, {searched})", literal(text))));
         let time = |time| Timestamp::from(time).rfc3339();
         terms.extend(self.since.map(|since| format!("occurred_at >= '{}'", time(since))));
         terms.extend(self.until.map(|until| format!("occurred_at < '{}'", time(until))));

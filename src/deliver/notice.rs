@@ -65,11 +65,10 @@ impl Notice {
 
     pub(super) fn links(&self, dashboard: Option<&str>) -> Vec<Link> {
         let page = |mut url: Url| {
-            let root = self.incident.root();
             let mut query = url::form_urlencoded::Serializer::new(String::new());
-            query.append_pair("type", &root.resource_type).append_pair("id", &root.resource_id);
+            query.append_pair("id", &self.incident.incident_id);
             query.extend_pairs(self.destination.iter().map(|id| ("destination", id)));
-            url.set_fragment(Some(&format!("/resource?{}", query.finish())));
+            url.set_fragment(Some(&format!("/incident?{}", query.finish())));
             url
         };
         let dashboard = dashboard.and_then(web_url).map(|url| Link { text: "Dashboard", url: page(url) });

@@ -20,7 +20,7 @@ use crate::time::{DAY, Timestamp};
 /// Raise it whenever the stored form or its meaning changes.
 const FORMAT: u32 = 1;
 /// How much is learned from, up to a resource's last run.
-const HISTORY: Duration = Duration::from_hours(6 * 7 * 24);
+pub(super) const HISTORY: Duration = Duration::from_hours(6 * 7 * 24);
 /// No older run is read.
 pub(super) const REACH: Duration = Duration::from_hours(8 * 7 * 24);
 /// About how many runs are in memory at once.
@@ -52,6 +52,14 @@ fn hash(key: &ResourceKey, declared: &Declared<'_>) -> u64 {
 }
 
 impl Baselines {
+    /// As the last monitor left them. There are none if they cannot be used.
+    pub(super) async fn stored(store: &Store, view: &View) -> Result<Self> {
+        let bytes = store.get_if_present(&layout::monitor_baselines()).await?;
+        let stored = bytes.and_then(|bytes| postcard::from_bytes::<Self>(&zstd::decode_all(&bytes[..]).ok()?).ok());
+        let stored = stored.filter(|stored| stored.format == FORMAT && stored.table == view.events.table_id());
+        Ok(stored.unwrap_or_default())
+    }
+
     /// The stored ones, with whatever is out of date learned again and stored.
     pub(super) async fn current(
         store: &Store,
@@ -61,10 +69,7 @@ impl Baselines {
         cursor: Option<&Cursor>,
         now: Timestamp,
     ) -> Result<Self> {
-        let bytes = store.get_if_present(&layout::monitor_baselines()).await?;
-        let stored = bytes.and_then(|bytes| postcard::from_bytes::<Self>(&zstd::decode_all(&bytes[..]).ok()?).ok());
-        let stored = stored.filter(|stored| stored.format == FORMAT && stored.table == view.events.table_id());
-        let mut old = stored.unwrap_or_default();
+        let mut old = Self::stored(store, view).await?;
         let is_old = !(old.learned_at..old.learned_at + DAY).contains(&now);
         let learned_at = if is_old { now } else { old.learned_at };
         let table = view.events.table_id().to_owned();

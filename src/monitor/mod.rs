@@ -6,6 +6,7 @@
 //! | `baselines`, `rhythm`, `usual`, `week` | What is learned from recent runs |
 //! | `streaks`, `late`, `anomalies`, `alerts` | Each kind of signal |
 //! | `trouble`, `graph`, `grouping`, `incidents`, `why` | From trouble to its cause |
+//! | `outlook` | What is expected of one resource, for the dashboard |
 //! | `pause`, `pattern` | What people do to resources |
 
 mod alerts;
@@ -16,6 +17,8 @@ mod graph;
 mod grouping;
 mod incidents;
 mod late;
+#[cfg(feature = "serve")]
+mod outlook;
 mod pass;
 mod pattern;
 mod pause;
@@ -39,6 +42,8 @@ use crate::table::{Change, TransactionId, retry_on_conflict};
 use crate::time::Timestamp;
 
 pub use alerts::Alert;
+#[cfg(feature = "serve")]
+pub(crate) use outlook::Outlook;
 pub use pass::Monitored;
 pub use pause::Control;
 pub(crate) use pause::{Admission, Pauses};

@@ -9,7 +9,7 @@ use super::pattern;
 use crate::append::Appender;
 use crate::catalog::Catalog;
 use crate::declared::has_wildcards;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Resource};
 use crate::runs::{NoticeKind, ResourceKey, Summary};
 use crate::table::{Change, TransactionId, retry_on_conflict};
@@ -18,6 +18,7 @@ use crate::time::{HOUR, Timestamp};
 
 /// An hourly job's start wanders by seconds, and must not miss every other trial for it.
 const TRIAL_EVERY: Duration = Duration::from_mins(59);
+const LONGEST_MUTE: Duration = Duration::from_hours(100 * 366 * 24);
 
 /// What [`Log::control`](crate::Log::control) does to resources.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +76,16 @@ impl Pauses {
         self.record(control, &keys, &summaries, author).await
     }
 
+    /// For exactly this resource, which must be known.
+    #[cfg(feature = "serve")]
+    pub(crate) async fn control_one(&self, control: Control, key: ResourceKey, author: &str) -> Result<()> {
+        let summaries = self.summaries().await?;
+        if !summaries.contains_key(&key) {
+            return Err(super::outlook::unknown_resource());
+        }
+        self.record(control, &[key], &summaries, author).await
+    }
+
     /// For the resources that a pattern matches, which it returns.
     pub(crate) async fn control(
         &self,
@@ -108,6 +119,9 @@ impl Pauses {
 
     /// One durable commit.
     async fn record(&self, control: Control, keys: &[ResourceKey], summaries: &Summaries, author: &str) -> Result<()> {
+        if matches!(control, Control::Mute(length) if length > LONGEST_MUTE) {
+            return Err(Error::input("a mute can last a hundred years at most").with_hint("retire it instead"));
+        }
         let now = self.catalog.events().now();
         let mut events = Vec::new();
         for key in keys {

@@ -96,12 +96,23 @@ impl Usual {
         let level = f64::from(level(measured));
         let share_of_limit = ((least - level) / self.below).max((level - most) / self.above);
         if share_of_limit > 1.0 {
-            Judgement::Odd { low: value(least - 2.0 * self.deviation), high: value(most + 2.0 * self.deviation) }
+            let [low, high] = self.range(least, most);
+            Judgement::Odd { low, high }
         } else if share_of_limit > 0.6 {
             Judgement::Unsure
         } else {
             Judgement::Usual
         }
+    }
+
+    /// The range that most runs are in, for each hour of the week.
+    #[cfg(feature = "serve")]
+    pub(super) fn ranges(&self) -> Vec<Option<[f64; 2]>> {
+        self.typical.iter().map(|typical| typical.map(|level| self.range(level.into(), level.into()))).collect()
+    }
+
+    fn range(&self, least: f64, most: f64) -> [f64; 2] {
+        [value(least - 2.0 * self.deviation), value(most + 2.0 * self.deviation)]
     }
 }
 

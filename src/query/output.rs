@@ -18,6 +18,7 @@ use crate::text::printable;
 
 /// A table's columns are as wide as this many of its first rows need.
 const MEASURED_ROWS: usize = 1000;
+const AS_TEXT: FormatOptions<'static> = FormatOptions::new().with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
 
 /// A format for results. Times are RFC 3339 in UTC, and JSON columns are text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,9 @@ pub enum Format {
     Parquet,
     /// An Arrow IPC stream.
     Arrow,
+    /// A JSON array on each line: first of the columns' names and types, and then of each row's values as text or null.
+    /// It keeps columns of one name apart, and numbers exact.
+    TextRows,
 }
 
 pub(crate) struct Encoder {
@@ -49,6 +53,7 @@ enum State {
     Csv { header: bool, for_spreadsheet: bool },
     Json { rows: usize },
     JsonLines,
+    TextRows { header: Vec<u8> },
     Parquet(Box<ArrowWriter<Vec<u8>>>),
     Arrow(Box<StreamWriter<Vec<u8>>>),
 }
@@ -75,6 +80,7 @@ impl Encoder {
             }
             Format::Json => State::Json { rows: 0 },
             Format::JsonLines => State::JsonLines,
+            Format::TextRows => State::TextRows { header: names_and_types(&schema) },
             Format::Parquet => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::ZSTD(Default::default()))
@@ -111,6 +117,7 @@ impl Encoder {
             }
             State::Csv { header, for_spreadsheet } => csv(&batch, std::mem::take(header), *for_spreadsheet)?,
             State::JsonLines => json_lines(&batch)?,
+            State::TextRows { header } => text_rows(&batch, std::mem::take(header))?,
             State::Json { rows } => {
                 let mut out = Vec::new();
                 for line in json_lines(&batch)?.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
@@ -139,6 +146,7 @@ impl Encoder {
             }
             State::Json { rows } => Ok(if rows == 0 { "[]\n" } else { "\n]\n" }.into()),
             State::JsonLines => Ok(Vec::new()),
+            State::TextRows { header } => Ok(header),
             State::Parquet(writer) => writer.into_inner().map_err(unwritable),
             State::Arrow(writer) => writer.into_inner().map_err(unwritable),
         }
@@ -162,9 +170,30 @@ fn unwritable(cause: impl std::fmt::Display) -> Error {
 }
 
 fn formatters(batch: &RecordBatch) -> Result<Vec<ArrayFormatter<'_>>, arrow::error::ArrowError> {
-    const OPTIONS: FormatOptions<'static> =
-        FormatOptions::new().with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
-    batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &OPTIONS)).collect()
+    batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &AS_TEXT)).collect()
+}
+
+fn names_and_types(schema: &Schema) -> Vec<u8> {
+    let column = |field: &Arc<Field>| serde_json::json!({"name": field.name(), "type": field.data_type().to_string()});
+    format!("{}\n", serde_json::Value::from_iter(schema.fields().iter().map(column))).into()
+}
+
+fn text_rows(batch: &RecordBatch, mut out: Vec<u8>) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    // Only a NULL within a list or a struct is spelled.
+    let (options, mut columns) = (AS_TEXT.with_null("NULL"), Vec::new());
+    for column in batch.columns() {
+        columns.push((ArrayFormatter::try_new(column, &options)?, column.logical_nulls()));
+    }
+    for row in 0..batch.num_rows() {
+        let mut cells = Vec::new();
+        for (formatter, nulls) in &columns {
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            cells.push(if is_null { None } else { Some(formatter.value(row).try_to_string()?) });
+        }
+        serde_json::to_writer(&mut out, &cells)?;
+        out.push(b'\n');
+    }
+    Ok(out)
 }
 
 fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, arrow::error::ArrowError> {

@@ -3,7 +3,7 @@
 //! Events are taken in order of time, and nothing depends on a later one. So history can be
 //! taken a day at a time, and one family of events can be taken again without the rest.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::fact::{Fact, Role};
 use super::key::{Family, ResourceKey, write_key};
@@ -63,9 +63,33 @@ impl Assembler {
     /// Takes facts that are all later than those taken before.
     pub(super) fn take_all(&mut self, mut facts: Vec<&Fact<'_>>) {
         facts.sort_unstable();
-        for fact in facts {
-            self.take(fact);
+        for instant in facts.chunk_by(|a, b| a.at == b.at) {
+            let taken = self.end_before_restarts(instant);
+            for (position, fact) in instant.iter().enumerate() {
+                if !taken.contains(&position) {
+                    self.take(fact);
+                }
+            }
         }
+    }
+
+    /// Without ids, an outcome at the instant of a start belongs to the run that was going, if one was.
+    /// Takes those outcomes, the worst of each resource, and returns their positions.
+    fn end_before_restarts(&mut self, instant: &[&Fact<'_>]) -> HashSet<usize> {
+        let anonymous = || instant.iter().enumerate().filter(|(_, fact)| fact.run_id.is_none());
+        let starts = anonymous().filter(|(_, fact)| fact.role == Role::Start);
+        let starting: HashSet<_> = starts.map(|(_, fact)| fact.resource).collect();
+        let mut taken = HashSet::new();
+        for (position, fact) in anonymous().rev() {
+            if matches!(fact.role, Role::End(_)) && starting.contains(&fact.resource) {
+                write_key(&mut self.key, fact.resource, None);
+                if self.live.get(&self.key).is_some_and(|progress| progress.run.ended_at.is_none()) {
+                    self.take(fact);
+                    taken.insert(position);
+                }
+            }
+        }
+        taken
     }
 
     fn take(&mut self, fact: &Fact<'_>) {

@@ -39,6 +39,11 @@ impl View {
         Ok(self.resources.summaries(|_| true)?.into_iter().collect())
     }
 
+    #[cfg(feature = "serve")]
+    pub(crate) fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {
+        Ok(self.resources.summaries(|other| other == key.borrowed())?.remove(key))
+    }
+
     /// Each resource's latest mute.
     pub(crate) fn mutes(&self) -> Result<HashMap<ResourceKey, Range<Timestamp>>> {
         let mute = |(key, summary): (ResourceKey, Summary)| Some((key, summary.mute()?));

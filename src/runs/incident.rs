@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::Builder;
 use crate::event::{Event, Resource, Severity};
+use crate::time::Timestamp;
 
 pub(super) const TABLE: &str = "incidents";
+pub(super) const MEMBERS_TABLE: &str = "incident_resources";
 /// An incident's summary is kept as that of a resource of this type.
 pub(crate) const KIND: &str = "incident";
 
@@ -42,6 +44,16 @@ pub(crate) enum ClosedBy {
     Pause,
     Resume,
     Retire,
+}
+
+impl ClosedBy {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Retire => "retire",
+        }
+    }
 }
 
 /// The `attributes` of an incident's event, and its cause.
@@ -98,9 +110,13 @@ impl Member {
         Resource::new(&self.resource_type, &self.resource_id)
     }
 
+    fn name(&self) -> &str {
+        self.resource_name.as_ref().unwrap_or(&self.resource_id)
+    }
+
     /// For people: `TYPE/NAME`.
     pub(crate) fn label(&self) -> String {
-        format!("{}/{}", self.resource_type, self.resource_name.as_ref().unwrap_or(&self.resource_id))
+        format!("{}/{}", self.resource_type, self.name())
     }
 }
 
@@ -140,6 +156,8 @@ impl Incident {
 pub(super) struct Row<'a> {
     pub destination: Option<&'a str>,
     pub incident: &'a Incident,
+    /// The time of its latest event.
+    pub updated_at: Timestamp,
 }
 
 pub(super) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
@@ -153,5 +171,30 @@ pub(super) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
         .text("cause", |row| row.incident.cause.as_ref())
         .number("affected", |row| Some(row.incident.affected().len() as i64))
         .text("severity", |row| Some(row.incident.severity.as_str()))
+        .text("resource_name", |row| Some(row.incident.root().name()))
+        .text("trouble", |row| Some(row.incident.trouble.in_words()))
+        .text("owners", |row| Some(row.incident.owners.join(", ")).filter(|owners| !owners.is_empty()))
+        .text("url", |row| row.incident.url.as_ref())
+        .text("closed_by", |row| row.incident.closed_by.map(ClosedBy::as_str))
+        .text("merged_into", |row| row.incident.merged_into.as_ref())
+        .flag("muted", |row| row.incident.muted)
+        .text("rule_rows", |row| row.incident.rows.as_ref())
+        .time("updated_at", |row| Some(row.updated_at))
+        .finish()
+}
+
+pub(super) fn members_to_batch(rows: &[Row<'_>]) -> RecordBatch {
+    let mut members = Vec::new();
+    for row in rows {
+        members.extend(row.incident.resources.iter().map(|member| (row, member)));
+    }
+    Builder::new(&members)
+        .text("incident_id", |(row, _)| Some(&row.incident.incident_id))
+        .text("destination_id", |(row, _)| row.destination)
+        .text("resource_type", |(_, member)| Some(&member.resource_type))
+        .text("resource_id", |(_, member)| Some(&member.resource_id))
+        .text("resource_name", |(_, member)| Some(member.name()))
+        .flag("is_root", |(row, member)| *member == row.incident.root())
+        .flag("in_trouble", |(row, member)| member.in_trouble && row.incident.resolved_at.is_none())
         .finish()
 }

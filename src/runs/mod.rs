@@ -7,7 +7,7 @@
 //! | `connections` | What Fivetran's imported connections add |
 //! | `assemble`, `progress`, `run` | What a run is |
 //! | `outcome`, `summary`, `said`, `links`, `health` | What runs and notices say of their resource |
-//! | `lineage`, `incident` | Two more tables, which are worked out from the summaries and not stored |
+//! | `lineage`, `incident` | More tables, which are worked out from the summaries and not stored |
 //! | `build` | Deriving from all events |
 //! | `update`, `reassemble`, `lookup` | Deriving from the stored tables and the new events |
 //! | `stored`, `view`, `sql`, `history`, `samples`, `pause` | Reading the tables as of now |

@@ -30,7 +30,7 @@ struct FromSummaries {
 }
 
 impl Runs {
-    pub(crate) fn in_sql(&self, declarations: &Arc<Declarations>) -> [Arc<dyn Derived>; 4] {
+    pub(crate) fn in_sql(&self, declarations: &Arc<Declarations>) -> [Arc<dyn Derived>; 5] {
         let unstored = |name, empty: RecordBatch| {
             let definition =
                 Definition { name, schema: empty.schema(), partition: None, publish: None, is_derived: true };
@@ -45,20 +45,29 @@ impl Runs {
             from_summaries(unstored(lineage::TABLE, lineage::to_batch(&[])), |view, declarations| {
                 Ok(lineage::to_batch(&lineage::edges(&view.summaries()?, declarations)))
             }),
-            from_summaries(unstored(incident::TABLE, incident::to_batch(&[])), |view, _| incidents(view)),
+            from_summaries(unstored(incident::TABLE, incident::to_batch(&[])), |view, _| {
+                incidents(view, incident::to_batch)
+            }),
+            from_summaries(unstored(incident::MEMBERS_TABLE, incident::members_to_batch(&[])), |view, _| {
+                incidents(view, incident::members_to_batch)
+            }),
         ]
     }
 }
 
-fn incidents(view: &View) -> Result<RecordBatch> {
+fn incidents(view: &View, to_batch: fn(&[incident::Row<'_>]) -> RecordBatch) -> Result<RecordBatch> {
     let (summaries, mut rows) = (view.resources.summaries(|key| key.kind == Some(incident::KIND))?, Vec::new());
     for (key, summary) in &summaries {
         if let Some(latest) = &summary.said.incident {
-            rows.push(incident::Row { destination: key.destination.as_deref(), incident: &latest.value });
+            rows.push(incident::Row {
+                destination: key.destination.as_deref(),
+                incident: &latest.value,
+                updated_at: latest.at,
+            });
         }
     }
     rows.sort_unstable_by_key(|row| (row.incident.opened_at, &row.incident.incident_id));
-    Ok(incident::to_batch(&rows))
+    Ok(to_batch(&rows))
 }
 
 #[async_trait]

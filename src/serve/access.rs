@@ -14,6 +14,8 @@ use crate::settings::{Permission, Token};
 
 #[derive(Debug)]
 pub(super) struct Caller {
+    /// The token's. `None` on a server that has no tokens.
+    pub name: Option<String>,
     can: Vec<Permission>,
     /// Sorted. Empty only for an admin.
     pub destinations: Vec<String>,
@@ -60,11 +62,22 @@ impl Access {
             credentials.push(Credential {
                 name: token.name.clone(),
                 secret,
-                caller: Arc::new(Caller { can: token.can.clone(), destinations, share: pools.share() }),
+                caller: Arc::new(Caller {
+                    name: Some(token.name.clone()),
+                    can: token.can.clone(),
+                    destinations,
+                    share: pools.share(),
+                }),
             });
         }
-        let admin =
-            || Arc::new(Caller { can: vec![Permission::Admin], destinations: Vec::new(), share: pools.share() });
+        let admin = || {
+            Arc::new(Caller {
+                name: None,
+                can: vec![Permission::Admin],
+                destinations: Vec::new(),
+                share: pools.share(),
+            })
+        };
         Ok(Self { anyone: tokens.is_empty().then(admin), credentials, unverified: pools.unverified_share() })
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{MatchedPath, Query, Request, State};
 use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -10,12 +9,13 @@ use axum::http::{StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::{Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::body::{self, Limits, Received};
 use super::metrics::Counter;
 use super::refusal::{Refusal, text_of};
-use super::{Shared, assets, routes};
+use super::{Shared, assets, resources, routes};
 use crate::error::{Error, ErrorKind};
 use crate::query::{Format, parse_one};
 use crate::settings::Permission;
@@ -23,6 +23,7 @@ use crate::settings::Permission;
 const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };
 /// A result is held back up to this size, so that most failures get a status and not a broken stream.
 const HELD_BYTES: usize = 1 << 20;
+const TEXT_ROWS: &str = "application/vnd.runlog.rows";
 
 pub(super) fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
@@ -33,6 +34,9 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .route("/v1/ping/{kind}/{id}", post(routes::ping))
         .route("/v1/ping/{kind}/{id}/{outcome}", post(routes::ping))
         .route("/v1/sql", post(sql))
+        .route("/v1/me", get(me))
+        .route("/v1/resource", get(resources::outlook))
+        .route("/v1/control", post(resources::control))
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/", get(assets::page))
@@ -95,6 +99,16 @@ async fn metrics(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Resul
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.metrics.render()))
 }
 
+async fn me(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    Ok(Json(serde_json::json!({
+        "name": caller.name,
+        "may_append": caller.may(Permission::Append),
+        "destinations": (!caller.may(Permission::Admin)).then_some(&caller.destinations),
+        "fivetran_schema": shared.log.catalog().fivetran_schema(),
+    })))
+}
+
 #[derive(serde::Deserialize)]
 struct SqlOptions {
     /// Makes CSV safe to open in a spreadsheet.
@@ -117,6 +131,8 @@ async fn sql(
         (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
     } else if accept.contains("application/vnd.apache.arrow") {
         (Format::Arrow, "application/vnd.apache.arrow.stream")
+    } else if accept.contains(TEXT_ROWS) {
+        (Format::TextRows, TEXT_ROWS)
     } else {
         (Format::JsonLines, "application/x-ndjson")
     };

@@ -13,6 +13,7 @@ mod postgres;
 mod protobuf;
 mod queries;
 mod refusal;
+mod resources;
 mod routes;
 mod shares;
 mod timers;

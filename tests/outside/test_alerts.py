@@ -67,7 +67,9 @@ def test_thirty_jobs_that_fail_five_times_from_one_cause_and_recover_make_two_me
             tick(runlog, [outcome(f"job{number}", error.format(number)) for number in half])
     opened, resolved = messages(receiver)
     assert opened["text"] == "cron/job0 is failing, and 14 others with it\nOSError: db-0:5432 refused the connection"
-    assert "Owners: @platform" in json.dumps(opened) and "<https://runlog.example.com/#/resource?type=cron&amp;id=job0|Dashboard>" in json.dumps(opened)
+    [incident] = runlog.sql("SELECT incident_id FROM incidents")
+    assert "Owners: @platform" in json.dumps(opened)
+    assert f"<https://runlog.example.com/#/incident?id={incident['incident_id']}|Dashboard>" in json.dumps(opened)
     assert resolved["text"].startswith("Resolved after") and resolved["text"].endswith("cron/job0, and 29 others with it")
     assert runlog.sql("SELECT DISTINCT health FROM resource_health") == [{"health": "healthy"}]
     assert runlog.sql(f"SELECT count(*) AS n FROM {EVENTS} WHERE event_type = 'sync.auto_paused'") == [{"n": 30}]

@@ -1,103 +1,150 @@
-"""The dashboard in headless Chromium. Set RUNLOG_TEST_SCREENSHOTS to a folder to keep a picture of each page."""
+"""The dashboard on small stores: the demo, signing in, the console and acting on a resource."""
 
-import os
-import shutil
+import json
+import subprocess
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+import account
+from browser import column, follow, inspect, panel, settled, sign_in, tile, visit
+from harness import post
+from playwright.sync_api import expect
 
 MARKUP = "=<img src=x onerror=alert(1)><b>it's bold</b>"
-expect.set_options(timeout=60_000)
+ACTIONS = "SELECT action, author, destination_id FROM user_actions ORDER BY occurred_at"
 
 
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic", "--disable-background-networking"])
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(60_000)
-        page.errors = []
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-        page.on("pageerror", lambda error: page.errors.append(str(error)))
-        yield page
-        browser.close()
+def with_tokens(runlog):
+    runlog.configure(account.SETTINGS)
+    runlog.env |= account.SECRETS
 
 
-def settled(page, name):
-    expect(page.locator("[aria-busy]")).to_have_count(0)
-    if folder := os.environ.get("RUNLOG_TEST_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png")
-    assert page.get_by_role("alert").all_inner_texts() == []
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+def execute(page, sql):
+    page.get_by_role("textbox", name="SQL").fill(sql)
+    page.keyboard.press("Control+Enter")
 
 
-def go(page, link, heading):
-    page.get_by_role("link", name=link).first.click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text(heading)
-
-
-def test_from_the_overview_to_a_failed_runs_error(runlog, page):
+def test_the_demo_leads_from_an_incident_to_its_cause(runlog, page):
     runlog("demo")
     page.goto(runlog.serve()[1])
-    expect(page.get_by_text("8 of 13")).to_be_visible()
-    settled(page, "overview")
-    go(page, "Zendesk", "Zendesk")
-    settled(page, "resource")
-    page.get_by_role("row").filter(has_text="failed").first.get_by_role("link").press("Enter")
-    expect(page.locator("pre.error")).to_contain_text("The OAuth token was revoked")
-    page.locator("summary").last.press("Enter")
-    expect(page.locator(".payload")).to_contain_text('"status": "FAILURE"')
-    settled(page, "run")
-
-    go(page, "Zendesk", "Zendesk")
-    page.get_by_role("link", name="Log", exact=True).click()
+    settled(page)
+    assert tile(page, "Need attention now") == ["8 of 13"]
+    inspect(page, "demo-overview")
+    follow(page, "Stripe")
+    expect(panel(page, "Cause")).to_contain_text("503 Service Unavailable")
+    expect(panel(page, "Lineage").get_by_role("link", name="revenue_report, failing")).to_be_visible()
+    inspect(page, "demo-incident")
+    visit(page, "#/")
+    follow(page, "Zendesk", panel(page, "Resources"))
+    follow(page, "Events")
     page.get_by_label("Severity").select_option("critical")
+    settled(page)
     page.get_by_label("Time range").select_option("24h")
     page.reload()
-    assert "severity=critical" in page.url and "range=24h" in page.url
-    expect(page.locator(".events li")).to_have_count(7)
-    settled(page, "log")
-
-    page.get_by_label("Time range").select_option("30d")
-    for name, text in [("Audit", "platform-team@example.com"), ("Usage", "opportunity"), ("SQL", "audit_logs.runs")]:
-        go(page, name, name)
-        expect(page.get_by_text(text).first).to_be_visible()
-        settled(page, name.lower())
-    page.set_viewport_size({"width": 375, "height": 800})
-    go(page, "Overview", "Overview")
-    settled(page, "phone")
-    assert page.errors == []
+    settled(page)
+    assert column(page, "Log", "Severity") == ["critical"] * 7
+    visit(page, "#/usage")
+    expect(panel(page, "By table")).to_contain_text("opportunity")
 
 
-def test_markup_in_an_event_shows_as_text(runlog, page):
+def test_markup_and_quotes_in_an_event_stay_text(runlog, page):
     runlog("emit", "run.failed", "--resource", f"job/{MARKUP}", "--run-id", MARKUP, "--error", MARKUP, "--attribute", f"a={MARKUP}")
+    runlog("monitor")
     page.goto(runlog.serve()[1])
-    page.get_by_role("row").filter(has=page.locator("time")).filter(has_not=page.locator(".badge")).get_by_role("link").last.click()
-    expect(page.locator("pre.error")).to_have_text(MARKUP)
-    page.locator("summary").click()
-    expect(page.locator(".payload")).to_contain_text(MARKUP)
+    for link in ["is failing", "Its latest failed run"]:
+        follow(page, link)
+        expect(page.locator(".cause")).to_have_text(MARKUP)
+    panel(page, "Timeline").locator("tbody a").click()
+    expect(page.locator(".payload")).to_contain_text(f'"a": "{MARKUP}"')
     assert page.locator("main img, main b").count() == 0
 
-    go(page, "SQL", "SQL")
-    page.get_by_role("textbox", name="SQL").fill("SELECT error_message, 9007199254740993 AS big FROM errors")
-    page.keyboard.press("Control+Enter")
+    follow(page, "SQL")
+    execute(page, "SELECT error_message, 9007199254740993 AS big FROM errors")
     expect(page.get_by_role("cell")).to_have_text([MARKUP, "9007199254740993"])
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").click()
     assert download.value.path().read_text("utf-8-sig") == f"error_message,big\n'{MARKUP},9007199254740993\n"
-    assert page.errors == []
 
 
-def test_sign_in_empty_and_error_states(runlog, page):
-    runlog.configure("[[token]]\nname = 'acme'\nsecret_env = 'ACME'\ncan = ['read']\ndestinations = ['acme']")
-    runlog.env["ACME"] = "acme-secret"
-    page.goto(runlog.serve()[1])
-    page.wait_for_load_state("networkidle")
-    page.get_by_label("Token").fill("acme-secret")
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("No runs yet").first).to_be_visible()
-    settled(page, "empty")
-    go(page, "SQL", "SQL")
-    page.get_by_role("textbox", name="SQL").fill("SELECT nothing")
-    page.get_by_role("button", name="Run", exact=True).click()
+def test_the_console_shows_exact_values_and_keeps_the_readers_work(runlog, page):
+    page.goto(f"{runlog.serve()[1]}/#/sql")
+    values = "1 AS id, 'NaN'::double AS \"2\", '12345678901234567.890'::decimal(20, 3) AS \"1\", 'a' || chr(10) || 'b' AS t, NULL AS n"
+    execute(page, f"SELECT * FROM (SELECT {values}) AS a, (SELECT 2 AS id) AS b")
+    settled(page)
+    assert page.get_by_role("columnheader").all_inner_texts() == ["id", "2", "1", "t", "n", "id"]
+    assert page.get_by_role("cell").all_inner_texts() == ["1", "NaN", "12345678901234567.890", "a\nb", "NULL", "2"]
+    inspect(page, "sql")
+    execute(page, "SELECT * FROM range(5000)")
+    expect(page.get_by_role("heading", name="The first 1,000 rows")).to_be_visible()
+
+    editor = page.get_by_role("textbox", name="SQL")
+    execute(page, "SELECT nothing")
     expect(page.get_by_role("alert")).to_contain_text("nothing")
+    editor.fill("SELECT 'mended'")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("cell")).to_have_text(["mended"])
+
+    execute(page, "SELECT sum(a.value * b.value) FROM range(1000000) AS a, range(1000000) AS b")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("Cancelled.")).to_be_visible()
+    editor.fill("SELECT 'not run yet'")
+    follow(page, "Audit")
+    follow(page, "SQL")
+    expect(editor).to_have_value("SELECT 'not run yet'")
+
+
+def test_a_bad_token_gets_the_form_again_and_an_empty_store_says_how_to_fill_it(runlog, page):
+    with_tokens(runlog)
+    runlog("emit", "disk.full", "--severity", "critical", "--message", "no space left", "--destination", "acme")
+    page.goto(runlog.serve()[1])
+    inspect(page, "sign-in")
+    for token, refusal in [("“acme-secret”", "not accepted"), ("sender-secret", "may not read")]:
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(refusal)
+    sign_in(page, "acme")
+    assert column(page, "Latest errors", "Error") == ["no space left"]
+    inspect(page, "empty")
+    advice = panel(page, "Resources").locator("pre").inner_text()
+    subprocess.run(advice, shell=True, check=True, env=runlog.env | {"TOKEN": "acme-secret", "no_proxy": "*"})
+    page.reload()
+    settled(page)
+    assert column(page, "Resources", "Health") == ["healthy"]
+
+
+def test_a_token_that_may_append_acts_in_its_own_name(runlog, page):
+    with_tokens(runlog)
+    for destination in ["acme", "globex"]:
+        for _ in range(5):
+            runlog("emit", "run.failed", "--resource", "job/a", "--destination", destination)
+    runlog("monitor")
+    url = runlog.serve()[1]
+    page.goto(f"{url}/#/resource?type=job&id=a&destination=acme")
+    sign_in(page, "acme")
+    page.on("dialog", lambda dialog: dialog.accept())
+    expect(page.get_by_text("Paused automatically")).to_be_visible()
+    for button, shown in [("Keep paused", "Paused by hand"), ("Resume", "Pause"), ("Mute", "Muted until"), ("Unmute", "Mute"), ("Retire", "retired")]:
+        page.get_by_role("button", name=button, exact=True).press("Enter")
+        settled(page)
+        expect(page.get_by_text(shown, exact=" " not in shown).first).to_be_visible()
+    expected = ["paused", "resumed", "muted", "muted", "retired"]
+    assert runlog.sql(ACTIONS) == [{"action": f"resource.{action}", "author": "acme", "destination_id": "acme"} for action in expected]
+
+    theirs = json.dumps({"action": "pause", "resource": {"type": "job", "id": "a", "destination": "globex"}})
+    assert [post(f"{url}/v1/control", theirs, token, content_type="application/json").status_code for token in ["acme", "globex", None]] == [403, 403, 401]
+
+
+def test_another_site_cannot_act_even_on_a_server_without_tokens(runlog, page):
+    runlog("emit", "run.completed", "--resource", "job/a")
+    target, order = f"{runlog.serve()[1]}/v1/control", json.dumps({"action": "pause", "resource": {"type": "job", "id": "a"}})
+    other = page.context.new_page()
+    with HTTPServer(("127.0.0.1", 0), lambda *request: SimpleHTTPRequestHandler(*request, directory=runlog.folder)) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        other.goto(f"http://127.0.0.1:{site.server_port}/")
+        script = "([url, body, mode]) => fetch(url, {method: 'POST', body, mode, headers: {'Content-Type': 'application/json'}}).catch(() => null)"
+        for mode in ["cors", "no-cors"]:
+            other.evaluate(script, [target, order, mode])
+        other.close()
+        site.shutdown()
+    assert runlog.sql(ACTIONS) == []
+    assert post(target, order, content_type="application/json").status_code == 204

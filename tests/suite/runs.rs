@@ -72,6 +72,21 @@ async fn retries_and_mapped_tasks_count_as_one_outcome() {
 }
 
 #[tokio::test]
+async fn without_ids_a_retry_that_starts_as_the_failure_ends_is_the_second_of_two_runs() {
+    let log = memory("");
+    let runs = "SELECT status, duration_ms / 3600000 FROM runs ORDER BY first_event_at";
+    log.append([of_sync("run.started", 0), of_sync("run.failed", 1)]).await.unwrap();
+    log.monitor(hour(1)).await.unwrap();
+    log.append([of_sync("run.started", 1), of_sync("run.completed", 3)]).await.unwrap();
+    assert_eq!(rows(&log, runs).await, ["failed|1", "completed|2"]);
+
+    // With no run going, a start and an outcome of one instant are one run.
+    log.append([of_sync("run.completed", 4), of_sync("run.started", 4)]).await.unwrap();
+    log.monitor(hour(4)).await.unwrap();
+    assert_eq!(rows(&log, runs).await, ["failed|1", "completed|2", "completed|0"]);
+}
+
+#[tokio::test]
 async fn a_mapped_task_has_recovered_only_once_its_parent_has_ended() {
     for (second_shard, expected) in [("FAIL", None), ("COMPLETE", Some("sync.recovered"))] {
         let log = memory("monitor = { alert_after = 1, zombie_after = '0s' }");

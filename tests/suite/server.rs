@@ -82,6 +82,37 @@ async fn sql_is_answered_over_http_and_the_postgresql_protocol() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn rows_as_text_keep_columns_of_one_name_apart_and_numbers_exact() {
+    let server = Running::start(&memory("")).await;
+    let as_text = async |sql| server.post("/v1/sql", &[("accept", "application/vnd.runlog.rows")], sql).await.1;
+    let join = "SELECT * FROM (SELECT 9007199254740993 AS n) AS a, (SELECT 'NaN'::double AS n, NULL::text AS t) AS b";
+    let fields = r#"[{"name":"n","type":"Int64"},{"name":"n","type":"Float64"},{"name":"t","type":"Utf8View"}]"#;
+    assert_eq!(as_text(join).await, format!("{fields}\n[\"9007199254740993\",\"NaN\",null]\n"));
+    assert_eq!(as_text("SELECT 1 AS n WHERE false").await, "[{\"name\":\"n\",\"type\":\"Int64\"}]\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_control_acts_on_exactly_one_known_resource() {
+    let log = memory("");
+    log.append(["a", "*"].map(|id| Event::new("run.completed").resource(&Resource::new("sync", id)))).await.unwrap();
+    let server = Running::start(&log).await;
+    let order = async |kind: &str, action: &str, id: &str| {
+        let body = format!(r#"{{"action": {action}, "resource": {{"type": "sync", "id": "{id}"}}}}"#);
+        server.post("/v1/control", &[("content-type", kind)], body).await.0.as_u16()
+    };
+    assert_eq!(order("text/plain", r#""pause""#, "a").await, 415);
+    assert_eq!(order("application/json", r#""pause""#, "b").await, 404);
+    for bad in [r#""mute""#, r#""pause", "for": "1h""#, r#""mute", "for": "999999999y""#, r#""erase""#] {
+        assert_eq!(order("application/json", bad, "a").await, 400, "{bad}");
+    }
+    assert_eq!(order("application/json", r#""pause""#, "*").await, 204);
+    assert_eq!(
+        rows(&log, "SELECT resource_id, action, author FROM user_actions").await,
+        ["*|resource.paused|localhost"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn without_tokens_only_loopback_is_served() {
     let log = memory("");
     assert_eq!(Server::bind(log.clone(), "0.0.0.0:0", None).await.unwrap_err().kind(), ErrorKind::BadSettings);

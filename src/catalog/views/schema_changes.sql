@@ -9,3 +9,4 @@ SELECT occurred_at, destination_id, resource_type, resource_id,
        attributes AS details
 FROM audit_logs.observability_events
 WHERE event_type IN ('create_schema', 'create_table', 'drop_table', 'alter_table', 'change_schema_config')
+   OR starts_with(event_type, 'change_schema_config_via_')

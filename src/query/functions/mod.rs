@@ -4,6 +4,7 @@ mod bounded;
 mod dates;
 mod json;
 mod pattern;
+mod text;
 
 use std::sync::{Arc, LazyLock};
 
@@ -32,6 +33,7 @@ pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
             udfs::json_object_keys_udf(),
         ]);
         all.extend(json::functions().chain([json::lists_resource()]).chain(dates::functions()).map(Arc::new));
+        all.extend([text::error_cause(), text::mentions()].map(Arc::new));
         all
     });
     ALL.clone()

@@ -1,74 +1,147 @@
-// The frame round every page, and the router.
+// The router: draws the page that the URL names, and keeps it current.
 
-import { abandonQueries, isSignedIn, setToken } from "./api.js";
-import { audit } from "./audit.js";
-import { clearCharts } from "./charts.js";
-import { sqlConsole } from "./console.js";
-import { el, empty } from "./dom.js";
-import { overview } from "./overview.js";
-import { RANGES, here, href, pageName, rangeName } from "./place.js";
-import { resource } from "./resource.js";
-import { run } from "./run.js";
-import { usage } from "./usage.js";
+import { Refusal, abandonRequests, forgetAnswers } from "./api.js";
+import { dropDetachedCharts } from "./charts.js";
+import { el, failure, heading, redraw, settled } from "./dom.js";
+import { MINUTE } from "./format.js";
+import { brand, headerParts, searchShortcut } from "./header.js";
+import { audit } from "./pages/audit.js";
+import { sqlConsole } from "./pages/console.js";
+import { event, log } from "./pages/event.js";
+import { incident, incidents } from "./pages/incident.js";
+import { overview } from "./pages/overview.js";
+import { resource } from "./pages/resource.js";
+import { run } from "./pages/run.js";
+import { search } from "./pages/search.js";
+import { usage } from "./pages/usage.js";
+import { pageName, subject } from "./place.js";
+import { forgetReader, identify, reader, signInForm } from "./session.js";
+import { swap } from "./swap.js";
 
-/** @type {Map<string, {title: string, draw: () => Node[], listed?: boolean, ranged?: boolean}>} */
-const PAGES = new Map([
-  ["", { title: "Overview", draw: overview, listed: true, ranged: true }],
-  ["audit", { title: "Audit", draw: audit, listed: true, ranged: true }],
-  ["usage", { title: "Usage", draw: usage, listed: true }],
-  ["sql", { title: "SQL", draw: sqlConsole, listed: true }],
-  ["resource", { title: "Resource", draw: resource, ranged: true }],
-  ["run", { title: "Run", draw: run }],
-]);
-const REFRESH_MILLISECONDS = 60_000;
+/** @type {Map<string, () => Node[]>} */
+const PAGES = new Map(Object.entries({ "": overview, incidents, incident, resource, run, log, event, search, audit, usage, sql: sqlConsole }));
+/** Their queries are the reader's own, and may read all of history. */
+const NEVER_REFRESHED = ["sql", "search"];
 const [header] = document.getElementsByTagName("header");
 const [main] = document.getElementsByTagName("main");
-let shown = pageName();
+const outOfDate = /** @type {HTMLElement} */ (document.getElementById("out-of-date"));
 
-function rangePicker() {
-  const options = Object.entries(RANGES).map(([value, { label }]) => el("option", { value, selected: value === rangeName() }, label));
-  const picker = el("select", { id: "range", "aria-label": "Time range", change: () => (location.hash = here({ range: picker.value })) }, ...options);
-  return picker;
+/** Counts drawings, so that one that has been overtaken can tell. */
+let drawings = 0;
+/** @type {{subject: string, hash: string} | null} */
+let shown = null;
+
+const drawPage = () => PAGES.get(pageName())?.() ?? [heading("There is no such page")];
+
+function nameTab() {
+  document.title = `${main.querySelector("h1 span")?.textContent ?? "Loading"} · runlog`;
 }
 
-/** @param {string | null} token */
-function signIn(token) {
-  setToken(token);
-  draw();
+/** @param {string} refusal */
+function askForToken(refusal) {
+  if (main.querySelector(".sign-in:not([aria-busy])")) return;
+  drawings += 1;
+  shown = null;
+  abandonRequests();
+  forgetReader();
+  const form = signInForm(refusal, () => {
+    form.setAttribute("aria-busy", "true");
+    draw();
+  });
+  header.replaceChildren(brand());
+  main.replaceChildren(form);
+  main.removeAttribute("aria-busy");
+  nameTab();
+  form.querySelector("input")?.focus();
 }
 
-function draw() {
-  abandonQueries();
-  clearCharts();
-  const [page, focused] = [PAGES.get(pageName()), document.activeElement?.id];
-  const links = [...PAGES].filter(([, { listed }]) => listed);
-  header.replaceChildren(
-    el("a", { class: "brand", href: href("") }, el("img", { src: "static/icon.svg", alt: "" }), "runlog"),
-    el("nav", {}, ...links.map(([name, { title }]) => el("a", { href: href(name), "aria-current": name === pageName() && "page" }, title))),
-    el("div", { class: "controls" }, el("span", { class: "muted minor" }, "Times in UTC"), page?.ranged && rangePicker(), isSignedIn() && el("button", { click: () => signIn(null) }, "Sign out")),
-  );
-  document.title = `${page?.title ?? "Not found"} · runlog`;
-  main.replaceChildren(...(page?.draw() ?? [empty("There is no such page.")]));
-  if (shown !== pageName()) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  } else if (focused) {
-    document.getElementById(focused)?.focus();
+function noteScroll() {
+  if (shown && scrollY > 0) sessionStorage.setItem(`runlog.scroll ${shown.hash}`, String(scrollY));
+  else if (shown) sessionStorage.removeItem(`runlog.scroll ${shown.hash}`);
+}
+
+/**
+ * Another page is shown at once, and fills in.
+ * @param {() => boolean} isCurrent
+ * @param {number} scroll Where the reader was, if they are coming back.
+ */
+async function showAnother(isCurrent, scroll) {
+  header.replaceChildren(...headerParts());
+  main.replaceChildren(...drawPage());
+  if (shown) main.focus({ preventScroll: true });
+  shown = { subject: subject(), hash: location.hash };
+  scrollTo(0, 0);
+  nameTab();
+  await settled();
+  if (isCurrent() && scroll > 0 && scrollY === 0) scrollTo(0, scroll);
+}
+
+/**
+ * The same page is drawn out of sight, and replaces the old drawing only when it is whole.
+ * @param {() => boolean} isCurrent
+ * @param {boolean} isUnasked
+ */
+async function showAgain(isCurrent, isUnasked) {
+  const next = el("div", {}, ...drawPage());
+  await settled();
+  if (!isCurrent()) return;
+  const failed = next.querySelector(".failure p");
+  if (failed && isUnasked && !main.querySelector(".failure")) {
+    outOfDate.textContent = `This page could not be refreshed, and may be out of date. ${failed.textContent}`;
+    return;
   }
-  shown = pageName();
+  outOfDate.textContent = "";
+  shown = { subject: subject(), hash: location.hash };
+  swap(header, headerParts());
+  swap(main, [...next.childNodes]);
 }
 
-function askForToken() {
-  abandonQueries();
-  const field = el("input", { type: "password", id: "token", required: true, autocomplete: "current-password" });
-  const submit = (/** @type {Event} */ event) => (event.preventDefault(), signIn(field.value.trim()));
-  const refused = isSignedIn() && el("p", { class: "failure", role: "alert" }, "That token was not accepted.");
-  main.replaceChildren(el("form", { class: "panel sign-in", submit }, el("h1", {}, "Sign in"), refused, el("label", { for: "token" }, "Token"), field, el("button", { class: "primary" }, "Sign in")));
-  field.focus();
+async function draw({ isFresh = false, isUnasked = false } = {}) {
+  const drawing = ++drawings;
+  const isCurrent = () => drawing === drawings;
+  abandonRequests();
+  noteScroll();
+  try {
+    await identify();
+  } catch (error) {
+    if (!isCurrent()) return;
+    if (error instanceof Refusal && error.status === 403) askForToken("That token may not read.");
+    else main.replaceChildren(heading("The dashboard cannot start"), failure(error, redraw));
+    return;
+  }
+  // Back must not lead one reader to what another was looking at.
+  const { name } = reader();
+  if (history.state && history.state.name !== name) history.replaceState(null, "", "#/");
+  const scroll = history.state ? Number(sessionStorage.getItem(`runlog.scroll ${location.hash}`)) : 0;
+  history.replaceState({ name }, "");
+
+  const isSame = shown?.subject === subject();
+  if (isFresh || !isSame) forgetAnswers();
+  if (!isSame) outOfDate.textContent = "";
+  main.setAttribute("aria-busy", "true");
+  main.classList.toggle("waiting", isSame && !isUnasked);
+  await (isSame ? showAgain(isCurrent, isUnasked) : showAnother(isCurrent, scroll));
+  if (!isCurrent()) return;
+  main.removeAttribute("aria-busy");
+  main.classList.remove("waiting");
+  dropDetachedCharts();
+  nameTab();
 }
 
-addEventListener("hashchange", draw);
-addEventListener("runlog:unauthorized", askForToken);
-// The overview keeps itself current, unless someone is working in it.
-setInterval(() => pageName() === "" && !document.hidden && scrollY === 0 && !main.querySelector(":focus") && draw(), REFRESH_MILLISECONDS);
+/** It waits while text is selected, which a new drawing would lose. */
+function refresh() {
+  const isIdle = shown && !main.hasAttribute("aria-busy") && getSelection()?.isCollapsed;
+  if (isIdle && !document.hidden && !NEVER_REFRESHED.includes(pageName())) draw({ isFresh: true, isUnasked: true });
+}
+
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => draw());
+addEventListener("pagehide", noteScroll);
+addEventListener("keydown", searchShortcut);
+addEventListener("runlog:redraw", () => draw({ isFresh: true }));
+addEventListener("runlog:unauthorized", () => askForToken("That token was not accepted."));
+document.addEventListener("visibilitychange", refresh);
+// Charts hold the colours that they were drawn in.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
+setInterval(refresh, MINUTE);
 draw();

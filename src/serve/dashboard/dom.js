@@ -1,18 +1,19 @@
 // Building blocks. Text is only ever set as text, so nothing in an event can become markup.
 
 /** @typedef {Node | string | null | undefined | false} Child */
-/** @typedef {Record<string, any>} Row */
-/** @typedef {{title: string, show: (row: Row) => Child, kind?: "number" | "wide" | "minor"}} Column */
+
+/** Longer text, or any with a line break, is folded. */
+const SHORT_TEXT = 140;
+/** @type {Set<Promise<void>>} */
+const unsettled = new Set();
 
 /**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
+ * @template {Element} Made
+ * @param {Made} element
  * @param {Record<string, any>} attributes A function is an event listener.
- * @param {...Child} children
- * @returns {HTMLElementTagNameMap[Tag]}
+ * @param {Child[]} children
  */
-export function el(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
+function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
@@ -21,82 +22,104 @@ export function el(tag, attributes = {}, ...children) {
   return element;
 }
 
-/** @param {string} text */
-export const empty = (text) => el("p", { class: "empty" }, text);
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, any>} attributes
+ * @param {...Child} children
+ */
+export const el = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+
+/**
+ * @param {string} tag
+ * @param {Record<string, any>} attributes
+ * @param {...Child} children
+ */
+export const svg = (tag, attributes = {}, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** @param {...Child} children */
+export const empty = (...children) => el("div", { class: "empty" }, ...children);
+
+/** @param {...Child} children */
+export const note = (...children) => el("p", { class: "note" }, ...children);
 
 /** @param {string | null} state A health, status or severity. */
 export const badge = (state) => (state ? el("span", { class: "badge", "data-state": state }, state) : null);
 
+/** Draws the page again from fresh answers, keeping the reader's place. */
+export const redraw = () => dispatchEvent(new Event("runlog:redraw"));
+
+/**
+ * @param {unknown} error
+ * @param {() => void} [retry]
+ */
+export function failure(error, retry) {
+  const message = el("p", {}, error instanceof Error ? error.message : String(error));
+  return el("div", { class: "failure", role: "alert" }, message, retry && el("button", { type: "button", click: retry }, "Try again"));
+}
+
 /**
  * Shows a placeholder, then the content, or what went wrong.
- * @param {() => Promise<Child>} load
+ * @param {() => Promise<Child | Child[]>} load
  */
 export function loading(load) {
-  const box = el("div", { "aria-live": "polite" });
+  const box = el("div", { "aria-busy": "true" }, el("p", { class: "empty loading" }, "Loading…"));
   async function fill() {
-    box.setAttribute("aria-busy", "true");
-    box.replaceChildren(el("p", { class: "empty loading" }, "Loading…"));
-    try {
-      box.replaceChildren((await load()) || "");
-    } catch (error) {
-      const message = error instanceof Error ? error.message : String(error);
-      const retry = el("button", { click: () => location.reload() }, "Try again");
-      box.replaceChildren(el("div", { class: "failure", role: "alert" }, el("p", {}, message), retry));
-    }
-    box.removeAttribute("aria-busy");
+    const content = await load().catch((error) => failure(error, redraw));
+    box.replaceChildren();
+    filled(box, {}, [content].flat()).removeAttribute("aria-busy");
   }
-  fill();
+  const filling = fill().finally(() => unsettled.delete(filling));
+  unsettled.add(filling);
   return box;
+}
+
+/** Waits until nothing is loading. */
+export async function settled() {
+  while (unsettled.size > 0) await Promise.all(unsettled);
 }
 
 /**
  * @param {string} title
- * @param {() => Promise<Child>} load
+ * @param {Child} content
+ * @param {Child} [tools] Stands beside the title.
  */
-export const panel = (title, load) => el("section", { class: "panel" }, el("h2", {}, title), loading(load));
+export const panel = (title, content, tools) =>
+  el("section", { class: "panel", "aria-label": title }, el("div", { class: "bar" }, el("h2", {}, title), tools), content);
 
 /**
- * @param {Column[]} columns
- * @param {Row[]} rows
- * @param {string} whenEmpty
+ * @param {string} title The browser's tab shows it too.
+ * @param {string | null} [state]
+ * @param {Child} [tools]
  */
-export function table(columns, rows, whenEmpty) {
-  if (rows.length === 0) return empty(whenEmpty);
-  const head = el("tr", {}, ...columns.map(({ title, kind }) => el("th", { scope: "col", class: kind }, title)));
-  const body = rows.map((row) => el("tr", {}, ...columns.map(({ show, kind }) => el("td", { class: kind }, show(row)))));
-  return el("div", { class: "scroll", tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, ...body)));
-}
+export const heading = (title, state = null, tools) =>
+  el("div", { class: "heading" }, el("h1", {}, el("span", { title }, title), badge(state)), tools);
 
-/** @param {{label: string, value: Child, state?: string | false}[]} figures */
+/** @param {{label: string, value: Child, detail?: Child, state?: string | false}[]} figures */
 export function tiles(figures) {
-  const tile = (/** @type {typeof figures[0]} */ { label, value, state }) =>
-    el("div", { "data-state": state }, el("dt", {}, label), el("dd", {}, value || "–"));
+  const tile = (/** @type {typeof figures[0]} */ { label, value, detail, state }) =>
+    el("div", { "data-state": state }, el("dt", {}, label), el("dd", {}, value || "–"), detail && el("dd", { class: "detail" }, detail));
   return el("dl", { class: "tiles" }, ...figures.map(tile));
 }
 
-/** @param {number | string | null} number */
-export const count = (number) => (number == null ? "" : (typeof number === "string" ? BigInt(number) : number).toLocaleString("en"));
+/** @param {string} text */
+export const block = (text) => el("pre", { class: "scroll", tabindex: 0 }, text);
 
-/** @param {number | null} milliseconds */
-export function duration(milliseconds) {
-  if (milliseconds == null) return "";
-  const seconds = Math.round(milliseconds / 1000);
-    if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
-  if (seconds < 60) return `${seconds} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+/**
+ * Text in a table. If it is long, it opens from a summary.
+ * @param {string | null} text
+ * @param {string | null} [summary]
+ */
+export function folded(text, summary) {
+  if (!text || (text.length <= SHORT_TEXT && !text.includes("\n"))) return text;
+  return el("details", {}, el("summary", {}, el("span", { class: "clamped" }, summary ?? text)), block(text));
 }
 
-/** @param {string | null} instant */
-export const time = (instant) => instant && el("time", { datetime: instant, title: instant }, instant.slice(0, 19).replace("T", " "));
-
-/** @param {string | null} instant */
-export function ago(instant) {
-  if (!instant) return "never";
-  const minutes = Math.round((Date.parse(instant) - Date.now()) / 60000);
-  const words = new Intl.RelativeTimeFormat("en", { numeric: "always", style: "short" });
-  let text = words.format(minutes, "minute");
-  if (Math.abs(minutes) >= 90) text = words.format(Math.round(minutes / 60), "hour");
-  if (Math.abs(minutes) >= 2880) text = words.format(Math.round(minutes / 1440), "day");
-  return el("time", { datetime: instant, title: instant }, minutes === 0 ? "just now" : text);
-}
+/**
+ * An error in full, under the line that says why.
+ * @param {string} text
+ * @param {string | null} cause
+ */
+export const explained = (text, cause) =>
+  el("div", { class: "error" }, el("p", { class: "cause" }, cause ?? text), cause !== null && cause !== text.trim() && block(text));

@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Time the dashboard's pages in Chromium, on ten months of history.
+
+Usage: dashboard.py EVENTS.jsonl --runlog PATH [--months 10] [--runs 5]
+EVENTS is the output of events.py. Needs chromium, GNU time, and: pip install duckdb playwright
+
+The history repeats EVENTS in each month up to today. It is monitored and maintained, and then gets a new failure, so the
+pages must be fresh. Each load is of the whole page in a new browser context, until nothing on it is loading. The last
+line is the median seconds as JSON.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import urlencode
+
+from events import END
+from history import Store, fill, line
+from playwright.sync_api import Browser, sync_playwright
+
+NO_TIMERS = "[serve]\nmonitor_every = '0s'\ndeliver_every = '0s'\nmaintain_every = '0s'\n"
+LOADED = "document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
+
+
+def addresses(store: Store) -> dict[str, str]:
+    """The resource is the one with the most runs, and the run is the last to fail."""
+
+    def first(sql: str) -> str:
+        return urlencode(json.loads(store.run("sql", "--output", "jsonl", f"{sql} LIMIT 1").output))
+
+    named = "resource_type AS type, resource_id AS id, destination_id AS destination"
+    run = f"SELECT {named}, run_id AS run, first_event_at AS began FROM runs WHERE status = 'failed' AND destination_id IS NOT NULL"
+    incident = "SELECT incident_id AS id, destination_id AS destination FROM incidents WHERE destination_id IS NOT NULL"
+    return {
+        "overview": "#/",
+        "resource": "#/resource?" + first(f"SELECT {named} FROM runs GROUP BY 1, 2, 3 ORDER BY count(*) DESC"),
+        "run": "#/run?" + first(f"{run} ORDER BY ended_at DESC"),
+        "incident": "#/incident?" + first(f"{incident} ORDER BY affected DESC"),
+        "log": "#/log",
+        "overview_all_time": "#/?range=all",
+        "search_all_time": "#/search?q=revoked",
+    }
+
+
+def load(browser: Browser, url: str) -> float:
+    context = browser.new_context()
+    page = context.new_page()
+    page.goto(url)
+    milliseconds: float = page.wait_for_function(LOADED, timeout=300_000).json_value()
+    if (failures := page.get_by_role("alert").all_inner_texts()) or page.locator("tbody tr").count() == 0:
+        raise SystemExit(f"{url} failed, or shows no rows: {failures}")
+    context.close()
+    return milliseconds / 1000
+
+
+def measure(store: Store, runs: int) -> dict[str, float]:
+    settings = store.folder.with_suffix(".toml")
+    settings.write_text(NO_TIMERS)
+    pages, medians = addresses(store), {}
+    server = subprocess.Popen(store.command("--config", str(settings), "serve", "--http", "127.0.0.1:0"), stderr=subprocess.PIPE, text=True)
+    try:
+        assert server.stderr
+        url = server.stderr.readline().split()[-1]
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-background-networking"])
+            for name, address in pages.items():
+                times = [load(browser, f"{url}/{address}") for _ in range(runs)]
+                medians[name] = round(statistics.median(times), 2)
+                print(f"{name:18} " + " ".join(f"{seconds:5.2f}" for seconds in times), flush=True)
+    finally:
+        server.kill()
+    return medians
+
+
+def prepare(store: Store, events: Path, months: int) -> None:
+    now = datetime.now(UTC)
+    fill(store, events, months, days_later=(now - END).days)
+    store.run("monitor")
+    store.run("maintain")
+    store.run("append", text=line(now.isoformat(), "run.failed", "new", "new"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("events", type=Path)
+    parser.add_argument("--runlog", required=True)
+    parser.add_argument("--months", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=5)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Store(args.runlog, Path(scratch) / "store")
+        prepare(store, args.events, args.months)
+        print(json.dumps(measure(store, args.runs)))
+
+
+if __name__ == "__main__":
+    main()

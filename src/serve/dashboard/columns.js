@@ -1,0 +1,140 @@
+// Columns and tables that several pages show.
+
+/** @import {Row} from "./api.js" */
+/** @import {Column, Table} from "./table.js" */
+import { badge, el, folded } from "./dom.js";
+import { ago, count, duration, time } from "./format.js";
+import { eventLink, resourceLink, runLink } from "./links.js";
+import { choiceFilter, textFilter } from "./table.js";
+import { is, mentions } from "./sql.js";
+
+export const RESOURCE_FIELDS = "destination_id, resource_type, resource_id, resource_name";
+export const RUN_FIELDS = `${RESOURCE_FIELDS}, run_id, first_event_at, started_at, ended_at, status, retried, blocked, closes_at, duration_ms`;
+const EVENT_FIELDS = `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, event_id, severity`;
+const WORST_FIRST = ["failing", "paused", "blocked", "stale", "warning", "running", "healthy", "retired"];
+/** Sorts by health. */
+export const RANK = `array_position(['${WORST_FIRST.join("', '")}'], health) AS rank`;
+export const HEALTH_FILTER = choiceFilter("health", "Health", WORST_FIRST);
+
+/** @type {Column} */
+export const RESOURCE = {
+  title: "Resource",
+  sort: "resource_name",
+  kind: "name",
+  show: (row) => row.resource_id && el("div", {}, resourceLink(row), el("small", { class: "clamped" }, placeOf(row))),
+};
+
+/** @type {Column} */
+export const HEALTH = { title: "Health", sort: "rank", show: (row) => badge(row.health ?? "no runs") };
+
+/** @type {Column} */
+export const WHEN = { title: "When", sort: "occurred_at", show: (event) => eventLink(event, time(event.occurred_at)) };
+
+/** @type {Column[]} */
+export const RUN = [
+  { title: "Status", sort: "status", show: (run) => badge(stateOf(run)) },
+  { title: "Run", sort: "run_id", kind: "name", show: (run) => runLink(run) },
+  { title: "Began", sort: "first_event_at", show: (run) => time(run.first_event_at) },
+  { title: "Duration", sort: "duration_ms", kind: "number", show: (run) => duration(run.duration_ms) },
+];
+
+/** @param {Row} row */
+export const placeOf = (row) => (row.destination_id === null ? row.resource_type : `${row.resource_type ?? "?"} in ${row.destination_id}`);
+
+/** @param {Row} run */
+export function stateOf(run) {
+  if (run.retried) return "retried";
+  if (run.blocked) return "blocked";
+  if (run.ended_at) return run.status ?? "deferred";
+  return run.closes_at ? "unfinished" : "running";
+}
+
+/** @param {Row} row Of `resource_health`, with the `cause` of its last error. */
+export function trouble(row) {
+  if (row.failure_streak > 0 && row.health !== "retired") {
+    const streak = row.failure_streak > 1 && el("small", {}, `${count(row.failure_streak)} failures in a row`);
+    return el("div", {}, folded(row.last_error, row.cause) || "Failed, with no message", streak);
+  }
+  /** @type {Record<string, string>} */
+  const words = {
+    blocked: "Not run, because something before it failed",
+    stale: "A run that was due has not started",
+    warning: "Its last run warned, or was unusual",
+  };
+  return words[row.health];
+}
+
+/**
+ * Resources and their health, the worst first.
+ * @param {() => string} rows A query with the columns of `resource_health`.
+ * @returns {Omit<Table, "name" | "title" | "none">}
+ */
+export const healthTable = (rows) => ({
+  rows: () => `SELECT *, ${RANK} FROM (${rows()})`,
+  fields: `rank, ${RESOURCE_FIELDS}, health, failure_streak, last_error, last_success_at`,
+  computed: "error_cause(last_error) AS cause",
+  order: "rank, failure_streak DESC, resource_name",
+  filters: [HEALTH_FILTER, textFilter(`${RESOURCE_FIELDS}, last_error`)],
+  columns: [
+    HEALTH,
+    RESOURCE,
+    { title: "Last success", sort: "last_success_at", show: (row) => ago(row.last_success_at) },
+    { title: "Why", kind: "wide", show: trouble },
+  ],
+});
+
+/**
+ * Failures and critical events, the latest first.
+ * @param {() => string} condition
+ * @returns {Omit<Table, "name" | "title" | "none">}
+ */
+export const errorTable = (condition) => ({
+  rows: () => `SELECT * FROM audit_logs.errors WHERE ${condition()}`,
+  fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, error_message`,
+  computed: "error_cause(error_message) AS cause",
+  order: "occurred_at DESC",
+  size: 10,
+  columns: [
+    WHEN,
+    RESOURCE,
+    { title: "Run", kind: "name", show: (row) => row.run_id && runLink(row) },
+    { title: "Error", kind: "wide", show: (row) => folded(row.error_message, row.cause) || row.event_type },
+  ],
+});
+
+/**
+ * Events, the latest first.
+ * @param {() => string | Promise<string>} condition
+ * @param {Column[]} more Columns to show before the event's type.
+ * @returns {Omit<Table, "name" | "title" | "none">}
+ */
+export const eventTable = (condition, ...more) => ({
+  rows: async () => `SELECT *, coalesce(error_message, message, metrics, attributes) AS said
+    FROM audit_logs.observability_events WHERE ${await condition()}`,
+  fields: `${EVENT_FIELDS}, author, said`,
+  computed: "error_cause(said) AS cause",
+  order: "occurred_at DESC",
+  size: 50,
+  filters: [
+    {
+      name: "severity",
+      label: "Severity",
+      options: [["", "Any severity"], ["warning", "Warning or worse"], ["critical", "Critical"]],
+      condition: (least) => (least === "warning" ? "severity <> 'info'" : is("severity", least)),
+    },
+    textFilter("event_type, source_event, resource_id, resource_name, run_id, error_message, message, metrics, attributes, extra"),
+    { name: "author", label: "Author", condition: (author) => mentions(author, "author") },
+  ],
+  columns: [
+    WHEN,
+    { title: "Severity", show: (event) => badge(event.severity) },
+    ...more,
+    {
+      title: "Event",
+      sort: "event_type",
+      kind: "name",
+      show: (event) => el("div", {}, event.event_type, event.author && el("small", { class: "clamped" }, `by ${event.author}`)),
+    },
+    { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) },
+  ],
+});

@@ -1,0 +1,58 @@
+// Who did what, and how schemas changed.
+
+/** @import {Column} from "../table.js" */
+import { RESOURCE, RESOURCE_FIELDS, WHEN } from "../columns.js";
+import { folded, heading } from "../dom.js";
+import { phrases } from "../format.js";
+import { inRange, rangePicker } from "../range.js";
+import { table, textFilter } from "../table.js";
+
+/** @type {Column} */
+const WHO = { title: "Who", sort: "author", kind: "name", show: (row) => row.author };
+
+/** @param {(string | null)[]} parts */
+function details(parts) {
+  const said = parts.filter(Boolean);
+  const line = said.join(" · ");
+  return folded(line) === line ? line : folded(said.join("\n"), line);
+}
+
+const actions = () =>
+  table({
+    name: "actions",
+    title: "User actions",
+    rows: () => `SELECT *, action AS event_type, coalesce(source_event, action) AS named FROM audit_logs.user_actions WHERE ${inRange("occurred_at")}`,
+    fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, author, named, message, details`,
+    order: "occurred_at DESC",
+    filters: [textFilter(`author, action, source_event, ${RESOURCE_FIELDS}, message, details`)],
+    columns: [
+      WHEN,
+      WHO,
+      { title: "Action", sort: "named", kind: "name", show: (row) => row.named },
+      RESOURCE,
+      { title: "Details", kind: "wide", show: (row) => details([row.message, ...phrases(row.details)]) },
+    ],
+    none: () => "None in this time range.",
+  });
+
+const schemaChanges = () =>
+  table({
+    name: "changes",
+    title: "Schema changes",
+    rows: () => `SELECT *, change AS event_type, concat_ws('.', schema_name, table_name) AS changed
+      FROM audit_logs.schema_changes WHERE ${inRange("occurred_at")}`,
+    fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, author, changed, change_type, details`,
+    order: "occurred_at DESC",
+    filters: [textFilter(`author, change, changed, ${RESOURCE_FIELDS}, details`)],
+    columns: [
+      WHEN,
+      WHO,
+      { title: "Change", sort: "event_type", kind: "name", show: (row) => row.event_type },
+      { title: "Table", sort: "changed", kind: "name", show: (row) => row.changed },
+      RESOURCE,
+      { title: "Details", kind: "wide", show: (row) => details([row.change_type, ...phrases(row.details, ["schema", "table", "type"])]) },
+    ],
+    none: () => "None in this time range.",
+  });
+
+export const audit = () => [heading("Audit", null, rangePicker()), actions(), schemaChanges()];

@@ -1,0 +1,144 @@
+// The list of incidents, and one incident: its cause, all that it affects, and its timeline.
+
+/** @import {Row} from "../api.js" */
+/** @import {Table} from "../table.js" */
+import { now, query } from "../api.js";
+import { RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
+import { controls } from "../controls.js";
+import { badge, block, el, explained, heading, loading, note, panel, tiles } from "../dom.js";
+import { ago, count, duration, indented, time } from "../format.js";
+import { lineage } from "../lineage.js";
+import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
+import { parameter } from "../place.js";
+import { range, rangePicker } from "../range.js";
+import { all, any, instant, is, isResource, literal } from "../sql.js";
+import { choiceFilter, table, textFilter } from "../table.js";
+
+const STATE = "CASE WHEN resolved_at IS NULL THEN 'open' WHEN merged_into IS NULL THEN 'resolved' ELSE 'merged' END AS state";
+/** @type {Record<string, string>} */
+const ENDINGS = { pause: "by a pause", resume: "by a resume", retire: "by retirement" };
+
+/** @param {Row} incident */
+export const titleOf = (incident) => `${incident.resource_name} ${incident.resolved_at ? "was" : "is"} ${incident.trouble}`;
+
+/** @param {Row} incident */
+const stateOf = (incident) => (incident.state === "open" ? incident.severity : incident.state);
+
+/**
+ * The open ones first, and of those the critical and the newest.
+ * @param {() => string} condition
+ * @returns {Omit<Table, "name" | "title" | "none">}
+ */
+export const incidentTable = (condition) => ({
+  rows: () => `SELECT *, ${STATE}, CASE WHEN resolved_at IS NOT NULL THEN 3 WHEN severity = 'critical' THEN 1 ELSE 2 END AS rank
+    FROM audit_logs.incidents WHERE ${condition()}`,
+  fields: `incident_id, ${RESOURCE_FIELDS}, rank, state, severity, trouble, opened_at, resolved_at, cause, affected, muted`,
+  order: "rank, opened_at DESC",
+  columns: [
+    { title: "State", sort: "rank", show: (row) => el("div", {}, badge(stateOf(row)), row.muted && el("small", {}, "muted")) },
+    {
+      title: "Incident",
+      sort: "resource_name",
+      kind: "name",
+      show: (row) => el("div", {}, incidentLink(row, titleOf(row)), el("small", { class: "clamped" }, placeOf(row))),
+    },
+    { title: "Began", sort: "opened_at", show: (row) => (row.resolved_at ? time(row.opened_at) : ago(row.opened_at)) },
+    { title: "Also affects", sort: "affected", kind: "number", show: (row) => count(row.affected) },
+    { title: "Cause", kind: "wide", show: (row) => row.cause },
+  ],
+});
+
+function wasOpenInRange() {
+  const { since, until } = range();
+  return all(since !== null && `resolved_at IS NULL OR resolved_at >= ${instant(since)}`, until !== null && `opened_at < ${instant(until)}`);
+}
+
+export const incidents = () => [
+  heading("Incidents", null, rangePicker()),
+  table({
+    ...incidentTable(wasOpenInRange),
+    name: "",
+    title: "Incidents",
+    filters: [choiceFilter("state", "State", ["open", "resolved", "merged"]), textFilter(`incident_id, ${RESOURCE_FIELDS}, cause, owners`)],
+    none: () => "No incident was open in this time range.",
+  }),
+];
+
+const isNamed = () => all(is("incident_id", parameter("id")), is("destination_id", parameter("destination")));
+const members = () => `SELECT * FROM audit_logs.incident_resources WHERE ${isNamed()}`;
+
+/**
+ * @param {string} column
+ * @param {Row} incident
+ */
+const during = (column, { opened_at, resolved_at, updated_at }) =>
+  all(`${column} >= ${literal(opened_at)}`, resolved_at && any(`${column} <= ${literal(resolved_at)}`, `${column} <= ${literal(updated_at)}`));
+
+/** @param {Row} incident */
+function summary(incident) {
+  const { opened_at, resolved_at } = incident;
+  const lasted = duration((resolved_at ? Date.parse(resolved_at) : now()) - Date.parse(opened_at));
+  return tiles([
+    { label: "Root", value: resourceLink(incident), detail: placeOf(incident) },
+    { label: "Began", value: ago(opened_at), detail: time(opened_at) },
+    resolved_at
+      ? { label: "Lasted", value: lasted, detail: el("span", {}, `Resolved ${ENDINGS[incident.closed_by] ?? ""} `, time(resolved_at)) }
+      : { label: "Open for", value: lasted, detail: incident.muted && "Muted: nobody is told" },
+    { label: "Owners", value: incident.owners && el("span", { class: "clamped" }, incident.owners) },
+  ]);
+}
+
+/** @param {Row} incident */
+async function cause(incident) {
+  const [run] = await query(`SELECT *, error_cause(error_message) AS cause FROM (SELECT * FROM audit_logs.runs
+    WHERE ${all(isResource(incident), during("ended_at", incident), "status = 'failed'")} ORDER BY ended_at DESC LIMIT 1)`);
+  const isFromRun = incident.trouble === "failing" && run?.error_message;
+  const tool = toolLink(run?.url ?? incident.url);
+  return [
+    isFromRun ? explained(run.error_message, run.cause) : explained(incident.cause ?? "No cause was recorded.", null),
+    incident.rule_rows && el("div", { class: "error" }, block(indented(incident.rule_rows))),
+    (run || tool) && el("div", { class: "actions" }, run && runLink(run, "Its latest failed run"), tool),
+  ];
+}
+
+/** @param {Row} incident */
+function affected(incident) {
+  const spec = healthTable(() => `SELECT ${RESOURCE_FIELDS.replace(/\w+/g, "member.$&")}, is_root, health, failure_streak, last_error, last_success_at
+    FROM (${members()}) AS member LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${is("destination_id", incident.destination_id)}) AS state
+    ON state.resource_type = member.resource_type AND state.resource_id = member.resource_id WHERE NOT is_root`);
+  return table({ ...spec, name: "affected", title: "Also affected, and their health now", none: () => "Nothing else." });
+}
+
+/** @param {Row} incident */
+function timeline(incident) {
+  const isOwn = `attributes ->> 'incident_id' = ${literal(incident.incident_id)}`;
+  const matters = any(
+    "severity <> 'info' OR status IN ('failed', 'cancelled') OR author <> ''",
+    "event_type IN ('sync.recovered', 'alert.resolved', 'run.volume_normal', 'run.duration_normal')",
+  );
+  const condition = all(
+    during("occurred_at", incident),
+    is("destination_id", incident.destination_id),
+    `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${matters} END`,
+    `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`,
+  );
+  return table({ ...eventTable(() => condition, RESOURCE), order: "occurred_at", size: 25, name: "timeline", title: "Timeline", none: () => "No events." });
+}
+
+export function incident() {
+  const found = query(`SELECT *, ${STATE} FROM audit_logs.incidents WHERE ${isNamed()}`);
+  async function top() {
+    const [row] = await found;
+    if (!row) return [heading("No such incident"), note("No incident has this id in this destination, or your token cannot see it.")];
+    const whole = row.merged_into && incidentLink({ ...row, incident_id: row.merged_into }, "the incident that explains it");
+    return [
+      heading(titleOf(row), stateOf(row), row.state === "open" && loading(() => controls(row))),
+      whole && el("div", { class: "banner" }, "This was merged into", whole),
+      summary(row),
+    ];
+  }
+  // `top` reports a failure to find it.
+  const part = (/** @type {(row: Row) => Node | Promise<Node | null>} */ draw) =>
+    loading(() => found.then(([row]) => row && draw(row), () => null));
+  return [loading(top), part((row) => panel("Cause", loading(() => cause(row)))), part(affected), part(lineage), part(timeline)];
+}

@@ -1,0 +1,159 @@
+// Monthly active rows and their cost.
+
+/** @import {Row} from "../api.js" */
+/** @import {Column} from "../table.js" */
+import { query } from "../api.js";
+import { bars } from "../charts.js";
+import { el, empty, heading, loading, panel, tiles } from "../dom.js";
+import { count } from "../format.js";
+import { hereFromTheTop, parameter } from "../place.js";
+import { reader } from "../session.js";
+import { literal } from "../sql.js";
+import { table, textFilter } from "../table.js";
+
+const NONE = "No usage has been recorded or imported.";
+const NAMES = { destination_id: "Destination", connector_name: "Connector", schema_name: "Schema", table_name: "Table" };
+const SUMS = "sum(paid) AS paid, sum(free) AS free, sum(cents) AS cents, sum(unpriced) AS unpriced";
+
+/** @param {number} amount */
+const money = (amount) => amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+
+/** @param {Row} row */
+function cost({ cents, unpriced }) {
+  if (cents === null) return "unknown";
+  return unpriced > 0 ? `${money(Number(cents) / 100)} + unknown` : money(Number(cents) / 100);
+}
+
+/** The schema's name is a setting. */
+const costTable = () => `"${reader().fivetran_schema.replaceAll('"', '""')}".usage_cost`;
+
+const months = () =>
+  query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
+      SELECT measured_month, paid_mar AS paid, free_mar AS free, NULL AS cost FROM audit_logs.usage_monthly
+      UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, NULL AS cost FROM audit_logs.model_runs_monthly
+      UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, amount AS cost FROM ${costTable()})
+    WHERE measured_month IS NOT NULL GROUP BY 1 ORDER BY 1`);
+
+/** @returns {Promise<string>} */
+const month = async () => parameter("month") ?? (await months()).at(-1)?.measured_month ?? "";
+
+/**
+ * A row for each table, with its share of its destination's cost by paid rows, and one for each cost that has no paid rows.
+ * Rounding the running total, and not each share, makes the cents add up to the bill.
+ */
+async function shares() {
+  const inMonth = `measured_month = ${literal(await month())}`;
+  const names = Object.keys(NAMES).join(", ");
+  const soFar = (/** @type {string} */ end) => `round(coalesce(sum(share) OVER (ORDER BY ${names} ROWS BETWEEN UNBOUNDED PRECEDING AND ${end}), 0))`;
+  return `WITH used AS (
+      SELECT ${names}, paid_mar, free_mar, sum(paid_mar) OVER (PARTITION BY destination_id) AS all_paid
+      FROM audit_logs.usage_monthly WHERE ${inMonth}),
+    billed AS (SELECT destination_id AS payer, CAST(sum(amount) * 100 AS DOUBLE) AS bill FROM ${costTable()} WHERE ${inMonth} GROUP BY 1),
+    shared AS (
+      SELECT ${names}, paid_mar AS paid, free_mar AS free, bill * coalesce(CAST(paid_mar AS DOUBLE) / nullif(all_paid, 0), 0) AS share
+      FROM used LEFT JOIN billed ON payer IS NOT DISTINCT FROM destination_id
+      UNION ALL
+      SELECT payer, '(cost with no paid rows)' AS connector_name, NULL AS schema_name, NULL AS table_name, NULL AS paid, NULL AS free, bill
+      FROM billed LEFT ANTI JOIN (SELECT destination_id FROM used WHERE all_paid <> 0) AS paying ON payer IS NOT DISTINCT FROM destination_id)
+    SELECT ${names}, paid, free, CASE WHEN share IS NULL THEN 1 ELSE 0 END AS unpriced,
+      CASE WHEN share IS NOT NULL THEN CAST(${soFar("CURRENT ROW")} - ${soFar("1 PRECEDING")} AS BIGINT) END AS cents FROM shared`;
+}
+
+/**
+ * @param {string} title
+ * @param {string} field
+ * @returns {Column}
+ */
+const named = (title, field) => ({ title, sort: field, kind: "name", show: (row) => row[field] });
+
+/**
+ * @param {string} title
+ * @param {string} field
+ * @param {(row: Row) => string} show
+ * @returns {Column}
+ */
+const summed = (title, field, show = (row) => count(row[field])) => ({ title, sort: field, kind: "number", show, total: show });
+
+/**
+ * @param {string} name
+ * @param {string} title
+ * @param {number} depth How many of the names tell its rows apart.
+ */
+function breakdown(name, title, depth) {
+  const keys = Object.entries(NAMES).slice(0, depth);
+  const names = keys.map(([field]) => field).join(", ");
+  return table({
+    name,
+    title,
+    rows: async () => `SELECT ${names}, ${SUMS} FROM (${await shares()}) GROUP BY ${names}`,
+    fields: `${names}, paid, free, cents, unpriced`,
+    totals: SUMS,
+    order: "paid DESC",
+    filters: [textFilter(names)],
+    columns: [...keys.map(([field, label]) => named(label, field)), summed("Paid MAR", "paid"), summed("Free MAR", "free"), summed("Cost", "cents", cost)],
+    none: () => "No active rows or cost in this month.",
+  });
+}
+
+/** Shown only to those who have imported any. */
+async function modelRuns() {
+  const rows = `SELECT destination_id, job_id, coalesce(job_name, job_id) AS job, paid_model_runs AS paid, free_model_runs AS free
+    FROM audit_logs.model_runs_monthly WHERE measured_month = ${literal(await month())}`;
+  if ((await query(`${rows} LIMIT 1`)).length === 0) return null;
+  return table({
+    name: "models",
+    title: "Model runs",
+    rows: () => rows,
+    fields: "destination_id, job, job_id, paid, free",
+    totals: "sum(paid) AS paid, sum(free) AS free",
+    order: "paid DESC",
+    filters: [textFilter("destination_id, job")],
+    columns: [named("Destination", "destination_id"), named("Transformation", "job"), summed("Paid", "paid"), summed("Free", "free")],
+    none: () => "None in this month.",
+  });
+}
+
+async function monthPicker() {
+  const [rows, chosen] = await Promise.all([months(), month()]);
+  const names = [...new Set([...rows.map((row) => row.measured_month), chosen])].sort().reverse();
+  const change = () => (location.hash = hereFromTheTop({ month: picker.value }));
+  const picker = el("select", { id: "month", change }, ...names.map((name) => el("option", { selected: name === chosen }, name)));
+  return chosen !== "" && el("div", { class: "filters" }, el("label", { for: "month" }, "Month"), picker);
+}
+
+async function figures() {
+  const [total] = await query(`SELECT ${SUMS} FROM (${await shares()})`);
+  return tiles([
+    { label: "Paid MAR", value: count(total.paid) },
+    { label: "Free MAR", value: count(total.free) },
+    { label: "Cost", value: cost(total) },
+  ]);
+}
+
+/**
+ * @param {string} title
+ * @param {{label: string, colour: string, field: string}[]} series
+ * @param {(value: number) => string} format
+ */
+function byMonth(title, series, format) {
+  async function chart() {
+    const rows = await months();
+    const data = series.map((one) => ({ ...one, data: rows.map((row) => (row[one.field] === null ? null : Number(row[one.field]))) }));
+    const isKnown = (/** @type {Row} */ row) => series.some(({ field }) => row[field] !== null);
+    if (!rows.some(isKnown)) return empty(rows.length > 0 ? "Unknown in every month." : NONE);
+    return bars(title, rows.map((row) => (isKnown(row) ? row.measured_month : `${row.measured_month} (unknown)`)), data, format);
+  }
+  return panel(title, loading(chart));
+}
+
+export const usage = () => [
+  heading("Usage", null, loading(monthPicker)),
+  loading(figures),
+  el("div", { class: "pair" },
+    byMonth("Monthly active rows", [{ label: "Paid", colour: "accent", field: "paid" }, { label: "Free", colour: "idle", field: "free" }], count),
+    byMonth("Cost by month", [{ label: "Cost", colour: "accent", field: "cost" }], money),
+  ),
+  breakdown("connectors", "By connector, with cost shared by paid rows", 2),
+  breakdown("tables", "By table", 4),
+  loading(modelRuns),
+];

@@ -1,0 +1,118 @@
+//! The routes about one resource: what is expected of it, and pausing, resuming, muting or retiring it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use serde::Deserialize;
+
+use super::Shared;
+use super::access::Caller;
+use super::body::{self, Limits};
+use super::refusal::{Refusal, text_of};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::Resource;
+use crate::monitor::{Control, Outlook};
+use crate::runs::ResourceKey;
+use crate::settings::Permission;
+
+const REQUEST: Limits = Limits { bytes: 64 << 10, time: body::TIMEOUT };
+/// Who acts on a server that has no tokens.
+const LOCAL_AUTHOR: &str = "localhost";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Named {
+    #[serde(rename = "type")]
+    kind: String,
+    id: String,
+    destination: Option<String>,
+}
+
+impl Named {
+    /// A token with one destination need not name it.
+    fn key_for(self, caller: &Caller) -> Result<ResourceKey, Refusal> {
+        let destination = match (self.destination, &caller.destinations[..]) {
+            (named, _) if caller.may(Permission::Admin) => named,
+            (None, [only]) => Some(only.clone()),
+            (Some(named), own) if own.contains(&named) => Some(named),
+            _ => return Err(Refusal::new(StatusCode::FORBIDDEN, "name one of this token's destinations")),
+        };
+        Ok(ResourceKey::new(&Resource::new(self.kind, self.id), destination.as_deref()))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Pause,
+    Resume,
+    Mute,
+    Retire,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    action: Action,
+    resource: Named,
+    #[serde(default, rename = "for", with = "humantime_serde")]
+    length: Option<Duration>,
+}
+
+impl Order {
+    fn control(&self) -> Result<Control> {
+        match (&self.action, self.length) {
+            (Action::Pause, None) => Ok(Control::Pause),
+            (Action::Resume, None) => Ok(Control::Resume),
+            (Action::Retire, None) => Ok(Control::Retire),
+            (Action::Mute, Some(length)) => Ok(Control::Mute(length)),
+            _ => Err(Error::input(r#"a mute takes a length, such as "for": "2h", and no other action does"#)),
+        }
+    }
+}
+
+pub(super) async fn outlook(
+    State(shared): State<Arc<Shared>>,
+    Query(named): Query<Named>,
+    headers: HeaderMap,
+) -> Result<Json<Outlook>, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    let (key, log) = (named.key_for(&caller)?, shared.log.clone());
+    let _request = caller.share.requests.try_acquire().map_err(|_| body::overloaded())?;
+    apart(&shared, async move { Outlook::of(log.catalog(), &key).await }).await.map(Json)
+}
+
+/// Answers once the change is durable.
+pub(super) async fn control(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode, Refusal> {
+    let caller = shared.caller(&headers, Permission::Append)?;
+    // Another site's page cannot send this type unless the server allows it first, which it never does.
+    if !text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/json")) {
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
+    }
+    let received = body::receive(&headers, body, &caller.share, REQUEST, shared.log.clock()).await?;
+    let order: Order = serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?;
+    let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses());
+    let author = caller.name.as_deref().unwrap_or(LOCAL_AUTHOR).to_owned();
+    apart(&shared, async move { pauses.control_one(control, key, &author).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// On the threads for queries, since working out the runs can take long.
+async fn apart<T: Send + 'static>(
+    shared: &Shared,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T, Refusal> {
+    let done = shared.queries.spawn(work).await.map_err(|crash| Error::unavailable(crash.to_string()))?;
+    done.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Refusal { status: StatusCode::NOT_FOUND, error },
+        _ => error.into(),
+    })
+}
