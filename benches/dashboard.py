@@ -24,7 +24,7 @@ from history import Store, fill, line
 from playwright.sync_api import Browser, sync_playwright
 
 NO_TIMERS = "[serve]\nmonitor_every = '0s'\ndeliver_every = '0s'\nmaintain_every = '0s'\n"
-LOADED = "document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
+LOADED = "() => document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
 
 
 def addresses(store: Store) -> dict[str, str]:

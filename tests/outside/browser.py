@@ -13,8 +13,8 @@ def settled(page):
     """Waits until the page is whole, and checks that nothing failed or overflows."""
     # A change of address is drawn in a later task.
     page.evaluate("new Promise(requestAnimationFrame)")
-    page.wait_for_function("!document.querySelector('[aria-busy]')")
-    assert page.get_by_role("alert").all_inner_texts() == []
+    page.wait_for_function("() => !document.querySelector('[aria-busy]')")
+    assert not (alerts := page.get_by_role("alert").all_inner_texts()), alerts
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
@@ -74,4 +74,5 @@ def inspect(page, name):
         if folder := os.environ.get("RUNLOG_TEST_SCREENSHOTS"):
             page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
         found = page.evaluate("axe.run({ resultTypes: ['violations'] })")["violations"]
-        assert [(fault["id"], fault["nodes"][0]["html"]) for fault in found if fault["impact"] in ("serious", "critical")] == [], name
+        serious = [(fault["id"], fault["nodes"][0]["html"]) for fault in found if fault["impact"] in ("serious", "critical")]
+        assert not serious, f"{name} at {width}: {serious}"

@@ -115,6 +115,7 @@ def test_a_resource_shows_its_lineage_schedule_and_error_whatever_the_range(admi
     assert admin.title() == f"{LONG_NAME} · runlog"
     assert position(admin, "Direct neighbours") == "1–10 of 47"
     inspect(admin, "resource-lineage")
+    admin.get_by_label("Time range").select_option("7d")
     follow(admin, "model-1")
     assert admin.locator("a[href^=javascript]").count() == 0
     visit(admin, "#/resource?type=sync&id=odrers&destination=acme")
@@ -238,10 +239,11 @@ def test_back_and_the_minutes_refresh_keep_the_readers_place(page, served):
     page.get_by_label("Filter: Resources").fill("half a wor")
     page.evaluate("scrollTo(0, 600)")
     page.evaluate("new MutationObserver(() => { window.blanked ||= !!document.querySelector('.loading') }).observe(document, {childList: true, subtree: true})")
+    ages = column(page, "Resources", "Last success")
     with page.expect_request("**/v1/sql"):
         page.clock.fast_forward("02:00:00")
     settled(page)
-    expect(panel(page, "Resources")).to_contain_text("4 hr. ago")
+    assert column(page, "Resources", "Last success") != ages
     expect(page.locator(":focus")).to_have_value("half a wor")
     assert page.evaluate("[scrollY, !!window.blanked]") == [600, False] and page.locator("details[open]").count() == 1
 

@@ -16,9 +16,10 @@ const MUTES = { "1h": "1 hour", "8h": "8 hours", "1d": "1 day", "7d": "7 days" }
  */
 export async function stateNow(resource) {
   const isNamed = resource.resource_type !== null && resource.resource_id !== null;
+  const isVisible = reader().destinations?.includes(resource.destination_id) ?? true;
   const [[health], outlook] = await Promise.all([
     query(`SELECT *, error_cause(last_error) AS cause FROM audit_logs.resource_health WHERE ${isResource(resource)}`),
-    isNamed ? get(`v1/resource?${queryString(resourceValues(resource))}`) : null,
+    isNamed && isVisible ? get(`v1/resource?${queryString(resourceValues(resource))}`) : null,
   ]);
   return { health, outlook };
 }

@@ -55,11 +55,10 @@ function box({ x, y, resource, isCentre }) {
     href: href("resource", resourceValues(resource)),
     "data-state": health,
     "aria-current": isCentre && "true",
-    "aria-label": `${name}, ${health}`,
     transform: `translate(${x - NODE.width / 2} ${y - NODE.height / 2})`,
   };
   return svg("a", attributes,
-    svg("title", {}, `${resource.resource_type}/${name}`),
+    svg("title", {}, `${resource.resource_type}/${name}, ${health}`),
     svg("rect", { ...NODE, rx: 8 }),
     svg("text", { x: 10, y: 19 }, shortened(name)),
     svg("text", { x: 10, y: 36, class: "state" }, shortened(`${health} · ${resource.resource_type}`)),

@@ -29,7 +29,7 @@ const costTable = () => `"${reader().fivetran_schema.replaceAll('"', '""')}".usa
 
 const months = () =>
   query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
-      SELECT measured_month, paid_mar AS paid, free_mar AS free, NULL AS cost FROM audit_logs.usage_monthly
+      SELECT measured_month, paid_mar AS paid, free_mar AS free, CAST(NULL AS DECIMAL(38, 6)) AS cost FROM audit_logs.usage_monthly
       UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, NULL AS cost FROM audit_logs.model_runs_monthly
       UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, amount AS cost FROM ${costTable()})
     WHERE measured_month IS NOT NULL GROUP BY 1 ORDER BY 1`);
