@@ -108,7 +108,8 @@ def test_a_resource_shows_its_lineage_schedule_and_error_whatever_the_range(admi
     assert admin.locator(".tiles time[datetime$='-01-01T05:00:00Z']").count() == 1
     nodes = panel(admin, "Lineage").locator("svg a")
     states = nodes.evaluate_all("nodes => nodes.map(node => node.dataset.state)")
-    assert len(states) == 40 and states[:2] == ["failing", "failing"] and "healthy" in states
+    assert sorted(states) == ["failing"] * 3 + ["healthy"] * 37
+    assert nodes.evaluate_all("nodes => nodes.every(node => node.getBBox().width === node.querySelector('rect').getBBox().width)")
     expect(panel(admin, "Lineage")).to_contain_text("The nearest 40 of 48")
     nodes.nth(1).press("Enter")
     settled(admin)

@@ -1,7 +1,7 @@
 // The router: draws the page that the URL names, and keeps it current.
 
 import { Refusal, abandonRequests, forgetAnswers } from "./api.js";
-import { dropDetachedCharts } from "./charts.js";
+import { dropDetachedCharts, recolourCharts } from "./charts.js";
 import { el, failure, heading, redraw, settled } from "./dom.js";
 import { MINUTE } from "./format.js";
 import { brand, headerParts, searchShortcut } from "./header.js";
@@ -141,7 +141,6 @@ addEventListener("keydown", searchShortcut);
 addEventListener("runlog:redraw", () => draw({ isFresh: true }));
 addEventListener("runlog:unauthorized", () => askForToken("That token was not accepted."));
 document.addEventListener("visibilitychange", refresh);
-// Charts hold the colours that they were drawn in.
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", recolourCharts);
 setInterval(refresh, MINUTE);
 draw();

@@ -12,6 +12,8 @@ export const MONDAY = 4 * DAY;
 
 /** @type {any} */
 const { Chart } = /** @type {any} */ (globalThis);
+/** @type {Map<string, string>} */
+const palette = new Map();
 
 export function dropDetachedCharts() {
   for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
@@ -42,8 +44,19 @@ export function steps(first, last, step) {
  */
 export const timeLabel = (at, step) => new Date(at).toISOString().slice(0, step < DAY ? 16 : 10).replace("T", " ");
 
-/** @param {string} name */
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+/**
+ * Chart.js asks for it each time that it draws, so it follows light and dark.
+ * @param {string} name
+ */
+const colour = (name) => () => {
+  if (!palette.has(name)) palette.set(name, getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim());
+  return palette.get(name);
+};
+
+export function recolourCharts() {
+  palette.clear();
+  for (const chart of Object.values(Chart.instances)) chart.update();
+}
 
 /**
  * @param {string} description For those who cannot see it.

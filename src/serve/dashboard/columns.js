@@ -2,8 +2,8 @@
 
 /** @import {Row} from "./api.js" */
 /** @import {Column, Table} from "./table.js" */
-import { badge, el, folded } from "./dom.js";
-import { ago, count, duration, time } from "./format.js";
+import { badge, details, el, folded } from "./dom.js";
+import { ago, count, duration, phrases, time } from "./format.js";
 import { eventLink, resourceLink, runLink } from "./links.js";
 import { choiceFilter, textFilter } from "./table.js";
 import { is, mentions } from "./sql.js";
@@ -109,9 +109,9 @@ export const errorTable = (condition) => ({
  * @returns {Omit<Table, "name" | "title" | "none">}
  */
 export const eventTable = (condition, ...more) => ({
-  rows: async () => `SELECT *, coalesce(error_message, message, metrics, attributes) AS said
+  rows: async () => `SELECT *, coalesce(error_message, message) AS said, coalesce(metrics, attributes, extra) AS payload
     FROM audit_logs.observability_events WHERE ${await condition()}`,
-  fields: `${EVENT_FIELDS}, author, said`,
+  fields: `${EVENT_FIELDS}, author, said, payload`,
   computed: "error_cause(said) AS cause",
   order: "occurred_at DESC",
   size: 50,
@@ -135,6 +135,6 @@ export const eventTable = (condition, ...more) => ({
       kind: "name",
       show: (event) => el("div", {}, event.event_type, event.author && el("small", { class: "clamped" }, `by ${event.author}`)),
     },
-    { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) },
+    { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) || details(phrases(event.payload)) },
   ],
 });

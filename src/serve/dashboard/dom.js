@@ -117,6 +117,16 @@ export function folded(text, summary) {
 }
 
 /**
+ * Phrases in a table: on one line if they are short, and otherwise opening to a line each.
+ * @param {(string | null)[]} parts
+ */
+export function details(parts) {
+  const said = parts.filter(Boolean);
+  const line = said.join(" · ");
+  return folded(line) === line ? line : folded(said.join("\n"), line);
+}
+
+/**
  * An error in full, under the line that says why.
  * @param {string} text
  * @param {string | null} cause

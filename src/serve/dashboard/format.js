@@ -22,9 +22,10 @@ export function duration(length) {
   const seconds = Math.round(milliseconds / 1000);
   if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   if (seconds < 60) return `${seconds} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  if (seconds < 2 * 86_400) return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
-  return `${count(Math.floor(seconds / 86_400))} d ${Math.floor((seconds % 86_400) / 3600)} h`;
+  const and = (/** @type {number} */ rest, /** @type {string} */ unit) => (rest >= 1 ? ` ${Math.floor(rest)} ${unit}` : "");
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min${and(seconds % 60, "s")}`;
+  if (seconds < 2 * 86_400) return `${Math.floor(seconds / 3600)} h${and((seconds % 3600) / 60, "min")}`;
+  return `${count(Math.floor(seconds / 86_400))} d${and((seconds % 86_400) / 3600, "h")}`;
 }
 
 /** @param {string} instant */

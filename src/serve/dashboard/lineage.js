@@ -13,8 +13,9 @@ import { table } from "./table.js";
 /** @typedef {{from: string, to: string}} Edge */
 
 const MOST_NODES = 40;
-const NODE = { width: 176, height: 46 };
-const MOST_LETTERS = 22;
+const NODE = { width: 184, height: 46 };
+const PADDING = 10;
+const ruler = /** @type {CanvasRenderingContext2D} */ (el("canvas").getContext("2d"));
 
 /** @param {Row} resource */
 const keyOf = (resource) => JSON.stringify([resource.resource_type, resource.resource_id]);
@@ -40,12 +41,19 @@ function distances(start, edges) {
 }
 
 /**
- * The ends of a long name tell it from its neighbours better than its middle.
+ * As much as fits in a node. The ends of a long name tell it from its neighbours better than its middle.
  * @param {string} name
+ * @param {string} font As the style sheet has it.
  */
-function shortened(name) {
+function shortened(name, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  const fits = (/** @type {string} */ text) => ruler.measureText(text).width <= NODE.width - 2 * PADDING;
+  if (fits(name)) return name;
   const letters = [...name];
-  return letters.length <= MOST_LETTERS ? name : `${letters.slice(0, 6).join("")}…${letters.slice(7 - MOST_LETTERS).join("")}`;
+  const ends = (/** @type {number} */ last) => `${letters.slice(0, 7).join("")}…${letters.slice(-last).join("")}`;
+  let last = 1;
+  while (last + 8 < letters.length && fits(ends(last + 1))) last += 1;
+  return ends(last);
 }
 
 /** @param {{x: number, y: number, resource: Row, isCentre: boolean}} node */
@@ -60,8 +68,8 @@ function box({ x, y, resource, isCentre }) {
   return svg("a", attributes,
     svg("title", {}, `${resource.resource_type}/${name}, ${health}`),
     svg("rect", { ...NODE, rx: 8 }),
-    svg("text", { x: 10, y: 19 }, shortened(name)),
-    svg("text", { x: 10, y: 36, class: "state" }, shortened(`${health} · ${resource.resource_type}`)),
+    svg("text", { x: PADDING, y: 19 }, shortened(name, "600 13px")),
+    svg("text", { x: PADDING, y: 36, class: "state" }, shortened(`${health} · ${resource.resource_type}`, "12px")),
   );
 }
 
@@ -125,8 +133,13 @@ export async function lineage(resource) {
   }));
   const centre = keyOf(resource);
   const reached = [...distances(centre, edges.map(({ from, to }) => ({ from: to, to: from }))), ...distances(centre, edges)];
-  const nearestFirst = [...new Set(reached.sort(([, a], [, b]) => a - b).map(([key]) => key))];
-  if (nearestFirst.length === 1) return null;
+  if (reached.every(([key]) => key === centre)) return null;
+  // Of those equally near, the ones in trouble must not be the ones left out.
+  const troubled = reached.length <= MOST_NODES ? [] : await query(`SELECT resource_type, resource_id FROM audit_logs.resource_health
+    WHERE ${is("destination_id", destination_id)} AND health NOT IN ('healthy', 'running', 'retired')`);
+  const keys = new Set(troubled.map(keyOf));
+  reached.sort(([a, toA], [b, toB]) => toA - toB || Number(keys.has(b)) - Number(keys.has(a)));
+  const nearestFirst = [...new Set(reached.map(([key]) => key))];
 
   /** @type {Map<string, Row>} */
   const nodes = new Map();

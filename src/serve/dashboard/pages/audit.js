@@ -2,20 +2,13 @@
 
 /** @import {Column} from "../table.js" */
 import { RESOURCE, RESOURCE_FIELDS, WHEN } from "../columns.js";
-import { folded, heading } from "../dom.js";
+import { details, heading } from "../dom.js";
 import { phrases } from "../format.js";
 import { inRange, rangePicker } from "../range.js";
 import { table, textFilter } from "../table.js";
 
 /** @type {Column} */
 const WHO = { title: "Who", sort: "author", kind: "name", show: (row) => row.author };
-
-/** @param {(string | null)[]} parts */
-function details(parts) {
-  const said = parts.filter(Boolean);
-  const line = said.join(" · ");
-  return folded(line) === line ? line : folded(said.join("\n"), line);
-}
 
 const actions = () =>
   table({

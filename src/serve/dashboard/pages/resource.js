@@ -5,7 +5,7 @@ import { query } from "../api.js";
 import { RUN, RUN_FIELDS, eventTable } from "../columns.js";
 import { controls, isMuted, stateNow } from "../controls.js";
 import { el, explained, folded, heading, loading, panel, tiles } from "../dom.js";
-import { ago, count, counted, time } from "../format.js";
+import { ago, count, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink } from "../links.js";
 import { hereFromTheTop, namedResource, parameter } from "../place.js";
@@ -31,7 +31,7 @@ function schedule(health, outlook) {
  * @param {Row | null} outlook
  */
 function figures(health, outlook) {
-  const streak = health.failure_streak > 0 && `${counted(health.failure_streak, "failure")} in a row`;
+  const streak = health.failure_streak > 1 && `${count(health.failure_streak)} failures in a row`;
   return tiles([
     { label: "Last outcome", value: health.last_status, state: health.last_status, detail: streak || time(health.last_outcome_at) },
     { label: "Last success", value: ago(health.last_success_at), detail: time(health.last_success_at) },
