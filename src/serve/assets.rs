@@ -17,6 +17,7 @@ const FILES: &[(&str, &str)] = files![
     "columns.js",
     "controls.js",
     "dom.js",
+    "fivetran.js",
     "format.js",
     "header.js",
     "icon.svg",

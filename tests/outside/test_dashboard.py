@@ -7,7 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import account
 from browser import column, follow, inspect, panel, settled, sign_in, tile, visit
-from harness import post
+from harness import SAMPLES, post
 from playwright.sync_api import expect
 
 MARKUP = "=<img src=x onerror=alert(1)><b>it's bold</b>"
@@ -45,6 +45,35 @@ def test_the_demo_leads_from_an_incident_to_its_cause(runlog, page):
     assert column(page, "Log", "Severity") == ["critical"] * 7
     visit(page, "#/usage")
     expect(panel(page, "By table")).to_contain_text("opportunity")
+
+
+def test_fivetrans_events_stay_with_the_destination_of_their_connection(runlog, page):
+    runlog("append", str(SAMPLES / "fivetran_log.csv"), str(SAMPLES / "fivetran.jsonl"))
+    runlog("import", "connection", str(SAMPLES / "connector.csv"))
+    runlog("monitor")
+    page.goto(f"{runlog.serve()[1]}/#/incidents")
+    follow(page, "salesforce is failing")
+    assert "run.failed" in column(page, "Timeline", "Event")
+    follow(page, "Its latest failed run")
+    assert column(page, "Timeline", "Event")[-1] == "run.failed"
+
+    visit(page, "#/resource?type=sync&id=crm_main&tab=log&range=all")
+    assert page.title() == "salesforce · runlog"
+    assert len(column(page, "Log", "Event")) == len(runlog.sql("SELECT 1 FROM observability_events WHERE resource_id = 'crm_main'"))
+
+
+def test_an_incident_on_a_mapped_task_shows_the_shard_that_failed_and_the_recovery(runlog, page):
+    def append(*runs):
+        runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
+        runlog("monitor")
+
+    append(*(account.run("task/load", 30 - n, f"shard-{n}", None if n else "no such region", parent_run_id="first") for n in range(3)))
+    append(account.run("task/load", 0, "again", parent_run_id="second"))
+    page.goto(f"{runlog.serve()[1]}/#/incidents")
+    follow(page, "load was failing")
+    assert column(page, "Timeline", "Event")[0] == "run.failed" and column(page, "Timeline", "Event").count("run.completed") == 2
+    follow(page, "Its latest failed run")
+    assert column(page, "Parent, attempts and children", "Relation") == ["This run", "Sibling", "Sibling"]
 
 
 def test_markup_and_quotes_in_an_event_stay_text(runlog, page):
@@ -123,12 +152,16 @@ def test_a_token_that_may_append_acts_in_its_own_name(runlog, page):
     sign_in(page, "acme")
     page.on("dialog", lambda dialog: dialog.accept())
     expect(page.get_by_text("Paused automatically")).to_be_visible()
+    page.get_by_label("Mute for").select_option("7d")
     for button, shown in [("Keep paused", "Paused by hand"), ("Resume", "Pause"), ("Mute", "Muted until"), ("Unmute", "Mute"), ("Retire", "retired")]:
         page.get_by_role("button", name=button, exact=True).press("Enter")
         settled(page)
         expect(page.get_by_text(shown, exact=" " not in shown).first).to_be_visible()
+    expect(page.locator(":focus")).to_have_id("mute-for")
     expected = ["paused", "resumed", "muted", "muted", "retired"]
     assert runlog.sql(ACTIONS) == [{"action": f"resource.{action}", "author": "acme", "destination_id": "acme"} for action in expected]
+    longest = "SELECT max((attributes ->> 'until')::timestamp) > now() + interval '6 days' AS kept FROM observability_events"
+    assert runlog.sql(f"{longest} WHERE event_type = 'resource.muted'") == [{"kept": True}]
 
     theirs = json.dumps({"action": "pause", "resource": {"type": "job", "id": "a", "destination": "globex"}})
     assert [post(f"{url}/v1/control", theirs, token, content_type="application/json").status_code for token in ["acme", "globex", None]] == [403, 403, 401]

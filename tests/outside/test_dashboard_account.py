@@ -162,6 +162,7 @@ def test_a_long_timeline_ends_with_its_failure_and_runs_without_ids_keep_their_o
 def test_the_search_box_finds_resources_run_ids_and_errors_of_any_age(admin):
     for keys, text, title_of, name, expected in [
         ("/", "job/job-1234", "Resources", "Resource", "job-1234"),
+        ("Control+k", "job/notes", "Resources without runs", "Resource", "notes"),
         ("Control+k", "ancient", "Runs", "Run", "ancient"),
         ("Control+k", "VAULT-7 has", "Errors", "Error", CAUSE),
     ]:

@@ -3,6 +3,7 @@
 import { Refusal, abandonRequests, forgetAnswers } from "./api.js";
 import { dropDetachedCharts, recolourCharts } from "./charts.js";
 import { el, failure, heading, redraw, settled } from "./dom.js";
+import { completeAddress } from "./fivetran.js";
 import { MINUTE } from "./format.js";
 import { brand, headerParts, searchShortcut } from "./header.js";
 import { audit } from "./pages/audit.js";
@@ -39,8 +40,9 @@ function nameTab() {
 
 /** @param {string} refusal */
 function askForToken(refusal) {
-  if (main.querySelector(".sign-in:not([aria-busy])")) return;
   drawings += 1;
+  main.removeAttribute("aria-busy");
+  if (main.querySelector(".sign-in:not([aria-busy])")) return;
   shown = null;
   abandonRequests();
   forgetReader();
@@ -50,9 +52,16 @@ function askForToken(refusal) {
   });
   header.replaceChildren(brand());
   main.replaceChildren(form);
-  main.removeAttribute("aria-busy");
   nameTab();
   form.querySelector("input")?.focus();
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  shown = null;
+  main.replaceChildren(heading("This page cannot be shown"), failure(error, redraw));
+  main.removeAttribute("aria-busy");
+  main.classList.remove("waiting");
 }
 
 function noteScroll() {
@@ -101,12 +110,14 @@ async function draw({ isFresh = false, isUnasked = false } = {}) {
   const isCurrent = () => drawing === drawings;
   abandonRequests();
   noteScroll();
+  main.setAttribute("aria-busy", "true");
   try {
     await identify();
+    if (["resource", "run"].includes(pageName()) && shown?.subject !== subject()) await completeAddress();
   } catch (error) {
     if (!isCurrent()) return;
     if (error instanceof Refusal && error.status === 403) askForToken("That token may not read.");
-    else main.replaceChildren(heading("The dashboard cannot start"), failure(error, redraw));
+    else showFailure(error);
     return;
   }
   // Back must not lead one reader to what another was looking at.
@@ -118,7 +129,6 @@ async function draw({ isFresh = false, isUnasked = false } = {}) {
   const isSame = shown?.subject === subject();
   if (isFresh || !isSame) forgetAnswers();
   if (!isSame) outOfDate.textContent = "";
-  main.setAttribute("aria-busy", "true");
   main.classList.toggle("waiting", isSame && !isUnasked);
   await (isSame ? showAgain(isCurrent, isUnasked) : showAnother(isCurrent, scroll));
   if (!isCurrent()) return;

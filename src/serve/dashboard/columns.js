@@ -103,15 +103,21 @@ export const errorTable = (condition) => ({
 });
 
 /**
+ * Without the keys that OpenLineage puts in every facet.
+ * @param {Row} event
+ */
+const payloadOf = (event) => details([...phrases(event.metrics), ...phrases(event.payload)].filter((phrase) => !/\._(producer|schemaURL): /.test(phrase)));
+
+/**
  * Events, the latest first.
  * @param {() => string | Promise<string>} condition
  * @param {Column[]} more Columns to show before the event's type.
  * @returns {Omit<Table, "name" | "title" | "none">}
  */
 export const eventTable = (condition, ...more) => ({
-  rows: async () => `SELECT *, coalesce(error_message, message) AS said, coalesce(metrics, attributes, extra) AS payload
+  rows: async () => `SELECT *, coalesce(error_message, message) AS said, coalesce(attributes, extra) AS payload
     FROM audit_logs.observability_events WHERE ${await condition()}`,
-  fields: `${EVENT_FIELDS}, author, said, payload`,
+  fields: `${EVENT_FIELDS}, author, said, metrics, payload`,
   computed: "error_cause(said) AS cause",
   order: "occurred_at DESC",
   size: 50,
@@ -135,6 +141,6 @@ export const eventTable = (condition, ...more) => ({
       kind: "name",
       show: (event) => el("div", {}, event.event_type, event.author && el("small", { class: "clamped" }, `by ${event.author}`)),
     },
-    { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) || details(phrases(event.payload)) },
+    { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) || payloadOf(event) },
   ],
 });

@@ -34,7 +34,7 @@ export const isMuted = (health) => Date.parse(health?.muted_until) > now();
 export async function controls(resource) {
   if (!reader().may_append) return null;
   const { health, outlook } = await stateNow(resource);
-  if (!health) return null;
+  if (!health || !outlook) return null;
   const problem = el("div");
   let isSending = false;
 
@@ -61,7 +61,7 @@ export async function controls(resource) {
   const question = `Retire ${health.resource_name}? It gets no signals until it runs again.`;
   return el("div", { class: "filters" },
     health.paused && button("pause", "Resume", () => act({ action: "resume" })),
-    !outlook?.paused_by_hand && button(health.paused ? "hold" : "pause", health.paused ? "Keep paused" : "Pause", () => act({ action: "pause" })),
+    !outlook.paused_by_hand && button(health.paused ? "hold" : "pause", health.paused ? "Keep paused" : "Pause", () => act({ action: "pause" })),
     isMuted(health)
       ? button("mute", "Unmute", () => act({ action: "mute", for: "0s" }))
       : el("span", { class: "joined" }, button("mute", "Mute", () => act({ action: "mute", for: length.value })), length),

@@ -34,6 +34,7 @@ function stateOf(old) {
     if (old instanceof HTMLInputElement && next instanceof HTMLInputElement && old.selectionStart !== null) {
       next.setSelectionRange(old.selectionStart, old.selectionEnd);
     }
+    if (old instanceof HTMLSelectElement && next instanceof HTMLSelectElement && old.isEqualNode(next)) next.value = old.value;
     next.scrollTo(scrollLeft, scrollTop);
     if (hasFocus) next.focus({ preventScroll: true });
   };
@@ -46,6 +47,7 @@ function stateOf(old) {
 export function swap(root, nodes) {
   const states = [...byIdentity(root)].map(([identity, old]) => ({ identity, old, giveTo: stateOf(old) }));
   const [olds, top] = [[...root.childNodes], scrollY];
+  const focused = states.findIndex(({ old }) => old === document.activeElement);
   nodes.forEach((node, at) => {
     if (!olds[at]) root.append(node);
     else if (!olds[at].isEqualNode(node)) olds[at].replaceWith(node);
@@ -55,6 +57,11 @@ export function swap(root, nodes) {
   for (const { identity, old, giveTo } of states) {
     const next = successors.get(identity);
     if (next && next !== old) giveTo(next);
+  }
+  // If what had the focus is gone, the nearest thing before it gets it.
+  if (focused >= 0 && document.activeElement === document.body) {
+    const nearest = states.slice(0, focused).findLast(({ identity }) => successors.has(identity));
+    (successors.get(nearest?.identity ?? "") ?? root).focus({ preventScroll: true });
   }
   scrollTo(scrollX, top);
 }

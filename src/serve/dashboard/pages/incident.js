@@ -6,7 +6,8 @@ import { now, query } from "../api.js";
 import { RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
 import { controls } from "../controls.js";
 import { badge, block, el, explained, heading, loading, note, panel, tiles } from "../dom.js";
-import { ago, count, duration, indented, time } from "../format.js";
+import { isInDestination } from "../fivetran.js";
+import { DAY, ago, count, duration, indented, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
 import { parameter } from "../place.js";
@@ -68,11 +69,19 @@ const isNamed = () => all(is("incident_id", parameter("id")), is("destination_id
 const members = () => `SELECT * FROM audit_logs.incident_resources WHERE ${isNamed()}`;
 
 /**
+ * Runs under one parent are one outcome, dated by the last to end. So the failure itself can be earlier than the incident.
  * @param {string} column
  * @param {Row} incident
  */
-const during = (column, { opened_at, resolved_at, updated_at }) =>
-  all(`${column} >= ${literal(opened_at)}`, resolved_at && any(`${column} <= ${literal(resolved_at)}`, `${column} <= ${literal(updated_at)}`));
+async function during(column, incident) {
+  const { opened_at, resolved_at, updated_at } = incident;
+  const [{ first }] = await query(`WITH before AS (SELECT * FROM audit_logs.runs
+      WHERE ${isResource(incident)} AND ended_at BETWEEN ${instant(Date.parse(opened_at) - 7 * DAY)} AND ${literal(opened_at)})
+    SELECT min(ended_at) AS first FROM before
+    WHERE status = 'failed' AND parent_run_id IN (SELECT parent_run_id FROM before WHERE ended_at = ${literal(opened_at)})`);
+  const hasNotEnded = resolved_at && any(`${column} <= ${literal(resolved_at)}`, `${column} <= ${literal(updated_at)}`);
+  return all(`${column} >= ${literal(first ?? opened_at)}`, hasNotEnded);
+}
 
 /** @param {Row} incident */
 function summary(incident) {
@@ -91,7 +100,7 @@ function summary(incident) {
 /** @param {Row} incident */
 async function cause(incident) {
   const [run] = await query(`SELECT *, error_cause(error_message) AS cause FROM (SELECT * FROM audit_logs.runs
-    WHERE ${all(isResource(incident), during("ended_at", incident), "status = 'failed'")} ORDER BY ended_at DESC LIMIT 1)`);
+    WHERE ${all(isResource(incident), await during("ended_at", incident), "status = 'failed'")} ORDER BY ended_at DESC LIMIT 1)`);
   const isFromRun = incident.trouble === "failing" && run?.error_message;
   const tool = toolLink(run?.url ?? incident.url);
   return [
@@ -109,20 +118,30 @@ function affected(incident) {
   return table({ ...spec, name: "affected", title: "Also affected, and their health now", none: () => "Nothing else." });
 }
 
-/** @param {Row} incident */
+/**
+ * What went wrong, what people did, and the first and last of each stretch of successes.
+ * @param {Row} incident
+ */
 function timeline(incident) {
   const isOwn = `attributes ->> 'incident_id' = ${literal(incident.incident_id)}`;
   const matters = any(
-    "severity <> 'info' OR status IN ('failed', 'cancelled') OR author <> ''",
+    "severity <> 'info' OR status IS NOT NULL OR author <> ''",
     "event_type IN ('sync.recovered', 'alert.resolved', 'run.volume_normal', 'run.duration_normal')",
   );
-  const condition = all(
-    during("occurred_at", incident),
-    is("destination_id", incident.destination_id),
-    `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${matters} END`,
-    `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`,
-  );
-  return table({ ...eventTable(() => condition, RESOURCE), order: "occurred_at", size: 25, name: "timeline", title: "Timeline", none: () => "No events." });
+  async function condition() {
+    const [isThen, isThere] = await Promise.all([
+      during("occurred_at", incident),
+      isInDestination(incident.destination_id, `connector_id IN (SELECT resource_id FROM (${members()}))`),
+    ]);
+    const isMember = `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`;
+    return all(isThen, isThere, isMember, `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${matters} END`);
+  }
+  const spec = eventTable(condition, RESOURCE);
+  const rows = async () => `SELECT * FROM (
+      SELECT *, lead(status) OVER outcomes AS after, lag(status) OVER outcomes AS before FROM (${await spec.rows()})
+      WINDOW outcomes AS (PARTITION BY resource_type, resource_id, status IS NULL ORDER BY occurred_at))
+    WHERE (status = 'completed' AND before = 'completed' AND after = 'completed' AND severity = 'info') IS NOT TRUE`;
+  return table({ ...spec, rows, order: "occurred_at", size: 25, name: "timeline", title: "Timeline", none: () => "No events." });
 }
 
 export function incident() {

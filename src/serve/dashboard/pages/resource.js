@@ -5,6 +5,7 @@ import { query } from "../api.js";
 import { RUN, RUN_FIELDS, eventTable } from "../columns.js";
 import { controls, isMuted, stateNow } from "../controls.js";
 import { el, explained, folded, heading, loading, panel, tiles } from "../dom.js";
+import { isEventOf } from "../fivetran.js";
 import { ago, count, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink } from "../links.js";
@@ -87,7 +88,7 @@ function runs(resource) {
 function log(resource) {
   const names = [resource.resource_type, resource.resource_id].map((name) => literal(name ?? ""));
   const isListed = all("source = 'bobsled'", `lists_resource(extra, ${names})`, is("destination_id", resource.destination_id));
-  const condition = () => all(any(isResource(resource), isListed), inRange("occurred_at"));
+  const condition = async () => all(any(await isEventOf(resource), isListed), inRange("occurred_at"));
   return table({ ...eventTable(condition), name: "", title: "Log", none: () => "No events in this time range." });
 }
 

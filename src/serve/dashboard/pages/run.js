@@ -5,6 +5,7 @@
 import { now, query } from "../api.js";
 import { RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf } from "../columns.js";
 import { el, explained, heading, loading, note, panel, svg, tiles } from "../dom.js";
+import { isEventOf } from "../fivetran.js";
 import { DAY, count, duration, time } from "../format.js";
 import { resourceLink, toolLink } from "../links.js";
 import { namedResource, parameter } from "../place.js";
@@ -14,11 +15,14 @@ import { table } from "../table.js";
 /** An id that returns after this long is another run. */
 const REACH = 7 * DAY;
 
-/** The run's id and resource. An OpenLineage job can change its name on the way. */
-function hasNamedId() {
+/**
+ * The run's id and resource. An OpenLineage job can change its name on the way.
+ * @param {string} isOwn The condition for its resource.
+ */
+function hasNamedId(isOwn) {
   const [resource, id] = [namedResource(), parameter("run")];
   const isRenamed = id !== null && all("source = 'openlineage'", is("destination_id", resource.destination_id));
-  return all(is("run_id", id), any(isResource(resource), isRenamed));
+  return all(is("run_id", id), any(isOwn, isRenamed));
 }
 
 /** With no time in the URL, it is the latest of that id. */
@@ -29,7 +33,7 @@ async function namedRun() {
     at && `first_event_at <= ${literal(at)} AND last_event_at >= ${literal(at)}`,
   );
   const [run] = await query(`SELECT *, error_cause(error_message) AS cause
-    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(), isThen)} ORDER BY first_event_at DESC LIMIT 1)`);
+    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(isResource(namedResource())), isThen)} ORDER BY first_event_at DESC LIMIT 1)`);
   return /** @type {Row | undefined} */ (run);
 }
 
@@ -105,7 +109,9 @@ async function family(run) {
   if (total < 2) return null;
   const relation = (/** @type {Row} */ row) => {
     const name = ["Parent", `Attempt ${row.attempt}`, "Child"][row.generation - 1];
-    return row.is_itself ? el("strong", {}, row.attempt > 1 || row.retried ? `${name}, this run` : "This run") : name;
+    if (row.is_itself) return el("strong", {}, row.attempt > 1 || row.retried ? `${name}, this run` : "This run");
+    // Such as another shard of a mapped task.
+    return row.generation === 2 && row.attempt === run.attempt ? "Sibling" : name;
   };
   const [status, id, , length] = RUN;
   return table({
@@ -120,13 +126,13 @@ async function family(run) {
 }
 
 /** @param {Row | undefined} run */
-function events(run) {
-  const at = parameter("at");
-  if (!run) return all(hasNamedId(), parameter("run") === null && "false", at && near("occurred_at", at, at));
+async function events(run) {
+  const [at, hasId] = [parameter("at"), hasNamedId(await isEventOf(namedResource()))];
+  if (!run) return all(hasId, parameter("run") === null && "false", at && near("occurred_at", at, at));
   const [first, last] = [literal(run.first_event_at), literal(run.last_event_at)];
   // Without ids, a retry can start at the instant that a failure ends. That outcome and that start are the neighbours'.
   const isOfNeighbour = any(`occurred_at = ${first} AND status IS NOT NULL`, `occurred_at = ${last} AND event_type = 'run.started'`);
-  return all(hasNamedId(), `occurred_at BETWEEN ${first} AND ${last}`, run.run_id === null && first !== last && `NOT (${isOfNeighbour})`);
+  return all(hasId, `occurred_at BETWEEN ${first} AND ${last}`, run.run_id === null && first !== last && `NOT (${isOfNeighbour})`);
 }
 
 export function run() {

@@ -18,8 +18,14 @@ const RESOURCES = `SELECT ${RESOURCE_FIELDS}, owner, health, failure_streak, las
 export function search() {
   const term = parameter("q")?.trim();
   if (!term) return [heading("Search"), note("Type a resource, a run id or some words of an error in the box above.")];
-  const isResource = mentions(term, "resource_type || '/' || resource_id, resource_name, destination_id, owner");
+  const isResource = mentions(term, "concat(resource_type, '/', resource_id), resource_name, destination_id, owner");
   const [status, ...rest] = RUN;
+  // It reads every event in the range, so it does not hold up the others.
+  const withoutRuns = () => `SELECT * FROM (SELECT * FROM (
+        SELECT destination_id, resource_type, resource_id, max(coalesce(resource_name, resource_id)) AS resource_name, '' AS owner
+        FROM audit_logs.observability_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"))} GROUP BY 1, 2, 3) WHERE ${isResource}) AS seen
+    LEFT ANTI JOIN (${RESOURCES}) AS known ON known.resource_id = seen.resource_id AND (known.resource_type IS NOT DISTINCT FROM seen.resource_type)
+      AND (seen.destination_id IS NULL OR seen.destination_id = known.destination_id)`;
   return [
     heading(`Search for ${term}`, null, rangePicker()),
     table({
@@ -28,7 +34,7 @@ export function search() {
       title: "Resources",
       filters: undefined,
       size: 10,
-      none: () => "No resource has such a name or owner.",
+      none: () => "No resource that has runs or lineage has such a name or owner.",
     }),
     table({
       name: "runs",
@@ -45,6 +51,16 @@ export function search() {
       name: "errors",
       title: "Errors",
       none: () => "No error in this time range has this text.",
+    }),
+    table({
+      name: "others",
+      title: "Resources without runs",
+      rows: withoutRuns,
+      fields: RESOURCE_FIELDS,
+      order: "resource_name",
+      size: 10,
+      columns: [RESOURCE],
+      none: () => "None with such a name has an event in this time range.",
     }),
     note(el("a", { href: href("log", { text: term, range: parameter("range") ?? "all" }) }, "Look for it in the whole text of every event")),
   ];

@@ -5,9 +5,9 @@
 import { query } from "../api.js";
 import { bars } from "../charts.js";
 import { el, empty, heading, loading, panel, tiles } from "../dom.js";
+import { fivetranTable } from "../fivetran.js";
 import { count } from "../format.js";
 import { hereFromTheTop, parameter } from "../place.js";
-import { reader } from "../session.js";
 import { literal } from "../sql.js";
 import { table, textFilter } from "../table.js";
 
@@ -24,8 +24,7 @@ function cost({ cents, unpriced }) {
   return unpriced > 0 ? `${money(Number(cents) / 100)} + unknown` : money(Number(cents) / 100);
 }
 
-/** The schema's name is a setting. */
-const costTable = () => `"${reader().fivetran_schema.replaceAll('"', '""')}".usage_cost`;
+const costTable = () => fivetranTable("usage_cost");
 
 const months = () =>
   query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
@@ -54,7 +53,8 @@ async function shares() {
       FROM used LEFT JOIN billed ON payer IS NOT DISTINCT FROM destination_id
       UNION ALL
       SELECT payer, '(cost with no paid rows)' AS connector_name, NULL AS schema_name, NULL AS table_name, NULL AS paid, NULL AS free, bill
-      FROM billed LEFT ANTI JOIN (SELECT destination_id FROM used WHERE all_paid <> 0) AS paying ON payer IS NOT DISTINCT FROM destination_id)
+      FROM billed LEFT ANTI JOIN (SELECT destination_id FROM used WHERE all_paid <> 0) AS paying ON payer IS NOT DISTINCT FROM destination_id
+      WHERE bill <> 0)
     SELECT ${names}, paid, free, CASE WHEN share IS NULL THEN 1 ELSE 0 END AS unpriced,
       CASE WHEN share IS NOT NULL THEN CAST(${soFar("CURRENT ROW")} - ${soFar("1 PRECEDING")} AS BIGINT) END AS cents FROM shared`;
 }
