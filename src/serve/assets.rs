@@ -44,8 +44,12 @@ const FILES: &[(&str, &str)] = files![
     "vendor/dagre.min.js",
 ];
 
-pub(super) async fn page() -> Html<&'static str> {
-    Html(include_str!("dashboard/index.html"))
+/// It names every module, so that a browser asks for them at once and not one layer of imports at a time.
+pub(super) async fn page() -> Html<String> {
+    let modules = FILES.iter().filter(|(name, _)| name.ends_with(".js") && !name.starts_with("vendor/"));
+    let links: String =
+        modules.map(|(name, _)| format!(r#"<link rel="modulepreload" href="static/{name}">"#)).collect();
+    Html(include_str!("dashboard/index.html").replace("<!-- modules -->", &links))
 }
 
 pub(super) async fn file(Path(name): Path<String>) -> Response {

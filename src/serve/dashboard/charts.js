@@ -12,8 +12,6 @@ export const MONDAY = 4 * DAY;
 
 /** @type {any} */
 const { Chart } = /** @type {any} */ (globalThis);
-/** @type {Map<string, string>} */
-const palette = new Map();
 
 export function dropDetachedCharts() {
   for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
@@ -44,18 +42,20 @@ export function steps(first, last, step) {
  */
 export const timeLabel = (at, step) => new Date(at).toISOString().slice(0, step < DAY ? 16 : 10).replace("T", " ");
 
-/**
- * Chart.js asks for it each time that it draws, so it follows light and dark.
- * @param {string} name
- */
-const colour = (name) => () => {
-  if (!palette.has(name)) palette.set(name, getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim());
-  return palette.get(name);
-};
+/** @param {string} name */
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
+/** @param {any[]} datasets Each names its `colour`. */
+function paint(datasets) {
+  for (const dataset of datasets) dataset.backgroundColor = dataset.borderColor = colour(dataset.colour);
+}
+
+/** For a change between light and dark. */
 export function recolourCharts() {
-  palette.clear();
-  for (const chart of Object.values(Chart.instances)) chart.update();
+  for (const chart of Object.values(Chart.instances)) {
+    paint(chart.data.datasets);
+    chart.update();
+  }
 }
 
 /**
@@ -64,7 +64,7 @@ export function recolourCharts() {
  * @param {{type: string, data: any, x: any, y?: any, mode: string, title?: (points: any[]) => string}} particulars
  */
 function chart(description, format, { type, data, x, y, mode, title }) {
-  const ticks = { color: colour("muted") };
+  const ticks = { color: () => colour("muted") };
   const isNamed = (/** @type {string} */ label) => label !== "";
   const label = (/** @type {any} */ point) => `${point.dataset.label}: ${point.raw?.text ?? format(point.parsed.y)}`;
   const options = {
@@ -73,7 +73,7 @@ function chart(description, format, { type, data, x, y, mode, title }) {
     interaction: { mode, axis: "x", intersect: false },
     scales: {
       x: { ...x, grid: { display: false }, ticks: { ...ticks, maxRotation: 0, autoSkipPadding: 28, ...x.ticks } },
-      y: { ...y, beginAtZero: true, border: { display: false }, grid: { color: colour("line") }, ticks: { ...ticks, precision: 0, maxTicksLimit: 5, callback: format } },
+      y: { ...y, beginAtZero: true, border: { display: false }, grid: { color: () => colour("line") }, ticks: { ...ticks, precision: 0, maxTicksLimit: 5, callback: format } },
     },
     plugins: {
       legend: {
@@ -87,6 +87,7 @@ function chart(description, format, { type, data, x, y, mode, title }) {
   const canvas = el("canvas", { role: "img", "aria-label": description });
   const box = el("div", { class: "chart" }, canvas);
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+  paint(data.datasets);
   new Chart(canvas, { type, data, options });
   return box;
 }
@@ -99,7 +100,7 @@ function chart(description, format, { type, data, x, y, mode, title }) {
  * @param {Format} format
  */
 export function bars(description, labels, series, format) {
-  const datasets = series.map((one) => ({ ...one, maxBarThickness: 56, borderRadius: 2, backgroundColor: colour(one.colour) }));
+  const datasets = series.map((one) => ({ ...one, maxBarThickness: 56, borderRadius: 2 }));
   return chart(description, format, { type: "bar", data: { labels, datasets }, x: { stacked: true }, y: { stacked: true }, mode: "index" });
 }
 
@@ -110,12 +111,11 @@ export function bars(description, labels, series, format) {
  * @param {Format} format
  */
 export function trend(label, { points, usual, marks }, format) {
-  const painted = (/** @type {string} */ name) => ({ backgroundColor: colour(name), borderColor: colour(name) });
-  const band = { ...painted("band"), borderWidth: 0, pointRadius: 0, pointHoverRadius: 0 };
+  const band = { colour: "band", borderWidth: 0, pointRadius: 0, pointHoverRadius: 0 };
   const highs = usual.map(({ x, low, high }) => ({ x, y: high, text: `${format(low)} to ${format(high)}` }));
   const datasets = [
-    { label: "Anomaly", data: marks, ...painted("bad"), showLine: false, pointStyle: "triangle", pointRadius: 7, pointHoverRadius: 8, clip: false },
-    { label, data: points, ...painted("accent"), borderWidth: 1.75, pointRadius: points.length > 60 ? 0 : 2 },
+    { label: "Anomaly", data: marks, colour: "bad", showLine: false, pointStyle: "triangle", pointRadius: 7, pointHoverRadius: 8, clip: false },
+    { label, data: points, colour: "accent", borderWidth: 1.75, pointRadius: points.length > 60 ? 0 : 2 },
     { label: "Usual", data: highs, ...band, fill: "+1" },
     { label: "", data: usual.map(({ x, low }) => ({ x, y: low })), ...band },
   ];

@@ -5,9 +5,11 @@ import { el } from "./dom.js";
 export const MINUTE = 60_000;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const RELATIVE = new Intl.RelativeTimeFormat("en", { numeric: "always", style: "short" });
 
 /** @param {number | bigint | null} number */
-export const count = (number) => number?.toLocaleString("en", { maximumFractionDigits: 0 }) ?? "";
+export const count = (number) => (number == null ? "" : WHOLE.format(number));
 
 /**
  * @param {number} number
@@ -38,10 +40,9 @@ export const time = (instant) => instant && el("time", { datetime: instant, titl
 export function ago(instant) {
   if (!instant) return "never";
   const minutes = Math.round((Date.parse(instant) - Date.now()) / MINUTE);
-  const words = new Intl.RelativeTimeFormat("en", { numeric: "always", style: "short" });
-  let text = words.format(minutes, "minute");
-  if (Math.abs(minutes) >= 90) text = words.format(Math.round(minutes / 60), "hour");
-  if (Math.abs(minutes) >= 2880) text = words.format(Math.round(minutes / 1440), "day");
+  let text = RELATIVE.format(minutes, "minute");
+  if (Math.abs(minutes) >= 90) text = RELATIVE.format(Math.round(minutes / 60), "hour");
+  if (Math.abs(minutes) >= 2880) text = RELATIVE.format(Math.round(minutes / 1440), "day");
   return el("time", { datetime: instant, title: instant }, minutes === 0 ? "just now" : text);
 }
 

@@ -24,11 +24,10 @@ const MEASURES = [
  */
 async function samples(resource) {
   const completed = `FROM audit_logs.runs WHERE ${all(isResource(resource), "status = 'completed'", inRange("ended_at"))}`;
-  const runs = await query(`SELECT ended_at AS at, coalesce(started_at, ended_at) AS began, row_count, duration_ms
+  const runs = await query(`SELECT ended_at AS at, coalesce(started_at, ended_at) AS began, row_count, duration_ms, max(ended_at) OVER () AS last
     ${completed} ORDER BY ended_at LIMIT ${MOST_POINTS + 1}`);
   if (runs.length <= MOST_POINTS) return { rows: runs, step: 0 };
-  const [{ last }] = await query(`SELECT max(ended_at) AS last ${completed}`);
-  const step = stepFor(Date.parse(last) - Date.parse(runs[0].at), MOST_POINTS);
+  const step = stepFor(Date.parse(runs[0].last) - Date.parse(runs[0].at), MOST_POINTS);
   const rows = await query(`SELECT date_bin(INTERVAL '${step / 1000}' SECOND, ended_at, TIMESTAMP ${instant(MONDAY)}) AS at,
     avg(row_count) AS row_count, avg(duration_ms) AS duration_ms ${completed} GROUP BY 1 ORDER BY 1`);
   return { rows, step };
