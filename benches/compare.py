@@ -123,10 +123,12 @@ def compare_appends(events: Path, scratch: Path, runlog: str | None, runs: int, 
     # Compact a copy, so that the queries run on the files as an append leaves them.
     shutil.copytree(scratch / "runlog/delta", scratch / "maintained/delta")
     subprocess.run([runlog, "--store", scratch / "maintained", "maintain"], check=True, capture_output=True)
-    maintained = sum(file.stat().st_size for file in (scratch / "maintained/parquet").rglob("*.parquet"))
+    published = scratch / "maintained/parquet"
+    events_only, with_runs = (sum(file.stat().st_size for file in root.rglob("*.parquet")) for root in [published / "observability_events", published])
     smallest = min(size[p] for p in peers)
     speedup = min(seconds[p] for p in peers) / seconds["runlog"]
-    return {"append_speedup": speedup, "size_ratio": size["runlog"] / smallest, "maintained_size_ratio": maintained / smallest}
+    sizes = {"size_ratio": size["runlog"], "maintained_size_ratio": events_only, "with_runs_size_ratio": with_runs}
+    return {"append_speedup": speedup} | {name: total / smallest for name, total in sizes.items()}
 
 
 def compare_queries(events: Path, scratch: Path, runlog: str | None, runs: int) -> dict[str, float]:

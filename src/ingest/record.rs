@@ -165,7 +165,8 @@ pub(super) fn text(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
 /// The value as text, unless that is blank.
 #[inline(always)]
 pub(super) fn filled(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
-    text(value).filter(|text| !text.trim_ascii().is_empty())
+    let text = value?.text();
+    if text.bytes().all(|byte| byte.is_ascii_whitespace()) { None } else { Some(text) }
 }
 
 /// A required name, such as the event's type.
@@ -180,18 +181,22 @@ pub(super) fn name<'a>(key: &str, value: Option<Value<'a>>) -> Result<Cow<'a, st
 /// Like [`filled`], without the spaces round it. For words that we interpret.
 #[inline(always)]
 pub(super) fn trimmed(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
-    text(value).and_then(without_spaces)
+    without_spaces(value?.text())
 }
 
 /// `None` if nothing is left.
 #[inline(always)]
 pub(super) fn without_spaces(text: Cow<'_, str>) -> Option<Cow<'_, str>> {
-    let text = match text {
-        Cow::Borrowed(text) => text.trim_ascii().into(),
-        Cow::Owned(text) if text.trim_ascii().len() < text.len() => text.trim_ascii().to_owned().into(),
-        Cow::Owned(text) => Cow::<str>::Owned(text),
-    };
-    (!text.is_empty()).then_some(text)
+    // Nearly all text has none, and this runs for five fields of every event.
+    if *text.as_bytes().first()? > b' ' && *text.as_bytes().last()? > b' ' {
+        return Some(text);
+    }
+    trimmed_copy(&text).map(Cow::Owned)
+}
+
+#[cold]
+fn trimmed_copy(text: &str) -> Option<String> {
+    Some(text.trim_ascii().to_owned()).filter(|text| !text.is_empty())
 }
 
 /// The value for a JSON column. A string that holds JSON gives that JSON, as exports have it.

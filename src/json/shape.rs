@@ -2,8 +2,9 @@
 //!
 //! Records from one program differ in their values and seldom in anything else. A *shape* is the
 //! text between the values of a record that the scanner has accepted: keys, punctuation and spacing.
-//! That text is its *literals*, and the values sit in its *holes*. Text that has the same literals with a valid value in each hole is valid too, and where each
-//! member lies follows without looking at a key. Shapes with the same start share a path in a tree.
+//! That text is its *literals*, and the values sit in its *holes*. Text that has the same literals
+//! with a valid value in each hole is valid too, and where each member lies follows without looking
+//! at a key. Shapes with the same start share a path in a tree.
 
 use super::scan::Scanner;
 use super::value::{Kind, Value};
