@@ -12,29 +12,15 @@ import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from scale import Bench, Figures, run_measures
-from serve import CLIENTS, mebibytes
+from serve import CLIENTS, mebibytes, serving
 
 COUNT = "SELECT count(*) AS n FROM observability_events WHERE triggered_by IS NULL"
 CROSS_JOIN = "SELECT count(*) FROM observability_events a, observability_events b WHERE a.row_count + b.row_count = -1"
-
-
-@contextmanager
-def serving(bench: Bench) -> Iterator[tuple[int, str]]:
-    """A server's process id and address. Its timers are on."""
-    command = [bench.runlog, "--store", str(bench.scratch / "store"), "serve", "--http", "127.0.0.1:0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stderr
-            yield server.pid, server.stderr.readline().split("//")[1].strip()
-        finally:
-            server.terminate()
 
 
 def measured(bench: Bench, name: str, *arguments: str | Path) -> Figures:
@@ -52,7 +38,7 @@ def require_count(bench: Bench, store: str, expected: int) -> None:
 def keyed_posts(bench: Bench) -> Figures:
     """200,000 one-event posts, each with an Idempotency-Key, from 64 clients."""
     total, figures = 200_000 // bench.shrink, Figures()
-    with serving(bench) as (pid, address), ThreadPoolExecutor(CLIENTS) as pool:
+    with serving([bench.runlog, "--store", str(bench.scratch / "store")]) as (pid, address), ThreadPoolExecutor(CLIENTS) as pool:
 
         def post(numbers: range) -> None:
             connection = http.client.HTTPConnection(address)
@@ -96,7 +82,7 @@ def departed_clients(bench: Bench) -> Figures:
     """How long a server goes on with two joins of 500,000 events after their clients have left."""
     with bench.events.open() as lines:
         bench.run("store", "append", text="".join(itertools.islice(lines, 500_000)))
-    with serving(bench) as (pid, address):
+    with serving([bench.runlog, "--store", str(bench.scratch / "store")]) as (pid, address):
 
         def ticks() -> int:
             return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))

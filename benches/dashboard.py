@@ -13,7 +13,6 @@ import argparse
 import json
 import shutil
 import statistics
-import subprocess
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,6 +21,7 @@ from urllib.parse import urlencode
 from events import END
 from history import Store, fill, line
 from playwright.sync_api import Browser, sync_playwright
+from serve import serving
 
 NO_TIMERS = "[serve]\nmonitor_every = '0s'\ndeliver_every = '0s'\nmaintain_every = '0s'\n"
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
@@ -62,18 +62,12 @@ def measure(store: Store, runs: int) -> dict[str, float]:
     settings = store.folder.with_suffix(".toml")
     settings.write_text(NO_TIMERS)
     pages, medians = addresses(store), {}
-    server = subprocess.Popen(store.command("--config", str(settings), "serve", "--http", "127.0.0.1:0"), stderr=subprocess.PIPE, text=True)
-    try:
-        assert server.stderr
-        url = server.stderr.readline().split()[-1]
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-background-networking"])
-            for name, address in pages.items():
-                times = [load(browser, f"{url}/{address}") for _ in range(runs)]
-                medians[name] = round(statistics.median(times), 2)
-                print(f"{name:18} " + " ".join(f"{seconds:5.2f}" for seconds in times), flush=True)
-    finally:
-        server.kill()
+    with serving(store.command("--config", str(settings))) as (_, server), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-background-networking"])
+        for name, address in pages.items():
+            times = [load(browser, f"http://{server}/{address}") for _ in range(runs)]
+            medians[name] = round(statistics.median(times), 2)
+            print(f"{name:18} " + " ".join(f"{seconds:5.2f}" for seconds in times), flush=True)
     return medians
 
 

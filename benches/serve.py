@@ -12,10 +12,23 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 CLIENTS = 64
+
+
+@contextmanager
+def serving(runlog: list[str]) -> Iterator[tuple[int, str]]:
+    """A server's process id and address, given the command up to `serve`."""
+    with subprocess.Popen([*runlog, "serve", "--http", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            yield server.pid, server.stderr.readline().split("//")[1].strip()
+        finally:
+            server.terminate()
 
 
 def mebibytes(pid: int, field: str) -> int:
@@ -50,20 +63,15 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(CLIENTS) as pool:
         runlog = [args.runlog, "--store", store]
-        server = subprocess.Popen([*runlog, "serve", "--http", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True)
-        try:
-            assert server.stderr
-            address, start = server.stderr.readline().split("//")[1].strip(), time.perf_counter()
+        with serving(runlog) as (pid, address):
+            start = time.perf_counter()
             clients = [pool.submit(client, address, bodies, first, start + args.seconds) for first in range(CLIENTS)]
             resident = []
             for _ in range(6):
                 time.sleep(args.seconds / 6)
-                resident.append(mebibytes(server.pid, "VmRSS"))
+                resident.append(mebibytes(pid, "VmRSS"))
             latencies = [seconds for done in clients for seconds in done.result()]
-            elapsed, peak = time.perf_counter() - start, mebibytes(server.pid, "VmHWM")
-        finally:
-            server.terminate()
-            server.wait()
+            elapsed, peak = time.perf_counter() - start, mebibytes(pid, "VmHWM")
         count = [*runlog, "sql", "--output", "jsonl", "SELECT count(*) AS n FROM observability_events WHERE triggered_by IS NULL"]
         stored = json.loads(subprocess.check_output(count))["n"]
     if stored != len(latencies) * args.batch:

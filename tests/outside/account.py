@@ -19,31 +19,8 @@ maintain_every = "0s"
 schedule = "0 6 1 1 *"
 time_zone = "Europe/Berlin"
 owner = "@data-platform"
-
-[[token]]
-name = "platform"
-secret_env = "PLATFORM"
-can = ["admin"]
-
-[[token]]
-name = "acme"
-secret_env = "ACME"
-can = ["read", "append"]
-destinations = ["acme"]
-
-[[token]]
-name = "globex"
-secret_env = "GLOBEX"
-can = ["read"]
-destinations = ["globex"]
-
-[[token]]
-name = "sender"
-secret_env = "SENDER"
-can = ["append"]
-destinations = ["acme"]
 """
-SECRETS = {name.upper(): f"{name}-secret" for name in ["platform", "acme", "globex", "sender"]}
+TOKENS = [("platform", ["admin"], []), ("acme", ["read", "append"], ["acme"]), ("globex", ["read"], ["globex"]), ("sender", ["append"], ["acme"])]
 
 
 def event(event_type, resource, minutes_ago, destination="acme", **fields):
@@ -106,8 +83,7 @@ def usage():
 
 
 def fill(runlog):
-    runlog.configure(SETTINGS)
-    runlog.env |= SECRETS
+    runlog.configure(SETTINGS, TOKENS)
     runlog("append", input="".join(json.dumps(one) + "\n" for one in events()))
     for table, rows in zip(["incremental_mar", "usage_cost"], usage(), strict=True):
         (runlog.folder / "rows.csv").write_text(rows)

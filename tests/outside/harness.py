@@ -47,7 +47,11 @@ class Runlog:
             process.kill()
             process.wait()
 
-    def configure(self, settings):
+    def configure(self, settings, tokens=()):
+        """A token is its name, what it can do and its destinations. Its secret is NAME-secret."""
+        for name, can, destinations in tokens:
+            settings += f"\n[[token]]\nname = '{name}'\nsecret_env = '{name.upper()}'\ncan = {can}\ndestinations = {destinations}"
+            self.env[name.upper()] = f"{name}-secret"
         (self.folder / "runlog.toml").write_text(settings)
 
     def sql(self, query):

@@ -16,18 +16,14 @@ import requests
 from harness import EVENTS, connect, eventually, lines, metric, peak_so_far, post
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-SETTINGS = "".join(
-    f"[[token]]\nname = '{name}'\nsecret_env = '{name.upper()}'\ncan = ['read', 'append']\ndestinations = ['{name}']\n" for name in ("rogue", "steady")
-)
-ADMIN = "[[token]]\nname = 'admin'\nsecret_env = 'ADMIN'\ncan = ['admin']\n"
+TOKENS = [("rogue", ["read", "append"], ["rogue"]), ("steady", ["read", "append"], ["steady"]), ("admin", ["admin"], [])]
 MEMORY = 2 * 10**9
 CROSS_JOIN = f"SELECT count(*) FROM {EVENTS} a, {EVENTS} b WHERE a.row_count + b.row_count = -1"
 
 
 class Server:
     def __init__(self, runlog):
-        runlog.configure("query.memory = '1GiB'\nserve.query_timeout = '1h'\n" + SETTINGS + ADMIN)
-        runlog.env |= {name.upper(): f"{name}-secret" for name in ("rogue", "steady", "admin")}
+        runlog.configure("query.memory = '1GiB'\nserve.query_timeout = '1h'", TOKENS)
         runlog("emit", "created")
         self.process, self.url, self.port = runlog.serve(under=["prlimit", "--nofile=256"])
         self.appended = 0

@@ -14,11 +14,6 @@ MARKUP = "=<img src=x onerror=alert(1)><b>it's bold</b>"
 ACTIONS = "SELECT action, author, destination_id FROM user_actions ORDER BY occurred_at"
 
 
-def with_tokens(runlog):
-    runlog.configure(account.SETTINGS)
-    runlog.env |= account.SECRETS
-
-
 def execute(page, sql):
     page.get_by_role("textbox", name="SQL").fill(sql)
     page.keyboard.press("Control+Enter")
@@ -123,7 +118,7 @@ def test_the_console_shows_exact_values_and_keeps_the_readers_work(runlog, page)
 
 
 def test_a_bad_token_gets_the_form_again_and_an_empty_store_says_how_to_fill_it(runlog, page):
-    with_tokens(runlog)
+    runlog.configure(account.SETTINGS, account.TOKENS)
     runlog("emit", "disk.full", "--severity", "critical", "--message", "no space left", "--destination", "acme")
     page.goto(runlog.serve()[1])
     inspect(page, "sign-in")
@@ -142,7 +137,7 @@ def test_a_bad_token_gets_the_form_again_and_an_empty_store_says_how_to_fill_it(
 
 
 def test_a_token_that_may_append_acts_in_its_own_name(runlog, page):
-    with_tokens(runlog)
+    runlog.configure(account.SETTINGS, account.TOKENS)
     for destination in ["acme", "globex"]:
         for _ in range(5):
             runlog("emit", "run.failed", "--resource", "job/a", "--destination", destination)

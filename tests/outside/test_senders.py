@@ -20,8 +20,7 @@ AT = 1772355600 * 10**9
 
 
 def serve_for(runlog, *destinations):
-    runlog.configure(f"[[token]]\nname = 'vendor'\nsecret_env = 'VENDOR'\ncan = ['append']\ndestinations = {list(destinations)}")
-    runlog.env["VENDOR"] = "vendor-secret"
+    runlog.configure("", [("vendor", ["append"], list(destinations))])
     return runlog.serve()[1]
 
 

@@ -21,27 +21,7 @@ import sqlalchemy
 from harness import EVENTS, SAMPLES, connect, eventually, lines, metric, post
 
 ENDLESS = "SELECT count(*) FROM generate_series(1, 1000000000000) WHERE value % 7 = 9"
-TOKENS = """
-[[token]]
-name = "admin"
-secret_env = "ADMIN"
-can = ["admin"]
-[[token]]
-name = "acme"
-secret_env = "ACME"
-can = ["read", "append"]
-destinations = ["acme"]
-[[token]]
-name = "zenith"
-secret_env = "ZENITH"
-can = ["append"]
-destinations = ["zenith"]
-"""
-
-
-def with_tokens(runlog, settings=""):
-    runlog.configure(settings + TOKENS)
-    runlog.env |= {name.upper(): f"{name}-secret" for name in ("admin", "acme", "zenith")}
+TOKENS = [("admin", ["admin"], []), ("acme", ["read", "append"], ["acme"]), ("zenith", ["append"], ["zenith"])]
 
 
 def test_every_source_is_taken_and_a_bad_request_fails_alone(runlog):
@@ -86,7 +66,7 @@ def test_the_openlineage_client_and_the_opentelemetry_exporter_work(runlog):
     from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 
-    with_tokens(runlog)
+    runlog.configure("", TOKENS)
     _, url, _ = runlog.serve()
     client = OpenLineageClient(config={"transport": {"type": "http", "url": url, "compression": "gzip", "auth": {"type": "api_key", "apiKey": "acme-secret"}}})
     run = Run(str(uuid.uuid4()))
@@ -203,7 +183,7 @@ def test_without_tokens_only_loopback_is_served(runlog):
 
 
 def test_a_tenant_can_neither_see_nor_touch_anothers_rows(runlog):
-    with_tokens(runlog)
+    runlog.configure("", TOKENS)
     _, url, port = runlog.serve()
     routes = {"/v1/events": "runlog.jsonl", "/api/v1/lineage": "openlineage.jsonl", "/v1/logs": "otlp_logs.json"}
     assert [post(url + route, "").status_code for route in [*routes, "/v1/sql"]] == [401] * 4
@@ -249,7 +229,7 @@ def test_both_ports_speak_tls(runlog):
     key, certificate = runlog.folder / "key.pem", runlog.folder / "certificate.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=runlog -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    with_tokens(runlog, f"[serve]\ntls_certificate = '{certificate}'\ntls_key = '{key}'")
+    runlog.configure(f"[serve]\ntls_certificate = '{certificate}'\ntls_key = '{key}'", TOKENS)
     _, url, port = runlog.serve()
     assert url.startswith("https") and requests.get(f"{url}/healthz", verify=certificate).ok
     with connect(port, "acme", sslmode="verify-full", sslrootcert=certificate) as database:
