@@ -2,13 +2,14 @@
 
 import { el } from "./dom.js";
 import { DAY, HOUR, MINUTE } from "./format.js";
+import { instant } from "./sql.js";
 
 /** @typedef {{x: number, y: number | null}} Point */
 /** @typedef {(value: number) => string} Format */
 
 const STEPS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 91 * DAY, 364 * DAY];
 /** Steps are counted from here, so that weeks start on Monday. */
-export const MONDAY = 4 * DAY;
+const MONDAY = 4 * DAY;
 
 /** @type {any} */
 const { Chart } = /** @type {any} */ (globalThis);
@@ -35,6 +36,13 @@ export function steps(first, last, step) {
   for (let start = Math.floor((first - MONDAY) / step) * step + MONDAY; start <= last; start += step) starts.push(start);
   return starts;
 }
+
+/**
+ * SQL for the start of the step that a time is in.
+ * @param {string} column
+ * @param {number} step
+ */
+export const stepOf = (column, step) => `date_bin(INTERVAL '${step / 1000}' SECOND, ${column}, TIMESTAMP ${instant(MONDAY)})`;
 
 /**
  * @param {number} at

@@ -3,18 +3,20 @@
 /** @import {Row} from "./api.js" */
 /** @import {Column, Table} from "./table.js" */
 import { badge, details, el, folded } from "./dom.js";
-import { ago, count, duration, phrases, time } from "./format.js";
+import { DAY, ago, count, duration, phrases, time } from "./format.js";
 import { eventLink, resourceLink, runLink } from "./links.js";
 import { choiceFilter, textFilter } from "./table.js";
 import { is, mentions } from "./sql.js";
 
 export const RESOURCE_FIELDS = "destination_id, resource_type, resource_id, resource_name";
 export const RUN_FIELDS = `${RESOURCE_FIELDS}, run_id, first_event_at, started_at, ended_at, status, retried, blocked, closes_at, duration_ms`;
+/** Events or runs that are further apart than this do not belong together. */
+export const REACH = 7 * DAY;
 const EVENT_FIELDS = `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, event_id, severity`;
 const WORST_FIRST = ["failing", "paused", "blocked", "stale", "warning", "running", "healthy", "retired"];
 /** Sorts by health. */
-export const RANK = `array_position(['${WORST_FIRST.join("', '")}'], health) AS rank`;
-export const HEALTH_FILTER = choiceFilter("health", "Health", WORST_FIRST);
+const RANK = `array_position(['${WORST_FIRST.join("', '")}'], health) AS rank`;
+const HEALTH_FILTER = choiceFilter("health", "Health", WORST_FIRST);
 
 /** @type {Column} */
 export const RESOURCE = {
@@ -25,7 +27,7 @@ export const RESOURCE = {
 };
 
 /** @type {Column} */
-export const HEALTH = { title: "Health", sort: "rank", show: (row) => badge(row.health ?? "no runs") };
+const HEALTH = { title: "Health", sort: "rank", show: (row) => badge(row.health ?? "no runs") };
 
 /** @type {Column} */
 export const WHEN = { title: "When", sort: "occurred_at", show: (event) => eventLink(event, time(event.occurred_at)) };

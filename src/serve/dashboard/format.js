@@ -31,7 +31,7 @@ export function duration(length) {
 }
 
 /** @param {string} instant */
-export const stamp = (instant) => instant.slice(0, 19).replace("T", " ");
+const stamp = (instant) => instant.slice(0, 19).replace("T", " ");
 
 /** @param {string | null} instant */
 export const time = (instant) => instant && el("time", { datetime: instant, title: instant }, stamp(instant));

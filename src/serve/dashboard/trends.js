@@ -2,13 +2,13 @@
 
 /** @import {Row} from "./api.js" */
 import { query } from "./api.js";
-import { MONDAY, stepFor, steps, trend } from "./charts.js";
+import { stepFor, stepOf, steps, trend } from "./charts.js";
 import { stateNow } from "./controls.js";
 import { el, empty, loading, note, panel } from "./dom.js";
 import { HOUR, count, counted, duration } from "./format.js";
 import { eventLink } from "./links.js";
 import { inRange } from "./range.js";
-import { all, instant, isResource } from "./sql.js";
+import { all, isResource } from "./sql.js";
 
 const MOST_POINTS = 1000;
 const WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -28,7 +28,7 @@ async function samples(resource) {
     ${completed} ORDER BY ended_at LIMIT ${MOST_POINTS + 1}`);
   if (runs.length <= MOST_POINTS) return { rows: runs, step: 0 };
   const step = stepFor(Date.parse(runs[0].last) - Date.parse(runs[0].at), MOST_POINTS);
-  const rows = await query(`SELECT date_bin(INTERVAL '${step / 1000}' SECOND, ended_at, TIMESTAMP ${instant(MONDAY)}) AS at,
+  const rows = await query(`SELECT ${stepOf("ended_at", step)} AS at,
     avg(row_count) AS row_count, avg(duration_ms) AS duration_ms ${completed} GROUP BY 1 ORDER BY 1`);
   return { rows, step };
 }

@@ -3,11 +3,11 @@
 /** @import {Row} from "../api.js" */
 /** @import {Table} from "../table.js" */
 import { now, query } from "../api.js";
-import { RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
+import { REACH, RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
 import { controls } from "../controls.js";
 import { badge, block, el, explained, heading, loading, note, panel, tiles } from "../dom.js";
 import { isInDestination } from "../fivetran.js";
-import { DAY, ago, count, duration, indented, time } from "../format.js";
+import { ago, count, duration, indented, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
 import { parameter } from "../place.js";
@@ -76,7 +76,7 @@ const members = () => `SELECT * FROM audit_logs.incident_resources WHERE ${isNam
 async function during(column, incident) {
   const { opened_at, resolved_at, updated_at } = incident;
   const [{ first }] = await query(`WITH before AS (SELECT * FROM audit_logs.runs
-      WHERE ${isResource(incident)} AND ended_at BETWEEN ${instant(Date.parse(opened_at) - 7 * DAY)} AND ${literal(opened_at)})
+      WHERE ${isResource(incident)} AND ended_at BETWEEN ${instant(Date.parse(opened_at) - REACH)} AND ${literal(opened_at)})
     SELECT min(ended_at) AS first FROM before
     WHERE status = 'failed' AND parent_run_id IN (SELECT parent_run_id FROM before WHERE ended_at = ${literal(opened_at)})`);
   const hasNotEnded = resolved_at && any(`${column} <= ${literal(resolved_at)}`, `${column} <= ${literal(updated_at)}`);

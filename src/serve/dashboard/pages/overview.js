@@ -1,14 +1,13 @@
 // What is broken now, and how runs have gone.
 
 import { now, query } from "../api.js";
-import { MONDAY, bars, stepFor, steps, timeLabel } from "../charts.js";
+import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
 import { block, el, empty, heading, loading, panel, tiles } from "../dom.js";
 import { count } from "../format.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
 import { reader } from "../session.js";
-import { instant } from "../sql.js";
 import { table } from "../table.js";
 import { incidentTable } from "./incident.js";
 
@@ -22,7 +21,7 @@ async function outcomes() {
   const first = since ?? Date.parse((await query(`SELECT min(ended_at) AS first ${ended}`))[0].first);
   const last = until === null ? now() : until - 1;
   const step = stepFor(last - first || 0, MOST_BARS);
-  const rows = await query(`SELECT date_bin(INTERVAL '${step / 1000}' SECOND, ended_at, TIMESTAMP ${instant(MONDAY)}) AS start, status,
+  const rows = await query(`SELECT ${stepOf("ended_at", step)} AS start, status,
     count(*) AS runs, sum(CAST(row_count AS DECIMAL(38, 0))) AS written ${ended} GROUP BY 1, 2`);
   return { first, last, step, rows };
 }

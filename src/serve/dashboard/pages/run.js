@@ -3,17 +3,14 @@
 /** @import {Row} from "../api.js" */
 /** @import {Column} from "../table.js" */
 import { now, query } from "../api.js";
-import { RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf } from "../columns.js";
+import { REACH, RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf } from "../columns.js";
 import { el, explained, heading, loading, note, panel, svg, tiles } from "../dom.js";
 import { isEventOf } from "../fivetran.js";
-import { DAY, count, duration, time } from "../format.js";
+import { count, duration, time } from "../format.js";
 import { resourceLink, toolLink } from "../links.js";
 import { namedResource, parameter } from "../place.js";
 import { all, any, instant, is, isResource, literal } from "../sql.js";
 import { table } from "../table.js";
-
-/** An id that returns after this long is another run. */
-const REACH = 7 * DAY;
 
 /**
  * The run's id and resource. An OpenLineage job can change its name on the way.
