@@ -24,6 +24,7 @@
 //! |---|---|
 //! | Append files, bytes or Arrow batches exactly once | [`Log::append_from`] |
 //! | Log events one at a time without waiting for storage | [`Log::writer`], [`Writer::start_run`] |
+//! | Bind values to `$1`, `$2` and so on | [`Log::query_with`] |
 //! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
 //! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`], [`Log::why`] |
@@ -38,6 +39,9 @@ mod catalog;
 mod cause;
 #[doc(hidden)]
 pub mod cli;
+#[cfg(unix)]
+#[doc(hidden)]
+pub mod client;
 mod clock;
 mod connect;
 mod declared;
@@ -76,7 +80,7 @@ pub use job::Run;
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
 pub use monitor::{Control, Explanation, Monitored};
-pub use query::{Format, Rows};
+pub use query::{Format, Parameter, Rows};
 #[cfg(feature = "serve")]
 pub use serve::Server;
 pub use settings::Settings;

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::event::{Event, Resource};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
 use crate::monitor::{self, Control, Explanation, Monitor, Monitored, Pauses};
-use crate::query::{self, Rows};
+use crate::query::{self, Parameter, Rows};
 use crate::runs::Runs;
 use crate::settings::{Settings, SettingsBuilder};
 use crate::store::Store;
@@ -132,7 +132,19 @@ impl Log {
 
     /// Runs one read-only SQL statement on the latest commit, and streams its result.
     pub async fn query(&self, sql: &str) -> Result<Rows> {
-        self.catalog().session(None)?.query(sql).await
+        self.query_with(sql, &[]).await
+    }
+
+    /// Like [`Log::query`], with a value for each of `$1`, `$2` and so on. No value is ever read as SQL.
+    ///
+    /// ```
+    /// # async fn example(log: runlog::Log) -> runlog::Result<()> {
+    /// let sql = "SELECT * FROM runs WHERE status = $1 LIMIT $2";
+    /// let failed = log.query_with(sql, &["failed".into(), 10.into()]).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn query_with(&self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
+        self.catalog().session(None)?.run(query::parse_one(sql)?, parameters, None).await
     }
 
     /// Limits queries to these destinations.
@@ -290,6 +302,11 @@ impl Log {
 impl Scope {
     /// Like [`Log::query`]. `EXPLAIN` is refused, because plans name and count everyone's files.
     pub async fn query(&self, sql: &str) -> Result<Rows> {
-        self.catalog.session(Some(self.destinations.clone()))?.query(sql).await
+        self.query_with(sql, &[]).await
+    }
+
+    /// Like [`Log::query_with`].
+    pub async fn query_with(&self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
+        self.catalog.session(Some(self.destinations.clone()))?.run(query::parse_one(sql)?, parameters, None).await
     }
 }

@@ -1,11 +1,22 @@
 //! Secrets, which the settings only name.
 
+use std::ffi::OsString;
+
 use crate::error::{Error, Result};
 
 /// Reads the secret in an environment variable.
 pub(crate) fn from_env(variable: &str) -> Result<String> {
     let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
     value.ok_or_else(|| Error::settings(format!("the environment variable {variable} is not set")))
+}
+
+/// The values of the variables that are named like secrets.
+pub(crate) fn among(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
+    let words = ["SECRET", "TOKEN", "PASS", "KEY", "CREDENTIAL", "WEBHOOK", "CONNECTION_STRING"];
+    let secrets = variables
+        .filter(|(name, _)| words.iter().any(|word| name.to_string_lossy().to_uppercase().contains(word)))
+        .map(|(_, value)| value.to_string_lossy().into_owned());
+    secrets.filter(|secret| secret.len() >= SHORTEST_MASKED).collect()
 }
 
 /// Anything shorter is too likely to be an ordinary word or number.

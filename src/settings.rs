@@ -212,6 +212,12 @@ impl Settings {
         let settings = text.map_err(|error| Error::settings(error.to_string())).and_then(|text| text.parse());
         settings.map_err(|error| error.at(path.display()))
     }
+
+    /// Those of the file that is named, or else of `runlog.toml` in the working directory, or else the defaults.
+    pub(crate) fn find(named: Option<&Path>) -> Result<Self> {
+        let usual = Some(Path::new("runlog.toml")).filter(|path| path.exists());
+        named.or(usual).map_or_else(|| Ok(Self::default()), Self::from_file)
+    }
 }
 
 impl std::str::FromStr for Settings {

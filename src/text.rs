@@ -37,6 +37,20 @@ pub(crate) fn shortened(text: &str, characters: usize) -> Cow<'_, str> {
     }
 }
 
+/// About this many bytes at most, from the start and the end: a traceback's cause is last.
+pub(crate) fn without_middle(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let (start, end) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    format!("{}…{}", &text[..start], &text[end..]).into()
+}
+
+/// A new id that sorts by its millisecond. `Uuid::now_v7` takes a lock, which a fork could leave locked for good.
+pub(crate) fn ordered_id() -> uuid::Uuid {
+    uuid::Uuid::new_v7(uuid::Timestamp::now(uuid::NoContext))
+}
+
 /// Text with the characters that would command a terminal, or reorder its line, spelled out.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -2,6 +2,7 @@
 
 mod appender;
 mod descriptions;
+mod export;
 mod folder;
 mod follow;
 mod identity;
@@ -13,6 +14,7 @@ mod writer;
 #[cfg(feature = "serve")]
 pub(crate) use appender::Request;
 pub(crate) use appender::{Appender, nothing_written, read_whole};
+pub(crate) use export::exported;
 pub use follow::FollowOptions;
 pub(crate) use follow::follow;
 #[cfg(feature = "serve")]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::ingest::{Mapping, OnError, Rules, Source};
@@ -66,6 +66,10 @@ impl AppendOptions {
         self
     }
 
+    pub(crate) fn quarantines(&self) -> bool {
+        self.rules.on_error == OnError::Quarantine
+    }
+
     pub(super) fn checked_rules(&self) -> Result<&Rules> {
         // An unset shell variable gives an empty id, and every later batch would be skipped as a repeat.
         if self.batch_id.iter().chain(&self.rules.destinations).any(|name| name.trim().is_empty()) {
@@ -88,7 +92,7 @@ impl fmt::Debug for AppendOptions {
 }
 
 /// How a successful append ended.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -102,7 +106,7 @@ pub enum Outcome {
 }
 
 /// The summary of an append. It prints as one line.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Appended {
     /// How it ended.
@@ -123,7 +127,7 @@ pub struct Appended {
 
 impl Appended {
     /// Adds a later commit of the same stream.
-    pub(super) fn absorb(&mut self, later: Self) {
+    pub(crate) fn absorb(&mut self, later: Self) {
         if later.version.is_some() {
             self.outcome = later.outcome;
             self.version = later.version;

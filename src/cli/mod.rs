@@ -26,15 +26,14 @@ mod values;
 mod verify;
 mod why;
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
 use self::diagnostics::LogFormat;
 use crate::query::STACK_BYTES;
 use crate::{Control, Log, Result, Settings};
-
-const DEFAULT_SETTINGS: &str = "runlog.toml";
 
 /// The operational history of your data pipelines: Parquet in your own object storage, queried with SQL.
 #[derive(Parser)]
@@ -67,16 +66,8 @@ struct Context {
 }
 
 impl Context {
-    fn settings(&self) -> Result<Settings> {
-        match &self.config {
-            Some(path) => Settings::from_file(path),
-            None if Path::new(DEFAULT_SETTINGS).exists() => Settings::from_file(DEFAULT_SETTINGS),
-            None => Ok(Settings::default()),
-        }
-    }
-
     async fn open(&self) -> Result<Log> {
-        Log::open_with(&self.store, self.settings()?, &[]).await
+        Log::open_with(&self.store, Settings::find(self.config.as_deref())?, &[]).await
     }
 }
 
@@ -160,7 +151,12 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
 
 /// Runs the command line and exits: 0 on success, 2 on wrong usage, 1 on any other failure.
 pub fn main() -> ! {
-    let arguments = Arguments::parse();
+    main_with(std::env::args_os())
+}
+
+/// Like [`main`], within another program. The first argument is the command's name.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ! {
+    let arguments = Arguments::parse_from(arguments);
     match arguments.command {
         Command::Append(_) => allocator::reuse_freed_memory(),
         #[cfg(feature = "serve")]

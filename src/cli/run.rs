@@ -1,11 +1,11 @@
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-
 use super::{Context, print, values};
-use crate::job::{self, Job, Recording};
-use crate::{Clock, Event, Log, Resource, Settings};
+use crate::client::{Connection, Options};
+use crate::job::{self, Job};
+use crate::{Clock, Event, Resource};
 
 #[derive(clap::Args)]
 #[command(
@@ -50,14 +50,10 @@ pub(super) struct Arguments {
 /// Exits as the job does.
 pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
     let warn = |text: &str| print::note(format_args!("runlog: warning: {text}"));
-    let mut template =
-        Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
-    // Set by the `runlog run` around this one, if there is one.
-    if let Some(parent) =
-        std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty() && Some(id.as_str()) != template.run())
-    {
-        template = template.attribute("parent_run_id", parent);
-    }
+    let mut template = Event::new("run.started")
+        .maybe(Event::resource_name, arguments.name)
+        .maybe(Event::run_id, arguments.run_id)
+        .within(job::enclosing_run());
     for (key, value) in &arguments.attribute {
         template = template.typed_attribute(key, value);
     }
@@ -66,28 +62,23 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
             template = template.attribute(key, datasets);
         }
     }
-    let settings = context.settings().unwrap_or_else(|error| {
-        warn(&format!("using the default settings: {}", error.message()));
-        Settings::default()
+    let connection = Connection::new(Options {
+        location: context.store.clone(),
+        token: std::env::var("RUNLOG_TOKEN").ok().filter(|token| !token.is_empty()),
+        config: context.config.clone(),
+        ..Options::default()
     });
-    let store = context.store.clone();
-    let open = move || {
-        let (store, settings) = (store.clone(), settings.clone());
-        async move {
-            let log = Log::open_with(store, settings, &[]).await?;
-            Ok(Recording { appender: log.appender().clone(), pauses: log.pauses() })
-        }
-        .boxed()
-    };
+    if let Some(warning) = connection.warning() {
+        warn(&warning);
+    }
     let job = Job {
-        store: context.store.clone(),
-        open: Box::new(open),
+        target: Arc::new(connection),
         clock: Clock::default(),
         resource: arguments.resource,
         destination: arguments.destination,
         template,
         command: arguments.command,
-        heartbeat: arguments.heartbeat.unwrap_or(job::HEARTBEAT).max(Duration::from_millis(100)),
+        heartbeat: arguments.heartbeat.unwrap_or(job::HEARTBEAT).max(job::SHORTEST_HEARTBEAT),
         record_arguments: arguments.record_args,
         record_errors: !arguments.no_stderr,
     };

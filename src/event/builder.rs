@@ -79,17 +79,23 @@ impl Row<'_> {
     /// The values of [`COUNT_COLUMNS`].
     #[inline]
     pub(crate) fn counts(&self) -> [Option<i64>; COUNT_COLUMNS.len()] {
-        let mut counts = [None; COUNT_COLUMNS.len()];
-        if let Some(metrics) = &self.metrics {
-            // Metrics that are not an object have no counts.
-            let _ = Scanner::new(metrics).object(|key, value| {
-                if let Some(index) = schema::count_column(key) {
-                    counts[index] = value.whole_number();
-                }
-            });
-        }
-        counts
+        counts_in(self.metrics.as_deref())
     }
+}
+
+/// The values of [`COUNT_COLUMNS`] in an event's metrics.
+#[inline]
+pub(crate) fn counts_in(metrics: Option<&str>) -> [Option<i64>; COUNT_COLUMNS.len()] {
+    let mut counts = [None; COUNT_COLUMNS.len()];
+    if let Some(metrics) = metrics {
+        // Metrics that are not an object have no counts.
+        let _ = Scanner::new(metrics).object(|key, value| {
+            if let Some(index) = schema::count_column(key) {
+                counts[index] = value.whole_number();
+            }
+        });
+    }
+    counts
 }
 
 /// Builds batches of [`schema::input_schema`]. Reuse it: each batch is sized after the last.

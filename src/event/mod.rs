@@ -5,6 +5,6 @@ pub(crate) mod catalogue;
 pub(crate) mod schema;
 mod typed;
 
-pub(crate) use builder::{BatchBuilder, Row};
+pub(crate) use builder::{BatchBuilder, Row, counts_in};
 pub use catalogue::{Severity, Status};
 pub use typed::{Event, Resource};

@@ -205,6 +205,14 @@ impl Event {
         self.run_id.as_deref()
     }
 
+    /// Makes its run a child of another.
+    pub(crate) fn within(self, parent_run_id: Option<String>) -> Self {
+        match parent_run_id {
+            Some(parent) if Some(parent.as_str()) != self.run() => self.attribute("parent_run_id", parent),
+            _ => self,
+        }
+    }
+
     /// An event that runlog itself reports, at a time from its own clock.
     pub(crate) fn at(time: Timestamp, event_type: &str) -> Self {
         Self::new(event_type).occurred_at(time.to_datetime())

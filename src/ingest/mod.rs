@@ -5,6 +5,7 @@
 
 mod artifact;
 mod cells;
+mod columnar;
 mod compression;
 mod container;
 mod contract;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::columnar::Columnar;
 use super::container::Chunk;
 use super::expansion::Expansion;
 use super::plan::Plan;
@@ -101,16 +102,23 @@ impl Parser {
                     self.emit_if_full(&mut emit)
                 })
             }
+            Chunk::Columns(columns) if let Some(direct) = Columnar::of(columns, &rules) => {
+                let (mut cells, mut record) = (Vec::new(), Record::default());
+                let added = (0..columns.rows).try_for_each(|row| {
+                    if direct.add(row, &mut cells, &rules, &mut self.builder).is_some() {
+                        return Ok(());
+                    }
+                    columns.read(row, &mut record);
+                    self.typed(row as u64 + 1, &record)
+                });
+                added.map(|()| columns.rows as u64)
+            }
             Chunk::Columns(_) | Chunk::Events(_) => chunk.typed_records(|line, record| {
                 let mut completed = None;
                 if !rules.partition.is_empty() && sources::may_be_row(record) {
                     completed.insert(record.clone()).complete(&rules.partition);
                 }
-                let record = completed.as_ref().unwrap_or(record);
-                if let Err(error) = record.check_limits().and_then(|()| self.record(record)) {
-                    let json = record.to_json();
-                    self.refuse(line, error, json.as_bytes(), Some(&json))?;
-                }
+                self.typed(line, completed.as_ref().unwrap_or(record))?;
                 self.emit_if_full(&mut emit)
             }),
         };
@@ -168,6 +176,13 @@ impl Parser {
             lines,
             matched: self.matched.clone(),
         }
+    }
+
+    /// Adds a row or a typed event, or notes that it is bad. An error means that no more should be read.
+    fn typed(&mut self, line: u64, record: &Record<'_>) -> Result<(), ()> {
+        let Err(error) = record.check_limits().and_then(|()| self.record(record)) else { return Ok(()) };
+        let json = record.to_json();
+        self.refuse(line, error, json.as_bytes(), Some(&json))
     }
 
     /// Adds all the events of a row or a typed event, or none.

@@ -3,7 +3,7 @@
 
 use super::Rules;
 use super::record::Record;
-use super::sources::runlog::{INTERPRETED, copy, interpret};
+use super::sources::runlog::{INTERPRETED, Interpreted, copy, interpret};
 use super::sources::{self, Source};
 use crate::error::Result;
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS, count_column, text_column};
@@ -88,25 +88,8 @@ impl Direct {
                 *value = offsets.value(json, slot).non_null();
             }
         }
-        let event = interpret(values, rules.date_order)?;
-        let destination = rules.destination_for(event.destination_id.as_deref())?;
-        let (severity, status) = catalogue::with_defaults(&event.event_type, event.severity, event.status);
-
         let count = |position: usize| offsets.value(json, self.counts[position].as_ref()?).whole_number();
-        builder.start(event.occurred_at, [count(0), count(1), count(2)]);
-        let interpreted = [
-            (const { text_column("event_type") }, Some(&*event.event_type)),
-            (const { text_column("severity") }, Some(severity.as_str())),
-            (const { text_column("status") }, status.map(Status::as_str)),
-            (const { text_column("event_id") }, event.event_id.as_deref()),
-            (const { text_column("destination_id") }, destination),
-            (const { text_column("source") }, Some(&*event.source)),
-        ];
-        for (column, text) in interpreted {
-            if let Some(text) = text {
-                builder.set(column, text);
-            }
-        }
+        start(&interpret(values, rules.date_order)?, [count(0), count(1), count(2)], rules, builder)?;
         for (column, slot) in &self.copied {
             if let Some(text) = copy(*column, offsets.value(json, slot).non_null()) {
                 builder.set(*column, &text);
@@ -114,4 +97,31 @@ impl Direct {
         }
         Ok(())
     }
+}
+
+/// Adds an event with its interpreted columns, or refuses it and adds nothing.
+#[inline(always)]
+pub(super) fn start(
+    event: &Interpreted<'_>,
+    counts: [Option<i64>; COUNT_COLUMNS.len()],
+    rules: &Rules,
+    builder: &mut BatchBuilder,
+) -> Result<()> {
+    let destination = rules.destination_for(event.destination_id.as_deref())?;
+    let (severity, status) = catalogue::with_defaults(&event.event_type, event.severity, event.status);
+    builder.start(event.occurred_at, counts);
+    let interpreted = [
+        (const { text_column("event_type") }, Some(&*event.event_type)),
+        (const { text_column("severity") }, Some(severity.as_str())),
+        (const { text_column("status") }, status.map(Status::as_str)),
+        (const { text_column("event_id") }, event.event_id.as_deref()),
+        (const { text_column("destination_id") }, destination),
+        (const { text_column("source") }, Some(&*event.source)),
+    ];
+    for (column, text) in interpreted {
+        if let Some(text) = text {
+            builder.set(column, text);
+        }
+    }
+    Ok(())
 }

@@ -213,10 +213,12 @@ pub(super) fn stored_json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
 }
 
 fn json_in_string(string: Value<'_>) -> Option<Cow<'_, str>> {
-    let content = filled(Some(string))?;
-    match Value::parse(&content) {
-        Ok(inner) => inner.non_null().map(|inner| inner.json().into_owned().into()),
-        Err(_) => Some(string.json()),
+    fn within<'a>(content: &'a str, string: Value<'a>) -> Option<Cow<'a, str>> {
+        Value::parse(content).map_or_else(|_| Some(string.json()), |inner| inner.non_null().map(Value::json))
+    }
+    match filled(Some(string))? {
+        Cow::Borrowed(content) => within(content, string),
+        Cow::Owned(content) => within(&content, string).map(|json| json.into_owned().into()),
     }
 }
 

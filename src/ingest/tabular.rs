@@ -1,12 +1,13 @@
 //! Parquet files and Arrow batches as records. Text is borrowed from its column; a value of any
-//! other type takes the form that it would have in JSON.
+//! other type, but for the event's time, takes the form that it would have in JSON.
 
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
@@ -15,10 +16,13 @@ use super::cells::as_json;
 use super::record::Record;
 use super::text::MAX_RECORD;
 use crate::error::{Error, Result};
-use crate::json::Value;
+use crate::json::{Scanner, Syntax, Value};
+use crate::time;
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_BYTES: i64 = 4 << 20;
+/// The most that a time takes as JSON, with its key.
+const TIME_BYTES: usize = 64;
 
 /// Hands over batches a few rows at a time.
 pub(super) struct Batches {
@@ -95,43 +99,113 @@ fn not_parquet(error: impl std::fmt::Display) -> Error {
 pub(crate) struct Columns {
     columns: Vec<Column>,
     pub rows: usize,
+    bytes: usize,
 }
 
 #[derive(Debug)]
-struct Column {
-    name: String,
-    cells: StringViewArray,
-    is_json: bool,
+pub(super) struct Column {
+    pub name: String,
+    cells: Cells,
+}
+
+#[derive(Debug)]
+enum Cells {
+    Text(StringViewArray),
+    Json(StringViewArray),
+    /// The times of events, all valid. Only a row that cannot take the direct path needs their JSON.
+    Times {
+        micros: TimestampMicrosecondArray,
+        given: (FieldRef, ArrayRef),
+        json: OnceLock<StringViewArray>,
+    },
+}
+
+impl Column {
+    fn new(field: &FieldRef, array: &ArrayRef) -> Result<Self> {
+        let cells = if array.data_type().is_string() {
+            Cells::Text(cast(array, &DataType::Utf8View)?.as_string_view().clone())
+        } else if let Some(micros) = event_times(field, array) {
+            Cells::Times { micros, given: (field.clone(), array.clone()), json: OnceLock::new() }
+        } else {
+            Cells::Json(as_json(field, array)?)
+        };
+        Ok(Self { name: field.name().clone(), cells })
+    }
+
+    /// In microseconds, if it has the events' times and all are valid.
+    pub(super) fn times(&self) -> Option<&[i64]> {
+        if let Cells::Times { micros, .. } = &self.cells { Some(micros.values()) } else { None }
+    }
+
+    /// A row's content if this is text, and otherwise its JSON.
+    #[inline(always)]
+    fn cell(&self, row: usize) -> Option<&str> {
+        let cells = match &self.cells {
+            Cells::Text(cells) | Cells::Json(cells) => cells,
+            Cells::Times { given: (field, array), json, .. } => {
+                json.get_or_init(|| as_json(field, array).expect("the zone and the times have been checked"))
+            }
+        };
+        cells.is_valid(row).then(|| cells.value(row))
+    }
+
+    /// `None` for NULL. It is an error if the value is nested too deeply.
+    #[inline(always)]
+    pub(super) fn value(&self, row: usize) -> Result<Option<Value<'_>>, Syntax> {
+        match (self.cell(row), &self.cells) {
+            (None, _) => Ok(None),
+            (Some(text), Cells::Text(_)) => Ok(Some(Value::string(text))),
+            (Some(json), _) => Scanner::new(json).member_value().map(Value::non_null),
+        }
+    }
+}
+
+/// `None` unless this is `occurred_at`, with a time that can be stored in every row.
+fn event_times(field: &FieldRef, array: &ArrayRef) -> Option<TimestampMicrosecondArray> {
+    let DataType::Timestamp(unit, zone) = array.data_type() else { return None };
+    if field.name() != "occurred_at"
+        || array.null_count() > 0
+        || zone.as_ref().is_some_and(|zone| zone.parse::<Tz>().is_err())
+    {
+        return None;
+    }
+    let numbers = cast(array, &DataType::Int64).ok()?;
+    let micros: TimestampMicrosecondArray = numbers.as_primitive::<Int64Type>().unary(|number| match unit {
+        TimeUnit::Second => number.saturating_mul(1_000_000),
+        TimeUnit::Millisecond => number.saturating_mul(1000),
+        TimeUnit::Microsecond => number,
+        TimeUnit::Nanosecond => number.div_euclid(1000),
+    });
+    micros.values().iter().all(|time| time::RANGE.contains(time)).then_some(micros)
 }
 
 impl Columns {
     fn new(batch: &RecordBatch) -> Result<Self> {
-        let mut columns = Vec::new();
-        for (field, array) in batch.schema().fields().iter().zip(batch.columns()) {
-            let is_json = !array.data_type().is_string();
-            let cells = if is_json {
-                as_json(field, array)?
-            } else {
-                cast(array, &DataType::Utf8View)?.as_string_view().clone()
-            };
-            columns.push(Column { name: field.name().clone(), cells, is_json });
-        }
-        Ok(Self { columns, rows: batch.num_rows() })
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let columns = columns.map(|(field, array)| Column::new(field, array)).collect::<Result<Vec<_>>>()?;
+        let size = |column: &Column| match &column.cells {
+            Cells::Text(cells) | Cells::Json(cells) => cells.lengths().map(|length| length as usize).sum(),
+            Cells::Times { micros, .. } => micros.len() * TIME_BYTES,
+        };
+        Ok(Self { bytes: columns.iter().map(size).sum(), columns, rows: batch.num_rows() })
     }
 
-    fn bytes(&self) -> usize {
-        self.columns.iter().flat_map(|column| column.cells.lengths()).map(|length| length as usize).sum()
+    pub(super) fn all(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Replaces the record's fields with a row's, leaving out NULLs.
     pub(super) fn read<'a>(&'a self, row: usize, record: &mut Record<'a>) {
         record.clear();
-        for column in self.columns.iter().filter(|column| column.cells.is_valid(row)) {
-            let cell = column.cells.value(row);
-            if column.is_json {
-                record.push_json(&column.name, cell);
-            } else {
-                record.fields.push((column.name.as_str().into(), Value::string(cell)));
+        for column in &self.columns {
+            match (column.cell(row), &column.cells) {
+                (None, _) => {}
+                (Some(text), Cells::Text(_)) => record.fields.push((column.name.as_str().into(), Value::string(text))),
+                (Some(json), _) => record.push_json(&column.name, json),
             }
         }
     }

@@ -5,6 +5,8 @@ mod outcome;
 #[cfg(unix)]
 mod output;
 #[cfg(unix)]
+mod patience;
+#[cfg(unix)]
 mod process;
 #[cfg(unix)]
 mod recorder;
@@ -14,14 +16,26 @@ mod signals;
 #[cfg(unix)]
 mod spool;
 #[cfg(unix)]
+mod target;
+#[cfg(unix)]
 mod wrapper;
+
+use std::time::Duration;
 
 pub use run::Run;
 #[cfg(unix)]
 pub(crate) use {
-    recorder::Recording,
+    recorder::Recorder,
+    run::RunEvents,
+    target::Target,
     wrapper::{Job, wrap},
 };
 
 /// How often a run shows that it is alive.
-pub(crate) const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(300);
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(300);
+pub(crate) const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// The id of the `runlog run` around this process, if there is one.
+pub(crate) fn enclosing_run() -> Option<String> {
+    std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty())
+}

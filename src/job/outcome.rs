@@ -48,11 +48,7 @@ fn is_explained_by_output(tails: &Tails) -> bool {
 
 /// Masks the values of variables that are named like secrets, and the passwords in URLs.
 fn without_secrets(text: &str, variables: impl Iterator<Item = (OsString, OsString)>) -> String {
-    let words = ["SECRET", "TOKEN", "PASS", "KEY", "CREDENTIAL", "WEBHOOK", "CONNECTION_STRING"];
-    let secrets = variables
-        .filter(|(name, _)| words.iter().any(|word| name.to_string_lossy().to_uppercase().contains(word)))
-        .map(|(_, value)| value.to_string_lossy().into_owned());
-    secret::masked(text, secrets.collect())
+    secret::masked(text, secret::among(variables))
 }
 
 /// Adds what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`.

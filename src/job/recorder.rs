@@ -1,123 +1,171 @@
 //! Gets a job's events to its store, by way of the spool, without holding the job up.
 
-use std::pin::pin;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tokio::sync::{Notify, OnceCell, mpsc};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::patience::Patience;
 use super::spool::Spool;
-use crate::append::Appender;
+use super::target::Target;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
-use crate::monitor::{Admission, Pauses};
-use crate::task::lock;
+use crate::monitor::{Admission, auto_resumed};
+use crate::task::{blocking, lock};
 
-/// How long a store that does not answer may hold up a job, at its start and its end together.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// How long a slow store that does answer may hold up either.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
-const CHECK_EVERY: Duration = Duration::from_millis(25);
+/// The least time between two files of the spool. It is also the most that a crash can lose.
+const KEEP_EVERY: Duration = Duration::from_millis(100);
 /// A short job's start and outcome share a commit.
 const LINGER: Duration = Duration::from_millis(250);
+/// The least time between two commits that nobody waits for, so that a job that logs a lot makes few files.
+const COMMIT_EVERY: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
-/// What a job needs of its store.
-pub(crate) struct Recording {
-    pub appender: Appender,
-    pub pauses: Pauses,
+/// Dropping it stops the sending, so flush first.
+pub(crate) struct Recorder {
+    shared: Arc<Shared>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
-/// Opens the store, which may fail now and work later.
-pub(crate) type Open = Box<dyn Fn() -> BoxFuture<'static, Result<Recording>> + Send + Sync>;
-
-pub(super) struct Recorder<'a> {
-    open: &'a Open,
-    clock: &'a Clock,
-    recording: OnceCell<Recording>,
+struct Shared {
+    target: Arc<dyn Target>,
+    clock: Clock,
     spool: Spool,
-    patience: Mutex<Duration>,
+    patience: Patience,
+    /// JSON Lines that are not yet in the spool.
+    pending: Mutex<Vec<u8>>,
+    /// Held while some of them are on their way there.
+    keeping: Mutex<()>,
+    arrived: Notify,
+    kept: Notify,
+    /// How many flushes have been asked for.
+    flushes: watch::Sender<u64>,
+    last_attempt: watch::Sender<Attempt>,
 }
 
-impl<'a> Recorder<'a> {
-    pub(super) fn new(store: &str, open: &'a Open, clock: &'a Clock) -> Self {
-        Self { open, clock, recording: OnceCell::new(), spool: Spool::of(store), patience: Mutex::new(PATIENCE) }
+struct Attempt {
+    /// How many flushes had been asked for when it began.
+    flushes: u64,
+    sent: Result<()>,
+}
+
+impl Recorder {
+    /// Starts on the current Tokio runtime.
+    pub(crate) fn start(target: Arc<dyn Target>, clock: Clock) -> Self {
+        let shared = Arc::new(Shared {
+            spool: Spool::of(&*target),
+            target,
+            clock,
+            patience: Patience::default(),
+            pending: Mutex::default(),
+            keeping: Mutex::default(),
+            arrived: Notify::new(),
+            kept: Notify::new(),
+            flushes: watch::Sender::new(0),
+            last_attempt: watch::Sender::new(Attempt { flushes: 0, sent: Ok(()) }),
+        });
+        let (keeper, sender) = (shared.clone().keep_forever(), shared.clone().send_forever(shared.flushes.subscribe()));
+        Self { shared, _tasks: [tokio::spawn(keeper), tokio::spawn(sender)].map(AbortOnDropHandle::new) }
     }
 
-    pub(super) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
-        self.while_answering(async { self.recording().await?.pauses.admit(resource, destination).await }).await
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.shared.clock
     }
 
-    /// Records events until the queue closes. An error says what became of those that were not stored.
-    pub(super) async fn record(&self, mut queue: mpsc::UnboundedReceiver<Event>) -> Result<()> {
-        let (arrived, ended) = (Notify::new(), CancellationToken::new());
-        let mut sending = pin!(self.send_until(&arrived, &ended));
-        let mut events = Vec::new();
-        loop {
-            tokio::select! {
-                count = queue.recv_many(&mut events, usize::MAX) => if count == 0 { break },
-                _ = &mut sending => unreachable!("it goes on until the job has ended"),
-            }
-            self.spool.keep(std::mem::take(&mut events));
-            arrived.notify_one();
+    pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+        let Shared { target, clock, patience, .. } = &*self.shared;
+        let admitted = patience.wait(&**target, clock, target.admit(resource, destination)).await;
+        admitted.map_err(|error| error.at("running the job without knowing if it is paused"))
+    }
+
+    /// The event must have an id.
+    pub(crate) fn record(&self, event: &Event) {
+        self.record_with(|lines| event.write_line(lines));
+    }
+
+    /// `write` adds whole JSON Lines, of events that have ids.
+    pub(crate) fn record_with(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut pending = lock(&self.shared.pending);
+        if pending.is_empty() {
+            self.shared.arrived.notify_one();
         }
-        ended.cancel();
-        self.while_answering(sending).await.map_err(|error| {
-            let fate = if self.spool.is_all_on_disk() {
-                "wait for the next run in"
-            } else {
-                "are lost, as they cannot be kept in"
+        write(&mut pending);
+    }
+
+    /// For a trial run that has succeeded. The monitor would do the same, but the next run may come before it does.
+    pub(crate) fn lift_pause(&self, resource: &Resource, destination: Option<&str>) {
+        let resumed = auto_resumed(self.clock().timestamp()).resource(resource);
+        self.record(&resumed.maybe(Event::destination_id, destination).event_id(uuid::Uuid::new_v4().to_string()));
+    }
+
+    /// Whether all that was recorded has been stored.
+    pub(crate) fn is_idle(&self) -> bool {
+        let Shared { keeping, pending, spool, .. } = &*self.shared;
+        keeping.try_lock().is_ok_and(|_none_on_their_way| lock(pending).is_empty() && spool.is_sent())
+    }
+
+    /// All that was recorded is in the store when this returns `Ok`. An error says what became of it.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        let Shared { target, clock, spool, patience, flushes, last_attempt, .. } = &*self.shared;
+        self.shared.keep().await;
+        if !spool.is_sent() {
+            let mut ours = 0;
+            flushes.send_modify(|count| {
+                *count += 1;
+                ours = *count;
+            });
+            let attempt = async {
+                let mut attempts = last_attempt.subscribe();
+                let attempt = attempts.wait_for(|attempt| attempt.flushes >= ours).await;
+                attempt.expect("we hold the sender").sent.clone()
             };
-            Error::unavailable(format!("{}; the events {fate} {}", error.message(), self.spool.folder().display()))
+            let sent = patience.wait(&**target, clock, attempt).await;
+            sent.map_err(|error| Error::unavailable(format!("{}; {}", error.message(), spool.fate())))?;
+        }
+        spool.take_loss()
+    }
+}
+
+impl Shared {
+    /// Moves what is pending to the spool.
+    fn keep(self: &Arc<Self>) -> impl Future<Output = ()> {
+        let shared = self.clone();
+        blocking(move || {
+            let _keeping = lock(&shared.keeping);
+            let lines = std::mem::take(&mut *lock(&shared.pending));
+            if !lines.is_empty() {
+                shared.spool.keep(&lines);
+                shared.kept.notify_one();
+            }
         })
     }
 
-    async fn recording(&self) -> Result<&Recording> {
-        self.recording.get_or_try_init(self.open).await
-    }
-
-    /// Sends events as they arrive, and once more when the job has ended.
-    async fn send_until(&self, arrived: &Notify, ended: &CancellationToken) -> Result<()> {
+    async fn keep_forever(self: Arc<Self>) {
         loop {
-            ended.run_until_cancelled(arrived.notified()).await;
-            ended.run_until_cancelled(self.clock.timer(LINGER)).await;
-            let is_last = ended.is_cancelled();
-            let sent = async { self.spool.send(&self.recording().await?.appender).await }.await;
-            if is_last {
-                return sent;
-            }
-            if sent.is_ok() {
-                *lock(&self.patience) = PATIENCE;
-            } else {
-                ended.run_until_cancelled(self.clock.timer(RETRY_AFTER)).await;
-                arrived.notify_one();
-            }
+            self.arrived.notified().await;
+            self.keep().await;
+            self.clock.timer(KEEP_EVERY).await;
         }
     }
 
-    /// Waits for work on the store for as long as its requests keep moving.
-    async fn while_answering<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let requests = || self.recording.get().map_or(0, |recording| recording.appender.table().store().requests());
-        let (mut work, patience, waited) = (pin!(work), *lock(&self.patience), self.clock.stopwatch());
-        let (mut seen, mut quiet) = (requests(), self.clock.stopwatch());
-        while quiet.elapsed() < patience {
-            if let Some(result) = self.clock.timeout(CHECK_EVERY, &mut work).await {
-                return result;
+    async fn send_forever(self: Arc<Self>, mut flushes: watch::Receiver<u64>) {
+        let mut rest = self.clock.timer(Duration::ZERO);
+        loop {
+            let due = async {
+                self.kept.notified().await;
+                tokio::join!(rest, self.clock.timer(LINGER));
+            };
+            tokio::select! { () = due => {}, _ = flushes.changed() => {} }
+            let flushes = *flushes.borrow_and_update();
+            let sent = self.spool.send(&*self.target, &self.clock).await;
+            self.patience.observe(&sent);
+            rest = self.clock.timer(if sent.is_ok() { COMMIT_EVERY } else { RETRY_AFTER });
+            if sent.is_err() {
+                self.kept.notify_one();
             }
-            if waited.elapsed() > LONGEST_WAIT {
-                return Err(Error::unavailable(format!(
-                    "the store took over {}",
-                    humantime::format_duration(LONGEST_WAIT)
-                )));
-            }
-            if requests() != seen {
-                (seen, quiet) = (requests(), self.clock.stopwatch());
-            }
+            self.last_attempt.send_replace(Attempt { flushes, sent });
         }
-        *lock(&self.patience) = Duration::ZERO;
-        Err(Error::unavailable(format!("the store did not answer in {}", humantime::format_duration(PATIENCE))))
     }
 }

@@ -7,10 +7,11 @@ use crate::append::Writer;
 use crate::clock::{Clock, Stopwatch};
 use crate::error::Result;
 use crate::event::Event;
+use crate::text::ordered_id;
 
 /// The events of one run. Each has an id, so that sending it again stores it once.
 #[derive(Debug, Clone)]
-pub(super) struct RunEvents {
+pub(crate) struct RunEvents {
     template: Event,
     pub id: String,
     clock: Clock,
@@ -19,16 +20,16 @@ pub(super) struct RunEvents {
 
 impl RunEvents {
     /// Every event of the run is a copy of `template`, with its own type and time.
-    pub(super) fn new(template: Event, clock: &Clock) -> Self {
-        let id = template.run().map_or_else(|| uuid::Uuid::now_v7().to_string(), str::to_owned);
+    pub(crate) fn new(template: Event, clock: &Clock) -> Self {
+        let id = template.run().map_or_else(|| ordered_id().to_string(), str::to_owned);
         Self { template: template.run_id(&id), id, clock: clock.clone(), stopwatch: clock.stopwatch() }
     }
 
-    pub(super) fn event(&self, event_type: &str) -> Event {
+    pub(crate) fn event(&self, event_type: &str) -> Event {
         self.template.clone().retyped(event_type, self.clock.timestamp()).event_id(uuid::Uuid::new_v4().to_string())
     }
 
-    pub(super) fn outcome(&self, event_type: &str) -> Event {
+    pub(crate) fn outcome(&self, event_type: &str) -> Event {
         self.event(event_type).metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64)
     }
 }

@@ -1,90 +1,116 @@
 //! Events waiting on local disk for their store. Whichever job on the machine commits next takes them all.
 
+use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::append::{AppendOptions, Appender, Input, read_whole};
+use super::target::Target;
 use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::event::Event;
-use crate::ingest::OnError;
-use crate::table::Change;
+use crate::error::{Error, ErrorKind, Result};
 use crate::task::lock;
-use crate::text::digest;
+use crate::text::{digest, ordered_id};
 
 /// How long to wait for another job's commit, which may take our events along, before making our own.
 const LONGEST_WAIT: Duration = Duration::from_millis(1500);
 const CHECK_EVERY: Duration = Duration::from_millis(20);
+/// About the most in one file, in one commit, and in memory when no file can be written.
+const FILE_BYTES: usize = 512 << 10;
+const COMMIT_BYTES: u64 = 8 << 20;
+const MEMORY_BYTES: usize = 64 << 20;
 
-/// One store's folder of waiting events, a file for each.
+/// One target's folder of waiting events, in files of JSON Lines.
 #[derive(Debug)]
 pub(super) struct Spool {
     folder: PathBuf,
-    /// The files that this job has written. One that is gone has been committed.
-    ours: Mutex<Vec<PathBuf>>,
+    /// The files that this job has written, oldest first. One that is gone has been committed.
+    ours: Mutex<VecDeque<PathBuf>>,
     /// The events for which no file could be written.
-    in_memory: Mutex<Vec<Event>>,
+    in_memory: Mutex<Vec<u8>>,
+    /// Why some events will never be stored, until someone has been told.
+    loss: Mutex<Option<Error>>,
+}
+
+/// It only saves requests, so going without it does no harm.
+struct Turn {
+    folder: File,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing is not enough if the job has forked meanwhile.
+        let _ = self.folder.unlock();
+    }
 }
 
 impl Spool {
     /// Under `RUNLOG_SPOOL`, or else the user's state folder.
-    pub(super) fn of(store: &str) -> Self {
+    pub(super) fn of(target: &dyn Target) -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let state = || variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let root =
             variable("RUNLOG_SPOOL").unwrap_or_else(|| state().unwrap_or_else(std::env::temp_dir).join("runlog/spool"));
-        let folder = (!crate::store::is_url(store)).then(|| std::path::absolute(store).ok()).flatten();
-        let store =
-            folder.map_or(store.to_owned(), |folder| folder.components().collect::<PathBuf>().display().to_string());
         Self {
-            folder: root.join(digest([store.trim_end_matches('/')])),
+            folder: std::path::absolute(&root).unwrap_or(root).join(digest(target.identity())),
             ours: Mutex::default(),
             in_memory: Mutex::default(),
+            loss: Mutex::default(),
         }
     }
 
-    pub(super) fn folder(&self) -> &std::path::Path {
-        &self.folder
-    }
-
-    pub(super) fn keep(&self, events: Vec<Event>) {
-        match self.write(&events) {
-            Ok(path) => lock(&self.ours).push(path),
-            Err(_) => lock(&self.in_memory).extend(events),
+    pub(super) fn keep(&self, mut lines: &[u8]) {
+        while !lines.is_empty() {
+            let part = first_lines(lines);
+            lines = &lines[part.len()..];
+            match self.write(part) {
+                Ok(path) => lock(&self.ours).push_back(path),
+                Err(_) if lock(&self.in_memory).len() < MEMORY_BYTES => lock(&self.in_memory).extend(part),
+                Err(error) => {
+                    let folder = self.folder.display();
+                    self.lose(format!("some events are lost, as they cannot be kept in {folder}: {error}"));
+                }
+            }
         }
     }
 
-    pub(super) fn is_all_on_disk(&self) -> bool {
-        lock(&self.in_memory).is_empty()
+    fn lose(&self, why: String) {
+        *lock(&self.loss) = Some(Error::unavailable(why));
+    }
+
+    pub(super) fn take_loss(&self) -> Result<()> {
+        lock(&self.loss).take().map_or(Ok(()), Err)
+    }
+
+    /// What becomes of the events if this job does not send them.
+    pub(super) fn fate(&self) -> String {
+        if lock(&self.in_memory).is_empty() {
+            format!("the events wait for the next run in {}", self.folder.display())
+        } else {
+            format!("the events are lost when this process ends, as they cannot be kept in {}", self.folder.display())
+        }
     }
 
     /// The events are on disk, and readable only by this user, when this returns.
-    fn write(&self, events: &[Event]) -> io::Result<PathBuf> {
-        let mut lines = Vec::new();
-        for event in events {
-            event.write_line(&mut lines);
-        }
+    fn write(&self, lines: &[u8]) -> io::Result<PathBuf> {
         std::fs::create_dir_all(&self.folder)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&lines)?;
+        file.write_all(lines)?;
         file.as_file().sync_all()?;
-        let path = self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7()));
+        let path = self.folder.join(format!("{}.jsonl", ordered_id()));
         file.persist(&path)?;
         File::open(&self.folder)?.sync_all()?;
         Ok(path)
     }
 
-    fn is_sent(&self) -> bool {
+    pub(super) fn is_sent(&self) -> bool {
         let mut ours = lock(&self.ours);
-        ours.retain(|path| path.exists());
-        ours.is_empty() && self.is_all_on_disk()
+        while ours.pop_front_if(|path| !path.exists()).is_some() {}
+        ours.is_empty() && lock(&self.in_memory).is_empty()
     }
 
-    /// The turn lasts until the file is dropped. It only saves requests, so going without it does no harm.
-    async fn take_turn(&self, clock: &Clock) -> Option<File> {
+    async fn take_turn(&self, clock: &Clock) -> Option<Turn> {
         let (folder, waited) = (File::open(&self.folder).ok()?, clock.stopwatch());
         while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
             && waited.elapsed() < LONGEST_WAIT
@@ -92,41 +118,105 @@ impl Spool {
         {
             clock.timer(CHECK_EVERY).await;
         }
-        Some(folder)
+        Some(Turn { folder })
     }
 
     /// Commits all that wait, then forgets them. They have ids, so a race or a crash doubles none.
-    pub(super) async fn send(&self, appender: &Appender) -> Result<()> {
-        let _turn = self.take_turn(appender.table().clock()).await;
+    pub(super) async fn send(&self, target: &dyn Target, clock: &Clock) -> Result<()> {
+        let _turn = self.take_turn(clock).await;
         if self.is_sent() {
             return Ok(());
         }
-        let events = lock(&self.in_memory).clone();
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let waiting = entries
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-        let (mut lines, mut taken) = (Vec::new(), Vec::new());
-        for path in waiting {
-            if let Ok(bytes) = std::fs::read(&path) {
-                lines.extend(bytes);
-                taken.push(path);
+        self.send_from_memory(target).await?;
+        for group in self.groups() {
+            match commit(&group, target).await {
+                Err(error) if is_refusal(&error) => self.send_one_by_one(&group, target).await?,
+                committed => committed?,
             }
-        }
-        // A record that a contract refuses is stored as a violation, or it would block the spool for good.
-        let rules = appender.rules(&AppendOptions::default().on_error(OnError::Quarantine))?;
-        let mut batches = Vec::new();
-        for input in [Input::bytes(lines), Input::events(events.clone())] {
-            batches.extend(read_whole(input.named("runlog run"), rules.clone()).await?);
-        }
-        appender
-            .commit(&batches, Change::write([]))
-            .await?
-            .ok_or_else(|| Error::unavailable("the commit conflicted"))?;
-        lock(&self.in_memory).drain(..events.len());
-        for path in taken {
-            let _ = std::fs::remove_file(path);
         }
         Ok(())
     }
+
+    async fn send_from_memory(&self, target: &dyn Target) -> Result<()> {
+        loop {
+            let lines = first_lines(&lock(&self.in_memory)).to_vec();
+            let length = lines.len();
+            if length == 0 {
+                return Ok(());
+            }
+            match target.commit(lines.into()).await {
+                Err(error) if is_refusal(&error) => self.lose(format!("some events are lost: {}", error.message())),
+                committed => committed?,
+            }
+            lock(&self.in_memory).drain(..length);
+        }
+    }
+
+    /// A file that is refused by itself is set aside, so that it does not hold up the others.
+    async fn send_one_by_one(&self, files: &[PathBuf], target: &dyn Target) -> Result<()> {
+        for file in files {
+            match commit(std::slice::from_ref(file), target).await {
+                Err(error) if is_refusal(&error) => {
+                    let aside = file.with_extension("refused");
+                    let _ = std::fs::rename(file, &aside);
+                    self.lose(format!("the events in {} were refused: {}", aside.display(), error.message()));
+                }
+                committed => committed?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The waiting files, oldest first, in groups that each make a commit.
+    fn groups(&self) -> Vec<Vec<PathBuf>> {
+        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| is_waiting(path)).collect();
+        files.sort();
+        let (mut groups, mut room) = (Vec::<Vec<PathBuf>>::new(), 0);
+        for file in files {
+            let size = file.metadata().map_or(0, |metadata| metadata.len());
+            match groups.last_mut().filter(|_| size <= room) {
+                Some(group) => group.push(file),
+                None => {
+                    groups.push(vec![file]);
+                    room = COMMIT_BYTES;
+                }
+            }
+            room = room.saturating_sub(size);
+        }
+        groups
+    }
+}
+
+fn is_waiting(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "jsonl")
+}
+
+/// Whether the fault is in the events, so that trying again cannot help.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::BadInput | ErrorKind::TooLarge)
+}
+
+/// As many whole lines as make a file, and at least one.
+fn first_lines(lines: &[u8]) -> &[u8] {
+    let end = memchr::memrchr(b'\n', &lines[..lines.len().min(FILE_BYTES)]).or_else(|| memchr::memchr(b'\n', lines));
+    &lines[..end.map_or(lines.len(), |newline| newline + 1)]
+}
+
+async fn commit(files: &[PathBuf], target: &dyn Target) -> Result<()> {
+    let (mut lines, mut taken) = (Vec::new(), Vec::new());
+    for path in files {
+        // Another job may have sent it meanwhile.
+        if let Ok(bytes) = std::fs::read(path) {
+            lines.extend(bytes);
+            taken.push(path);
+        }
+    }
+    if !lines.is_empty() {
+        target.commit(lines.into()).await?;
+    }
+    for path in taken {
+        let _ = std::fs::remove_file(path);
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
 use super::pattern;
@@ -12,6 +13,7 @@ use crate::declared::has_wildcards;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Resource};
 use crate::runs::{NoticeKind, ResourceKey, Summary};
+use crate::schedule::Zone;
 use crate::table::{Change, TransactionId, retry_on_conflict};
 use crate::text::digest;
 use crate::time::{HOUR, Timestamp};
@@ -35,18 +37,34 @@ pub enum Control {
 }
 
 /// Whether a job may start.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case", tag = "admission")]
 pub(crate) enum Admission {
     Free,
     /// It is paused automatically, and this run may show that it works again.
     Trial,
     PausedByHand,
-    AwaitingTrial(Timestamp),
+    AwaitingTrial {
+        from: DateTime<Utc>,
+    },
 }
 
 impl Admission {
     pub(crate) fn lets_run(self) -> bool {
         matches!(self, Self::Free | Self::Trial)
+    }
+
+    /// What to tell whoever started the job.
+    pub(crate) fn notice(self, resource: &Resource) -> Option<String> {
+        let refusal = format!("{resource} is paused, so the job was not run; `runlog resume {resource}` allows it");
+        match self {
+            Self::Free => None,
+            Self::Trial => Some(format!("{resource} is paused after its failures; this trial run may lift that")),
+            Self::PausedByHand => Some(refusal),
+            Self::AwaitingTrial { from } => {
+                Some(format!("{refusal}, and one run is let through from {}", Zone::UTC.spell(from.into())))
+            }
+        }
     }
 }
 
@@ -158,12 +176,13 @@ impl Pauses {
         let last = events.latest().await?.transaction_value(&name)?;
         let next = (pause.value + HOUR).max(last.map_or(Timestamp::MIN, Timestamp::from_micros) + TRIAL_EVERY);
         if now < next {
-            return Ok(Admission::AwaitingTrial(next));
+            return Ok(Admission::AwaitingTrial { from: next.to_datetime() });
         }
         let event = Event::at(now, "sync.trial_started").resource(resource).maybe(Event::destination_id, destination);
         let event = event.message("let through to see if it works again").triggered_by("system");
         let taken = self.appender.record(vec![event], Change::write([TransactionId::set(name, last, now.micros())]));
-        Ok(if taken.await?.is_some() { Admission::Trial } else { Admission::AwaitingTrial(now + TRIAL_EVERY) })
+        let from = (now + TRIAL_EVERY).to_datetime();
+        Ok(if taken.await?.is_some() { Admission::Trial } else { Admission::AwaitingTrial { from } })
     }
 }
 

@@ -37,7 +37,7 @@ impl Condition {
         let columns = Arc::new(DFSchema::try_from(schema.clone())?);
 
         let mut parsed = dialect::parse_expression(sql)?;
-        rewrite::apply(&mut parsed)?;
+        rewrite::apply(&mut parsed, &[])?;
         let state = session.state();
         let expr = state.create_logical_expr_from_sql_expr(ExprWithAlias { expr: parsed, alias: None }, &columns)?;
         if expr.get_type(&*columns)? != DataType::Boolean || expr.is_volatile() {

@@ -11,7 +11,9 @@ mod failure;
 mod functions;
 mod optimizer;
 mod output;
+mod parameter;
 mod pool;
+mod portable;
 mod provider;
 mod reader;
 mod rewrite;
@@ -25,12 +27,15 @@ mod weight;
 
 pub(crate) use commits::{appended_by, time_literal};
 pub(crate) use condition::Condition;
-pub(crate) use dialect::{is_terminated, literal, parse};
+pub(crate) use dialect::{is_terminated, literal, parse, parse_one};
 #[cfg(feature = "serve")]
-pub(crate) use dialect::{names_in, parse_expression, parse_one};
+pub(crate) use dialect::{names_in, parse_expression};
 pub(crate) use engine::{Engine, MemoryShare, Relation, Source};
 pub(crate) use output::Encoder;
 pub use output::Format;
+pub use parameter::Parameter;
+pub(crate) use parameter::{BOUND_QUERY, BoundQuery};
+pub(crate) use portable::Portable;
 pub(crate) use provider::latest_of;
 pub use rows::Rows;
 pub(crate) use session::Session;

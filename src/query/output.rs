@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions, make_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::{LineDelimited, WriterBuilder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -13,6 +13,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use unicode_width::UnicodeWidthStr;
 
+use super::portable::Portable;
 use crate::error::{Error, Result};
 use crate::text::printable;
 
@@ -44,6 +45,7 @@ pub enum Format {
 }
 
 pub(crate) struct Encoder {
+    portable: Portable,
     schema: SchemaRef,
     state: State,
 }
@@ -60,19 +62,11 @@ enum State {
 
 impl Encoder {
     pub(crate) fn new(format: Format, schema: &Schema) -> Result<Self> {
-        let plain = |field: &Arc<Field>| match field.data_type() {
-            DataType::Timestamp(unit, _) => {
-                Field::clone(field).with_data_type(DataType::Timestamp(*unit, Some("UTC".into())))
-            }
-            // Not every reader knows string views.
-            DataType::Utf8View if matches!(format, Format::Parquet | Format::Arrow) => {
-                Field::clone(field).with_data_type(DataType::Utf8)
-            }
-            _ => Field::clone(field),
+        let portable = match format {
+            Format::Parquet | Format::Arrow => Portable::new(schema),
+            _ => Portable::keeping_views(schema),
         };
-        let schema = Arc::new(Schema::new(
-            schema.fields().iter().map(plain).map(|field| field.with_nullable(true)).collect::<Vec<_>>(),
-        ));
+        let schema = portable.schema();
         let state = match format {
             Format::Table => State::Table { waiting: Vec::new(), widths: None },
             Format::Csv | Format::SpreadsheetCsv => {
@@ -91,16 +85,15 @@ impl Encoder {
             }
             Format::Arrow => State::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema).map_err(unwritable)?)),
         };
-        Ok(Self { schema, state })
+        Ok(Self { portable, schema, state })
     }
 
     /// The bytes that this batch completes.
     pub(crate) fn push(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        self.try_push(batch).map_err(unwritable)
+        self.try_push(self.portable.convert(batch)?).map_err(unwritable)
     }
 
-    fn try_push(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-        let batch = self.conform(batch)?;
+    fn try_push(&mut self, batch: RecordBatch) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         Ok(match &mut self.state {
             State::Table { waiting, widths } => {
                 let formatters = formatters(&batch)?;
@@ -150,18 +143,6 @@ impl Encoder {
             State::Parquet(writer) => writer.into_inner().map_err(unwritable),
             State::Arrow(writer) => writer.into_inner().map_err(unwritable),
         }
-    }
-
-    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch, arrow::error::ArrowError> {
-        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| match field.data_type() {
-            // A time with no zone is in UTC already, so only its label changes.
-            to @ DataType::Timestamp(..) => {
-                column.to_data().into_builder().data_type(to.clone()).build().map(make_array)
-            }
-            to => arrow::compute::cast(column, to),
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)
     }
 }
 

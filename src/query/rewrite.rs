@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use arrow::datatypes::DataType as ArrowType;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as DataFusionStatement;
@@ -13,33 +14,35 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern};
-use super::weight;
+use super::{parameter, weight};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Planning takes time in the square of this, and cannot be interrupted.
 const MAX_DEPTH: usize = 1000;
 
 /// Rewrites a statement and plans it.
-pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    apply(&mut statement)?;
+pub(super) async fn plan(state: &SessionState, mut statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
+    apply(&mut statement, types)?;
     weight::check_statement(&statement)?;
     let plan = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?;
     weight::check_plan(&plan)?;
     Ok(plan)
 }
 
-pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
-    node.visit(&mut Rewriter::default()).break_value().map_or(Ok(()), Err)
+/// `types` are those of the parameters, with `Null` for one whose type is not known.
+pub(super) fn apply(node: &mut impl VisitMut, types: &[ArrowType]) -> Result<()> {
+    node.visit(&mut Rewriter { types, ..Rewriter::default() }).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
-struct Rewriter {
+struct Rewriter<'a> {
+    types: &'a [ArrowType],
     /// For each `SELECT` being visited, its columns as they were typed.
     typed: Vec<Vec<String>>,
     depth: usize,
 }
 
-impl VisitorMut for Rewriter {
+impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -69,8 +72,16 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
+        // The planner can guess a parameter's type in only a few places.
+        if let Expr::Value(value) = expr
+            && let Value::Placeholder(name) = &value.value
+            && let Some(kind) = parameter::position(name).and_then(|position| self.types.get(position))
+            && !kind.is_null()
+        {
+            *expr = call("arrow_cast", [take(expr), text(&kind.to_string())]);
+        }
         ControlFlow::Continue(())
     }
 

@@ -61,7 +61,7 @@ impl Resolver {
             }
             Source::View { sql } => {
                 let state = (self.state)().ok_or_else(|| Error::query("the session has ended"))?;
-                let plan = rewrite::plan(&state, dialect::parse_one(sql)?).await?;
+                let plan = rewrite::plan(&state, dialect::parse_one(sql)?, &[]).await?;
                 Ok(Arc::new(ViewTable::new(plan, Some(sql.clone()))))
             }
         }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
+use datafusion::common::ScalarValue;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -13,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::distant::ReadManyFiles;
 use super::engine::{Engine, MemoryShare};
+use super::parameter::{self, Parameter};
 use super::rows::Rows;
 use super::schemas::{self, Resolver};
 use super::{collected, dialect, functions, optimizer, rewrite, stop, weight};
@@ -28,7 +31,7 @@ pub(crate) struct Session {
     resolver: Arc<Resolver>,
     /// What `now()` is, if not the present.
     now: Option<Timestamp>,
-    must_exist: bool,
+    is_for_server: bool,
 }
 
 impl Session {
@@ -68,7 +71,7 @@ impl Session {
         let context = SessionContext::new_with_state(state);
         let resolver = Arc::new(Resolver::new(engine.clone(), destinations, &context));
         catalogs.register_catalog(CATALOG.to_owned(), schemas::catalog(&resolver)?);
-        Ok(Self { context, resolver, now: None, must_exist: true })
+        Ok(Self { context, resolver, now: None, is_for_server: false })
     }
 
     pub(crate) fn at(self, now: Timestamp) -> Self {
@@ -76,9 +79,10 @@ impl Session {
     }
 
     /// A server's store is not mistyped but waiting for its first event, so its tables are empty.
+    /// And its memory is shared, so the values that a query collects are kept small.
     #[cfg(feature = "serve")]
-    pub(crate) fn even_if_missing(self) -> Self {
-        Self { must_exist: false, ..self }
+    pub(crate) fn for_server(self) -> Self {
+        Self { is_for_server: true, ..self }
     }
 
     #[cfg(feature = "serve")]
@@ -111,11 +115,26 @@ impl Session {
     }
 
     pub(crate) async fn query(&self, sql: &str) -> Result<Rows> {
-        let plan = self.plan(dialect::parse_one(sql)?).await?;
-        if self.must_exist {
+        self.run(dialect::parse_one(sql)?, &[], None).await
+    }
+
+    /// Plans a statement, binds its parameters and starts it.
+    pub(crate) async fn run(
+        &self,
+        statement: Statement,
+        parameters: &[Parameter],
+        stop: Option<CancellationToken>,
+    ) -> Result<Rows> {
+        let values = parameter::values(&statement, parameters)?;
+        let types: Vec<DataType> = values.iter().map(ScalarValue::data_type).collect();
+        let mut plan = self.plan(statement, &types).await?;
+        if !values.is_empty() {
+            plan = plan.with_param_values(values)?;
+        }
+        if !self.is_for_server {
             self.require_store().await?;
         }
-        self.execute(plan, None).await
+        self.execute(plan, stop).await
     }
 
     /// A store exists once any of its tables has been written.
@@ -130,9 +149,10 @@ impl Session {
         missing
     }
 
-    pub(crate) async fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
+    /// `types` are those of its parameters, with `Null` for one whose type is not known.
+    pub(crate) async fn plan(&self, statement: Statement, types: &[DataType]) -> Result<LogicalPlan> {
         self.require_reading(&statement)?;
-        let plan = rewrite::plan(&self.state(), statement).await?;
+        let plan = rewrite::plan(&self.state(), statement, types).await?;
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         read_only.verify_plan(&plan).map_err(|_| not_a_query())?;
         Ok(plan)
@@ -153,13 +173,13 @@ impl Session {
         }
     }
 
-    /// A server gives `stop`. The work then ends soon after that is cancelled, and collected values are kept small.
+    /// With `stop`, the work ends soon after that is cancelled.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
         let mut state = self.state();
         let results = weight::growing_results(&plan)?;
         let mut plan = state.optimize(&functions::share_growth(plan, results)?)?;
         let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
-        if stop.is_some() {
+        if self.is_for_server {
             let guarded = collected::guard(plan)?;
             (plan, rows) = (guarded.plan, guarded.rows.min(rows));
         }

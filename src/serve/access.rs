@@ -27,11 +27,19 @@ impl Caller {
         self.can.contains(&permission) || self.can.contains(&Permission::Admin)
     }
 
-    /// A session that sees only what this caller may.
-    pub(super) fn session(&self, log: &Log) -> Result<Session> {
-        let scope = (!self.may(Permission::Admin)).then(|| self.destinations.clone());
-        let memory = self.share.query_memory.as_ref().filter(|_| scope.is_some());
-        Ok(log.catalog().session_within(scope, memory)?.even_if_missing())
+    pub(super) fn is_for(&self, destination: &str) -> bool {
+        self.may(Permission::Admin) || self.destinations.iter().any(|own| own == destination)
+    }
+
+    /// A session that sees only what this caller may, and with `destination`, only that one's part of it.
+    pub(super) fn session(&self, log: &Log, destination: Option<String>) -> Result<Session> {
+        let is_admin = self.may(Permission::Admin);
+        let scope = match destination {
+            Some(named) => Some(Vec::from_iter(self.is_for(&named).then_some(named))),
+            None => (!is_admin).then(|| self.destinations.clone()),
+        };
+        let memory = self.share.query_memory.as_ref().filter(|_| !is_admin);
+        Ok(log.catalog().session_within(scope, memory)?.for_server())
     }
 }
 

@@ -17,7 +17,7 @@ use super::metrics::Counter;
 use super::refusal::{Refusal, text_of};
 use super::{Shared, assets, resources, routes};
 use crate::error::{Error, ErrorKind};
-use crate::query::{Format, parse_one};
+use crate::query::{BOUND_QUERY, BoundQuery, Format, parse_one};
 use crate::settings::Permission;
 
 const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };
@@ -37,6 +37,7 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .route("/v1/me", get(me))
         .route("/v1/resource", get(resources::outlook))
         .route("/v1/control", post(resources::control))
+        .route("/v1/admit", post(resources::admit))
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/", get(assets::page))
@@ -114,6 +115,7 @@ struct SqlOptions {
     /// Makes CSV safe to open in a spreadsheet.
     #[serde(default)]
     spreadsheet: bool,
+    destination: Option<String>,
 }
 
 async fn sql(
@@ -125,7 +127,15 @@ async fn sql(
     let caller = shared.caller(&headers, Permission::Read)?;
     let Received { body, memory, request } =
         body::receive(&headers, body, &caller.share, QUERY, shared.log.clock()).await?;
+    if options.destination.as_ref().is_some_and(|named| !caller.is_for(named)) {
+        return Err(Refusal::other_destination());
+    }
     let sql = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
+    let query = if text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with(BOUND_QUERY)) {
+        serde_json::from_str(&sql).map_err(|cause| Error::query(format!("not a query with parameters: {cause}")))?
+    } else {
+        BoundQuery { sql, parameters: Vec::new() }
+    };
     let accept = text_of(&headers, header::ACCEPT).unwrap_or("");
     let (format, content_type) = if accept.contains("text/csv") {
         (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
@@ -138,9 +148,8 @@ async fn sql(
     };
     let (log, reader) = (shared.log.clone(), caller.clone());
     let mut parts = shared.queries.stream(&caller, |stop| async move {
-        let (session, _memory) = (reader.session(&log)?, memory);
-        let plan = session.plan(parse_one(&sql)?).await?;
-        Ok(session.execute(plan, Some(stop)).await?.encode(format))
+        let (session, _memory) = (reader.session(&log, options.destination)?, memory);
+        Ok(session.run(parse_one(&query.sql)?, &query.parameters, Some(stop)).await?.encode(format))
     });
     let mut held = Vec::new();
     while held.len() < HELD_BYTES {

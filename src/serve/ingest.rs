@@ -188,8 +188,8 @@ fn parse(
 
 fn options(caller: &Caller, parameters: Parameters) -> Result<AppendOptions, Refusal> {
     let destinations = match parameters.destination {
-        Some(named) if caller.may(Permission::Admin) || caller.destinations.contains(&named) => vec![named],
-        Some(_) => return Err(Refusal::new(StatusCode::FORBIDDEN, "this token is not for that destination")),
+        Some(named) if caller.is_for(&named) => vec![named],
+        Some(_) => return Err(Refusal::other_destination()),
         None => caller.destinations.clone(),
     };
     let options = AppendOptions::default().destinations(destinations).on_error(match parameters.on_error.as_deref() {

@@ -22,6 +22,10 @@ impl Refusal {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, error: Error::input(message) }
     }
+
+    pub(super) fn other_destination() -> Self {
+        Self::new(StatusCode::FORBIDDEN, "this token is not for that destination")
+    }
 }
 
 impl From<Error> for Refusal {
@@ -38,7 +42,8 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let body = Json(serde_json::json!({"error": self.error.message(), "hint": self.error.hint()}));
+        let error = &self.error;
+        let body = Json(serde_json::json!({"error": error.message(), "hint": error.hint(), "kind": error.kind()}));
         self.with_body(body)
     }
 }

@@ -1,4 +1,4 @@
-//! The routes about one resource: what is expected of it, and pausing, resuming, muting or retiring it.
+//! The routes about one resource: what is expected of it, whether it may run, and pausing, resuming, muting or retiring it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Shared;
 use super::access::Caller;
@@ -15,7 +17,7 @@ use super::body::{self, Limits};
 use super::refusal::{Refusal, text_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Resource;
-use crate::monitor::{Control, Outlook};
+use crate::monitor::{Admission, Control, Outlook};
 use crate::runs::ResourceKey;
 use crate::settings::Permission;
 
@@ -93,16 +95,40 @@ pub(super) async fn control(
     body: Body,
 ) -> Result<StatusCode, Refusal> {
     let caller = shared.caller(&headers, Permission::Append)?;
-    // Another site's page cannot send this type unless the server allows it first, which it never does.
-    if !text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/json")) {
-        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
-    }
-    let received = body::receive(&headers, body, &caller.share, REQUEST, shared.log.clock()).await?;
-    let order: Order = serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?;
+    let (order, _request): (Order, _) = json_body(&shared, &caller, &headers, body).await?;
     let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses());
     let author = caller.name.as_deref().unwrap_or(LOCAL_AUTHOR).to_owned();
     apart(&shared, async move { pauses.control_one(control, key, &author).await }).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Whether a job may start. A trial is durably taken when this answers.
+pub(super) async fn admit(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Admission>, Refusal> {
+    let caller = shared.caller(&headers, Permission::Append)?;
+    let (named, _request): (Named, _) = json_body(&shared, &caller, &headers, body).await?;
+    let (resource, pauses) = (Resource::new(&named.kind, &named.id), shared.log.pauses());
+    let destination = named.key_for(&caller)?.destination;
+    // Not on the threads for queries: it is quick, and a job waits for it.
+    Ok(Json(pauses.admit(&resource, destination.as_deref()).await?))
+}
+
+/// The request counts among its sender's until the permit is dropped.
+async fn json_body<T: DeserializeOwned>(
+    shared: &Shared,
+    caller: &Caller,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(T, OwnedSemaphorePermit), Refusal> {
+    // Another site's page cannot send this type unless the server allows it first, which it never does.
+    if !text_of(headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/json")) {
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
+    }
+    let received = body::receive(headers, body, &caller.share, REQUEST, shared.log.clock()).await?;
+    Ok((serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?, received.request))
 }
 
 /// On the threads for queries, since working out the runs can take long.

@@ -70,6 +70,11 @@ impl Store {
             "s3" | "s3a" => Arc::new(aws::open(&url, options).await?),
             "gs" => Arc::new(google::open(&url, options)?),
             "az" | "abfs" | "abfss" => Arc::new(azure::open(&url, options)?),
+            "http" | "https" => {
+                return Err(Error::settings("this needs the store itself, and was given a server's URL").with_hint(
+                    "use a folder, or an s3://, gs:// or az:// URL; `runlog run` and Python take a server",
+                ));
+            }
             other => {
                 return Err(Error::settings(format!("{other}:// is not a kind of store"))
                     .with_hint("use a folder, or an s3://, gs:// or az:// URL"));

@@ -95,7 +95,7 @@ impl Layout {
 
     /// A name that no other data file has, relative to the table.
     pub(super) fn new_file(&self, day: Option<Day>) -> String {
-        let name = format!("{}.parquet", uuid::Uuid::now_v7().simple());
+        let name = format!("{}.parquet", crate::text::ordered_id().simple());
         match (self.partition, day) {
             (Some(column), Some(day)) => format!("{column}={day}/{name}"),
             // What Hive, Delta and their readers call a partition whose value is NULL.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, SecondsFormat, Utc};
 pub use parse::DateOrder;
-pub(crate) use parse::{BadTime, parse};
+pub(crate) use parse::{BadTime, RANGE, parse};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const MICROS_PER_SECOND: i64 = 1_000_000;

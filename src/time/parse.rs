@@ -5,7 +5,7 @@ use chrono::{Month, NaiveDate, NaiveTime, Weekday};
 use super::{MICROS_PER_DAY, MICROS_PER_SECOND, Timestamp};
 
 /// From 1900 to 2261: what engines that compute in nanoseconds can also hold.
-const RANGE: std::ops::Range<i64> = -25_567 * MICROS_PER_DAY..106_651 * MICROS_PER_DAY;
+pub(crate) const RANGE: std::ops::Range<i64> = -25_567 * MICROS_PER_DAY..106_651 * MICROS_PER_DAY;
 
 /// Which number comes first in a date such as `03/04/2026`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use crate::support::{files_under, in_project};
 const LAYERS: &[&str] = &[
     "error", "time", "clock", "task", "text", "cause", "secret", "schedule", "json", "event", "declared", "store",
     "table", "ingest", "write", "append", "query", "account", "runs", "catalog", "connect", "deliver", "monitor",
-    "maintain", "job", "settings", "log", "demo", "serve", "cli",
+    "maintain", "job", "settings", "log", "client", "demo", "serve", "cli",
 ];
 
 /// Each source file's path within `src`, and its code without comments and unit tests.

@@ -1,6 +1,6 @@
 //! Our own shape: the keys are the column names.
 //!
-//! [`interpret`] and [`copy`] are the rules that map a field to its column. The fast path in `plan` calls them too.
+//! [`interpret`] and [`copy`] are the rules that map a field to its column. The direct paths call them too.
 
 use std::borrow::Cow;
 
@@ -62,12 +62,19 @@ pub(in crate::ingest) struct Interpreted<'a> {
 
 #[inline(always)]
 pub(in crate::ingest) fn interpret(
-    [occurred_at, event_type, severity, status, event_id, destination_id, source]: [Option<Value<'_>>;
-        INTERPRETED.len()],
+    [occurred_at, others @ ..]: [Option<Value<'_>>; INTERPRETED.len()],
     order: Option<DateOrder>,
 ) -> Result<Interpreted<'_>> {
+    interpret_at(time("occurred_at", occurred_at, order)?, others)
+}
+
+#[inline(always)]
+pub(in crate::ingest) fn interpret_at(
+    occurred_at: Timestamp,
+    [event_type, severity, status, event_id, destination_id, source]: [Option<Value<'_>>; INTERPRETED.len() - 1],
+) -> Result<Interpreted<'_>> {
     Ok(Interpreted {
-        occurred_at: time("occurred_at", occurred_at, order)?,
+        occurred_at,
         event_type: name("event_type", event_type)?,
         severity: filled(severity).map(|name| name.parse()).transpose()?,
         status: filled(status).map(|name| name.parse()).transpose()?,

@@ -54,7 +54,7 @@ impl Connection {
         }
         let caller = self.caller(client).filter(|caller| caller.may(Permission::Read));
         let caller = caller.ok_or_else(|| refusal("ERROR", "42501", "this needs a token that can read"))?;
-        let session = caller.session(&self.shared.log).and_then(catalog::installed).map_err(wire_error)?;
+        let session = caller.session(&self.shared.log, None).and_then(catalog::installed).map_err(wire_error)?;
         Ok(self.reader.get_or_init(|| Reader { caller, session: Arc::new(session) }).clone())
     }
 

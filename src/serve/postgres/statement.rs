@@ -99,7 +99,7 @@ fn show(words: &[ast::Ident]) -> Result<Statement> {
 async fn query(session: &Session, mut statement: Statement, types: &[Option<Type>]) -> Result<Prepared> {
     let declared = |number: usize| types.get(number - 1).cloned().flatten().filter(|kind| *kind != Type::UNKNOWN);
     cast_parameters(&mut statement, |number| sql_type(&declared(number)?));
-    let mut plan = session.plan(statement.clone()).await?;
+    let mut plan = session.plan(statement.clone(), &[]).await?;
     let planned = plan.get_parameter_types()?;
     let planned_type = |number: usize| planned.get(&format!("${number}")).cloned().flatten();
     let is_untyped = |number| declared(number).is_none() && planned_type(number).is_none();
@@ -107,7 +107,7 @@ async fn query(session: &Session, mut statement: Statement, types: &[Option<Type
         planned.keys().filter_map(|name| name[1..].parse::<u16>().ok()).max().map_or(0, usize::from).max(types.len());
     if (1..=count).any(is_untyped) {
         cast_parameters(&mut statement, |number| is_untyped(number).then_some(ast::DataType::Text));
-        plan = session.plan(statement).await?;
+        plan = session.plan(statement, &[]).await?;
     }
     let parameter = |number| {
         let planned = planned_type(number);

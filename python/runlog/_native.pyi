@@ -1,0 +1,66 @@
+import datetime
+from typing import Any, Literal, NoReturn, final
+
+@final
+class Admitted:
+    @property
+    def lets_run(self) -> bool: ...
+    @property
+    def notice(self) -> str | None: ...
+
+@final
+class Run:
+    @property
+    def id(self) -> str: ...
+    @property
+    def is_ours(self) -> bool: ...
+    def metric(self, key: str, json: str) -> None: ...
+    def finish(self, status: str, reason: str | None, traceback: str | None) -> None: ...
+
+@final
+class Table:
+    @property
+    def names(self) -> list[str]: ...
+    def __len__(self) -> int: ...
+    def columns(self, rows: int) -> list[list[Any]]: ...
+    def stream(self) -> object: ...
+
+@final
+class Client:
+    def __new__(cls, location: str, token: str | None, destination: str | None, config: str | None, storage: list[tuple[str, str]]) -> Client: ...
+    def admit(self, kind: str, id: str) -> Admitted: ...
+    def start_run(
+        self,
+        admitted: Admitted,
+        kind: str,
+        id: str,
+        name: str | None,
+        run_id: str | None,
+        parent_run_id: str | None,
+        attributes: list[tuple[str, str]],
+        heartbeat: datetime.timedelta | None,
+    ) -> Run: ...
+    def log(
+        self,
+        run: Run | None,
+        created: float,
+        level_number: int,
+        level: str,
+        logger: str,
+        file: str,
+        line: int,
+        message: str,
+        traceback: str | None,
+        extra: str | None,
+    ) -> None: ...
+    def lineage(self, json: str) -> None: ...
+    def flush(self) -> str | None: ...
+    def append(
+        self, data: object, batch_id: str | None, source: str | None, quarantine: bool
+    ) -> tuple[Literal["committed", "already_committed", "empty"], int, int, int, int, list[str]]: ...
+    def query(self, sql: str, parameters: list[Any]) -> Table: ...
+
+def main(arguments: list[str]) -> NoReturn: ...
+def finish() -> list[str]: ...
+
+__all__ = ["Admitted", "Client", "Run", "Table", "finish", "main"]

@@ -1,0 +1,157 @@
+//! A store or a server, opened when it is first needed.
+
+use std::path::PathBuf;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::remote::Remote;
+use crate::append::{AppendOptions, Appended, Input};
+use crate::error::Result;
+use crate::event::Resource;
+use crate::ingest::OnError;
+use crate::job::Target;
+use crate::log::Log;
+use crate::monitor::Admission;
+use crate::query::{Parameter, Portable, parse_one};
+use crate::settings::Settings;
+use crate::{secret, store};
+
+/// Where the events are, and how to reach them.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// A folder, a bucket's URL or a server's URL.
+    pub location: String,
+    /// For a server.
+    pub token: Option<String>,
+    /// The tenant of all that is written, and the scope of all that is read.
+    pub destination: Option<String>,
+    /// The file of settings for a store.
+    pub config: Option<PathBuf>,
+    /// `object_store` options, which override the environment.
+    pub storage: Vec<(String, String)>,
+}
+
+impl Options {
+    pub(super) fn secrets(&self) -> Vec<String> {
+        let storage = secret::among(self.storage.iter().map(|(name, value)| (name.into(), value.into())));
+        storage.into_iter().chain(self.token.clone()).collect()
+    }
+}
+
+pub(crate) struct Connection {
+    options: Options,
+    settings: Result<Settings>,
+    /// Opening may fail now and work later.
+    opened: OnceCell<Opened>,
+}
+
+enum Opened {
+    Store(Log),
+    Server(Remote),
+}
+
+impl Connection {
+    pub(crate) fn new(mut options: Options) -> Self {
+        // The job may change its working directory.
+        if !store::is_url(&options.location)
+            && let Ok(folder) = std::path::absolute(&options.location)
+        {
+            options.location = folder.components().collect::<PathBuf>().display().to_string();
+        }
+        options.token = options.token.filter(|_| Remote::is_at(&options.location));
+        Self { settings: Settings::find(options.config.as_deref()), options, opened: OnceCell::new() }
+    }
+
+    /// Wrong settings do not stop a job from being recorded.
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.settings.as_ref().err().map(|error| format!("using the default settings: {}", error.message()))
+    }
+
+    async fn opened(&self) -> Result<&Opened> {
+        let Options { location, token, storage, .. } = &self.options;
+        let open = || async {
+            if Remote::is_at(location) {
+                return Remote::new(location, token.as_deref()).map(Opened::Server);
+            }
+            let storage: Vec<_> = storage.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+            Log::open_with(location, self.settings.clone().unwrap_or_default(), &storage).await.map(Opened::Store)
+        };
+        self.opened.get_or_try_init(open).await
+    }
+
+    fn for_destination(&self, options: AppendOptions) -> AppendOptions {
+        match &self.options.destination {
+            Some(destination) => options.destination(destination),
+            None => options,
+        }
+    }
+
+    pub(super) async fn append(&self, input: Input, options: AppendOptions) -> Result<Appended> {
+        self.settings.as_ref().map_err(Clone::clone)?;
+        let options = self.for_destination(options);
+        match self.opened().await? {
+            Opened::Store(log) => log.append_from([input], &options).await,
+            Opened::Server(remote) => remote.append(input, &options, self.options.destination.as_deref()).await,
+        }
+    }
+
+    pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        self.settings.as_ref().map_err(Clone::clone)?;
+        let destination = self.options.destination.clone();
+        let log = match self.opened().await? {
+            Opened::Store(log) => log,
+            Opened::Server(remote) => return remote.query(sql, parameters, destination.as_deref()).await,
+        };
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let session = log.catalog().session(destination.map(|only| vec![only]))?;
+        let rows = session.run(parse_one(sql)?, parameters, Some(stop)).await?;
+        let portable = Portable::new(&rows.schema());
+        let batches = rows.and_then(|batch| std::future::ready(portable.convert(&batch))).try_collect().await?;
+        Ok((portable.schema(), batches))
+    }
+}
+
+#[async_trait::async_trait]
+impl Target for Connection {
+    fn identity(&self) -> Vec<&str> {
+        let Options { location, token, destination, .. } = &self.options;
+        // Events that name no destination get the token's, so one token must not send another's.
+        let sender = [token, destination].map(|part| part.as_deref().unwrap_or(""));
+        let mut identity = vec![location.trim_end_matches('/')];
+        if sender != ["", ""] {
+            identity.extend(sender);
+        }
+        identity
+    }
+
+    async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+        match self.opened().await? {
+            Opened::Store(log) => log.pauses().admit(resource, destination).await,
+            Opened::Server(remote) => remote.admit(resource, destination).await,
+        }
+    }
+
+    async fn commit(&self, lines: Bytes) -> Result<()> {
+        match self.opened().await? {
+            Opened::Store(log) => {
+                let options = self.for_destination(AppendOptions::default().on_error(OnError::Quarantine));
+                log.append_from([Input::bytes(lines).named("the job's events")], &options).await.map(drop)
+            }
+            Opened::Server(remote) => remote.record(lines, self.options.destination.as_deref()).await,
+        }
+    }
+
+    fn requests(&self) -> u64 {
+        match self.opened.get() {
+            Some(Opened::Store(log)) => log.catalog().events().store().requests(),
+            Some(Opened::Server(remote)) => remote.requests(),
+            None => 0,
+        }
+    }
+}
