@@ -37,12 +37,14 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    /// The SQLSTATE, where the kind does not say enough for one.
+    state: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, source: None }
+        Self { kind, message: message.into(), hint: None, state: None, source: None }
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
@@ -78,6 +80,16 @@ impl Error {
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
+    }
+
+    pub(crate) fn with_state(mut self, state: &'static str) -> Self {
+        self.state = Some(state);
+        self
+    }
+
+    #[cfg(feature = "serve")]
+    pub(crate) fn state(&self) -> Option<&'static str> {
+        self.state
     }
 
     pub(crate) fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {

@@ -38,7 +38,7 @@ class Handler(logging.Handler):
                 record.filename,
                 record.lineno or 0,
                 self._formatted(record) if self.formatter else record.getMessage(),
-                record.exc_text if error is None else formatted(error),
+                record.exc_text or record.stack_info if error is None else formatted(error),
                 _extra(record) if len(vars(record)) > len(_FIELDS) else None,
             )
         except Exception:

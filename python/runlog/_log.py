@@ -13,7 +13,7 @@ from ._handler import Handler
 from ._process import warn_unstored
 from ._result import Result
 from ._run import Run
-from ._values import as_lines, parameter
+from ._values import as_lines, as_stream, parameter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -173,7 +173,7 @@ class Log:
             raise ValueError('on_error must be "fail" or "quarantine"')
         given: object
         if hasattr(data, "__arrow_c_stream__"):
-            given = data.__arrow_c_stream__()
+            given = as_stream(data)
         elif isinstance(data, (str, os.PathLike)):
             given = os.path.expanduser(os.fsdecode(data))
         else:

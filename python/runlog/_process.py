@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -67,5 +68,14 @@ def on_first_event(warning: str | None) -> None:
 @atexit.register
 def _finish() -> None:
     if native := sys.modules.get("runlog._native"):
-        for warning in native.finish():
-            warn_unstored(warning)
+        with never_failing():
+            for warning in native.finish():
+                warn_unstored(warning)
+
+
+def _hold_threads(is_held: bool) -> None:
+    if native := sys.modules.get("runlog._native"):
+        native.hold(is_held)
+
+
+os.register_at_fork(before=lambda: _hold_threads(True), after_in_parent=lambda: _hold_threads(False))

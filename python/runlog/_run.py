@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import Paused
 from ._process import is_from_signal_handler, never_failing, warn, warn_unstored
-from ._values import as_json
+from ._values import as_json, as_text
 
 if TYPE_CHECKING:
     from . import _native
@@ -51,14 +51,14 @@ class Run:
         attributes: Mapping[str, Any] | None = None,
         heartbeat: datetime.timedelta | None = None,
     ) -> None:
-        self._kind, _, self._resource_id = resource.partition("/")
+        self._kind, _, self._resource_id = as_text(resource).partition("/")
         if not self._kind.strip() or not self._resource_id.strip():
             raise ValueError(f"{resource!r} is not TYPE/ID, such as sync/orders")
-        if heartbeat is not None and not isinstance(heartbeat, datetime.timedelta):
-            raise TypeError("heartbeat must be a timedelta")
+        if heartbeat is not None and not (isinstance(heartbeat, datetime.timedelta) and heartbeat.days >= 0):
+            raise ValueError("heartbeat must be a timedelta that is not negative")
         self._client, self._heartbeat = client, heartbeat
-        self._name = None if name is None else str(name)
-        self._id = None if run_id is None else str(run_id).strip() or None
+        self._name = None if name is None else as_text(name)
+        self._id = None if run_id is None else as_text(run_id).strip() or None
         self._attributes = dict(attributes or {})
         for key, datasets in (("reads", reads), ("writes", writes)):
             if names := [datasets] if isinstance(datasets, str) else list(datasets):
@@ -121,7 +121,7 @@ class Run:
                     name=self._name,
                     run_id=self._id,
                     parent_run_id=self._outer.id if self._outer else None,
-                    attributes=[(str(key), as_json(value)) for key, value in self._attributes.items()],
+                    attributes=[(as_text(key), as_json(value)) for key, value in self._attributes.items()],
                     heartbeat=self._heartbeat,
                 )
                 self._id = self._native.id
@@ -185,9 +185,24 @@ def _is_in_event_loop() -> bool:
 
 
 async def _off_the_loop(wait: Callable[[], T]) -> T:
-    """Lets other tasks go on meanwhile. Under a loop other than asyncio's, it blocks."""
+    """Lets other tasks go on meanwhile. It has a thread of its own, since the job's executor may be busy or shut down."""
     if not _is_in_event_loop():
         return wait()
     import asyncio
+    from concurrent.futures import Future
 
-    return await asyncio.to_thread(wait)
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(wait())
+        except BaseException as error:
+            result.set_exception(error)
+
+    try:
+        threading.Thread(target=work, name="runlog").start()
+    except RuntimeError:
+        # Python starts no threads once it has begun to exit.
+        work()
+    return await asyncio.wrap_future(result)

@@ -57,16 +57,49 @@ def _for_json_or_text(value: Any) -> Any:
         return str(value)
 
 
-_strict = json.JSONEncoder(default=_for_json, separators=(",", ":"))
-_lenient = json.JSONEncoder(default=_for_json_or_text, separators=(",", ":"))
+_strict = json.JSONEncoder(default=_for_json, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+_lenient = json.JSONEncoder(default=_for_json_or_text, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+
+
+def _encoded(value: object, encoder: json.JSONEncoder) -> str:
+    """NaN, which is how pandas says that a value is missing, becomes null. Infinity becomes its name."""
+    try:
+        text = encoder.encode(value)
+    except ValueError:
+        with_constants = json.dumps(value, default=encoder.default)
+        text = encoder.encode(json.loads(with_constants, parse_constant=lambda name: None if name == "NaN" else name))
+    return as_text(text)
+
+
+def as_text(value: object) -> str:
+    """A file's name may hold bytes that are not UTF-8. Each becomes a question mark."""
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def as_json(value: object) -> str:
     """For recording, which takes any value. One that has no JSON form is named."""
     try:
-        return _lenient.encode(value)
+        return _encoded(value, _lenient)
     except Exception:
         return json.dumps(f"<{type(value).__name__}>")
+
+
+def as_stream(table: Any) -> object:
+    """The capsule of a table's Arrow stream."""
+    if _is_a(table, "polars", "DataFrame"):
+        table = table.cast({name: _without_null_type(kind) for name, kind in table.schema.items()})
+    return table.__arrow_c_stream__()
+
+
+def _without_null_type(kind: Any) -> Any:
+    """Polars exports a column of nothing but None with a buffer that Arrow's specification does not allow."""
+    polars = sys.modules["polars"]
+    if isinstance(kind, polars.Struct):
+        return polars.Struct({field.name: _without_null_type(field.dtype) for field in kind.fields})
+    if isinstance(kind, polars.List):
+        return polars.List(_without_null_type(kind.inner))
+    return polars.String if kind == polars.Null else kind
 
 
 def as_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
@@ -76,7 +109,7 @@ def as_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
         try:
             if not isinstance(record, Mapping):
                 raise TypeError(f"expected a dict, and found {type(record).__name__}")
-            lines.append(_strict.encode(record) + "\n")
+            lines.append(_encoded(record, _strict) + "\n")
         except (TypeError, ValueError) as error:
             raise BadInput(f"records:{number}: {error}", "nothing was written") from None
     return "".join(lines).encode()

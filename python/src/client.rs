@@ -12,7 +12,7 @@ use runlog::chrono::DateTime;
 use runlog::client::{self, LogRecord, Options, RunOptions};
 use runlog::{AppendOptions, Input, OnError, Outcome, Resource, Severity, Source};
 
-use crate::process::{Owned, Process, lock};
+use crate::process::{LONGEST_RECORDING, Owned, Process, lock};
 use crate::table::Table;
 use crate::{raised, stream, termination, values};
 
@@ -93,7 +93,11 @@ impl Client {
 
     fn admit(&self, py: Python<'_>, kind: String, id: String) -> PyResult<Admitted> {
         let Started { process, client, .. } = self.started()?;
-        process.wait(py, async move { Admitted { answer: client.admit(&Resource::new(kind, id)).await } })
+        process.wait(
+            py,
+            LONGEST_RECORDING,
+            async move { Admitted { answer: client.admit(&Resource::new(kind, id)).await } },
+        )
     }
 
     #[allow(clippy::too_many_arguments, reason = "Python passes them by name")]
@@ -161,7 +165,9 @@ impl Client {
     /// Returns what to warn of.
     fn flush(&self, py: Python<'_>) -> PyResult<Option<String>> {
         let Some(Started { process, client, .. }) = self.if_started() else { return Ok(None) };
-        process.wait(py, async move { client.flush().await.err().map(|error| error.message().to_owned()) })
+        process.wait(py, LONGEST_RECORDING, async move {
+            client.flush().await.err().map(|error| error.message().to_owned())
+        })
     }
 
     /// `data` is JSON Lines, the capsule of an Arrow stream, or a path or URL.
@@ -190,7 +196,9 @@ impl Client {
             Input::from_argument(&data.extract::<PathBuf>()?)
         };
         let Started { process, client, .. } = self.started()?;
-        let done = process.wait(data.py(), async move { client.append(input, options).await })?.map_err(raised)?;
+        let done = process
+            .wait(data.py(), Duration::MAX, async move { client.append(input, options).await })?
+            .map_err(raised)?;
         let outcome = match done.outcome {
             Outcome::Committed => "committed",
             Outcome::AlreadyCommitted => "already_committed",
@@ -202,7 +210,10 @@ impl Client {
     fn query(&self, py: Python<'_>, sql: String, parameters: Vec<Bound<'_, PyAny>>) -> PyResult<Table> {
         let parameters = parameters.iter().map(values::parameter).collect::<PyResult<Vec<_>>>()?;
         let Started { process, client, .. } = self.started()?;
-        process.wait(py, async move { client.query(&sql, &parameters).await })?.map(Table::from).map_err(raised)
+        process
+            .wait(py, Duration::MAX, async move { client.query(&sql, &parameters).await })?
+            .map(Table::from)
+            .map_err(raised)
     }
 }
 
@@ -242,7 +253,7 @@ impl Run {
         self.run.get().is_some()
     }
 
-    fn metric(&self, key: Text<'_>, json: String) {
+    fn metric(&self, key: Text<'_>, json: &str) {
         if let Some(run) = self.run.get() {
             run.metric(key.to_string_lossy().into_owned(), json);
         }

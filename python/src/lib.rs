@@ -1,6 +1,7 @@
 //! `runlog._native`. The classes that users see are in `../runlog`, and `_native.pyi` there declares these.
 
 mod client;
+mod gate;
 mod process;
 mod stream;
 mod table;
@@ -26,12 +27,20 @@ mod _native {
         runlog::cli::main_with(arguments)
     }
 
+    /// Holds our threads still for a fork, or lets them go on.
+    #[pyfunction]
+    fn hold(is_held: bool) {
+        if let Some(process) = crate::process::Process::if_started() {
+            process.gate.set_closed(is_held);
+        }
+    }
+
     /// Cancels the runs that are still going, and stores all that was recorded. Returns what to warn of.
     #[pyfunction]
     fn finish(py: Python<'_>) -> PyResult<Vec<String>> {
         crate::termination::hold_if_ending();
         let Some(process) = crate::process::Process::if_started() else { return Ok(Vec::new()) };
-        process.wait(py, process.finish("the process ended first"))
+        process.wait(py, crate::process::LONGEST_RECORDING, process.finish("the process ended first"))
     }
 }
 

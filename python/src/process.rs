@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -10,7 +10,11 @@ use runlog::client::{Client, Options};
 use tokio::runtime::Runtime;
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::gate::Gate;
+
 const CHECK_SIGNALS_EVERY: Duration = Duration::from_millis(50);
+/// Recording gives up on a store long before this. It is for threads of ours that are stuck.
+pub(crate) const LONGEST_RECORDING: Duration = Duration::from_secs(20);
 
 /// Locked only under the GIL, as a fork is made, so no child finds it locked.
 static CURRENT: Mutex<Option<&'static Process>> = Mutex::new(None);
@@ -18,6 +22,7 @@ static CURRENT: Mutex<Option<&'static Process>> = Mutex::new(None);
 pub(crate) struct Process {
     id: u32,
     pub runtime: Runtime,
+    pub gate: Arc<Gate>,
     clients: Mutex<Vec<Arc<Client>>>,
 }
 
@@ -42,7 +47,9 @@ impl Process {
         if let Some(process) = Self::if_started() {
             return Ok(process);
         }
-        let process = Self { id: std::process::id(), runtime: runlog::client::runtime()?, clients: Mutex::default() };
+        let (gate, mut runtime) = (Arc::<Gate>::default(), runlog::client::runtime());
+        gate.guard(&mut runtime);
+        let process = Self { id: std::process::id(), runtime: runtime.build()?, gate, clients: Mutex::default() };
         Ok(lock(&CURRENT).insert(Box::leak(Box::new(process))))
     }
 
@@ -72,14 +79,18 @@ impl Process {
     pub(crate) fn wait<T: Send + 'static>(
         &self,
         py: Python<'_>,
+        limit: Duration,
         work: impl Future<Output = T> + Send + 'static,
     ) -> PyResult<T> {
-        let (sender, mut receiver) = sync_channel(1);
+        let ((sender, mut receiver), started) = (sync_channel(1), Instant::now());
         let _task = AbortOnDrop(self.runtime.spawn(async move { drop(sender.send(work.await)) }).abort_handle());
         loop {
             let receiver = &mut receiver;
             match py.detach(move || receiver.recv_timeout(CHECK_SIGNALS_EVERY)) {
                 Ok(value) => return Ok(value),
+                Err(RecvTimeoutError::Timeout) if started.elapsed() > limit => {
+                    return Err(PyRuntimeError::new_err("runlog's threads do not answer"));
+                }
                 Err(RecvTimeoutError::Timeout) => py.check_signals()?,
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(PyRuntimeError::new_err("runlog crashed, and has said why on standard error"));

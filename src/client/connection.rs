@@ -10,8 +10,8 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::remote::Remote;
-use crate::append::{AppendOptions, Appended, Input};
-use crate::error::Result;
+use crate::append::{AppendOptions, Appended, Input, read_whole};
+use crate::error::{Error, Result};
 use crate::event::Resource;
 use crate::ingest::OnError;
 use crate::job::Target;
@@ -19,6 +19,7 @@ use crate::log::Log;
 use crate::monitor::Admission;
 use crate::query::{Parameter, Portable, parse_one};
 use crate::settings::Settings;
+use crate::table::Change;
 use crate::{secret, store};
 
 /// Where the events are, and how to reach them.
@@ -111,7 +112,7 @@ impl Connection {
         let _stop_on_drop = stop.clone().drop_guard();
         let session = log.catalog().session(destination.map(|only| vec![only]))?;
         let rows = session.run(parse_one(sql)?, parameters, Some(stop)).await?;
-        let portable = Portable::new(&rows.schema());
+        let portable = Portable::new(&rows.labelled_schema());
         let batches = rows.and_then(|batch| std::future::ready(portable.convert(&batch))).try_collect().await?;
         Ok((portable.schema(), batches))
     }
@@ -141,7 +142,10 @@ impl Target for Connection {
         match self.opened().await? {
             Opened::Store(log) => {
                 let options = self.for_destination(AppendOptions::default().on_error(OnError::Quarantine));
-                log.append_from([Input::bytes(lines).named("the job's events")], &options).await.map(drop)
+                // Read on the runtime's own threads, which are the ones that Python holds still for a fork.
+                let batches = read_whole(Input::bytes(lines).named("events"), log.appender().rules(&options)?).await?;
+                let committed = log.appender().commit(&batches, Change::write([])).await?;
+                committed.map(drop).ok_or_else(|| Error::unavailable("the commit conflicted"))
             }
             Opened::Server(remote) => remote.record(lines, self.options.destination.as_deref()).await,
         }

@@ -11,6 +11,8 @@ use crate::task::lock;
 
 /// Reading the environment takes several times as long as recording a line.
 const REREAD_AFTER: Duration = Duration::from_millis(100);
+/// Of one metric or attribute, or of a log record's extra fields.
+const MOST_JSON_BYTES: usize = 256 << 10;
 
 /// Use it only on the job's own threads. Another could read the environment while the job changes it.
 pub(super) struct Masks {
@@ -47,12 +49,25 @@ impl Masks {
         }
     }
 
-    pub(super) fn apply_within(&self, value: &mut Value) {
+    /// Masks the strings and keys of JSON. What is too large or too deep to be kept becomes a string that says so.
+    pub(super) fn apply_to_json<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        let Some(value) = (json.len() <= MOST_JSON_BYTES).then(|| serde_json::from_str::<Value>(json).ok()).flatten()
+        else {
+            return format!("\"<{} bytes of JSON, too large or too deep to keep>\"", json.len()).into();
+        };
+        let masked = self.within(&value);
+        // Writing it again could change a long number's digits.
+        if masked == value { json.into() } else { masked.to_string().into() }
+    }
+
+    fn within(&self, value: &Value) -> Value {
         match value {
-            Value::String(text) => *text = self.apply(text).into_owned(),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.apply_within(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.apply_within(member)),
-            _ => {}
+            Value::String(text) => self.apply(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.within(item)).collect(),
+            Value::Object(members) => {
+                members.iter().map(|(key, member)| (self.apply(key), self.within(member))).collect()
+            }
+            other => other.clone(),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 pub(crate) use self::connection::Connection;
 pub use self::connection::Options;
@@ -24,9 +24,11 @@ use crate::job::Recorder;
 use crate::query::{Parameter, STACK_BYTES};
 use crate::task::lock;
 
-/// A runtime whose threads can plan any query that we accept.
-pub fn runtime() -> std::io::Result<Runtime> {
-    Builder::new_multi_thread().thread_name("runlog").thread_stack_size(STACK_BYTES).enable_all().build()
+/// For a runtime whose threads can plan any query that we accept.
+pub fn runtime() -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name("runlog").thread_stack_size(STACK_BYTES).enable_all();
+    builder
 }
 
 /// A query's whole result.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::masks::Masks;
@@ -16,10 +16,10 @@ use crate::event::{Event, Resource, Severity, Status};
 use crate::job::{HEARTBEAT, Recorder, RunEvents, SHORTEST_HEARTBEAT, enclosing_run};
 use crate::monitor::Admission;
 use crate::task::lock;
-use crate::text::{shortened, without_middle};
+use crate::text::without_middle;
 
-/// Of a log record's message, of a traceback, and of a record's extra fields as JSON.
-const MOST_CHARACTERS: usize = 32 << 10;
+/// Of a log record's message, and of a traceback.
+const MOST_BYTES: usize = 32 << 10;
 
 /// The answer to whether a job may start.
 #[derive(Debug, Clone)]
@@ -117,7 +117,7 @@ struct LineAttributes<'a> {
     line: i64,
     /// Apart from the rest, since some attributes have a meaning to runlog.
     #[serde(skip_serializing_if = "Option::is_none")]
-    extra: Option<Value>,
+    extra: Option<&'a RawValue>,
 }
 
 impl Recording {
@@ -130,6 +130,7 @@ impl Recording {
         let LogRecord { at, severity, logger, level, file, line, .. } = record;
         let traceback = record.traceback.map(|text| self.traceback(text));
         let message = self.masks.apply(record.message);
+        let extra = record.extra.map(|json| self.masks.apply_to_json(json));
         let line = Line {
             occurred_at: at,
             event_type: "log",
@@ -139,9 +140,15 @@ impl Recording {
             run_id: origin.run_id.as_deref(),
             destination_id: self.destination.as_deref(),
             event_id: format_args!("{}-{}", self.id_prefix, self.lines.fetch_add(1, Relaxed)),
-            message: &without_middle(&message, MOST_CHARACTERS),
+            message: &without_middle(&message, MOST_BYTES),
             error_message: traceback.as_deref(),
-            attributes: LineAttributes { logger, level, file, line, extra: record.extra.map(|json| self.extra(json)) },
+            attributes: LineAttributes {
+                logger,
+                level,
+                file,
+                line,
+                extra: extra.as_deref().and_then(|json| serde_json::from_str(json).ok()),
+            },
         };
         self.recorder.record_with(|lines| {
             serde_json::to_writer(&mut *lines, &line).expect("a line has a JSON form");
@@ -151,17 +158,7 @@ impl Recording {
 
     fn traceback(&self, text: &str) -> String {
         self.masks.forget();
-        without_middle(&self.masks.apply(text), MOST_CHARACTERS).into_owned()
-    }
-
-    /// As text if it is too large or too deep to be kept as it is.
-    fn extra(&self, json: &str) -> Value {
-        let parsed = (json.len() <= MOST_CHARACTERS).then(|| serde_json::from_str::<Map<_, _>>(json).ok()).flatten();
-        let Some(mut extra) = parsed.map(Value::Object) else {
-            return shortened(&self.masks.apply(json), MOST_CHARACTERS).into();
-        };
-        self.masks.apply_within(&mut extra);
-        extra
+        without_middle(&self.masks.apply(text), MOST_BYTES).into_owned()
     }
 }
 
@@ -189,11 +186,11 @@ impl Run {
             .maybe(Event::run_id, options.run_id)
             .maybe(Event::destination_id, recording.destination.clone())
             .within(options.parent_run_id.or_else(enclosing_run));
+        recording.masks.forget();
         for (key, json) in &options.attributes {
-            template = template.typed_attribute(key, json);
+            template = template.typed_attribute(key, &recording.masks.apply_to_json(json));
         }
         let events = RunEvents::new(template, recording.recorder.clock());
-        recording.masks.forget();
         recording.recorder.record(&events.event("run.started"));
         let every = options.heartbeat.unwrap_or(HEARTBEAT).max(SHORTEST_HEARTBEAT);
         let (beating, beats) = (recording.clone(), events.clone());
@@ -226,7 +223,8 @@ impl Run {
     }
 
     /// Sets a metric of the outcome to a JSON value.
-    pub fn metric(&self, key: String, json: String) {
+    pub fn metric(&self, key: String, json: &str) {
+        let json = self.recording.masks.apply_to_json(json).into_owned();
         if let Some(open) = lock(&self.open).as_mut() {
             open.metrics.retain(|(other, _)| *other != key);
             open.metrics.push((key, json));
@@ -243,7 +241,7 @@ impl Run {
         // A reason without a traceback is in our own words, and may come from a thread of our own.
         let reason = reason.map(|text| if traceback.is_some() { masks.apply(text) } else { Cow::Borrowed(text) });
         let mut outcome = self.events.outcome(&format!("run.{}", status.as_str()));
-        outcome = outcome.maybe(Event::message, reason.as_deref().map(|text| without_middle(text, MOST_CHARACTERS)));
+        outcome = outcome.maybe(Event::message, reason.as_deref().map(|text| without_middle(text, MOST_BYTES)));
         outcome = match (status, traceback) {
             (Status::Failed, traceback) => outcome.maybe(Event::error_message, traceback),
             (_, Some(traceback)) => outcome.attribute("traceback", traceback),

@@ -99,7 +99,7 @@ async fn run(alert: &Alert, session: &Session, known: &[u32]) -> Result<Matches>
     while let Some(batch) = rows.try_next().await? {
         let compared = batch.slice(0, batch.num_rows().min(ROWS_COMPARED.saturating_sub(matches.count as usize)));
         matches.count += batch.num_rows() as u64;
-        let lines = Encoder::new(Format::JsonLines, &batch.schema())?.push(&compared)?;
+        let lines = Encoder::new(Format::JsonLines, &rows.labelled_schema())?.push(&compared)?;
         for line in String::from_utf8_lossy(&lines).lines() {
             // One more of the same row is a new row.
             let copy = copies.entry(XxHash64::oneshot(0, line.as_bytes())).or_default();

@@ -14,7 +14,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 
 use super::session::Session;
-use super::{dialect, provider, rewrite};
+use super::{dialect, postgres, provider, rewrite};
 use crate::error::{Error, Result};
 use crate::table::{DataFile, Snapshot, Table};
 use crate::time::Day;
@@ -49,7 +49,8 @@ impl Condition {
             .with_query_execution_start_time(state.execution_props().query_execution_start_time)
             .build();
         let simplifier = ExprSimplifier::new(context);
-        let fixed = simplifier.simplify(simplifier.coerce(expr.clone(), &columns)?)?;
+        let corrected = postgres::corrected(expr.clone(), &columns, |expr| simplifier.coerce(expr, &columns))?;
+        let fixed = simplifier.simplify(corrected)?;
         let physical = state.create_physical_expr(fixed.clone(), &columns)?;
         Ok(Self { expr, state: Arc::new(state), fixed, physical, schema })
     }

@@ -31,13 +31,23 @@ impl Dialect for Warehouse {
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         match (&parser.peek_token_ref().token, &parser.peek_nth_token_ref(1).token) {
             // As in PostgreSQL: looser than + and -, tighter than comparisons.
-            (Token::Arrow | Token::LongArrow | Token::StringConcat, _) => {
-                Some(Ok(self.prec_value(Precedence::PlusMinus) - 1))
-            }
+            (
+                Token::Arrow
+                | Token::LongArrow
+                | Token::HashArrow
+                | Token::HashLongArrow
+                | Token::StringConcat
+                | Token::AtArrow
+                | Token::ArrowAt
+                | Token::Question,
+                _,
+            ) => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
             (
                 Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk,
                 _,
             ) => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            // A power.
+            (Token::Caret, _) => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
             // Snowflake's path, x:key.
             (Token::Colon, Token::Word(_)) => Some(Ok(self.prec_value(Precedence::DoubleColon))),
             _ => None,
@@ -49,11 +59,11 @@ impl Dialect for Warehouse {
     }
 
     fn is_identifier_start(&self, character: char) -> bool {
-        GenericDialect.is_identifier_start(character)
+        !"#@".contains(character) && GenericDialect.is_identifier_start(character)
     }
 
     fn is_identifier_part(&self, character: char) -> bool {
-        GenericDialect.is_identifier_part(character)
+        !"#@".contains(character) && GenericDialect.is_identifier_part(character)
     }
 
     as_generic! {
@@ -72,7 +82,11 @@ impl Dialect for Warehouse {
 
 fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&Warehouse, sql.trim_start_matches('\u{feff}')).tokenize_with_location();
-    let tokens = tokens.map_err(|error| syntax(error.into()))?;
+    let mut tokens = tokens.map_err(|error| syntax(error.into()))?;
+    // Parameters are written $1, which leaves this to be PostgreSQL's test for a JSON key.
+    for token in tokens.iter_mut().filter(|token| matches!(&token.token, Token::Placeholder(name) if name == "?")) {
+        token.token = Token::Question;
+    }
     let is_structure = |token: &Token| {
         !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
@@ -89,16 +103,39 @@ fn parser(sql: &str) -> Result<Parser<'static>> {
     Ok(Parser::new(&Warehouse).with_tokens_with_locations(tokens(sql)?))
 }
 
-/// The names and keywords in the text, in lower case.
+/// One statement, not yet parsed.
 #[cfg(feature = "serve")]
-pub(crate) fn names_in(sql: &str) -> Result<Vec<String>> {
-    let name =
-        |token: TokenWithSpan| if let Token::Word(word) = token.token { Some(word.value.to_lowercase()) } else { None };
-    Ok(tokens(sql)?.into_iter().filter_map(name).collect())
+pub(crate) struct Unparsed {
+    tokens: Vec<TokenWithSpan>,
+}
+
+#[cfg(feature = "serve")]
+impl Unparsed {
+    pub(crate) fn split(sql: &str) -> Result<Vec<Self>> {
+        let tokens = tokens(sql)?;
+        let parts = tokens.split(|token| token.token == Token::SemiColon).map(|part| Self { tokens: part.to_vec() });
+        Ok(parts.filter(|part| part.words().next().is_some()).collect())
+    }
+
+    /// What is in quotes is given as it stands, and other names in lower case.
+    pub(crate) fn words(&self) -> impl Iterator<Item = String> {
+        self.tokens.iter().filter_map(|token| match &token.token {
+            Token::Whitespace(_) | Token::EOF => None,
+            Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Some(text.clone()),
+            other => Some(other.to_string().to_lowercase()),
+        })
+    }
+
+    pub(crate) fn parse(self) -> Result<Statement> {
+        let mut parser = Parser::new(&Warehouse).with_tokens_with_locations(self.tokens);
+        let statement = parser.parse_statement().map_err(syntax)?;
+        parser.expect_token(&Token::EOF).map(|_| statement).map_err(syntax)
+    }
 }
 
 fn syntax(error: ParserError) -> Error {
-    Error::query(error.to_string().replace("sql parser error", "SQL syntax"))
+    Error::query(error.to_string().replace("sql parser error", "SQL syntax")).with_state("42601")
 }
 
 pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {

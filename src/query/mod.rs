@@ -1,6 +1,7 @@
 //! SQL through embedded DataFusion: the session, the dialect, our functions and scopes.
 //! It is told which tables and views exist.
 
+pub(crate) mod ast;
 mod collected;
 mod commits;
 mod condition;
@@ -14,8 +15,10 @@ mod output;
 mod parameter;
 mod pool;
 mod portable;
+pub(crate) mod postgres;
 mod provider;
 mod reader;
+mod repeated;
 mod rewrite;
 mod rows;
 mod schemas;
@@ -28,8 +31,6 @@ mod weight;
 pub(crate) use commits::{appended_by, time_literal};
 pub(crate) use condition::Condition;
 pub(crate) use dialect::{is_terminated, literal, parse, parse_one};
-#[cfg(feature = "serve")]
-pub(crate) use dialect::{names_in, parse_expression};
 pub(crate) use engine::{Engine, MemoryShare, Relation, Source};
 pub(crate) use output::Encoder;
 pub use output::Format;
@@ -40,6 +41,11 @@ pub(crate) use provider::latest_of;
 pub use rows::Rows;
 pub(crate) use session::Session;
 pub(crate) use snapshots::{Derived, FileSet};
+#[cfg(feature = "serve")]
+pub(crate) use {
+    dialect::{Unparsed, parse_expression},
+    parameter::parameter_count,
+};
 
 /// The stack that a thread needs to plan the longest SQL that we accept.
 pub(crate) const STACK_BYTES: usize = 64 << 20;

@@ -14,7 +14,7 @@ pub(crate) struct Portable {
 }
 
 impl Portable {
-    /// Times are labelled as UTC, and text is not in views.
+    /// Times take the labels of this schema, and text is not in views.
     pub(crate) fn new(schema: &Schema) -> Self {
         Self::with_text_as(DataType::Utf8, schema)
     }
@@ -27,7 +27,6 @@ impl Portable {
     fn with_text_as(text: DataType, schema: &Schema) -> Self {
         let plain = |field: &Arc<Field>| {
             Field::clone(field).with_nullable(true).with_data_type(match field.data_type() {
-                DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, Some("UTC".into())),
                 DataType::Utf8View => text.clone(),
                 other => other.clone(),
             })
@@ -45,7 +44,7 @@ impl Portable {
 
     fn try_convert(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| match field.data_type() {
-            // A time with no zone is in UTC already, so only its label changes.
+            // Only its label changes.
             to @ DataType::Timestamp(..) => {
                 column.to_data().into_builder().data_type(to.clone()).build().map(make_array)
             }

@@ -7,21 +7,33 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArgumentList, FunctionArguments, Ident, JsonPathElem, ObjectName, OrderByExpr,
-    Select, SelectItem, Statement, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArgumentClause, FunctionArguments,
+    Ident, JsonPathElem, LimitClause, ObjectName, OrderByExpr, Query, Select, SelectItem, Statement, TimezoneInfo,
+    UnaryOperator, VisitMut, VisitorMut,
 };
 
+use super::ast::{self, call, string, take, text};
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern};
-use super::{parameter, weight};
+use super::{postgres, repeated, weight};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Planning takes time in the square of this, and cannot be interrupted.
 const MAX_DEPTH: usize = 1000;
 
 /// Rewrites a statement and plans it.
-pub(super) async fn plan(state: &SessionState, mut statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
+pub(super) async fn plan(state: &SessionState, statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
+    let mut again = statement.clone();
+    // Which names repeat depends on the tables' columns, and a query that works must keep its names.
+    match plan_as_named(state, statement, types).await {
+        Err(error) if error.kind() == ErrorKind::BadQuery && repeated::rename(&mut again) => {
+            plan_as_named(state, again, types).await
+        }
+        planned => planned,
+    }
+}
+
+async fn plan_as_named(state: &SessionState, mut statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
     apply(&mut statement, types)?;
     weight::check_statement(&statement)?;
     let plan = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?;
@@ -75,9 +87,7 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
         // The planner can guess a parameter's type in only a few places.
-        if let Expr::Value(value) = expr
-            && let Value::Placeholder(name) = &value.value
-            && let Some(kind) = parameter::position(name).and_then(|position| self.types.get(position))
+        if let Some(kind) = ast::parameter(expr).and_then(|position| self.types.get(position))
             && !kind.is_null()
         {
             *expr = call("arrow_cast", [take(expr), text(&kind.to_string())]);
@@ -92,13 +102,29 @@ impl VisitorMut for Rewriter<'_> {
                 Error::new(ErrorKind::TooLarge, format!("an expression is more than {MAX_DEPTH} operators deep"));
             return ControlFlow::Break(error.with_hint("write a long chain of ORs as IN (...)"));
         }
-        match rewrite(expr) {
-            Ok(Some(replacement)) => *expr = replacement,
-            Ok(None) => {}
-            Err(error) => return ControlFlow::Break(error),
+        rewrite_in_place(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if let Some(fetch) = query.fetch.take_if(|fetch| !fetch.with_ties && !fetch.percent) {
+            let offset = match query.limit_clause.take() {
+                Some(LimitClause::LimitOffset { offset, .. }) => offset,
+                _ => None,
+            };
+            let limit = fetch.quantity.or_else(|| Some(ast::filled("1", [])));
+            query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
         }
         ControlFlow::Continue(())
     }
+}
+
+fn rewrite_in_place(expr: &mut Expr) -> Result<()> {
+    if let Some(replacement) = rewrite(expr)? {
+        *expr = replacement;
+    } else if let Some(replacement) = postgres::rewrite(expr)? {
+        *expr = replacement;
+    }
+    Ok(())
 }
 
 fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
@@ -119,9 +145,8 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::JsonAccess { .. } => {
             return Err(Error::query(format!("{expr} needs a type")).with_hint("add ::string, ::int or another"));
         }
-        Expr::Cast { expr: inner, data_type: DataType::JSON | DataType::JSONB, .. } => {
-            Some(call("parse_json", [take(inner)]))
-        }
+        Expr::Cast { expr: inner, data_type: DataType::JSON, .. } => Some(call("parse_json", [take(inner)])),
+        Expr::Cast { expr: inner, data_type: DataType::JSONB, .. } => Some(call("parse_jsonb", [take(inner)])),
         Expr::Cast { kind, expr: inner, data_type, .. } => {
             if *kind == CastKind::SafeCast {
                 *kind = CastKind::TryCast;
@@ -177,10 +202,7 @@ fn variant_as_text(expr: &mut Expr) -> Result<bool> {
 fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
     let name = function.name.to_string().to_lowercase();
     let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
-    let arguments = list.args.iter_mut().map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-        _ => None,
-    });
+    let arguments = list.args.iter_mut().map(ast::plain_argument);
     let Some(mut arguments) = arguments.collect::<Option<Vec<&mut Expr>>>() else { return Ok(None) };
     let difference = |rule: &str, unit: Unit, from: &mut Expr, to: &mut Expr| {
         call("time_between", [text(rule), text(unit.name()), take(from), take(to)])
@@ -233,13 +255,11 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
             **pattern = text(&strftime_pattern(written)?);
             return Ok(None);
         }
-        ("date", [time]) => Expr::Cast {
-            kind: CastKind::Cast,
-            expr: Box::new(take(time)),
-            data_type: DataType::Date,
-            array: false,
-            format: None,
-        },
+        ("to_date" | "to_timestamp", [_, pattern]) if let Some(written) = string(pattern) => {
+            **pattern = text(&strftime_pattern(written)?);
+            return Ok(None);
+        }
+        ("date", [time]) => ast::cast(take(time), DataType::Date),
         ("json_extract_path_text", [_, key]) if string(key).is_some_and(|key| key.contains(['.', '['])) => {
             return Err(Error::query(format!("{key} is one key to Redshift and PostgreSQL, and a path to Snowflake"))
                 .with_hint("use JSON_VALUE with a $. path, or ->> for one key"));
@@ -275,39 +295,4 @@ fn unit(expr: &Expr) -> Option<Unit> {
 
 fn known_unit(expr: &Expr) -> Result<Unit> {
     unit(expr).ok_or_else(|| Error::query(format!("{expr} is not a unit of time, such as DAY or HOUR")))
-}
-
-fn string(expr: &Expr) -> Option<&str> {
-    match expr {
-        Expr::Value(value) => {
-            if let Value::SingleQuotedString(text) = &value.value {
-                Some(text)
-            } else {
-                None
-            }
-        }
-        _ => None,
-    }
-}
-
-fn text(text: &str) -> Expr {
-    Expr::value(Value::SingleQuotedString(text.to_owned()))
-}
-
-fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, Expr::value(Value::Null))
-}
-
-fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
-    Expr::Function(Function {
-        name: vec![Ident::new(name)].into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

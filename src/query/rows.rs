@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::SessionContext;
@@ -19,16 +19,29 @@ pub struct Rows {
     stream: SendableRecordBatchStream,
     /// `information_schema` plans views as it is read, which needs the session.
     _session: SessionContext,
+    /// Whether the query has `AT TIME ZONE`. In any other, a time with no zone is in UTC.
+    has_local_times: bool,
 }
 
 impl Rows {
-    pub(super) fn new(stream: SendableRecordBatchStream, session: SessionContext) -> Self {
-        Self { stream, _session: session }
+    pub(super) fn new(stream: SendableRecordBatchStream, session: SessionContext, has_local_times: bool) -> Self {
+        Self { stream, _session: session, has_local_times }
     }
 
     /// The result's columns.
     pub fn schema(&self) -> SchemaRef {
         self.stream.schema()
+    }
+
+    /// Like [`Self::schema`], with each time that is in UTC labelled so.
+    pub(crate) fn labelled_schema(&self) -> Schema {
+        let labelled = |field: &FieldRef| match field.data_type() {
+            DataType::Timestamp(unit, zone) if zone.is_some() || !self.has_local_times => {
+                Field::clone(field).with_data_type(DataType::Timestamp(*unit, Some("UTC".into())))
+            }
+            _ => Field::clone(field),
+        };
+        Schema::new(self.schema().fields().iter().map(labelled).collect::<Vec<_>>())
     }
 
     /// The whole result, in memory.
@@ -46,7 +59,7 @@ impl Rows {
 
     /// The result in a format, a part at a time.
     pub fn encode(self, format: Format) -> impl Stream<Item = Result<Vec<u8>>> + Send + Unpin {
-        let encoder = match Encoder::new(format, &self.schema()) {
+        let encoder = match Encoder::new(format, &self.labelled_schema()) {
             Ok(encoder) => encoder,
             Err(error) => return futures::stream::iter([Err(error)]).boxed(),
         };

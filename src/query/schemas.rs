@@ -5,16 +5,18 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, SchemaProvider, TableProvider};
+use datafusion::common::TableReference;
 use datafusion::datasource::{TableType, ViewTable};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::SessionContext;
 
 use super::engine::{Engine, Source};
 use super::provider::{Files, Provider};
 use super::scope::Scoped;
 use super::snapshots::Snapshots;
-use super::{dialect, rewrite};
+use super::{dialect, postgres, rewrite};
 use crate::error::{Error, Result};
 use crate::task::lock;
 
@@ -62,6 +64,7 @@ impl Resolver {
             Source::View { sql } => {
                 let state = (self.state)().ok_or_else(|| Error::query("the session has ended"))?;
                 let plan = rewrite::plan(&state, dialect::parse_one(sql)?, &[]).await?;
+                let plan = LogicalPlanBuilder::from(plan).alias(TableReference::bare(postgres::VIEW))?.build()?;
                 Ok(Arc::new(ViewTable::new(plan, Some(sql.clone()))))
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -18,7 +19,7 @@ use super::engine::{Engine, MemoryShare};
 use super::parameter::{self, Parameter};
 use super::rows::Rows;
 use super::schemas::{self, Resolver};
-use super::{collected, dialect, functions, optimizer, rewrite, stop, weight};
+use super::{collected, dialect, functions, optimizer, postgres, rewrite, stop, weight};
 use crate::error::{Error, Result};
 use crate::table::{Snapshot, Table};
 use crate::task::threads;
@@ -32,6 +33,8 @@ pub(crate) struct Session {
     /// What `now()` is, if not the present.
     now: Option<Timestamp>,
     is_for_server: bool,
+    #[cfg_attr(not(feature = "serve"), expect(dead_code))]
+    zone: postgres::SessionZone,
 }
 
 impl Session {
@@ -55,23 +58,27 @@ impl Session {
 
         // No file formats and no table factories: no statement can name a file.
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
+        let zone = postgres::SessionZone::default();
+        let mut planners = SessionStateDefaults::default_expr_planners();
+        planners.insert(0, Arc::new(postgres::Operators));
         let state = SessionStateBuilder::new()
+            .with_analyzer_rules(postgres::rules(&zone))
             .with_config(config)
             .with_optimizer_rules(optimizer::rules())
             .with_physical_optimizer_rule(Arc::new(ReadManyFiles { memory: engine.memory / 4 }))
             .with_runtime_env(engine.runtime(share)?)
             .with_catalog_list(catalogs.clone())
-            .with_expr_planners(SessionStateDefaults::default_expr_planners())
-            .with_scalar_functions(functions::all())
+            .with_expr_planners(planners)
+            .with_scalar_functions([functions::all(), postgres::functions()].concat())
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
-            .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+            .with_aggregate_functions(postgres::aggregates())
             .with_window_functions(SessionStateDefaults::default_window_functions())
             .with_table_function_list(SessionStateDefaults::default_table_functions())
             .build();
         let context = SessionContext::new_with_state(state);
         let resolver = Arc::new(Resolver::new(engine.clone(), destinations, &context));
         catalogs.register_catalog(CATALOG.to_owned(), schemas::catalog(&resolver)?);
-        Ok(Self { context, resolver, now: None, is_for_server: false })
+        Ok(Self { context, resolver, now: None, is_for_server: false, zone })
     }
 
     pub(crate) fn at(self, now: Timestamp) -> Self {
@@ -88,6 +95,19 @@ impl Session {
     #[cfg(feature = "serve")]
     pub(crate) fn context(&self) -> &SessionContext {
         &self.context
+    }
+
+    /// Makes this a PostgreSQL client's session, in this zone from the next query on.
+    #[cfg(feature = "serve")]
+    pub(crate) fn set_zone(&self, zone: postgres::TimeZone) {
+        *crate::task::lock(&self.zone) = Some(zone);
+    }
+
+    /// The columns of a plan's result, once its types have been checked and coerced.
+    #[cfg(feature = "serve")]
+    pub(crate) fn columns(&self, plan: LogicalPlan) -> Result<arrow::datatypes::SchemaRef> {
+        let state = self.state();
+        Ok(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?.schema().inner().clone())
     }
 
     pub(super) fn state(&self) -> SessionState {
@@ -161,7 +181,7 @@ impl Session {
     fn require_reading(&self, statement: &Statement) -> Result<()> {
         match statement {
             Statement::Explain { .. } if self.resolver.destinations.is_some() => {
-                Err(Error::query("EXPLAIN is not available within a destination's scope"))
+                Err(Error::query("EXPLAIN is not available within a destination's scope").with_state("42501"))
             }
             Statement::Explain { statement, .. } => self.require_reading(statement),
             Statement::Query(_)
@@ -176,6 +196,7 @@ impl Session {
     /// With `stop`, the work ends soon after that is cancelled.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
         let mut state = self.state();
+        let has_local_times = calls_timezone(&plan)?;
         let results = weight::growing_results(&plan)?;
         let mut plan = state.optimize(&functions::share_growth(plan, results)?)?;
         let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
@@ -188,10 +209,19 @@ impl Session {
             Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,
             None => state.query_planner().create_physical_plan(&plan, &state).await?,
         };
-        Ok(Rows::new(execute_stream(plan, state.task_ctx())?, self.context.clone()))
+        Ok(Rows::new(execute_stream(plan, state.task_ctx())?, self.context.clone(), has_local_times))
     }
 }
 
+fn calls_timezone(plan: &LogicalPlan) -> Result<bool> {
+    let is_call = |expr: &Expr| Ok(matches!(expr, Expr::ScalarFunction(call) if call.name() == "timezone"));
+    let stop_if = |found| if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
+    let walked = plan.apply_with_subqueries(|step| step.apply_expressions(|expr| expr.exists(is_call).map(stop_if)))?;
+    Ok(walked == TreeNodeRecursion::Stop)
+}
+
 fn not_a_query() -> Error {
-    Error::query("SQL here is read-only").with_hint("use SELECT, WITH, VALUES, EXPLAIN, DESCRIBE or SHOW TABLES")
+    Error::query("SQL here is read-only")
+        .with_hint("use SELECT, WITH, VALUES, EXPLAIN, DESCRIBE or SHOW TABLES")
+        .with_state("25006")
 }

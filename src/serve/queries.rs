@@ -118,6 +118,7 @@ fn too_slow(limit: Duration) -> Error {
         ErrorKind::TooLarge,
         format!("the query ran past its time limit of {}", humantime::format_duration(limit)),
     )
+    .with_state("57014")
 }
 
 fn crashed() -> Error {

@@ -49,6 +49,13 @@ def test_every_kind_of_table_is_stored_alike_and_once(log, runlog, tmp_path):
     assert log.sql(f"SELECT DISTINCT occurred_at, status, row_count = run_id::int, extra FROM {EVENTS}").rows() == [(NOON, "completed", True, None)]
 
 
+def test_a_missing_value_is_null_however_a_library_writes_it(log):
+    rows = [{"occurred_at": NOON, "event_type": "x", "message": None, "attributes": {"a": None}, "duration_ms": n} for n in (5, None)]
+    for given in [polars.DataFrame(rows), pandas.DataFrame(rows), pandas.DataFrame(rows).to_dict("records")]:
+        log.append(given)
+    assert log.sql(f"SELECT duration_ms, message, extra, count(*) FROM {EVENTS} GROUP BY 1, 2, 3 ORDER BY 1").rows() == [(5, None, None, 3), (None, None, None, 3)]
+
+
 def test_files_of_every_source_are_stored_as_the_command_stores_them(log, runlog, tmp_path):
     direct = Runlog(tmp_path, str(tmp_path / "direct"))
     direct.env = runlog.env
@@ -103,6 +110,7 @@ def test_parameters_are_values_and_come_back_as_they_went(log):
         ("run_id = ANY($1)", [[]], 0),
         ("occurred_at >= $1 AND occurred_at < $1 + $2", [NOON, datetime.timedelta(seconds=1)], 3),
         ("occurred_at > $1", ["2026-03-01 11:00:00"], 3),
+        ("occurred_at < $1", [datetime.date.max], 3),
         ("occurred_at > now() - $1", [datetime.timedelta(0)], 0),
         ("metrics ->> $1 = $2", ["rows", "1"], 1),
         ("row_count IN (SELECT $1 UNION SELECT $2) LIMIT $2", [0, 1], 1),

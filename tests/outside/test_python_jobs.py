@@ -222,6 +222,52 @@ def test_a_handled_exception_is_kept_without_its_secrets_and_troubles_nobody(run
     assert long["severity"] == "warning" and len(long["message"]) < 40_000
 
 
+def test_secrets_are_masked_wherever_a_job_puts_them_and_odd_values_do_not_lose_the_outcome(runlog):
+    script = """
+        url, password = "postgresql://etl:s3cr3tpw@db/orders", os.environ["DB_PASSWORD"]
+        with log.run(os.fsdecode(b"job/caf\\xe9"), reads=[url], attributes={"dsn": password}) as run:
+            run.metric("source", [url, float("nan")])
+            run.metric("huge", "x" * 20_000_000)
+            logging.info("a", extra={"by_key": {password: float("inf")}})
+        """
+    assert job(runlog, script, DB_PASSWORD='h"üntér22')[1] == ""
+    stored = runlog.sql(f"SELECT metrics, attributes FROM {EVENTS} ORDER BY occurred_at")
+    assert "s3cr3tpw" not in str(stored) and "22" not in str([row["attributes"].split('"line"')[0] for row in stored])
+    assert json.loads(stored[1]["attributes"])["extra"] == {"by_key": {"***": "Infinity"}}
+    assert json.loads(stored[2]["metrics"])["source"] == ["postgresql://etl:***@db/orders", None] and statuses(runlog) == {"caf?": "completed"}
+
+
+def test_an_async_run_needs_nothing_of_the_jobs_executor(runlog):
+    script = """
+        async def main():
+            await asyncio.get_running_loop().shutdown_default_executor()
+            async with log.run("job/a"):
+                pass
+        asyncio.run(main())
+        """
+    job(runlog, script)
+    assert statuses(runlog) == {"a": "completed"}
+
+
+def test_children_forked_during_the_first_commit_and_the_first_query_do_not_hang(runlog):
+    script = """
+        def child():
+            with log.run("job/child"):
+                log.sql("SELECT count(*) FROM runs")
+
+        with log.run("job/parent"):
+            threading.Thread(target=log.sql, args=["SELECT count(*) FROM runs"]).start()
+            children = [multiprocessing.get_context("fork").Process(target=child) for _ in range(12)]
+            for process in children:
+                process.start()
+            for process in children:
+                process.join()
+                assert process.exitcode == 0
+        """
+    job(runlog, script)
+    assert runlog.sql("SELECT status, count(*) AS n FROM runs GROUP BY 1") == [{"status": "completed", "n": 13}]
+
+
 def test_a_paused_resource_raises_and_is_not_run(runlog):
     runlog("pause", "job/a")
     output, errors = job(runlog, "with log.run('job/a'): print('ran')", code=1)

@@ -50,6 +50,8 @@ pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
         ("json_arrow_text", Address::Arrow, Output::Text),
         ("json_extract_path", Address::Keys, Output::Json),
         ("json_extract_path_text", Address::Keys, Output::Text),
+        ("json_path_text", Address::Keys, Output::Text),
+        ("parse_jsonb", Address::Keys, Output::Json),
         ("json_extract", Address::Path, Output::JsonOrNull),
         ("json_query", Address::Path, Output::JsonOrNull),
         ("json_extract_scalar", Address::Path, Output::Scalar),
@@ -113,7 +115,7 @@ impl ScalarUDFImpl for Extract {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        let most = if self.name.ends_with("parse_json") {
+        let most = if self.name.contains("parse_json") {
             1
         } else if self.address == Address::Path {
             2

@@ -52,7 +52,8 @@ pub(in crate::query) fn strftime_pattern(pattern: &str) -> Result<String> {
             _ => {
                 let known = ELEMENTS.map(|(name, _)| name).join(", ");
                 return Err(Error::query(format!("to_char cannot read its pattern from {rest:?} on"))
-                    .with_hint(format!("use {known}, or \"quoted text\"")));
+                    .with_hint(format!("use {known}, or \"quoted text\""))
+                    .with_state("0A000"));
             }
         };
         translated.push_str(output);

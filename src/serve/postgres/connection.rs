@@ -1,170 +1,332 @@
-//! One client's queries, in the simple and the extended protocol.
+//! One client's statements and portals, in the simple and the extended protocol.
 
-use std::fmt::Debug;
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::common::ParamValues;
-use datafusion_postgres::arrow_pg::datatypes::df::deserialize_parameters_with_server_types;
-use datafusion_postgres::arrow_pg::datatypes::{arrow_schema_to_pg_fields, encode_recordbatch};
-use datafusion_postgres::pgwire::api::portal::{Format, Portal};
-use datafusion_postgres::pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler};
-use datafusion_postgres::pgwire::api::results::{FieldInfo, QueryResponse, Response, Tag};
-use datafusion_postgres::pgwire::api::stmt::QueryParser;
-use datafusion_postgres::pgwire::api::store::PortalStore;
-use datafusion_postgres::pgwire::api::{ClientInfo, ClientPortalStore, METADATA_USER, Type};
-use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
-use datafusion_postgres::pgwire::messages::PgWireBackendMessage;
-use futures::{Sink, StreamExt, TryStreamExt, stream};
+use datafusion::common::ScalarValue;
+use datafusion_postgres::pgwire::api::ConnectionHandle;
+use datafusion_postgres::pgwire::messages::data::{NoData, ParameterDescription};
+use datafusion_postgres::pgwire::messages::extendedquery::{
+    Bind, BindComplete, CloseComplete, Describe, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
+};
+use datafusion_postgres::pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
+use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 
-use super::catalog;
-use super::refusal::{refusal, wire_error};
-use super::statement::{self, Prepared};
-use crate::query::Session;
-use crate::serve::Shared;
-use crate::serve::access::Caller;
-use crate::settings::Permission;
+use super::command::{Declared, SessionCommand};
+use super::cursor::{Cursor, Formats};
+use super::query::Query;
+use super::reader::{Prepared, Reader};
+use super::replies::Client;
+use super::values;
+use crate::error::{Error, ErrorKind, Result};
+use crate::query::Unparsed;
+use crate::text::excerpt;
 
-#[derive(Clone)]
+/// What one connection may keep. A plan takes memory in proportion to its SQL.
+const MOST_STATEMENTS: usize = 1000;
+const MOST_STATEMENT_BYTES: usize = 4 << 20;
+const MOST_PORTALS: usize = 64;
+
 pub(super) struct Connection {
-    shared: Arc<Shared>,
-    /// Made at the first query, when the user is known.
-    reader: Arc<OnceLock<Reader>>,
+    reader: Reader,
+    /// Each with the length of its SQL.
+    statements: HashMap<String, (Arc<Prepared>, usize)>,
+    /// A declared cursor is a portal too.
+    portals: HashMap<String, Portal>,
+    /// The settings as the client was last told them.
+    reported: Vec<(&'static str, String)>,
 }
 
-#[derive(Clone)]
-struct Reader {
-    caller: Arc<Caller>,
-    session: Arc<Session>,
+struct Portal {
+    prepared: Arc<Prepared>,
+    values: Vec<ScalarValue>,
+    formats: Formats,
+    /// Of a query that has been started.
+    cursor: Option<Cursor>,
+    /// It outlives its transaction.
+    is_held: bool,
+}
+
+fn missing(what: &str, name: &str, state: &'static str) -> Error {
+    Error::query(format!("{what} {} does not exist", excerpt(name))).with_state(state)
+}
+
+fn too_many(what: &str) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("this connection has too many {what}")).with_hint("close some")
 }
 
 impl Connection {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, reader: Arc::default() }
+    pub(super) fn new(reader: Reader) -> Self {
+        Self { reported: reader.reported(), reader, statements: HashMap::new(), portals: HashMap::new() }
     }
 
-    pub(super) fn caller(&self, client: &impl ClientInfo) -> Option<Arc<Caller>> {
-        let (access, user) = (&self.shared.access, client.metadata().get(METADATA_USER));
-        access.anyone().or_else(|| Some(access.by_name(user?)?.caller.clone()))
-    }
-
-    fn reader(&self, client: &impl ClientInfo) -> PgWireResult<Reader> {
-        if let Some(reader) = self.reader.get() {
-            return Ok(reader.clone());
-        }
-        let caller = self.caller(client).filter(|caller| caller.may(Permission::Read));
-        let caller = caller.ok_or_else(|| refusal("ERROR", "42501", "this needs a token that can read"))?;
-        let session = caller.session(&self.shared.log, None).and_then(catalog::installed).map_err(wire_error)?;
-        Ok(self.reader.get_or_init(|| Reader { caller, session: Arc::new(session) }).clone())
-    }
-
-    async fn prepare(&self, reader: &Reader, sql: &str, types: &[Option<Type>]) -> PgWireResult<Vec<Prepared>> {
-        let (session, sql, types) = (reader.session.clone(), sql.to_owned(), types.to_vec());
-        let planning = async move { statement::prepare(&session, &sql, &types).await };
-        self.shared.queries.run(&reader.caller, planning).await.map_err(wire_error)
-    }
-
-    async fn execute(
-        &self,
-        Reader { caller, session }: Reader,
-        prepared: &Prepared,
-        values: ParamValues,
-        format: &Format,
-        is_first: bool,
-    ) -> PgWireResult<Response> {
-        let plan = match prepared {
-            Prepared::Query { plan, .. } => plan.clone(),
-            Prepared::Begin => return Ok(Response::TransactionStart(Tag::new("BEGIN"))),
-            Prepared::End(tag) => return Ok(Response::TransactionEnd(Tag::new(tag))),
-            Prepared::Ignored(tag) => return Ok(Response::Execution(Tag::new(tag))),
+    /// Answers a message, until the client cancels it or its time is up.
+    pub(super) async fn answer(&mut self, request: Request, client: &mut impl Client) -> Result<()> {
+        let handle = client.session_extensions().get::<Arc<ConnectionHandle>>();
+        let cancelled = async {
+            match handle {
+                Some(handle) => drop(handle.start_query().await.await),
+                None => std::future::pending().await,
+            }
         };
-        tracing::info!(protocol = "postgresql", "request");
-        let fields = Arc::new(self.get_result_schema(prepared, Some(format))?);
-        let shared = self.shared.clone();
-        // A result that waits behind another would hold one of the caller's turns, so a query starts when it is read.
-        let starting = async move {
-            shared.queries.stream(&caller, |stop| async move {
-                // A plan names tables, not versions, so even one prepared long ago reads the latest commit.
-                session.refresh();
-                session.execute(Arc::unwrap_or_clone(plan).replace_params_with_values(&values)?, Some(stop)).await
-            })
-        };
-        let mut batches = stream::once(starting).flatten().fuse().boxed();
-        // A cancel request interrupts only this call, so it waits here for the first rows.
-        let first = if is_first { batches.try_next().await.map_err(wire_error)? } else { None };
-        let columns = fields.clone();
-        let batches = stream::iter(first.map(Ok)).chain(batches).map_err(wire_error);
-        let rows = batches.map_ok(move |batch| stream::iter(encode_recordbatch(columns.clone(), batch))).try_flatten();
-        Ok(Response::Query(QueryResponse::new(fields, rows)))
-    }
-}
-
-#[async_trait]
-impl SimpleQueryHandler for Connection {
-    async fn do_query<C>(&self, client: &mut C, sql: &str) -> PgWireResult<Vec<Response>>
-    where
-        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
-        C::PortalStore: PortalStore,
-        C::Error: Debug,
-        PgWireError: From<C::Error>,
-    {
-        let reader = self.reader(client)?;
-        let mut responses = Vec::new();
-        for prepared in self.prepare(&reader, sql, &[]).await? {
-            let is_first = !responses.iter().any(|response| matches!(response, Response::Query(_)));
-            let values = ParamValues::List(Vec::new());
-            responses.push(self.execute(reader.clone(), &prepared, values, &Format::UnifiedText, is_first).await?);
+        let (overdue, stopped) = (self.reader.statement_timer(), |why| Error::query(why).with_state("57014"));
+        tokio::select! {
+            biased;
+            () = cancelled => Err(stopped("the query was cancelled")),
+            () = overdue => Err(stopped("the query ran past its statement_timeout")),
+            answered = self.dispatch(request, client) => answered,
         }
-        Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
     }
-}
 
-#[async_trait]
-impl QueryParser for Connection {
-    type Statement = Prepared;
+    /// Ends an exchange. Outside a transaction, its portals end with it.
+    pub(super) async fn ready(&mut self, client: &mut impl Client) -> Result<()> {
+        if client.transaction_status() == TransactionStatus::Idle {
+            self.portals.retain(|_, portal| portal.is_held);
+        }
+        let current = self.reader.reported();
+        for (name, value) in current.iter().filter(|setting| !self.reported.contains(setting)) {
+            client.report(name, value).await?;
+        }
+        self.reported = current;
+        client.ready().await
+    }
 
-    async fn parse_sql<C>(&self, client: &C, sql: &str, types: &[Option<Type>]) -> PgWireResult<Option<Prepared>>
-    where
-        C: ClientInfo + Unpin + Send + Sync,
-    {
-        let mut prepared = self.prepare(&self.reader(client)?, sql, types).await?;
-        if prepared.len() > 1 {
-            Err(refusal("ERROR", "42601", "a prepared statement must be one statement"))
+    async fn dispatch(&mut self, request: Request, client: &mut impl Client) -> Result<()> {
+        match request {
+            Request::Query(query) => self.simple(&query.query, client).await,
+            Request::Parse(parse) => {
+                self.parse(parse).await?;
+                client.reply(Reply::ParseComplete(ParseComplete::new())).await
+            }
+            Request::Bind(bind) => {
+                self.bind(bind)?;
+                client.reply(Reply::BindComplete(BindComplete::new())).await
+            }
+            Request::Describe(describe) => self.describe(describe, client).await,
+            Request::Execute(execute) => {
+                let rows = usize::try_from(execute.max_rows).ok().filter(|rows| *rows > 0).unwrap_or(usize::MAX);
+                self.execute(&execute.name.unwrap_or_default(), rows, client).await
+            }
+            Request::Close(close) => {
+                let name = close.name.unwrap_or_default();
+                if close.target_type == TARGET_TYPE_BYTE_STATEMENT {
+                    self.statements.remove(&name);
+                } else {
+                    self.portals.remove(&name);
+                }
+                client.reply(Reply::CloseComplete(CloseComplete::new())).await
+            }
+            Request::Flush(_) => client.send_buffered().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Each statement is planned when its turn comes, since those before it may change the settings.
+    async fn simple(&mut self, sql: &str, client: &mut impl Client) -> Result<()> {
+        let statements = Unparsed::split(sql)?;
+        if statements.is_empty() {
+            return client.reply(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+        }
+        for statement in statements {
+            let prepared = Arc::new(self.reader.prepare(statement, Vec::new()).await?);
+            let formats = match &*prepared {
+                Prepared::Session(SessionCommand::Fetch { cursor, .. }) => self.portal(cursor)?.formats.clone(),
+                _ => Formats::default(),
+            };
+            if !prepared.parameters().is_empty() {
+                return Err(Error::query("there is no parameter $1").with_state("42P02"));
+            }
+            if let Some(query) = self.rows_of(&prepared)? {
+                client.describe(&query.columns, &formats).await?;
+            }
+            self.open(String::new(), Portal { prepared, values: Vec::new(), formats, cursor: None, is_held: false })?;
+            self.execute("", usize::MAX, client).await?;
+        }
+        Ok(())
+    }
+
+    async fn parse(&mut self, Parse { name, query: sql, type_oids, .. }: Parse) -> Result<()> {
+        let (name, mut statements) = (name.unwrap_or_default(), Unparsed::split(&sql)?);
+        self.statements.remove(&name);
+        let bytes: usize = self.statements.values().map(|(_, bytes)| bytes).sum();
+        if !name.is_empty() && (self.statements.len() >= MOST_STATEMENTS || bytes + sql.len() > MOST_STATEMENT_BYTES) {
+            return Err(too_many("prepared statements"));
+        }
+        let prepared = match (statements.pop(), statements.is_empty()) {
+            (Some(statement), true) => self.reader.prepare(statement, type_oids).await?,
+            (Some(_), false) => {
+                return Err(Error::query("a prepared statement must be one statement").with_state("42601"));
+            }
+            (None, _) => Prepared::Session(SessionCommand::Empty),
+        };
+        self.statements.insert(name, (Arc::new(prepared), sql.len()));
+        Ok(())
+    }
+
+    fn statement(&self, name: &str) -> Result<Arc<Prepared>> {
+        Ok(self.statements.get(name).ok_or_else(|| missing("prepared statement", name, "26000"))?.0.clone())
+    }
+
+    fn portal(&mut self, name: &str) -> Result<&mut Portal> {
+        self.portals.get_mut(name).ok_or_else(|| missing("cursor", name, "34000"))
+    }
+
+    fn open(&mut self, name: String, portal: Portal) -> Result<()> {
+        if !name.is_empty() && self.portals.contains_key(&name) {
+            return Err(Error::query(format!("cursor {} already exists", excerpt(&name))).with_state("42P03"));
+        }
+        if !name.is_empty() && self.portals.len() >= MOST_PORTALS {
+            return Err(too_many("cursors"));
+        }
+        self.portals.insert(name, portal);
+        Ok(())
+    }
+
+    fn bind(&mut self, bind: Bind) -> Result<()> {
+        let prepared = self.statement(&bind.statement_name.unwrap_or_default())?;
+        let (types, given) = (prepared.parameters(), Formats { codes: bind.parameter_format_codes });
+        if types.len() != bind.parameters.len() {
+            let message =
+                format!("the statement takes {} parameters, and was given {}", types.len(), bind.parameters.len());
+            return Err(Error::query(message).with_state("08P01"));
+        }
+        let read = |(at, wire)| {
+            values::read(
+                bind.parameters.get(at).and_then(Option::as_deref),
+                wire,
+                given.is_binary(at),
+                self.reader.zone(),
+            )
+        };
+        let values = types.iter().enumerate().map(read).collect::<Result<_>>()?;
+        let formats = Formats { codes: bind.result_column_format_codes };
+        self.open(
+            bind.portal_name.unwrap_or_default(),
+            Portal { prepared, values, formats, cursor: None, is_held: false },
+        )
+    }
+
+    /// The query whose rows a statement sends, if it sends any.
+    fn rows_of(&mut self, prepared: &Prepared) -> Result<Option<Arc<Query>>> {
+        Ok(match prepared {
+            Prepared::Query(query) => Some(query.clone()),
+            Prepared::Session(SessionCommand::Fetch { cursor, is_move: false, .. }) => {
+                if let Prepared::Query(query) = &*self.portal(cursor)?.prepared { Some(query.clone()) } else { None }
+            }
+            _ => None,
+        })
+    }
+
+    async fn describe(&mut self, Describe { target_type, name, .. }: Describe, client: &mut impl Client) -> Result<()> {
+        let (prepared, formats) = if target_type == TARGET_TYPE_BYTE_STATEMENT {
+            let prepared = self.statement(&name.unwrap_or_default())?;
+            let types = prepared.parameters().iter().map(|wire| wire.oid()).collect();
+            client.reply(Reply::ParameterDescription(ParameterDescription::new(types))).await?;
+            (prepared, Formats::default())
         } else {
-            Ok(prepared.pop())
+            let portal = self.portal(&name.unwrap_or_default())?;
+            (portal.prepared.clone(), portal.formats.clone())
+        };
+        match self.rows_of(&prepared)? {
+            Some(query) => client.describe(&query.columns, &formats).await,
+            None => client.reply(Reply::NoData(NoData::new())).await,
         }
     }
 
-    fn get_parameter_types(&self, prepared: &Prepared) -> PgWireResult<Vec<Type>> {
-        Ok(prepared.parameters().iter().map(|parameter| parameter.wire.clone()).collect())
+    /// A portal's query starts when its first row is asked for.
+    fn cursor(&mut self, name: &str) -> Result<&mut Cursor> {
+        let portal = self.portals.get_mut(name).ok_or_else(|| missing("cursor", name, "34000"))?;
+        let (Prepared::Query(query) | Prepared::Copy(query, _)) = &*portal.prepared else {
+            return Err(missing("cursor", name, "34000"));
+        };
+        Ok(portal.cursor.get_or_insert_with(|| self.reader.start(query, std::mem::take(&mut portal.values))))
     }
 
-    fn get_result_schema(&self, prepared: &Prepared, format: Option<&Format>) -> PgWireResult<Vec<FieldInfo>> {
-        let Prepared::Query { plan, .. } = prepared else { return Ok(Vec::new()) };
-        arrow_schema_to_pg_fields(plan.schema().as_arrow(), format.unwrap_or(&Format::UnifiedText), None)
+    async fn execute(&mut self, name: &str, most_rows: usize, client: &mut impl Client) -> Result<()> {
+        let (zone, portal) = (self.reader.zone(), self.portal(name)?);
+        let (prepared, formats) = (portal.prepared.clone(), portal.formats.clone());
+        let tag = match &*prepared {
+            Prepared::Query(_) => match client.rows(self.cursor(name)?, &formats, zone, most_rows).await? {
+                sent if sent == most_rows => return client.reply(Reply::PortalSuspended(PortalSuspended::new())).await,
+                sent => format!("SELECT {sent}"),
+            },
+            Prepared::Copy(_, format) => format!("COPY {}", client.copy(self.cursor(name)?, format, zone).await?),
+            Prepared::Declare(query, Declared { name, is_binary, is_held }) => {
+                let (values, prepared) = (portal.values.clone(), Arc::new(Prepared::Query(query.clone())));
+                let is_held = *is_held || client.transaction_status() == TransactionStatus::Idle;
+                self.open(
+                    name.clone(),
+                    Portal { prepared, values, formats: Formats::all(*is_binary), cursor: None, is_held },
+                )?;
+                "DECLARE CURSOR".to_owned()
+            }
+            Prepared::Session(SessionCommand::Empty) => {
+                return client.reply(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+            }
+            Prepared::Session(SessionCommand::Fetch { cursor, rows, is_move: false }) => {
+                format!("FETCH {}", client.rows(self.cursor(cursor)?, &formats, zone, *rows).await?)
+            }
+            Prepared::Session(SessionCommand::Fetch { cursor, rows, is_move: true }) => {
+                let (cursor, mut moved) = (self.cursor(cursor)?, 0);
+                while moved < *rows && cursor.next(&formats, zone).await?.is_some() {
+                    moved += 1;
+                }
+                format!("MOVE {moved}")
+            }
+            Prepared::Session(command) => self.change_session(command, client)?.to_owned(),
+        };
+        client.complete(tag).await
     }
-}
 
-#[async_trait]
-impl ExtendedQueryHandler for Connection {
-    type Statement = Prepared;
-    type QueryParser = Self;
-
-    fn query_parser(&self) -> Arc<Self> {
-        Arc::new(self.clone())
-    }
-
-    async fn do_query<C>(&self, client: &mut C, portal: &Portal<Prepared>, _: usize) -> PgWireResult<Response>
-    where
-        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
-        C::PortalStore: PortalStore<Statement = Prepared>,
-        C::Error: Debug,
-        PgWireError: From<C::Error>,
-    {
-        let prepared = &portal.statement.statement;
-        let (planned, wire): (Vec<_>, Vec<_>) =
-            prepared.parameters().iter().map(|parameter| (parameter.planned.as_ref(), Some(&parameter.wire))).unzip();
-        let values = deserialize_parameters_with_server_types(portal, &planned, &wire)?;
-        self.execute(self.reader(client)?, prepared, values, &portal.result_column_format, true).await
+    /// Returns the command's tag.
+    fn change_session(&mut self, command: &SessionCommand, client: &mut impl Client) -> Result<&'static str> {
+        let status = client.transaction_status();
+        Ok(match command {
+            SessionCommand::Begin => {
+                self.reader.settings().begin();
+                client.set_transaction_status(status.to_in_transaction_state());
+                "BEGIN"
+            }
+            SessionCommand::End { is_commit } => {
+                let is_commit = *is_commit && status != TransactionStatus::Error;
+                self.reader.settings().end(is_commit);
+                self.portals.retain(|_, portal| portal.is_held);
+                client.set_transaction_status(TransactionStatus::Idle);
+                if is_commit { "COMMIT" } else { "ROLLBACK" }
+            }
+            SessionCommand::RollbackToSavepoint => {
+                if status == TransactionStatus::Error {
+                    client.set_transaction_status(TransactionStatus::Transaction);
+                }
+                "ROLLBACK"
+            }
+            SessionCommand::Set { name, value, is_local } => {
+                self.reader.settings().set(name, value.as_deref(), *is_local)?;
+                if value.is_some() { "SET" } else { "RESET" }
+            }
+            SessionCommand::ResetAll => {
+                self.reader.settings().reset();
+                "RESET"
+            }
+            SessionCommand::DiscardAll => {
+                self.reader.settings().reset();
+                (self.statements, self.portals) = Default::default();
+                "DISCARD ALL"
+            }
+            SessionCommand::Close(Some(name)) => {
+                self.portals.remove(name).ok_or_else(|| missing("cursor", name, "34000"))?;
+                "CLOSE CURSOR"
+            }
+            SessionCommand::Close(None) => {
+                self.portals.clear();
+                "CLOSE CURSOR ALL"
+            }
+            SessionCommand::Deallocate(name) => {
+                self.statements.retain(|other, _| name.as_ref().is_some_and(|name| name != other));
+                if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
+            }
+            SessionCommand::Ignored(tag) => tag,
+            SessionCommand::Empty | SessionCommand::Fetch { .. } => unreachable!("`execute` answers these"),
+        })
     }
 }

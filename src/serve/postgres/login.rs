@@ -1,5 +1,6 @@
 //! Logging in. The user is a token's name, and its secret is proved by SCRAM, so it never crosses the wire.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -8,14 +9,16 @@ use datafusion_postgres::pgwire::api::auth::noop::NoopStartupHandler;
 use datafusion_postgres::pgwire::api::auth::sasl::SASLAuthStartupHandler;
 use datafusion_postgres::pgwire::api::auth::sasl::scram::{ScramAuth, gen_salted_password};
 use datafusion_postgres::pgwire::api::auth::{
-    AuthSource, DefaultServerParameterProvider, LoginInfo, Password, StartupHandler,
+    AuthSource, LoginInfo, Password, ServerParameterProvider, StartupHandler,
 };
 use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager};
 use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
+use datafusion_postgres::pgwire::messages::startup::ParameterStatus;
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
-use futures::Sink;
+use futures::{Sink, SinkExt};
 
-use super::refusal::refusal;
+use super::refusal::fatal;
+use super::settings::Settings;
 use crate::serve::Shared;
 
 const SCRAM_ITERATIONS: usize = 4096;
@@ -27,14 +30,39 @@ pub(super) struct Login {
 
 enum Method {
     Open(Open),
-    Scram(Box<SASLAuthStartupHandler<DefaultServerParameterProvider>>),
+    Scram(Box<SASLAuthStartupHandler<Reported>>),
 }
 
 struct Open {
     manager: Arc<ConnectionManager>,
 }
 
+/// The settings that a client is told as it logs in.
+#[derive(Default)]
+struct Reported;
+
+impl ServerParameterProvider for Reported {
+    fn server_parameters<C: ClientInfo>(&self, client: &C) -> Option<HashMap<String, String>> {
+        let settings = Settings::at_start(client.metadata().iter()).ok()?;
+        Some(settings.reported().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    }
+}
+
+#[async_trait]
 impl NoopStartupHandler for Open {
+    /// These replace the library's own, which it has just sent.
+    async fn post_startup<C>(&self, client: &mut C, _: PgWireFrontendMessage) -> PgWireResult<()>
+    where
+        C: ClientInfo + Sink<PgWireBackendMessage> + Unpin + Send,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        for (name, value) in Reported.server_parameters(client).unwrap_or_default() {
+            client.feed(PgWireBackendMessage::ParameterStatus(ParameterStatus::new(name, value))).await?;
+        }
+        Ok(())
+    }
+
     fn connection_manager(&self) -> Option<Arc<ConnectionManager>> {
         Some(self.manager.clone())
     }
@@ -82,7 +110,11 @@ impl StartupHandler for Login {
         PgWireError: From<C::Error>,
     {
         if self.needs_tls && !client.is_secure() {
-            return Err(refusal("FATAL", "28000", "this server takes only TLS connections"));
+            return Err(fatal("28000", "this server takes only TLS connections"));
+        }
+        if let PgWireFrontendMessage::Startup(startup) = &message {
+            let settings = Settings::at_start(startup.parameters.iter());
+            settings.map_err(|error| fatal(error.state().unwrap_or("22023"), error.message()))?;
         }
         match &self.method {
             Method::Open(open) => open.on_startup(client, message).await,

@@ -1,32 +1,57 @@
-//! The PostgreSQL protocol, for BI tools. `datafusion-postgres` supplies the wire format, the types
-//! and `pg_catalog`. Statements go through our own session, so its limits and scope hold here too.
+//! The PostgreSQL protocol, for BI tools. `datafusion-postgres` supplies the messages, logging in and the stock
+//! catalogue. Statements go through our own session, so its limits and scope hold here too.
+//!
+//! | Step | Files |
+//! |---|---|
+//! | Messages | `login`, `connection`, `replies`, `refusal` |
+//! | From SQL to a plan | `command`, `reader`, `catalog/`, `forms`, `names`, `query` |
+//! | From a plan to rows | `cursor`, `values`, `types`, `copy` |
+//!
+//! What PostgreSQL's SQL means is in `query::postgres`.
 
 mod catalog;
+mod command;
 mod connection;
+mod copy;
+mod cursor;
+mod forms;
 mod login;
+mod names;
+mod query;
+mod reader;
 mod refusal;
-mod statement;
+mod replies;
+mod settings;
+mod types;
+mod values;
 
-use std::io;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use datafusion_postgres::pgwire::api::cancel::DefaultCancelHandler;
-use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager, NoopHandler, PgWireConnectionState};
-use datafusion_postgres::pgwire::messages::PgWireFrontendMessage;
-use datafusion_postgres::pgwire::tokio::server::{negotiate_tls, process_error, process_message};
-use futures::StreamExt;
+use datafusion_postgres::pgwire::api::auth::StartupHandler;
+use datafusion_postgres::pgwire::api::cancel::{CancelHandler, DefaultCancelHandler};
+use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager, METADATA_USER, PgWireConnectionState};
+use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireResult};
+use datafusion_postgres::pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
+use datafusion_postgres::pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use futures::{SinkExt, StreamExt};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
+use self::catalog::Catalog;
 use self::connection::Connection;
 use self::login::Login;
-use self::refusal::refusal;
+use self::reader::Reader;
+use self::refusal::{fatal, wire_error};
+use self::settings::Settings;
 use super::Shared;
+use super::access::Caller;
 use super::connections::{Listener, Slot};
 
 /// The protocol would allow a gigabyte, even before the client has logged in.
@@ -38,6 +63,7 @@ struct Port {
     shared: Arc<Shared>,
     tls: Option<TlsAcceptor>,
     manager: Arc<ConnectionManager>,
+    catalog: Arc<OnceCell<Arc<Catalog>>>,
 }
 
 pub(super) async fn serve(
@@ -50,7 +76,7 @@ pub(super) async fn serve(
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         TlsAcceptor::from(Arc::new(config))
     });
-    let port = Port { shared, tls, manager: Arc::new(ConnectionManager::new()) };
+    let port = Port { shared, tls, manager: Arc::new(ConnectionManager::new()), catalog: Arc::default() };
     while let Some((socket, slot)) = stopping.run_until_cancelled(listener.accept()).await {
         let Ok((socket, watch)) = duplicate(socket) else { continue };
         let port = port.clone();
@@ -65,51 +91,72 @@ pub(super) async fn serve(
     }
 }
 
+type Socket = Framed<MaybeTls, PgWireMessageServerCodec<String>>;
+
 impl Port {
-    async fn talk(&self, socket: TcpStream, slot: &Slot) -> io::Result<()> {
+    async fn talk(&self, socket: TcpStream, slot: &Slot) -> PgWireResult<()> {
         let Some(mut client) = negotiate_tls(socket, self.tls.clone()).await? else { return Ok(()) };
-        let login = Arc::new(Login::new(self.shared.clone(), self.manager.clone(), self.tls.is_some()));
-        let connection = Arc::new(Connection::new(self.shared.clone()));
-        let cancel = Arc::new(DefaultCancelHandler::new(self.manager.clone()));
+        if let Err(error) = self.converse(&mut client, slot).await {
+            client.send(PgWireBackendMessage::ErrorResponse(ErrorInfo::from(error).into())).await?;
+        }
+        Ok(())
+    }
+
+    /// An error here ends the connection.
+    async fn converse(&self, client: &mut Socket, slot: &Slot) -> PgWireResult<()> {
+        let Some(caller) = self.log_in(client).await? else { return Ok(()) };
         // Pools keep connections idle for hours, so one that has logged in counts against its token and is left open.
-        let mut logged_in = None;
-        loop {
-            let next = std::future::poll_fn(|context| match client.poll_next_unpin(context) {
-                Poll::Pending if client.read_buffer().len() > MAX_MESSAGE_BYTES => Poll::Ready(None),
-                next => next,
-            });
-            let next = next.await;
-            if client.read_buffer().len() > MAX_MESSAGE_BYTES
-                || next.as_ref().is_some_and(|next| next.as_ref().is_ok_and(is_too_long))
-            {
-                let error =
-                    refusal("FATAL", "54000", format!("a message is longer than {} MiB", MAX_MESSAGE_BYTES >> 20));
-                return process_error(&mut client, error, false).await;
+        let permit = caller.share.postgres_connections.clone().try_acquire_owned();
+        let _held =
+            (permit.map_err(|_| fatal("53300", "this user has too many connections"))?, slot.busy(Duration::ZERO));
+        let settings = Settings::at_start(client.metadata().iter()).map_err(|error| wire_error(&error))?;
+        let mut connection = Connection::new(Reader::new(self.shared.clone(), caller, self.catalog.clone(), settings));
+        // After an error in the extended protocol, everything up to the next Sync is passed over.
+        let mut has_failed = false;
+        while let Some(message) = next_message(client).await? {
+            let ends_exchange = matches!(message, PgWireFrontendMessage::Query(_) | PgWireFrontendMessage::Sync(_));
+            if !has_failed && let Err(error) = connection.answer(message, client).await {
+                has_failed = true;
+                client.set_transaction_status(client.transaction_status().to_error_state());
+                client.send(PgWireBackendMessage::ErrorResponse(ErrorInfo::from(wire_error(&error)).into())).await?;
             }
-            let message = match next {
-                None | Some(Err(_) | Ok(PgWireFrontendMessage::Terminate(_))) => return Ok(()),
-                Some(Ok(message)) => message,
-            };
-            let is_extended = message.is_extended_query();
-            let (simple, extended, copy) = (connection.clone(), connection.clone(), Arc::new(NoopHandler));
-            if let Err(error) =
-                process_message(message, &mut client, login.clone(), simple, extended, copy, cancel.clone()).await
-            {
-                process_error(&mut client, error, is_extended).await?;
-            } else if logged_in.is_none() && matches!(client.state(), PgWireConnectionState::ReadyForQuery) {
-                let share = connection.caller(&client).map(|caller| caller.share.postgres_connections.clone());
-                let Some(permit) = share.and_then(|share| share.try_acquire_owned().ok()) else {
-                    return process_error(
-                        &mut client,
-                        refusal("FATAL", "53300", "this user has too many connections"),
-                        false,
-                    )
-                    .await;
-                };
-                logged_in = Some((permit, slot.busy(Duration::ZERO)));
+            if ends_exchange {
+                has_failed = false;
+                connection.ready(client).await.map_err(|error| wire_error(&error))?;
             }
         }
+        Ok(())
     }
+
+    /// `None` if the client left, or came only to cancel a query.
+    async fn log_in(&self, client: &mut Socket) -> PgWireResult<Option<Arc<Caller>>> {
+        let login = Login::new(self.shared.clone(), self.manager.clone(), self.tls.is_some());
+        while !matches!(client.state(), PgWireConnectionState::ReadyForQuery) {
+            match next_message(client).await? {
+                None => return Ok(None),
+                Some(PgWireFrontendMessage::CancelRequest(request)) => {
+                    DefaultCancelHandler::new(self.manager.clone()).on_cancel_request(request).await;
+                    return Ok(None);
+                }
+                Some(message) => login.on_startup(client, message).await?,
+            }
+        }
+        let (access, user) = (&self.shared.access, client.metadata().get(METADATA_USER));
+        Ok(access.anyone().or_else(|| Some(access.by_name(user?)?.caller.clone())))
+    }
+}
+
+/// `None` once the client has left.
+async fn next_message(client: &mut Socket) -> PgWireResult<Option<PgWireFrontendMessage>> {
+    let next = std::future::poll_fn(|context| match client.poll_next_unpin(context) {
+        Poll::Pending if client.read_buffer().len() > MAX_MESSAGE_BYTES => Poll::Ready(None),
+        next => next,
+    });
+    let next = next.await.and_then(Result::ok);
+    if client.read_buffer().len() > MAX_MESSAGE_BYTES || next.as_ref().is_some_and(is_too_long) {
+        return Err(fatal("54000", &format!("a message is longer than {} MiB", MAX_MESSAGE_BYTES >> 20)));
+    }
+    Ok(next.filter(|message| !matches!(message, PgWireFrontendMessage::Terminate(_))))
 }
 
 fn is_too_long(message: &PgWireFrontendMessage) -> bool {

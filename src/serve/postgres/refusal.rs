@@ -4,20 +4,34 @@ use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireError};
 
 use crate::error::{Error, ErrorKind};
 
-pub(super) fn refusal(severity: &str, code: &str, message: impl Into<String>) -> PgWireError {
-    PgWireError::UserError(Box::new(ErrorInfo::new(
-        severity.to_owned(),
-        code.to_owned(),
-        message.into().replace('\0', "\\0"),
-    )))
+/// It ends the connection.
+pub(super) fn fatal(state: &str, message: &str) -> PgWireError {
+    PgWireError::UserError(Box::new(info("FATAL", state, message)))
 }
 
-pub(super) fn wire_error(error: Error) -> PgWireError {
-    let code = match error.kind() {
+pub(super) fn wire_error(error: &Error) -> PgWireError {
+    let state = error.state().unwrap_or(match error.kind() {
         ErrorKind::BadQuery | ErrorKind::BadInput => "42000",
         ErrorKind::TooLarge => "54000",
         ErrorKind::Corrupt => "XX001",
         _ => "58000",
-    };
-    refusal("ERROR", code, error.to_string())
+    });
+    let mut info = info("ERROR", state, error.message());
+    info.hint = error.hint().map(without_nul);
+    PgWireError::UserError(Box::new(info))
+}
+
+fn info(severity: &str, state: &str, message: &str) -> ErrorInfo {
+    let mut info = ErrorInfo::new(severity.to_owned(), state.to_owned(), without_nul(message));
+    info.severity_nonlocalized = Some(severity.to_owned());
+    info
+}
+
+/// A NUL would end the field.
+pub(super) fn without_nul(text: &str) -> String {
+    text.replace('\0', "\\0")
+}
+
+pub(super) fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::query(format!("{what} is not supported")).with_state("0A000")
 }

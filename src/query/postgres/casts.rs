@@ -1,0 +1,168 @@
+//! The corrections to a plan in which every cast is explicit. They keep each expression's type.
+//!
+//! DataFusion works in UTC throughout. Whatever depends on the session's time zone is given that zone here.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+
+use super::arithmetic::checked;
+use super::function::{LOCAL_TIME, is_instant, is_interval, is_local};
+use super::literal::{has_own_reading, read_as};
+use super::text::as_text;
+use super::zone::TimeZone;
+use super::{intervals, times};
+use crate::error::Error;
+use crate::event::schema::timestamp;
+
+pub(super) struct Casts<'a> {
+    pub schema: &'a DFSchema,
+    /// A PostgreSQL client's.
+    pub zone: Option<TimeZone>,
+}
+
+fn take(expr: &mut Expr) -> Expr {
+    std::mem::take(expr)
+}
+
+impl Casts<'_> {
+    pub(super) fn may_change(expr: &Expr) -> bool {
+        matches!(expr, Expr::Cast(_) | Expr::BinaryExpr(_) | Expr::Between(_) | Expr::ScalarFunction(_))
+    }
+
+    pub(super) fn correct(&self, expr: &mut Expr) -> Result<()> {
+        let replacement = match expr {
+            Expr::Cast(cast) => {
+                self.prepare_cast(&mut cast.expr, cast.field.data_type())?;
+                None
+            }
+            Expr::BinaryExpr(both) => self.of_operator(both)?,
+            Expr::Between(between) => {
+                for part in [&mut between.expr, &mut between.low, &mut between.high] {
+                    self.by_length(part)?;
+                }
+                None
+            }
+            Expr::ScalarFunction(call) => self.of_call(call)?,
+            _ => None,
+        };
+        if let Some(replacement) = replacement {
+            *expr = replacement;
+        }
+        Ok(())
+    }
+
+    /// Arrow compares months, then days, then time, so 25 hours would be less than a day.
+    pub(super) fn by_length(&self, compared: &mut Expr) -> Result<()> {
+        if let DataType::Interval(_) = compared.get_type(self.schema)? {
+            *compared = intervals::length().call(vec![take(compared)]);
+        }
+        Ok(())
+    }
+
+    fn zone_name(&self) -> Expr {
+        lit(self.zone.unwrap_or(TimeZone::UTC).name())
+    }
+
+    /// `None` if the session's times are DataFusion's.
+    fn other_zone(&self) -> Option<TimeZone> {
+        self.zone.filter(|zone| *zone != TimeZone::UTC)
+    }
+
+    /// An instant as a local time, or a local time as an instant.
+    fn converted(&self, time: Expr) -> Expr {
+        times::timezone().call(vec![self.zone_name(), time])
+    }
+
+    fn prepare_cast(&self, value: &mut Expr, to: &DataType) -> Result<()> {
+        let (from, is_client) = (value.get_type(self.schema)?, self.zone.is_some());
+        let is_clock = matches!(to, DataType::Time32(_) | DataType::Time64(_));
+        let is_printed_otherwise = (from.is_temporal() && from != DataType::Date32)
+            || from.is_list()
+            || from.is_floating()
+            || from.is_decimal();
+        if from.is_string() && has_own_reading(to) && (is_client || !to.is_temporal() || is_interval(to)) {
+            *value = read_as().call(vec![take(value), lit(ScalarValue::try_from(to)?), self.zone_name()]);
+        } else if is_client && to.is_string() && is_printed_otherwise {
+            *value = as_text().call(vec![take(value), self.zone_name()]);
+        } else if self.other_zone().is_some() && is_instant(&from) && (is_local(to) || is_clock) {
+            *value = self.converted(take(value));
+        } else if self.other_zone().is_some() && is_local(&from) && is_instant(to) {
+            *value = self.converted(cast(take(value), LOCAL_TIME));
+        }
+        Ok(())
+    }
+
+    fn of_operator(&self, BinaryExpr { left, op, right }: &mut BinaryExpr) -> Result<Option<Expr>> {
+        if matches!(op, Operator::And | Operator::Or) {
+            return Ok(None);
+        }
+        let types = (left.get_type(self.schema)?, right.get_type(self.schema)?);
+        if !op.is_numerical_operators() {
+            self.by_length(left)?;
+            return self.by_length(right).map(|()| None);
+        }
+        if types.0.is_integer() && types.0 == types.1 {
+            return Ok(checked(*op).map(|function| function.call(vec![take(left), take(right)])));
+        }
+        if self.other_zone().is_none() {
+            return Ok(None);
+        }
+        let shift = |time: &mut Expr, step: Expr, kind| {
+            cast(times::shift().call(vec![take(time), step, self.zone_name()]), kind)
+        };
+        Ok(match (*op, types) {
+            (Operator::Plus, (time, DataType::Interval(_))) if is_instant(&time) => {
+                Some(shift(left, take(right), time))
+            }
+            (Operator::Plus, (DataType::Interval(_), time)) if is_instant(&time) => {
+                Some(shift(right, take(left), time))
+            }
+            (Operator::Minus, (time, DataType::Interval(_))) if is_instant(&time) => {
+                Some(shift(left, Expr::Negative(Box::new(take(right))), time))
+            }
+            // DataFusion would take the local time to be in UTC.
+            (Operator::Minus, (a @ DataType::Timestamp(..), b @ DataType::Timestamp(..)))
+                if is_instant(&a) != is_instant(&b) =>
+            {
+                let (local, kind) = if is_instant(&a) { (right, a) } else { (left, b) };
+                **local = cast(self.converted(take(local)), kind);
+                None
+            }
+            _ => None,
+        })
+    }
+
+    fn of_call(&self, call: &mut ScalarFunction) -> Result<Option<Expr>> {
+        let types = call.args.iter().map(|argument| argument.get_type(self.schema)).collect::<Result<Vec<_>>>()?;
+        if call.name() == "to_char" && self.zone.is_some() && is_interval(&types[0]) {
+            return Err(Error::query("to_char of an interval is not supported").with_state("0A000").into());
+        }
+        let Some(zone) = self.other_zone() else { return Ok(None) };
+        // DataFusion's own functions follow the zone that a value's type names.
+        let label = |time: &mut Expr, kind: &DataType| {
+            if let DataType::Timestamp(unit, Some(_)) = kind {
+                *time = cast(take(time), DataType::Timestamp(*unit, Some(zone.label().into())));
+            }
+        };
+        match (call.func.name(), &mut call.args[..]) {
+            ("time_series", [.., named]) if is_instant(&types[0]) => *named = self.zone_name(),
+            ("extract_field" | "date_part_field" | "json_of", [.., named]) => *named = self.zone_name(),
+            ("to_char", [time, _]) => label(time, &types[0]),
+            ("date_part", [_, time]) => label(time, &types[1]),
+            ("date_trunc", [_, time]) if is_instant(&types[1]) => {
+                label(time, &types[1]);
+                return Ok(Some(cast(call.func.call(std::mem::take(&mut call.args)), types[1].clone())));
+            }
+            ("to_timestamp", [_, _]) => {
+                let as_if_in_utc = call.func.call(std::mem::take(&mut call.args));
+                let kind = as_if_in_utc.get_type(self.schema).unwrap_or(timestamp());
+                return Ok(Some(cast(self.converted(cast(as_if_in_utc, LOCAL_TIME)), kind)));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,73 @@
+//! PostgreSQL's meaning of times, numbers and JSON, where DataFusion has another or none.
+//!
+//! Every session gets the functions, and the corrections of wrong answers. A session with a [`TimeZone`] is a PostgreSQL
+//! client's, and also gets PostgreSQL's types and text.
+//!
+//! | Step | Files |
+//! |---|---|
+//! | Before planning, on the syntax | `forms` |
+//! | While planning an operator | `operators` |
+//! | On the plan, before types are coerced | `numbers`, which asks `kinds` |
+//! | On the plan, once every cast is explicit | `casts` |
+//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `ordered` |
+//! | Values as text, and from it | `text`, `literal`, `zone` |
+
+mod arithmetic;
+mod casts;
+mod forms;
+mod function;
+mod intervals;
+mod json;
+mod kinds;
+mod literal;
+mod numbers;
+mod operators;
+mod ordered;
+mod rules;
+mod text;
+mod times;
+mod zone;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::logical_expr::ScalarUDF;
+use datafusion_pg_functions::{datetime, numeric, string};
+
+pub(super) use forms::rewrite;
+pub(super) use kinds::VIEW;
+pub(super) use operators::Operators;
+pub(super) use ordered::aggregates;
+pub(super) use rules::{SessionZone, corrected, rules};
+pub(crate) use zone::TimeZone;
+#[cfg(feature = "serve")]
+pub(crate) use {
+    function::{function, integers, texts},
+    intervals::intervals,
+    kinds::{Kind, kinds},
+    literal::from_text,
+    text::{Texts, numeric_text},
+};
+
+/// The functions that SQL can name.
+pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
+    static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
+        let borrowed = [
+            datetime::age::create_age_udf(),
+            datetime::justify_days::create_justify_days_udf(),
+            datetime::justify_hours::create_justify_hours_udf(),
+            datetime::justify_interval::create_justify_interval_udf(),
+            numeric::aliases::create_ceiling_udf(),
+            numeric::aliases::create_sign_udf(),
+            numeric::div::create_div_udf(),
+            numeric::mod_op::create_mod_udf(),
+            numeric::width_bucket::create_width_bucket_udf(),
+            string::format::create_format_udf(),
+            string::quote::create_quote_literal_udf(),
+            string::regexp::create_regexp_split_to_array_udf(),
+            string::regexp::create_regexp_substr_udf(),
+        ];
+        let own = [times::functions(), json::functions(), vec![text::as_varchar()]].concat();
+        borrowed.into_iter().chain(own).map(Arc::new).collect()
+    });
+    ALL.clone()
+}

@@ -1,0 +1,137 @@
+//! The corrections that depend on the types that PostgreSQL would see, and so come before DataFusion coerces any.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
+
+use super::arithmetic::{divide, rounding};
+use super::function::{LOCAL_TIME, is_instant, is_interval};
+use super::kinds::{Kind, Scope};
+use crate::error::Error;
+use crate::event::schema::timestamp;
+
+/// Whether [`correct`] could change it. Working out a [`Scope`] takes time that most steps can be spared.
+pub(super) fn may_change(expr: &Expr, is_client: bool) -> bool {
+    match expr {
+        Expr::Cast(cast) => cast.field.data_type().is_integer(),
+        Expr::TryCast(cast) => cast.field.data_type().is_integer(),
+        Expr::ScalarFunction(call) => is_client || matches!(call.name(), "json_of" | "time_series"),
+        Expr::BinaryExpr(_) => is_client,
+        _ => false,
+    }
+}
+
+/// `is_client` is true for a PostgreSQL client. What changes a type is only for those.
+pub(super) fn correct(expr: &mut Expr, scope: &Scope, is_client: bool) -> Result<()> {
+    let replacement = match expr {
+        Expr::Cast(cast) if cast.field.data_type().is_integer() => round_first(&mut cast.expr, scope),
+        Expr::TryCast(cast) if cast.field.data_type().is_integer() => round_first(&mut cast.expr, scope),
+        Expr::ScalarFunction(call) if call.name() == "json_of" && scope.kind(&call.args[0]).is_json() => {
+            Some(std::mem::take(&mut call.args[0]))
+        }
+        Expr::ScalarFunction(call) if is_client => of_call(call, scope),
+        Expr::BinaryExpr(both) if is_client => of_operator(both, scope)?,
+        _ => None,
+    };
+    if let Some(replacement) = replacement {
+        *expr = replacement;
+    }
+    Ok(())
+}
+
+fn cast_in_place(expr: &mut Expr, to: DataType) {
+    *expr = cast(std::mem::take(expr), to);
+}
+
+/// A cast to an integer rounds, where Arrow's cuts.
+fn round_first(number: &mut Expr, scope: &Scope) -> Option<Expr> {
+    let kind = scope.data_type(number);
+    if kind.is_decimal() {
+        *number = datafusion::functions::math::round().call(vec![std::mem::take(number)]);
+    } else if kind.is_floating() {
+        let round = rounding(if scope.kind(number).is_float() { "round_even" } else { "round" })?;
+        *number = round.call(vec![std::mem::take(number), lit(0)]);
+    }
+    None
+}
+
+fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -> Result<Option<Expr>> {
+    match op {
+        Operator::Divide => {
+            let name = match scope.kind(left).max(scope.kind(right)) {
+                Kind::Numeric => "numeric_divide",
+                kind if kind.is_float() => "float_divide",
+                _ => return Ok(None),
+            };
+            return Ok(Some(divide(name).call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
+        }
+        Operator::Plus | Operator::Minus
+            if is_interval(&scope.data_type(right)) && scope.data_type(left) == DataType::Date32 =>
+        {
+            cast_in_place(left, LOCAL_TIME);
+        }
+        Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => refuse_json(left, scope)?,
+        _ => {}
+    }
+    Ok(None)
+}
+
+/// JSON is text here, which has another order.
+pub(super) fn refuse_json(ordered: &Expr, scope: &Scope) -> Result<()> {
+    if scope.data_type(ordered).is_string() && scope.kind(ordered).is_json() {
+        let error =
+            Error::query("ordering JSON values is not supported").with_hint("take the value with ->> and cast it");
+        return Err(error.with_state("0A000").into());
+    }
+    Ok(())
+}
+
+fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
+    let ScalarFunction { func, args } = call;
+    match (func.name(), &mut args[..]) {
+        ("round" | "trunc" | "floor" | "ceil" | "ceiling", [number, rest @ ..]) => {
+            return rounded(func.name(), number, rest.first(), scope);
+        }
+        // Where either would do, PostgreSQL takes a date or a text for an instant.
+        ("date_trunc" | "timezone", [_, time]) if !matches!(scope.data_type(time), DataType::Timestamp(..)) => {
+            if scope.data_type(time) == DataType::Date32 || scope.data_type(time).is_string() {
+                cast_in_place(time, timestamp());
+            }
+        }
+        ("time_series", [first, last, ..]) => {
+            let types = [scope.data_type(first), scope.data_type(last)];
+            let is_local = types.iter().any(|kind| matches!(kind, DataType::Timestamp(_, None)));
+            let to = if is_local && !types.iter().any(is_instant) { LOCAL_TIME } else { timestamp() };
+            cast_in_place(first, to.clone());
+            cast_in_place(last, to);
+        }
+        _ => {}
+    }
+    None
+}
+
+fn rounded(name: &str, number: &mut Expr, digits: Option<&Expr>, scope: &Scope) -> Option<Expr> {
+    let (kind, is_float) = (scope.kind(number), scope.data_type(number).is_floating());
+    let result = match digits {
+        None if kind.is_float() && name == "round" => {
+            rounding("round_even")?.call(vec![std::mem::take(number), lit(0)])
+        }
+        // PostgreSQL makes a double of an integer here, which is then divided as one.
+        None if matches!(kind, Kind::Int2 | Kind::Int4 | Kind::Int8) => cast(std::mem::take(number), DataType::Float64),
+        None if kind == Kind::Numeric && is_float => rounding(name)?.call(vec![std::mem::take(number), lit(0)]),
+        Some(digits) if is_float => rounding(name)?.call(vec![std::mem::take(number), digits.clone()]),
+        Some(Expr::Literal(ScalarValue::Int64(Some(1..=9)), _)) if scope.data_type(number).is_integer() => {
+            std::mem::take(number)
+        }
+        _ => return None,
+    };
+    // So that 12.5 to two places is shown as 12.50.
+    Some(match digits {
+        Some(Expr::Literal(ScalarValue::Int64(Some(places @ 1..=9)), _)) => {
+            cast(result, DataType::Decimal128(38, *places as i8))
+        }
+        _ => result,
+    })
+}

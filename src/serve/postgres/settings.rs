@@ -1,0 +1,182 @@
+//! What `SET` changes and `SHOW` tells. None of it can change what a client may see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::refusal::unsupported;
+use crate::catalog::AUDIT_LOGS;
+use crate::error::{Error, Result};
+use crate::query::postgres::TimeZone;
+use crate::text::excerpt;
+
+pub(super) const VERSION: &str = "16.6";
+/// Of the names that mean nothing here, and of each value.
+const MOST_SETTINGS: usize = 200;
+const MOST_BYTES: usize = 1000;
+
+/// A client is told when one of these changes.
+const REPORTED: [(&str, &str); 12] = [
+    ("application_name", ""),
+    ("client_encoding", "UTF8"),
+    ("DateStyle", "ISO, MDY"),
+    ("default_transaction_read_only", "off"),
+    ("in_hot_standby", "off"),
+    ("integer_datetimes", "on"),
+    ("IntervalStyle", "postgres"),
+    ("is_superuser", "off"),
+    ("server_encoding", "UTF8"),
+    ("server_version", VERSION),
+    ("standard_conforming_strings", "on"),
+    ("TimeZone", "UTC"),
+];
+const OTHERS: [(&str, &str); 14] = [
+    ("bytea_output", "hex"),
+    ("default_table_access_method", "heap"),
+    ("default_transaction_isolation", "read committed"),
+    ("extra_float_digits", "1"),
+    ("jit", "off"),
+    ("lc_collate", "C"),
+    ("lc_ctype", "C"),
+    ("max_identifier_length", "63"),
+    ("max_index_keys", "32"),
+    ("search_path", AUDIT_LOGS),
+    ("server_version_num", "160006"),
+    ("statement_timeout", "0"),
+    ("transaction_isolation", "read committed"),
+    ("transaction_read_only", "on"),
+];
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Settings {
+    /// By their names in lower case.
+    current: BTreeMap<String, String>,
+    at_start: BTreeMap<String, String>,
+    /// Within a transaction, what each way of ending it leaves.
+    transaction: Option<Endings>,
+}
+
+#[derive(Debug, Clone)]
+struct Endings {
+    commit: BTreeMap<String, String>,
+    rollback: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// From the parameters of a client's first message.
+    pub(super) fn at_start<'a>(parameters: impl Iterator<Item = (&'a String, &'a String)>) -> Result<Self> {
+        let defaults = REPORTED.iter().chain(&OTHERS).map(|(name, value)| (name.to_lowercase(), (*value).to_owned()));
+        let mut settings = Self { current: defaults.collect(), ..Self::default() };
+        for (name, value) in parameters {
+            match name.as_str() {
+                "user" | "database" | "replication" => {}
+                "options" => {
+                    for (name, value) in value.split_whitespace().filter_map(|option| option.split_once('=')) {
+                        settings.set(name.trim_start_matches("-c").trim_start_matches('-'), Some(value), false)?;
+                    }
+                }
+                _ => settings.set(name, Some(value), false)?,
+            }
+        }
+        settings.at_start = settings.current.clone();
+        Ok(settings)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<&str> {
+        let unknown = || Error::query(format!("there is no setting {}", excerpt(name))).with_state("42704");
+        self.current.get(&name.to_lowercase()).map(String::as_str).ok_or_else(unknown)
+    }
+
+    pub(super) fn all(&self) -> &BTreeMap<String, String> {
+        &self.current
+    }
+
+    pub(super) fn reported(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        REPORTED.iter().filter_map(|(name, _)| Some((*name, self.get(name).ok()?)))
+    }
+
+    /// Without a value, it goes back to what it was at the start. A local one lasts until the transaction ends.
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
+        let name = name.to_lowercase();
+        let value = match value {
+            Some(value) if value.len() + name.len() > MOST_BYTES || self.current.len() > MOST_SETTINGS => {
+                return Err(Error::query("the setting is too long, or there are too many").with_state("54000"));
+            }
+            Some(value) => checked(&name, value)?,
+            None => self.at_start.get(&name).cloned().unwrap_or_default(),
+        };
+        match &mut self.transaction {
+            None if is_local => return Ok(()),
+            Some(endings) if !is_local => drop(endings.commit.insert(name.clone(), value.clone())),
+            _ => {}
+        }
+        self.current.insert(name, value);
+        Ok(())
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.current = self.at_start.clone();
+        if let Some(endings) = &mut self.transaction {
+            endings.commit = self.at_start.clone();
+        }
+    }
+
+    pub(super) fn begin(&mut self) {
+        self.transaction
+            .get_or_insert_with(|| Endings { commit: self.current.clone(), rollback: self.current.clone() });
+    }
+
+    pub(super) fn end(&mut self, is_commit: bool) {
+        if let Some(Endings { commit, rollback }) = self.transaction.take() {
+            self.current = if is_commit { commit } else { rollback };
+        }
+    }
+
+    pub(super) fn zone(&self) -> TimeZone {
+        self.get("timezone").and_then(TimeZone::parse).unwrap_or(TimeZone::UTC)
+    }
+
+    /// It can only shorten the server's own limit.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.get("statement_timeout").ok().and_then(duration).filter(|limit| !limit.is_zero())
+    }
+
+    /// It always ends with the default schema, so that a tool that assumes `public` still finds the tables.
+    pub(super) fn search_path(&self) -> Vec<String> {
+        let named = self.get("search_path").unwrap_or("").split(',').map(|name| name.trim().trim_matches('"'));
+        itertools::Itertools::unique(named.chain([AUDIT_LOGS])).map(str::to_owned).collect()
+    }
+}
+
+/// Milliseconds, unless it has a unit.
+fn duration(text: &str) -> Option<Duration> {
+    text.parse().map(Duration::from_millis).ok().or_else(|| humantime::parse_duration(text).ok())
+}
+
+/// Refuses a value that would be untrue of the answers.
+fn checked(name: &str, value: &str) -> Result<String> {
+    let plain = value.trim_matches('\'').to_ascii_lowercase().replace(['-', '_'], "");
+    let is_honoured = match name {
+        "timezone" => {
+            return Ok(match value.parse::<f64>() {
+                Ok(hours) if hours.abs() < 24.0 => TimeZone::MinutesEast((hours * 60.0) as i32).name(),
+                _ => TimeZone::parse(value)?.name(),
+            });
+        }
+        // What SQL_ASCII asks for is the bytes as they are.
+        "client_encoding" if ["utf8", "unicode", "sqlascii"].contains(&plain.as_str()) => return Ok("UTF8".to_owned()),
+        "datestyle" if plain.split(',').all(|part| ["iso", "mdy", "dmy", "ymd"].contains(&part.trim())) => {
+            return Ok("ISO, MDY".to_owned());
+        }
+        "client_encoding" | "datestyle" | "server_version" | "server_version_num" | "server_encoding" => false,
+        "intervalstyle" => plain == "postgres",
+        "bytea_output" => plain == "hex",
+        "standard_conforming_strings" | "integer_datetimes" => ["on", "true"].contains(&plain.as_str()),
+        "statement_timeout" => duration(value).is_some(),
+        _ => true,
+    };
+    if is_honoured {
+        Ok(value.replace('\0', ""))
+    } else {
+        Err(unsupported(format_args!("{name} = {}", excerpt(value))))
+    }
+}
