@@ -87,7 +87,6 @@ impl Error {
         self
     }
 
-    #[cfg(feature = "serve")]
     pub(crate) fn state(&self) -> Option<&'static str> {
         self.state
     }

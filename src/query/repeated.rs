@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, Statement, VisitMut, VisitorMut};
 
-use super::ast::take;
+use super::ast::{call, take, text};
 
 /// Numbers the later ones, as in `count(*):2`. Returns whether there were any.
 pub(super) fn rename(statement: &mut Statement) -> bool {
@@ -31,7 +31,19 @@ fn name_of(expr: &Expr) -> String {
 impl VisitorMut for Renamer {
     type Break = ();
 
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    /// DataFusion leaves casts out of names, so it also takes `avg(x)` and `avg(x::float8)` for one.
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Cast { expr: value, data_type, .. } = expr
+            && !matches!(**value, Expr::Value(_) | Expr::Array(_))
+        {
+            let label = text(&data_type.to_string());
+            *expr = call("as_is", [take(expr), label]);
+            self.has_renamed = true;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         let is_wildcard =
             |item: &SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
         let (has_wildcard, mut seen) = (select.projection.iter().any(is_wildcard), HashSet::new());
@@ -47,6 +59,8 @@ impl VisitorMut for Renamer {
                 let alias = Ident::with_quote('"', format!("{name}:{number}"));
                 *item = SelectItem::ExprWithAlias { expr: take(expr), alias };
                 self.has_renamed = true;
+            } else if let SelectItem::UnnamedExpr(expr @ Expr::Cast { .. }) = item {
+                *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::with_quote('"', name) };
             }
         }
         ControlFlow::Continue(())

@@ -27,7 +27,9 @@ pub(super) async fn plan(state: &SessionState, statement: Statement, types: &[Ar
     // Which names repeat depends on the tables' columns, and a query that works must keep its names.
     match plan_as_named(state, statement, types).await {
         Err(error) if error.kind() == ErrorKind::BadQuery && repeated::rename(&mut again) => {
-            plan_as_named(state, again, types).await
+            plan_as_named(state, again, types)
+                .await
+                .map_err(|second| if error.state() == Some("42000") { second } else { error })
         }
         planned => planned,
     }

@@ -16,6 +16,14 @@ def runlog(tmp_path):
     started.stop_all()
 
 
+@pytest.fixture(scope="module")
+def module_runlog(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("module")
+    started = Runlog(folder, str(folder / "store"))
+    yield started
+    started.stop_all()
+
+
 @pytest.fixture(params=["disk", "s3"])
 def anywhere(request, runlog):
     return on_s3(runlog) if request.param == "s3" else runlog

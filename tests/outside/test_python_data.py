@@ -53,7 +53,10 @@ def test_a_missing_value_is_null_however_a_library_writes_it(log):
     rows = [{"occurred_at": NOON, "event_type": "x", "message": None, "attributes": {"a": None}, "duration_ms": n} for n in (5, None)]
     for given in [polars.DataFrame(rows), pandas.DataFrame(rows), pandas.DataFrame(rows).to_dict("records")]:
         log.append(given)
-    assert log.sql(f"SELECT duration_ms, message, extra, count(*) FROM {EVENTS} GROUP BY 1, 2, 3 ORDER BY 1").rows() == [(5, None, None, 3), (None, None, None, 3)]
+    assert log.sql(f"SELECT duration_ms, message, extra, count(*) FROM {EVENTS} GROUP BY ALL ORDER BY 1").rows() == [
+        (5, None, None, 3),
+        (None, None, None, 3),
+    ]
 
 
 def test_files_of_every_source_are_stored_as_the_command_stores_them(log, runlog, tmp_path):

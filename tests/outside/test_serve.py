@@ -17,7 +17,6 @@ import psycopg
 import pyarrow
 import pytest
 import requests
-import sqlalchemy
 from harness import EVENTS, SAMPLES, connect, eventually, lines, metric, post
 
 ENDLESS = "SELECT count(*) FROM generate_series(1, 1000000000000) WHERE value % 7 = 9"
@@ -83,40 +82,6 @@ def test_the_openlineage_client_and_the_opentelemetry_exporter_work(runlog):
     assert post(f"{url}/v1/logs", (SAMPLES / "otlp_logs.json").read_bytes(), "acme", Content_Type="application/json").json() == {}
     logs = runlog.sql(f"SELECT severity, attributes->>'free' AS free FROM {EVENTS} WHERE message = 'disk full'")
     assert logs == [{"severity": "critical", "free": str(2**53 + 1)}]
-
-
-def test_psql_psycopg_and_sqlalchemy_work(runlog):
-    runlog("append", SAMPLES / "runlog.jsonl")
-    _, _, port = runlog.serve()
-
-    def psql(command):
-        done = subprocess.run(["psql", "-X", "-h", "127.0.0.1", "-p", str(port), "runlog", "-c", command], capture_output=True, text=True)
-        assert done.returncode == 0 and not done.stderr, (command, done.stderr)
-        return done.stdout
-
-    assert EVENTS in psql(r"\dt") and "resource_health" in psql(r"\d") and "fivetran_log" in psql(r"\dn")
-    assert "timestamp with time zone" in psql(rf"\d {EVENTS}") and "started_at" in psql(r"\d audit_logs.runs")
-    assert "Zahlungsläufe" in psql("SELECT resource_name FROM runs WHERE status = 'failed'")
-
-    with connect(port) as database:
-        sql = f"SELECT count(*), min(occurred_at), %s FROM {EVENTS} WHERE occurred_at >= %s AND destination_id = %s AND coalesce(row_count, 0) < %s"
-        values = ("text", datetime(2026, 3, 2, tzinfo=UTC), "finance", 10)
-        for expected, binary in [(3, False), (4, False), (5, True)]:
-            assert database.execute(sql, values, prepare=True, binary=binary).fetchall() == [(expected, datetime(2026, 3, 2, 6, tzinfo=UTC), "text")]
-            runlog("emit", "x", "--destination", "finance")
-        with pytest.raises(psycopg.ProgrammingError, match="read-only"):
-            database.execute(f"DELETE FROM {EVENTS}")
-
-    engine = sqlalchemy.create_engine(f"postgresql+psycopg://anyone@127.0.0.1:{port}/runlog")
-    inspector, metadata = sqlalchemy.inspect(engine), sqlalchemy.MetaData()
-    assert {"audit_logs", "fivetran_log", "bobsled"} <= set(inspector.get_schema_names())
-    assert inspector.get_table_names() == [EVENTS] and "runs" in inspector.get_view_names("audit_logs")
-    metadata.reflect(engine, schema="fivetran_log", views=True)
-    assert str(metadata.tables["fivetran_log.usage_cost"].c.amount.type).startswith("NUMERIC")
-    events = sqlalchemy.Table(EVENTS, metadata, schema="audit_logs", autoload_with=engine)
-    assert len(events.c) == 24 and events.c.occurred_at.type.timezone and not events.c.event_type.nullable
-    with engine.connect() as database:
-        assert database.execute(sqlalchemy.select(events.c.row_count).where(events.c.status == "completed").limit(5)).all() == [(1200,)]
 
 
 def test_queries_stop_at_the_limit_or_when_their_client_leaves_and_ingest_goes_on(runlog):

@@ -87,7 +87,8 @@ impl Casts<'_> {
             *value = read_as().call(vec![take(value), lit(ScalarValue::try_from(to)?), self.zone_name()]);
         } else if is_client && to.is_string() && is_printed_otherwise {
             *value = as_text().call(vec![take(value), self.zone_name()]);
-        } else if self.other_zone().is_some() && is_instant(&from) && (is_local(to) || is_clock) {
+        } else if is_instant(&from) && (is_clock || (is_local(to) && self.other_zone().is_some())) {
+            // Even in UTC for a time of day, or files would be skipped as if that rose with the instant.
             *value = self.converted(take(value));
         } else if self.other_zone().is_some() && is_local(&from) && is_instant(to) {
             *value = self.converted(cast(take(value), LOCAL_TIME));
@@ -136,6 +137,9 @@ impl Casts<'_> {
     }
 
     fn of_call(&self, call: &mut ScalarFunction) -> Result<Option<Expr>> {
+        if call.name() == "as_is" {
+            return Ok(call.args.first_mut().map(take));
+        }
         let types = call.args.iter().map(|argument| argument.get_type(self.schema)).collect::<Result<Vec<_>>>()?;
         if call.name() == "to_char" && self.zone.is_some() && is_interval(&types[0]) {
             return Err(Error::query("to_char of an interval is not supported").with_state("0A000").into());
@@ -149,7 +153,12 @@ impl Casts<'_> {
         };
         match (call.func.name(), &mut call.args[..]) {
             ("time_series", [.., named]) if is_instant(&types[0]) => *named = self.zone_name(),
-            ("extract_field" | "date_part_field" | "json_of", [.., named]) => *named = self.zone_name(),
+            ("extract_field" | "date_part_field" | "json_of" | "read_as", [.., named]) => *named = self.zone_name(),
+            ("format" | "quote_literal", values) => {
+                for (value, _) in values.iter_mut().zip(&types).filter(|(_, kind)| is_instant(kind)) {
+                    *value = as_text().call(vec![take(value), self.zone_name()]);
+                }
+            }
             ("to_char", [time, _]) => label(time, &types[0]),
             ("date_part", [_, time]) => label(time, &types[1]),
             ("date_trunc", [_, time]) if is_instant(&types[1]) => {

@@ -1,7 +1,8 @@
 //! PostgreSQL's operators and functions, written with those that the session has.
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value,
+    Array, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, SetExpr,
+    TableFactor, UnaryOperator, Value,
 };
 
 use super::literal::items_of;
@@ -30,7 +31,7 @@ const CALLS: &[(&str, usize, &str)] = &[
     ("jsonb_array_elements", 1, "unnest(json_items($1))"),
     ("json_array_elements_text", 1, "unnest(json_item_texts($1))"),
     ("jsonb_array_elements_text", 1, "unnest(json_item_texts($1))"),
-    ("array_upper", 2, "nullif(array_length($1, $2), 0)"),
+    ("array_upper", 2, "nullif(CAST(array_length($1, $2) AS INT), 0)"),
     ("array_lower", 2, "CASE WHEN array_length($1, $2) > 0 THEN 1 END"),
 ];
 
@@ -57,6 +58,29 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         {
             Some(cast(take(&mut interval.value), DataType::Interval { fields: None, precision: None }))
         }
+        // DataFusion mixes up the two sides if they have columns of one name.
+        Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } if matches!(**right, Expr::Subquery(_)) => {
+            let mut renamed = filled("(SELECT compared FROM (SELECT 1) AS each_compared(compared))", []);
+            if let (Expr::Subquery(outer), Expr::Subquery(query)) = (&mut renamed, &mut **right)
+                && let SetExpr::Select(select) = &mut *outer.body
+                && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+            {
+                std::mem::swap(subquery, query);
+            }
+            **right = renamed;
+            None
+        }
+        // DataFusion would negate only the first of its parts.
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr: interval } if matches!(**interval, Expr::Interval(_)) => {
+            **interval = Expr::Nested(Box::new(take(interval)));
+            None
+        }
+        Expr::SimilarTo { negated, expr, pattern, escape_char } => {
+            let Some(pattern) = string(pattern).filter(|_| escape_char.is_none()) else {
+                return Err(Error::query("SIMILAR TO takes a constant pattern, without ESCAPE").with_state("0A000"));
+            };
+            Some(filled(if *negated { "$1 !~ $2" } else { "$1 ~ $2" }, [take(expr), text(&as_regex(pattern))]))
+        }
         Expr::Collate { expr, collation } => {
             let name = collation.0.last().and_then(|part| part.as_ident()).map(|name| name.value.as_str());
             if !matches!(name, Some("C" | "POSIX" | "default" | "ucs_basic")) {
@@ -67,6 +91,22 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::Function(function) => of_call(function)?,
         _ => None,
     })
+}
+
+/// A pattern of `SIMILAR TO`, which DataFusion would take for a regular expression as it stands.
+fn as_regex(pattern: &str) -> String {
+    let (mut regex, mut characters, mut is_in_class) = (String::from("(?s)^(?:"), pattern.chars(), false);
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => regex.extend(std::iter::once(character).chain(characters.next())),
+            '%' if !is_in_class => regex.push_str(".*"),
+            '_' if !is_in_class => regex.push('.'),
+            '.' | '^' | '$' if !is_in_class => regex.extend(['\\', character]),
+            _ => regex.push(character),
+        }
+        is_in_class = (is_in_class || character == '[') && character != ']';
+    }
+    regex + ")$"
 }
 
 /// The items of an array that is written out, as `'{a,b}'` or `ARRAY['a', 'b']`.
@@ -87,6 +127,7 @@ fn of_operator(left: &mut Expr, operator: &BinaryOperator, right: &mut Expr) -> 
         BinaryOperator::HashArrow => "json_extract_path",
         BinaryOperator::HashLongArrow => "json_path_text",
         BinaryOperator::Question => return Ok(Some(call("json_has_key", [take(left), take(right)]))),
+        BinaryOperator::PGOverlap => return Ok(Some(call("array_has_any", [take(left), take(right)]))),
         BinaryOperator::BitwiseXor => return Ok(Some(call("power", [take(left), take(right)]))),
         _ => return Ok(None),
     };
@@ -98,6 +139,9 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
     if name == "make_interval" {
         return make_interval(function).map(Some);
     }
+    if let Some((_, known)) = [("every", "bool_and"), ("variance", "var")].iter().find(|(other, _)| *other == name) {
+        function.name = vec![Ident::new(*known)].into();
+    }
     let Some(mut given) = arguments(function) else { return Ok(None) };
     if let Some((_, _, meaning)) = CALLS.iter().find(|(known, count, _)| *known == name && *count == given.len()) {
         return Ok(Some(filled(meaning, given.into_iter().map(take))));
@@ -107,6 +151,9 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
         ("date_trunc", [unit, time, zone]) if string(zone).is_some() => {
             let parts = [take(unit), take(time), take(zone)];
             return Ok(Some(filled("timezone($3, date_trunc($1, timezone($3, CAST($2 AS TIMESTAMPTZ(6)))))", parts)));
+        }
+        ("percentile_cont" | "percentile_disc", [Expr::Array(_)]) => {
+            return Err(Error::query("an array of fractions is not supported: ask for each").with_state("0A000"));
         }
         // It counts on the session's calendar.
         ("age", times) => {

@@ -74,6 +74,11 @@ impl Hash for Function {
     }
 }
 
+/// `as_is(value, label)` is the value. The label gives the expression a name of its own.
+pub(super) fn as_is() -> ScalarUDF {
+    function("as_is", |types| types.first().cloned(), |arguments| Ok(arguments[0].clone()))
+}
+
 /// A cast that fails, where Arrow's would give NULL.
 pub(super) fn strictly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)

@@ -19,7 +19,7 @@ use crate::json::{Kind, Value, quote};
 pub(super) fn functions() -> Vec<ScalarUDF> {
     let type_name = |value: Value<'_>| format!("{:?}", value.kind()).to_lowercase().replace("bool", "boolean");
     let has_key = |value: Value<'_>, key: &str| match value.kind() {
-        Kind::Object => value.get(key).is_some(),
+        Kind::Object => member(value, key).is_some(),
         Kind::Array => value.items().iter().any(|item| item.kind() == Kind::String && item.is_text(key)),
         kind => kind == Kind::String && value.is_text(key),
     };
@@ -43,6 +43,11 @@ fn items(value: Value<'_>) -> Result<Vec<Value<'_>>> {
         return Ok(value.items());
     }
     Err(Error::query("this needs a JSON array, and was given another value").with_state("22023").into())
+}
+
+/// Even if it is null. Of two with one key, the last counts.
+fn member<'a>(object: Value<'a>, key: &str) -> Option<Value<'a>> {
+    object.members().into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
 }
 
 fn parsed(json: &StringViewArray, row: usize) -> Option<Value<'_>> {
@@ -101,7 +106,7 @@ fn contains(whole: Value<'_>, part: Value<'_>) -> bool {
     match part.kind() {
         kind if kind != whole.kind() => false,
         Kind::Object => {
-            part.members().into_iter().all(|(key, part)| whole.get(&key).is_some_and(|whole| contains(whole, part)))
+            part.members().into_iter().all(|(key, part)| member(whole, &key).is_some_and(|whole| contains(whole, part)))
         }
         Kind::Array => {
             let items = whole.items();

@@ -14,6 +14,7 @@ pub(in crate::query) const VIEW: &str = "runlog view";
 pub(crate) enum Kind {
     /// Arrow's type says it all.
     Other,
+    Name,
     Varchar,
     Json,
     Jsonb,
@@ -142,9 +143,10 @@ impl Scope {
         let first = || arguments.first().map(|argument| self.kind(argument));
         let widest = || arguments.iter().map(|argument| self.kind(argument)).max();
         Some(match name {
-            "coalesce" | "nullif" | "greatest" | "least" | "mod" | "make_array" | "generate_series" => widest()?,
-            "abs" | "min" | "max" | "first_value" | "last_value" | "nth_value" | "lag" | "lead" | "array_agg"
-            | "array_element" | "array_slice" | "percentile_disc" | "mode" => first()?,
+            "coalesce" | "nullif" | "greatest" | "least" | "mod" | "make_array" | "array_concat" | "array_append"
+            | "generate_series" => widest()?,
+            "as_is" | "abs" | "min" | "max" | "first_value" | "last_value" | "nth_value" | "lag" | "lead"
+            | "array_agg" | "array_element" | "array_slice" | "percentile_disc" | "mode" => first()?,
             "sum" => match first()? {
                 Kind::Int2 | Kind::Int4 => Kind::Int8,
                 Kind::Int8 => Kind::Numeric,
@@ -170,6 +172,7 @@ impl Scope {
             "json_arrow" | "json_extract_path" | "json_items" => first().filter(|kind| kind.is_json())?,
             "parse_json" | "json_of" | "json_object_of" | "json_array_of" => Kind::Json,
             "parse_jsonb" => Kind::Jsonb,
+            "current_database" | "current_schema" | "session_user" => Kind::Name,
             "as_varchar" => Kind::Varchar,
             _ => return None,
         })

@@ -127,7 +127,7 @@ pub(crate) fn items_of(text: &str) -> Option<Vec<Option<String>>> {
 pub(super) fn read_as() -> ScalarUDF {
     function(
         "read_as",
-        |types| types.get(1).cloned(),
+        |types| types.get(1).filter(|_| types.len() == 3).cloned(),
         |arguments| {
             let (texts, kind, zones) = (texts(&arguments[0])?, arguments[1].data_type(), zones(&arguments[2])?);
             let read = |(text, zone): (Option<&str>, Option<TimeZone>)| match text.zip(zone) {

@@ -9,11 +9,12 @@
 //! | While planning an operator | `operators` |
 //! | On the plan, before types are coerced | `numbers`, which asks `kinds` |
 //! | On the plan, once every cast is explicit | `casts` |
-//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `ordered` |
+//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `format`, `ordered` |
 //! | Values as text, and from it | `text`, `literal`, `zone` |
 
 mod arithmetic;
 mod casts;
+mod format;
 mod forms;
 mod function;
 mod intervals;
@@ -31,7 +32,7 @@ mod zone;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::logical_expr::ScalarUDF;
-use datafusion_pg_functions::{datetime, numeric, string};
+use datafusion_pg_functions::{datetime, numeric};
 
 pub(super) use forms::rewrite;
 pub(super) use kinds::VIEW;
@@ -61,12 +62,13 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
             numeric::div::create_div_udf(),
             numeric::mod_op::create_mod_udf(),
             numeric::width_bucket::create_width_bucket_udf(),
-            string::format::create_format_udf(),
-            string::quote::create_quote_literal_udf(),
-            string::regexp::create_regexp_split_to_array_udf(),
-            string::regexp::create_regexp_substr_udf(),
         ];
-        let own = [times::functions(), json::functions(), vec![text::as_varchar()]].concat();
+        let own = [
+            times::functions(),
+            json::functions(),
+            vec![text::as_varchar(), format::format(), format::quote_literal(), literal::read_as(), function::as_is()],
+        ]
+        .concat();
         borrowed.into_iter().chain(own).map(Arc::new).collect()
     });
     ALL.clone()

@@ -7,18 +7,21 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 
 use super::arithmetic::{divide, rounding};
-use super::function::{LOCAL_TIME, is_instant, is_interval};
+use super::function::{LOCAL_TIME, is_instant, is_interval, is_local};
 use super::kinds::{Kind, Scope};
 use crate::error::Error;
 use crate::event::schema::timestamp;
 
+/// A float has too few digits to be rounded to more.
+const MOST_PLACES: i8 = 9;
+
 /// Whether [`correct`] could change it. Working out a [`Scope`] takes time that most steps can be spared.
 pub(super) fn may_change(expr: &Expr, is_client: bool) -> bool {
     match expr {
-        Expr::Cast(cast) => cast.field.data_type().is_integer(),
+        Expr::Cast(cast) => is_client || cast.field.data_type().is_integer(),
         Expr::TryCast(cast) => cast.field.data_type().is_integer(),
-        Expr::ScalarFunction(call) => is_client || matches!(call.name(), "json_of" | "time_series"),
-        Expr::BinaryExpr(_) => is_client,
+        Expr::ScalarFunction(call) => is_client || call.name() == "json_of",
+        Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => is_client,
         _ => false,
     }
 }
@@ -31,8 +34,24 @@ pub(super) fn correct(expr: &mut Expr, scope: &Scope, is_client: bool) -> Result
         Expr::ScalarFunction(call) if call.name() == "json_of" && scope.kind(&call.args[0]).is_json() => {
             Some(std::mem::take(&mut call.args[0]))
         }
-        Expr::ScalarFunction(call) if is_client => of_call(call, scope),
-        Expr::BinaryExpr(both) if is_client => of_operator(both, scope)?,
+        _ if !is_client => None,
+        Expr::Cast(cast) if let DataType::Decimal128(_, places) = *cast.field.data_type() => {
+            if scope.data_type(&cast.expr).is_floating() && places <= MOST_PLACES {
+                let number = std::mem::take(&mut *cast.expr);
+                *cast.expr = rounding("round").map_or(number.clone(), |round| round.call(vec![number, lit(places)]));
+            }
+            None
+        }
+        Expr::Between(between) => {
+            as_one_kind_of_time([&mut between.expr, &mut between.low, &mut between.high].map(AsMut::as_mut), scope)
+        }
+        Expr::InList(list) => as_one_kind_of_time(list.list.iter_mut().chain([&mut *list.expr]), scope),
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
+            as_one_kind_of_time(results.map(AsMut::as_mut), scope)
+        }
+        Expr::ScalarFunction(call) => of_call(call, scope),
+        Expr::BinaryExpr(both) => of_operator(both, scope)?,
         _ => None,
     };
     if let Some(replacement) = replacement {
@@ -43,6 +62,17 @@ pub(super) fn correct(expr: &mut Expr, scope: &Scope, is_client: bool) -> Result
 
 fn cast_in_place(expr: &mut Expr, to: DataType) {
     *expr = cast(std::mem::take(expr), to);
+}
+
+/// Beside a time, a text or a date is read as such a time. DataFusion would compare some of them as text.
+fn as_one_kind_of_time<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope: &Scope) -> Option<Expr> {
+    let peers: Vec<(DataType, &mut Expr)> = peers.into_iter().map(|peer| (scope.data_type(peer), peer)).collect();
+    let times = peers.iter().map(|(kind, _)| kind).filter(|kind| kind.is_temporal() && !is_interval(kind));
+    let fullest = times.max_by_key(|kind| (is_instant(kind), matches!(kind, DataType::Timestamp(..))))?.clone();
+    for (_, peer) in peers.into_iter().filter(|(kind, _)| *kind != fullest && (kind.is_string() || is_local(kind))) {
+        cast_in_place(peer, fullest.clone());
+    }
+    None
 }
 
 /// A cast to an integer rounds, where Arrow's cuts.
@@ -72,7 +102,13 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
         {
             cast_in_place(left, LOCAL_TIME);
         }
-        Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => refuse_json(left, scope)?,
+        Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
+            refuse_json(left, scope)?;
+            as_one_kind_of_time([&mut **left, right], scope);
+        }
+        Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom => {
+            as_one_kind_of_time([&mut **left, right], scope);
+        }
         _ => {}
     }
     Ok(None)
@@ -100,6 +136,7 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
                 cast_in_place(time, timestamp());
             }
         }
+        ("coalesce" | "greatest" | "least" | "nullif", peers) => return as_one_kind_of_time(peers, scope),
         ("time_series", [first, last, ..]) => {
             let types = [scope.data_type(first), scope.data_type(last)];
             let is_local = types.iter().any(|kind| matches!(kind, DataType::Timestamp(_, None)));

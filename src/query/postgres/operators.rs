@@ -29,7 +29,18 @@ impl ExprPlanner for Operators {
         let RawBinaryExpr { op, mut left, mut right } = expr;
         let is_number = |kind: &DataType| kind.is_numeric() || kind.is_null();
         let planned = |expr| Ok(PlannerResult::Planned(expr));
+        // With a signed integer, `row_number()` would become a decimal, and be divided as one.
+        match (&op, &a, &b) {
+            (Plus | Minus | Multiply | Divide, DataType::UInt64, other) if other.is_signed_integer() => {
+                left = cast(left, DataType::Int64)
+            }
+            (Plus | Minus | Multiply | Divide, other, DataType::UInt64) if other.is_signed_integer() => {
+                right = cast(right, DataType::Int64)
+            }
+            _ => {}
+        }
         match op {
+            Eq | NotEq if a == DataType::Boolean && is_text(&right) => right = cast(right, a),
             Multiply | Divide if is_interval(&a) && is_number(&b) => {
                 return planned(intervals::scale(op == Divide).call(vec![left, right]));
             }

@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, Float64Array, ListBuilder, TimestampMicrosecondArray, TimestampMicrosecondBuilder,
 };
 use arrow::datatypes::{DataType, TimeUnit};
-use chrono::{DateTime, Datelike, Days, Months, NaiveDateTime};
+use chrono::{DateTime, Datelike, Months, NaiveDateTime, TimeDelta, Utc};
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 
@@ -70,14 +70,18 @@ pub(super) fn timezone() -> ScalarUDF {
 
 /// Months and days are counted on the zone's calendar, so a day may have 23 or 25 hours.
 fn shifted(instant: i64, by: Interval, zone: TimeZone) -> Option<i64> {
-    if (by.months, by.days) == (0, 0) {
-        return instant.checked_add(by.micros);
-    }
-    let (months, days) = (Months::new(by.months.unsigned_abs()), Days::new(by.days.unsigned_abs().into()));
-    let local = DateTime::from_timestamp_micros(zone.local(instant))?;
-    let local = if by.months < 0 { local.checked_sub_months(months) } else { local.checked_add_months(months) }?;
-    let local = if by.days < 0 { local.checked_sub_days(days) } else { local.checked_add_days(days) }?;
-    zone.instant(local.timestamp_micros()).checked_add(by.micros)
+    let on_calendar = |instant: i64, count: i32, step: &dyn Fn(DateTime<Utc>) -> Option<DateTime<Utc>>| {
+        if count == 0 {
+            return Some(instant);
+        }
+        Some(zone.instant(step(DateTime::from_timestamp_micros(zone.local(instant))?)?.timestamp_micros()))
+    };
+    let months = Months::new(by.months.unsigned_abs());
+    let add_months = |local: DateTime<Utc>| {
+        if by.months < 0 { local.checked_sub_months(months) } else { local.checked_add_months(months) }
+    };
+    let add_days = |local: DateTime<Utc>| local.checked_add_signed(TimeDelta::days(by.days.into()));
+    on_calendar(on_calendar(instant, by.months, &add_months)?, by.days, &add_days)?.checked_add(by.micros)
 }
 
 /// `shift(instant, interval, zone)`.

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     SelectItem, Statement, TableAlias, TableAliasColumnDef, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
 };
 
-use super::names::{folded, name_columns};
+use super::names::{folded, name_columns, unshadow};
 use super::refusal::unsupported;
 use crate::error::{Error, Result};
 use crate::query::ast::{arguments, call, cast, fill, filled, plain_argument, string, take, text};
@@ -30,6 +30,20 @@ struct Forms {
 impl VisitorMut for Forms {
     type Break = Error;
 
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        for named in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            unshadow(&mut named.query, Some(&mut named.alias));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Error> {
+        if let Statement::Query(query) = statement {
+            unshadow(query, None);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         name_columns(select);
         ControlFlow::Continue(())
@@ -45,6 +59,11 @@ impl VisitorMut for Forms {
     }
 
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        match table {
+            TableFactor::Function { lateral: true, .. } => return ControlFlow::Break(unsupported("LATERAL")),
+            TableFactor::Derived { subquery, alias: Some(alias), .. } => unshadow(subquery, Some(alias)),
+            _ => {}
+        }
         if let Some(rows) = self.rows_of_function(table) {
             *table = rows;
         }
@@ -114,6 +133,10 @@ impl Forms {
         let subquery = Box::new(fill(query_of("SELECT $1 AS item"), [values]));
         Some(TableFactor::Derived { lateral: false, subquery, alias: Some(alias), sample: None })
     }
+}
+
+fn is_date(text: &str) -> bool {
+    chrono::NaiveDate::parse_and_remainder(text, "%Y-%m-%d").is_ok()
 }
 
 fn has_interval_step(given: &[&mut Expr]) -> bool {
@@ -221,6 +244,13 @@ fn of_call(function: &mut Function) -> Option<Expr> {
         ("user" | "current_user" | "session_user" | "current_role", []) => call("session_user", []),
         ("current_catalog", []) => call("current_database", []),
         ("date_part", [field, value]) => call("date_part_field", [take(field), take(value), text("UTC")]),
+        // DataFusion cannot tell that the text beside a time is one. Copying what was copied would double with each level.
+        ("coalesce", [sample, .., last])
+            if string(last).is_some_and(is_date) && !sample.to_string().contains("read_as") =>
+        {
+            **last = call("read_as", [take(last), sample.clone(), text("UTC")]);
+            return None;
+        }
         ("age", [time]) => filled("age(CAST(now() AS DATE), $1)", [take(time)]),
         ("generate_series", given) if has_interval_step(given) => {
             filled("time_series($1, $2, CAST($3 AS INTERVAL), 'UTC')", given.iter_mut().map(|part| take(part)))

@@ -1,10 +1,15 @@
 //! The names that PostgreSQL gives to output columns that have none.
 
-use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ArrayElemTypeDef, DataType, Expr, Ident, Select, SelectItem, TimezoneInfo, TrimWhereField,
-};
+use std::collections::HashSet;
+use std::ops::ControlFlow;
 
-use crate::query::ast::take;
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, ArrayElemTypeDef, DataType, Distinct, Expr, Ident, OrderByKind, Query, Select, SelectItem, SetExpr,
+    TableAlias, TableAliasColumnDef, TimezoneInfo, TrimWhereField, visit_expressions,
+};
+use itertools::Itertools;
+
+use crate::query::ast::{filled, take};
 
 pub(super) fn name_columns(select: &mut Select) {
     for item in &mut select.projection {
@@ -17,6 +22,39 @@ pub(super) fn name_columns(select: &mut Select) {
             }
             _ => {}
         }
+    }
+}
+
+/// Numbers each output column that has the name of an input, as in `sum(n) AS n`. In `HAVING` and within an expression of
+/// `ORDER BY`, PostgreSQL takes such a name for the input, and DataFusion for the output. `alias` is given the true names.
+pub(super) fn unshadow(query: &mut Query, alias: Option<&mut TableAlias>) {
+    let SetExpr::Select(select) = &mut *query.body else { return };
+    let Some(names) = select.projection.iter().map(name_of_item).collect::<Option<Vec<_>>>() else { return };
+    if (select.having.is_none() && query.order_by.is_none()) || matches!(select.distinct, Some(Distinct::On(_))) {
+        return;
+    }
+    let mut inputs = HashSet::new();
+    let _ = visit_expressions(&select.projection, |expr| {
+        if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
+            inputs.extend(own_name(expr));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    let mut keys = match query.order_by.as_mut().map(|order| &mut order.kind) {
+        Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),
+        _ => Vec::new(),
+    };
+    for ((item, name), position) in select.projection.iter_mut().zip(&names).zip(1..) {
+        if let (SelectItem::ExprWithAlias { alias, .. }, true) = (item, inputs.contains(name)) {
+            *alias = Ident::with_quote('"', format!("{name}:{position}"));
+            for key in keys.iter_mut().filter(|key| matches!(key, Expr::Identifier(bare) if folded(bare) == *name)) {
+                **key = filled(&position.to_string(), []);
+            }
+        }
+    }
+    if let Some(alias) = alias.filter(|alias| alias.columns.is_empty() && names.iter().all_unique()) {
+        let column = |name| TableAliasColumnDef { name: Ident::with_quote('"', name), data_type: None };
+        alias.columns = names.into_iter().map(column).collect();
     }
 }
 

@@ -52,6 +52,7 @@ pub(super) fn wire_type(arrow: &DataType, kind: Kind) -> Type {
         (DataType::List(item) | DataType::LargeList(item), _) if !item.data_type().is_list() => {
             array_of(&wire_type(item.data_type(), kind))
         }
+        (_, Kind::Name) if arrow.is_string() => Type::NAME,
         (_, Kind::Varchar) if arrow.is_string() => Type::VARCHAR,
         (_, Kind::Json) if arrow.is_string() => Type::JSON,
         (_, Kind::Jsonb) if arrow.is_string() => Type::JSONB,
