@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    Value, VisitMut, visit_expressions_mut,
+    BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Value, VisitMut, visit_expressions_mut,
 };
 
 use super::dialect::parse_expression;
@@ -31,6 +31,20 @@ pub(crate) fn text(text: &str) -> Expr {
 
 pub(crate) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
+}
+
+/// A name as SQL means it: in lower case, unless it was quoted.
+pub(crate) fn folded(name: &Ident) -> String {
+    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
+}
+
+pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+/// Whether it is short enough to be copied to each place that refers to it.
+pub(crate) fn is_copyable(part: &impl std::fmt::Display) -> bool {
+    part.to_string().len() <= 500
 }
 
 pub(crate) fn cast(expr: Expr, data_type: DataType) -> Expr {

@@ -64,7 +64,11 @@ impl Dialect for Warehouse {
         } else {
             return None;
         };
-        Some(parser.parse_subexpr(precedence).map(|right| make(Box::new(left.clone()), Box::new(right))))
+        Some(
+            parser
+                .parse_subexpr(precedence)
+                .map(|right| make(Box::new(super::with_large_stack(|| left.clone())), Box::new(right))),
+        )
     }
 
     fn is_delimited_identifier_start(&self, character: char) -> bool {

@@ -49,3 +49,8 @@ pub(crate) use {
 
 /// The stack that a thread needs to plan the longest SQL that we accept.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
+
+/// For work that recurses over a query's tree, since a library's caller may have a small stack.
+fn with_large_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)
+}

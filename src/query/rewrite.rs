@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::ast::{self, call, string, take, text};
 use super::dialect::parse_expression;
-use super::functions::{Unit, strftime_pattern};
+use super::functions::{Unit, strftime_pattern, with_missing_parts};
 use super::{postgres, repeated, weight};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 1000;
 
 /// Rewrites a statement and plans it.
 pub(super) async fn plan(state: &SessionState, statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
-    let mut again = statement.clone();
+    let mut again = super::with_large_stack(|| statement.clone());
     // Which names repeat depends on the tables' columns, and a query that works must keep its names.
     match plan_as_named(state, statement, types).await {
         Err(error) if error.kind() == ErrorKind::BadQuery && repeated::rename(&mut again) => {
@@ -45,6 +45,7 @@ async fn plan_as_named(state: &SessionState, mut statement: Statement, types: &[
 
 /// `types` are those of the parameters, with `Null` for one whose type is not known.
 pub(super) fn apply(node: &mut impl VisitMut, types: &[ArrowType]) -> Result<()> {
+    postgres::correct_clauses(node)?;
     node.visit(&mut Rewriter { types, ..Rewriter::default() }).break_value().map_or(Ok(()), Err)
 }
 
@@ -257,8 +258,12 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
             **pattern = text(&strftime_pattern(written)?);
             return Ok(None);
         }
-        ("to_date" | "to_timestamp", [_, pattern]) if let Some(written) = string(pattern) => {
-            **pattern = text(&strftime_pattern(written)?);
+        ("to_date" | "to_timestamp", [time, pattern]) if let Some(written) = string(pattern) => {
+            let (whole, padding) = with_missing_parts(strftime_pattern(written)?);
+            if !padding.is_empty() {
+                **time = ast::filled("($1) || $2", [Expr::Nested(Box::new(take(time))), text(&padding)]);
+            }
+            **pattern = text(&whole);
             return Ok(None);
         }
         ("date", [time]) => ast::cast(take(time), DataType::Date),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -53,6 +53,8 @@ impl Session {
             .with_information_schema(true);
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".to_owned());
+        // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
+        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         options.execution.sort_spill_reservation_bytes =
             options.execution.sort_spill_reservation_bytes.min(budget / 16);
 
@@ -198,7 +200,8 @@ impl Session {
         let mut state = self.state();
         let has_local_times = calls_timezone(&plan)?;
         let results = weight::growing_results(&plan)?;
-        let mut plan = state.optimize(&functions::share_growth(plan, results)?)?;
+        let plan = functions::share_growth(plan, results)?;
+        let mut plan = super::with_large_stack(|| state.optimize(&plan))?;
         let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
         if self.is_for_server {
             let guarded = collected::guard(plan)?;
@@ -214,10 +217,11 @@ impl Session {
 }
 
 fn calls_timezone(plan: &LogicalPlan) -> Result<bool> {
-    let is_call = |expr: &Expr| Ok(matches!(expr, Expr::ScalarFunction(call) if call.name() == "timezone"));
-    let stop_if = |found| if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
-    let walked = plan.apply_with_subqueries(|step| step.apply_expressions(|expr| expr.exists(is_call).map(stop_if)))?;
-    Ok(walked == TreeNodeRecursion::Stop)
+    let is_call = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.name() == "timezone");
+    let look = |step: &LogicalPlan| {
+        Ok(if postgres::has(step, is_call) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    Ok(plan.apply_with_subqueries(look)? == TreeNodeRecursion::Stop)
 }
 
 fn not_a_query() -> Error {

@@ -95,6 +95,7 @@ def test_asyncpgs_pool_takes_typed_and_array_parameters(port):
             assert await pool.fetchval("SHOW timezone") == "UTC", "the pool resets each connection"
             sql = "SELECT row_count FROM runs WHERE status = ANY($1) AND row_count = ANY($2) AND ended_at > $3 LIMIT $4"
             assert await pool.fetchval(sql, ["completed"], [5, 1200], datetime(2026, 1, 1, tzinfo=UTC), 1) == 1200
+            assert await pool.fetchval("SELECT coalesce(max(row_count), $1) || left('abc', $2) FROM runs WHERE false", 5, 2) == "5ab"
             given = (Decimal("-0.005"), timedelta(days=1, seconds=2), [1.5, None], 7)
             assert tuple(await pool.fetchrow("SELECT $1::numeric, $2::interval, $3::float8[], $4::int", *given)) == given
             async with pool.acquire() as database, database.transaction():

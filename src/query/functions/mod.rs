@@ -14,7 +14,7 @@ use datafusion_functions_json::udfs;
 
 pub(super) use bounded::{can_grow, share_growth};
 pub(super) use dates::Unit;
-pub(super) use pattern::strftime_pattern;
+pub(super) use pattern::{strftime_pattern, with_missing_parts};
 
 pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {

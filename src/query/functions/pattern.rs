@@ -3,9 +3,13 @@
 use crate::error::{Error, Result};
 
 /// Longest first. `HH`, `MON`, `Month` and `Day` are missing because warehouses print them differently.
-const ELEMENTS: [(&str, &str); 21] = [
+const ELEMENTS: [(&str, &str); 26] = [
     ("FMMonth", "%B"),
+    ("FMHH24", "%-H"),
+    ("FMHH12", "%-I"),
     ("FMDay", "%A"),
+    ("FMMM", "%-m"),
+    ("FMDD", "%-d"),
     ("YYYY", "%Y"),
     ("IYYY", "%G"),
     ("HH24", "%H"),
@@ -25,6 +29,7 @@ const ELEMENTS: [(&str, &str); 21] = [
     ("MS", "%3f"),
     ("US", "%6f"),
     ("AM", "%p"),
+    ("Q", "%q"),
 ];
 
 /// A pattern with `%` in it is strftime's already.
@@ -39,6 +44,8 @@ pub(in crate::query) fn strftime_pattern(pattern: &str) -> Result<String> {
             // The case of a name decides the case of its output; numbers have none.
             "FMMonth" | "FMDay" | "Dy" => rest.starts_with(name),
             "Mon" => rest.starts_with(name) && !rest.starts_with("Month"),
+            "FMMM" if rest.starts_with("FMMMM") => false,
+            "FMDD" if rest.starts_with("FMDDD") => false,
             "SS" if rest.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("SSSS")) => false,
             _ => rest.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)),
         };
@@ -60,4 +67,20 @@ pub(in crate::query) fn strftime_pattern(pattern: &str) -> Result<String> {
         rest = &rest[length..];
     }
     Ok(translated)
+}
+
+/// DataFusion cannot read a month without its day, and drops an hour that has no minutes. Returns a pattern that has
+/// them, and what to put after the text.
+pub(in crate::query) fn with_missing_parts(mut pattern: String) -> (String, String) {
+    let has = |letters: &str| {
+        pattern.split('%').skip(1).any(|part| part.trim_start_matches('-').starts_with(|first| letters.contains(first)))
+    };
+    let lacks_day = has("Yy") && !has("dejUWV");
+    let missing = [(lacks_day && !has("mbBh"), "m", 1), (lacks_day, "d", 1), (has("HI") && !has("M"), "M", 0)];
+    let mut padding = String::new();
+    for (_, letter, value) in missing.into_iter().filter(|(is_missing, ..)| *is_missing) {
+        pattern.push_str(&format!("|%{letter}"));
+        padding.push_str(&format!("|{value}"));
+    }
+    (pattern, padding)
 }

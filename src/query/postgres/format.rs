@@ -1,4 +1,4 @@
-//! `format` and `quote_literal`. Those of `datafusion-pg-functions` take only constants.
+//! `format`, `quote_ident` and `quote_literal`. Those of `datafusion-pg-functions` take only constants.
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType;
@@ -10,13 +10,15 @@ use super::text::Texts;
 use super::zone::TimeZone;
 use crate::error::Error;
 
-pub(super) fn quote_literal() -> ScalarUDF {
+/// `quote_ident` or `quote_literal`.
+pub(super) fn quote(name: &'static str) -> ScalarUDF {
+    let quoted = if name == "quote_ident" { identifier } else { literal };
     function(
-        "quote_literal",
+        name,
         |types| (types.len() == 1).then_some(DataType::Utf8View),
-        |arguments| {
+        move |arguments| {
             let texts = Texts::new(&arguments[0], TimeZone::UTC)?;
-            each::<_, StringViewArray>(arguments[0].len(), |row| Ok(texts.get(row)?.as_deref().map(literal)))
+            each::<_, StringViewArray>(arguments[0].len(), |row| Ok(texts.get(row)?.as_deref().map(quoted)))
         },
     )
 }

@@ -75,6 +75,13 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             **interval = Expr::Nested(Box::new(take(interval)));
             None
         }
+        // The sign binds more tightly than the power.
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => match &mut **inner {
+            Expr::BinaryOp { left, op: BinaryOperator::BitwiseXor, right } => {
+                Some(filled("power(-($1), $2)", [take(left), take(right)]))
+            }
+            _ => None,
+        },
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
             let Some(pattern) = string(pattern).filter(|_| escape_char.is_none()) else {
                 return Err(Error::query("SIMILAR TO takes a constant pattern, without ESCAPE").with_state("0A000"));

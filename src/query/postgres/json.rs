@@ -102,6 +102,26 @@ pub(super) fn holds() -> ScalarUDF {
     })
 }
 
+/// Whatever the spacing, the order of keys, and the way that a number is written.
+pub(super) fn equals() -> ScalarUDF {
+    test("json_equals", |a, b| Some(are_equal(a, Value::parse(b).ok()?)))
+}
+
+fn are_equal(a: Value<'_>, b: Value<'_>) -> bool {
+    match (a.kind(), b.kind()) {
+        (Kind::Object, Kind::Object) => {
+            let agrees = |key: &str| member(a, key).zip(member(b, key)).is_some_and(|(a, b)| are_equal(a, b));
+            a.members().iter().all(|(key, _)| agrees(key))
+                && b.members().iter().all(|(key, _)| member(a, key).is_some())
+        }
+        (Kind::Array, Kind::Array) => {
+            let (a, b) = (a.items(), b.items());
+            a.len() == b.len() && a.into_iter().zip(b).all(|(a, b)| are_equal(a, b))
+        }
+        _ => contains(a, b),
+    }
+}
+
 fn contains(whole: Value<'_>, part: Value<'_>) -> bool {
     match part.kind() {
         kind if kind != whole.kind() => false,

@@ -118,7 +118,7 @@ impl Scope {
             Expr::Literal(ScalarValue::Int64(Some(number)), _) => i32::try_from(*number).ok().map(|_| Kind::Int4),
             Expr::Literal(ScalarValue::Float64(_) | ScalarValue::UInt64(_), _) => Some(Kind::Numeric),
             Expr::BinaryExpr(both) if both.op.is_numerical_operators() => {
-                match (self.kind(&both.left), self.kind(&both.right)) {
+                match (self.operand_kind(&both.left), self.operand_kind(&both.right)) {
                     // The days between two dates.
                     (Kind::Other, Kind::Other) => self.data_type(expr).is_integer().then_some(Kind::Int4),
                     (Kind::Other, _) | (_, Kind::Other) if !self.data_type(expr).is_numeric() => None,
@@ -139,6 +139,18 @@ impl Scope {
         found.unwrap_or_else(|| Kind::of(&self.data_type(expr)))
     }
 
+    /// It looks through the cast that `operators` puts on a sum of row numbers.
+    pub(super) fn operand_kind(&self, expr: &Expr) -> Kind {
+        match expr {
+            Expr::Cast(cast)
+                if self.data_type(&cast.expr) == DataType::UInt64 && self.data_type(expr) == DataType::Int64 =>
+            {
+                self.kind(&cast.expr)
+            }
+            _ => self.kind(expr),
+        }
+    }
+
     fn of_call(&self, name: &str, arguments: &[Expr]) -> Option<Kind> {
         let first = || arguments.first().map(|argument| self.kind(argument));
         let widest = || arguments.iter().map(|argument| self.kind(argument)).max();
@@ -146,7 +158,8 @@ impl Scope {
             "coalesce" | "nullif" | "greatest" | "least" | "mod" | "make_array" | "array_concat" | "array_append"
             | "generate_series" => widest()?,
             "as_is" | "abs" | "min" | "max" | "first_value" | "last_value" | "nth_value" | "lag" | "lead"
-            | "array_agg" | "array_element" | "array_slice" | "percentile_disc" | "mode" => first()?,
+            | "array_agg" | "array_element" | "array_slice" | "array_remove_all" | "array_replace_all"
+            | "percentile_disc" | "mode" => first()?,
             "sum" => match first()? {
                 Kind::Int2 | Kind::Int4 => Kind::Int8,
                 Kind::Int8 => Kind::Numeric,

@@ -5,7 +5,7 @@
 //!
 //! | Step | Files |
 //! |---|---|
-//! | Before planning, on the syntax | `forms` |
+//! | Before planning, on the syntax | `clauses` and `using`, then `forms` |
 //! | While planning an operator | `operators` |
 //! | On the plan, before types are coerced | `numbers`, which asks `kinds` |
 //! | On the plan, once every cast is explicit | `casts` |
@@ -14,6 +14,7 @@
 
 mod arithmetic;
 mod casts;
+mod clauses;
 mod format;
 mod forms;
 mod function;
@@ -27,6 +28,7 @@ mod ordered;
 mod rules;
 mod text;
 mod times;
+mod using;
 mod zone;
 
 use std::sync::{Arc, LazyLock};
@@ -34,11 +36,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion_pg_functions::{datetime, numeric};
 
+pub(super) use clauses::correct_clauses;
 pub(super) use forms::rewrite;
 pub(super) use kinds::VIEW;
 pub(super) use operators::Operators;
 pub(super) use ordered::aggregates;
-pub(super) use rules::{SessionZone, corrected, rules};
+pub(super) use rules::{SessionZone, corrected, has, rules};
 pub(crate) use zone::TimeZone;
 #[cfg(feature = "serve")]
 pub(crate) use {
@@ -66,7 +69,14 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
         let own = [
             times::functions(),
             json::functions(),
-            vec![text::as_varchar(), format::format(), format::quote_literal(), literal::read_as(), function::as_is()],
+            vec![
+                text::as_varchar(),
+                format::format(),
+                format::quote("quote_literal"),
+                format::quote("quote_ident"),
+                literal::read_as(),
+                function::as_is(),
+            ],
         ]
         .concat();
         borrowed.into_iter().chain(own).map(Arc::new).collect()

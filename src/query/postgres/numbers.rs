@@ -5,10 +5,12 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
+use datafusion_pg_functions::datetime::justify_interval::create_justify_interval_udf;
 
 use super::arithmetic::{divide, rounding};
 use super::function::{LOCAL_TIME, is_instant, is_interval, is_local};
 use super::kinds::{Kind, Scope};
+use super::{intervals, json};
 use crate::error::Error;
 use crate::event::schema::timestamp;
 
@@ -22,6 +24,7 @@ pub(super) fn may_change(expr: &Expr, is_client: bool) -> bool {
         Expr::TryCast(cast) => cast.field.data_type().is_integer(),
         Expr::ScalarFunction(call) => is_client || call.name() == "json_of",
         Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => is_client,
+        Expr::AggregateFunction(_) | Expr::WindowFunction(_) => is_client,
         _ => false,
     }
 }
@@ -45,10 +48,22 @@ pub(super) fn correct(expr: &mut Expr, scope: &Scope, is_client: bool) -> Result
         Expr::Between(between) => {
             as_one_kind_of_time([&mut between.expr, &mut between.low, &mut between.high].map(AsMut::as_mut), scope)
         }
-        Expr::InList(list) => as_one_kind_of_time(list.list.iter_mut().chain([&mut *list.expr]), scope),
+        Expr::InList(list) => {
+            list.list.iter_mut().chain([&mut *list.expr]).for_each(|peer| justify(peer, scope));
+            as_one_kind_of_time(list.list.iter_mut().chain([&mut *list.expr]), scope)
+        }
         Expr::Case(case) => {
             let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
-            as_one_kind_of_time(results.map(AsMut::as_mut), scope)
+            let mut results: Vec<&mut Expr> = results.map(AsMut::as_mut).collect();
+            read_quoted_numbers(&mut results, scope);
+            as_one_kind_of_time(results, scope)
+        }
+        Expr::AggregateFunction(call) => of_aggregate(call.func.name(), &mut call.params.args, scope),
+        Expr::WindowFunction(call) => {
+            for key in call.params.order_by.iter_mut().filter(|key| is_interval(&scope.data_type(&key.expr))) {
+                key.expr = intervals::length().call(vec![std::mem::take(&mut key.expr)]);
+            }
+            of_aggregate(call.fun.name(), &mut call.params.args, scope)
         }
         Expr::ScalarFunction(call) => of_call(call, scope),
         Expr::BinaryExpr(both) => of_operator(both, scope)?,
@@ -75,6 +90,34 @@ fn as_one_kind_of_time<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope:
     None
 }
 
+/// DataFusion would make text of the numbers instead.
+fn read_quoted_numbers(peers: &mut [&mut Expr], scope: &Scope) {
+    let types = peers.iter().map(|peer| scope.data_type(peer)).filter(DataType::is_numeric);
+    let Some(number) = types.max_by_key(Kind::of) else { return };
+    for peer in peers.iter_mut().filter(|peer| matches!(peer, Expr::Literal(ScalarValue::Utf8(_), _))) {
+        cast_in_place(peer, number.clone());
+    }
+}
+
+fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &Scope) -> Option<Expr> {
+    match (name, arguments) {
+        // Arrow's average has only four more places than the values.
+        ("avg", [value]) if scope.data_type(value).is_decimal() => {
+            *value = divide("numeric_divide").call(vec![std::mem::take(value), lit(1)]);
+        }
+        ("min" | "max", [value]) => justify(value, scope),
+        _ => {}
+    }
+    None
+}
+
+/// Arrow compares intervals part by part, which is right once no part holds a whole one of the next.
+fn justify(value: &mut Expr, scope: &Scope) {
+    if let DataType::Interval(_) = scope.data_type(value) {
+        *value = create_justify_interval_udf().call(vec![std::mem::take(value)]);
+    }
+}
+
 /// A cast to an integer rounds, where Arrow's cuts.
 fn round_first(number: &mut Expr, scope: &Scope) -> Option<Expr> {
     let kind = scope.data_type(number);
@@ -90,7 +133,7 @@ fn round_first(number: &mut Expr, scope: &Scope) -> Option<Expr> {
 fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -> Result<Option<Expr>> {
     match op {
         Operator::Divide => {
-            let name = match scope.kind(left).max(scope.kind(right)) {
+            let name = match scope.operand_kind(left).max(scope.operand_kind(right)) {
                 Kind::Numeric => "numeric_divide",
                 kind if kind.is_float() => "float_divide",
                 _ => return Ok(None),
@@ -106,12 +149,27 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
             refuse_json(left, scope)?;
             as_one_kind_of_time([&mut **left, right], scope);
         }
+        Operator::Eq | Operator::NotEq if are_jsonb(left, right, scope) => {
+            let is_equal = json::equals().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)]);
+            return Ok(Some(if *op == Operator::Eq { is_equal } else { !is_equal }));
+        }
+        Operator::StringConcat if are_jsonb(left, right, scope) => {
+            let error = Error::query("|| on JSON values is not supported").with_hint("use json_build_object");
+            return Err(error.with_state("0A000").into());
+        }
         Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom => {
             as_one_kind_of_time([&mut **left, right], scope);
         }
         _ => {}
     }
     Ok(None)
+}
+
+/// A quoted constant beside `jsonb` is that too.
+fn are_jsonb(left: &Expr, right: &Expr, scope: &Scope) -> bool {
+    let is_jsonb = |side: &Expr| scope.kind(side) == Kind::Jsonb && scope.data_type(side).is_string();
+    let could_be = |side: &Expr| is_jsonb(side) || matches!(side, Expr::Literal(ScalarValue::Utf8(_), _));
+    (is_jsonb(left) && could_be(right)) || (could_be(left) && is_jsonb(right))
 }
 
 /// JSON is text here, which has another order.
@@ -131,12 +189,16 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
             return rounded(func.name(), number, rest.first(), scope);
         }
         // Where either would do, PostgreSQL takes a date or a text for an instant.
-        ("date_trunc" | "timezone", [_, time]) if !matches!(scope.data_type(time), DataType::Timestamp(..)) => {
-            if scope.data_type(time) == DataType::Date32 || scope.data_type(time).is_string() {
-                cast_in_place(time, timestamp());
-            }
+        ("date_trunc" | "timezone", [_, time])
+            if scope.data_type(time) == DataType::Date32 || scope.data_type(time).is_string() =>
+        {
+            cast_in_place(time, timestamp());
         }
-        ("coalesce" | "greatest" | "least" | "nullif", peers) => return as_one_kind_of_time(peers, scope),
+        ("coalesce", peers) => return as_one_kind_of_time(peers, scope),
+        ("greatest" | "least" | "nullif", peers) => {
+            peers.iter_mut().for_each(|peer| justify(peer, scope));
+            return as_one_kind_of_time(peers, scope);
+        }
         ("time_series", [first, last, ..]) => {
             let types = [scope.data_type(first), scope.data_type(last)];
             let is_local = types.iter().any(|kind| matches!(kind, DataType::Timestamp(_, None)));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use datafusion::common::DFSchema;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -45,7 +45,7 @@ impl AnalyzerRule for Rule {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = *lock(&self.zone);
-        outside_views(plan, &|plan| (self.step)(plan, zone))
+        crate::query::with_large_stack(|| outside_views(plan, &|plan| (self.step)(plan, zone)))
     }
 }
 
@@ -72,8 +72,11 @@ fn each_node(expr: Expr, correct: &impl Fn(&mut Expr) -> Result<()>) -> Result<E
     Ok(expr.transform_up(|mut node| correct(&mut node).map(|()| Transformed::yes(node)))?.data)
 }
 
-fn has(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> bool {
-    plan.expressions().iter().any(|expr| expr.exists(|node| Ok(test(node))).unwrap_or(true))
+/// Whether any part of this step's expressions passes the test.
+pub(in crate::query) fn has(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> bool {
+    let stop_if = |found| if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
+    let walked = plan.apply_expressions(|expr| expr.exists(|node| Ok(test(node))).map(stop_if));
+    !matches!(walked, Ok(TreeNodeRecursion::Continue))
 }
 
 fn correct_numbers(mut plan: LogicalPlan, zone: Option<TimeZone>) -> Result<LogicalPlan> {

@@ -134,12 +134,13 @@ fn series() -> ScalarUDF {
 
 /// `(field, value, zone)`. Unlike DataFusion's, it keeps fractions, and the result is not divided as an integer is.
 fn field(name: &'static str) -> ScalarUDF {
+    type FieldOfRow<'a> = Box<dyn Fn(&str, usize) -> Option<Option<f64>> + 'a>;
     let returns = |types: &[DataType]| {
         matches!(types, [_, value, _] if value.is_temporal() || value.is_null()).then_some(DataType::Float64)
     };
     function(name, returns, |arguments| {
         let (names, values, zones) = (texts(&arguments[0])?, &arguments[1], zones(&arguments[2])?);
-        let of_row: Box<dyn Fn(&str, usize) -> Option<Option<f64>>> = match values.data_type() {
+        let of_row: FieldOfRow<'_> = match values.data_type() {
             kind if is_interval(kind) => {
                 let values = intervals(values)?;
                 Box::new(move |name, row| values[row].map(|value| of_interval(name, value)))

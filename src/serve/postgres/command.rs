@@ -3,9 +3,9 @@
 use datafusion::sql::sqlparser::ast::{CopySource, CopyTarget, Statement};
 
 use super::copy::CopyFormat;
-use super::names::folded;
 use super::refusal::unsupported;
 use crate::error::{Error, Result};
+use crate::query::ast::folded;
 use crate::query::postgres::TimeZone;
 use crate::query::{Unparsed, literal, parse_one};
 
@@ -69,6 +69,7 @@ pub(super) fn of_session(statement: &Unparsed) -> Result<Option<SessionCommand>>
         ["begin", ..] | ["start", "transaction", ..] => Begin,
         ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => End { is_commit: true },
         ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => End { is_commit: false },
+        ["commit" | "rollback", .., "and", "chain"] => return Err(unsupported("AND CHAIN")),
         ["rollback", ..] if words.contains(&"to") => RollbackToSavepoint,
         ["savepoint", _] => Ignored("SAVEPOINT"),
         ["release", ..] => Ignored("RELEASE"),

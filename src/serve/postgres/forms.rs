@@ -3,14 +3,15 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CastKind, CharacterLength, DataType, Expr, Function, Ident, Query, Select,
-    SelectItem, Statement, TableAlias, TableAliasColumnDef, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
+    ArrayElemTypeDef, BinaryOperator, CastKind, CharacterLength, DataType, DuplicateTreatment, Expr, Function,
+    FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, Query, Select, SelectItem, Statement, TableAlias,
+    TableAliasColumnDef, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
 };
 
-use super::names::{folded, name_columns, unshadow};
+use super::names::{name_columns, unshadow};
 use super::refusal::unsupported;
 use crate::error::{Error, Result};
-use crate::query::ast::{arguments, call, cast, fill, filled, plain_argument, string, take, text};
+use crate::query::ast::{arguments, call, cast, fill, filled, folded, is_copyable, plain_argument, string, take, text};
 use crate::query::{parse_expression, parse_one};
 
 /// What `oid` is planned as. Nobody writes it so, which lets a parameter of that type be told from a `bigint`.
@@ -144,7 +145,17 @@ fn has_interval_step(given: &[&mut Expr]) -> bool {
     string(step).is_some() || step.to_string().to_lowercase().contains("interval")
 }
 
+/// In PostgreSQL's regular expressions, `.` also matches the end of a line.
+fn across_lines(pattern: &mut Expr) {
+    *pattern = match string(pattern) {
+        Some(written) if !written.contains('.') => return,
+        Some(written) => text(&format!("(?s){written}")),
+        None => filled("('(?s)' || ($1))", [take(pattern)]),
+    };
+}
+
 fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
+    use BinaryOperator::{PGRegexIMatch, PGRegexMatch, PGRegexNotIMatch, PGRegexNotMatch};
     Ok(match expr {
         Expr::Identifier(name) if name.quote_style.is_none() && folded(name) == "current_schema" => {
             Some(call("current_schema", []))
@@ -160,6 +171,7 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::Substring { expr, substring_from: Some(pattern), substring_for: None, shorthand: false, .. }
             if string(pattern).is_some() =>
         {
+            across_lines(pattern);
             Some(filled("array_element(regexp_match($1, $2), 1)", [take(expr), take(pattern)]))
         }
         Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } => {
@@ -175,6 +187,10 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
                 return Err(unsupported(format_args!("the operator {symbol}")));
             };
             *op = plain;
+            rewrite(expr)?
+        }
+        Expr::BinaryOp { op: PGRegexMatch | PGRegexIMatch | PGRegexNotMatch | PGRegexNotIMatch, right, .. } => {
+            across_lines(right);
             None
         }
         Expr::Function(function) => of_call(function),
@@ -236,6 +252,9 @@ fn of_cast(value: &mut Expr, kind: &mut DataType) -> Result<Option<Expr>> {
 fn of_call(function: &mut Function) -> Option<Expr> {
     let name = name_of(function);
     function.name = vec![Ident::new(&name)].into();
+    if matches!(name.as_str(), "array_agg" | "string_agg") {
+        sort_if_distinct(function);
+    }
     Some(match (name.as_str(), arguments(function).unwrap_or_default().as_mut_slice()) {
         ("current_date", []) => filled("CAST(now() AS DATE)", []),
         ("localtimestamp", []) => filled("CAST(now() AS TIMESTAMP(6))", []),
@@ -251,10 +270,31 @@ fn of_call(function: &mut Function) -> Option<Expr> {
             **last = call("read_as", [take(last), sample.clone(), text("UTC")]);
             return None;
         }
+        ("regexp_replace" | "regexp_match" | "regexp_like" | "regexp_count" | "regexp_instr", [_, pattern, ..]) => {
+            across_lines(pattern);
+            return None;
+        }
+        ("array_remove" | "array_replace", given) => {
+            call(&format!("{name}_all"), given.iter_mut().map(|part| take(part)))
+        }
+        ("array_length", [array, dimension]) => call("array_upper", [take(array), take(dimension)]),
+        ("log", [number]) => call("log10", [take(number)]),
         ("age", [time]) => filled("age(CAST(now() AS DATE), $1)", [take(time)]),
         ("generate_series", given) if has_interval_step(given) => {
             filled("time_series($1, $2, CAST($3 AS INTERVAL), 'UTC')", given.iter_mut().map(|part| take(part)))
         }
         _ => return None,
     })
+}
+
+/// PostgreSQL finds the distinct values by sorting them, and queries rely on that.
+fn sort_if_distinct(function: &mut Function) {
+    if let FunctionArguments::List(list) = &mut function.args
+        && list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
+        && list.clauses.is_empty()
+        && let Some(value) = list.args.first_mut().and_then(plain_argument).filter(is_copyable)
+    {
+        let order = OrderByExpr { expr: value.clone(), options: Default::default(), with_fill: None };
+        list.clauses.push(FunctionArgumentClause::OrderBy(vec![order]));
+    }
 }

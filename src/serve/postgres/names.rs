@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use crate::query::ast::{filled, take};
+use crate::query::ast::{filled, folded, take};
 
 pub(super) fn name_columns(select: &mut Select) {
     for item in &mut select.projection {
@@ -56,10 +56,6 @@ pub(super) fn unshadow(query: &mut Query, alias: Option<&mut TableAlias>) {
         let column = |name| TableAliasColumnDef { name: Ident::with_quote('"', name), data_type: None };
         alias.columns = names.into_iter().map(column).collect();
     }
-}
-
-pub(super) fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
 }
 
 /// `None` for a wildcard.

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr as Planned, LogicalPlan};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr as Planned, ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, Expr, Statement, visit_expressions_mut};
 use datafusion_postgres::pgwire::api::Type;
 
@@ -123,6 +124,9 @@ async fn guess(session: &Session, mut statement: Statement, known: &[DataType]) 
                     }
                     _ => {}
                 }
+                for (id, kind) in by_neighbours(node, step) {
+                    found.entry(id).or_default().get_or_insert(kind);
+                }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
@@ -133,4 +137,25 @@ async fn guess(session: &Session, mut statement: Statement, known: &[DataType]) 
         Some((position, if arrays.contains(&position) { array_of(&wire) } else { wire }))
     };
     (0..known.len()).filter_map(typed).chain(stated).collect()
+}
+
+/// The types of parameters that stand beside other values, or where a count belongs.
+fn by_neighbours(expr: &Planned, step: &LogicalPlan) -> Vec<(String, DataType)> {
+    let (places, stated): (Vec<&Planned>, _) = match expr {
+        Planned::Case(case) => {
+            (case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr).map(AsRef::as_ref).collect(), None)
+        }
+        Planned::ScalarFunction(call) => match call.name() {
+            "coalesce" | "nullif" | "greatest" | "least" => (call.args.iter().collect(), None),
+            "round" | "trunc" | "left" | "right" => (call.args.iter().skip(1).collect(), Some(DataType::Int32)),
+            _ => return Vec::new(),
+        },
+        _ => return Vec::new(),
+    };
+    let schema = merge_schema(&step.inputs());
+    let kind = stated.or_else(|| places.iter().flat_map(|place| place.get_type(&schema)).find(|kind| !kind.is_null()));
+    let typed = |place: &&Planned| {
+        if let Planned::Placeholder(given) = place { Some((given.id.clone(), kind.clone()?)) } else { None }
+    };
+    places.iter().filter_map(typed).collect()
 }

@@ -15,3 +15,15 @@ ordering JSON => SELECT run_id FROM observability_events ORDER BY attributes::js
 `char(n)` => SELECT 'a'::char(3);
 `timetz` => SELECT now()::timetz;
 collation => SELECT 'a' COLLATE "C.utf8";
+`EXCEPT ALL` => SELECT status FROM runs EXCEPT ALL SELECT 'failed';
+`INTERSECT ALL` => SELECT status FROM runs INTERSECT ALL SELECT 'failed';
+`count(t.*)` => SELECT count(b.*) FROM runs a LEFT JOIN runs b ON a.run_id = b.parent_run_id;
+`NATURAL` => SELECT k FROM (SELECT 1 AS k) a NATURAL FULL JOIN (SELECT 2 AS k) b;
+merging JSON => SELECT '{"a": 1}'::jsonb || '{"b": 2}';
+among the columns => SELECT EXISTS (SELECT 1 FROM runs b WHERE b.parent_run_id = a.run_id) FROM runs a;
+among the columns => SELECT run_id IN (SELECT parent_run_id FROM runs) FROM runs;
+`regexp_matches` => SELECT regexp_matches('a', 'a');
+`regexp_split_to_array` => SELECT regexp_split_to_array('a b', ' ');
+`jsonb_object_agg` => SELECT jsonb_object_agg(run_id, status) FROM runs;
+`pg_typeof` => SELECT pg_typeof(1);
+`to_number` => SELECT to_number('1', '9');

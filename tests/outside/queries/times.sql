@@ -76,3 +76,5 @@ SELECT run_id, to_char(started_at, 'YYYY-MM-DD HH24:MI:SS'), to_char(started_at,
 SELECT run_id, 'at ' || started_at, concat(run_date, ' ', ended_at), to_json(started_at), started_at::timestamp(0), started_at::timestamptz(3) FROM runs;
 SELECT started_at, started_at::date, started_at::time FROM runs;
 SELECT min(started_at), max(ended_at), array_agg(DISTINCT started_at::date ORDER BY started_at::date) FROM runs;
+SELECT to_timestamp('2025-03-09 14', 'YYYY-MM-DD HH24'), to_date('2025-03', 'YYYY-MM'), to_date('2025', 'YYYY');
+SELECT to_char(started_at, 'YYYY "Q"Q FMMM/FMDD FMHH24') FROM runs;

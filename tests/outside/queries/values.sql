@@ -125,3 +125,24 @@ WITH daily AS (SELECT run_date AS day, count(*) AS n FROM runs GROUP BY 1) SELEC
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5) SELECT i FROM n;
 WITH pg_class AS (SELECT run_id FROM runs) SELECT count(*) FROM pg_class;
 SELECT "_"."status", "_"."n" FROM (SELECT status, count(1) AS n FROM "audit_logs"."runs" "$Table" GROUP BY 1) "_" WHERE "_"."status" IS NOT NULL LIMIT 1000;
+-- The key of a join, named windows, and NULL in subqueries and rows.
+SELECT * FROM (VALUES (1, 'a'), (2, 'b')) AS z(k, x) LEFT JOIN (VALUES (2, 'c'), (3, 'd')) AS a(k, y) USING (k);
+SELECT * FROM (VALUES (1, 'a'), (2, 'b')) AS z(k, x) RIGHT JOIN (VALUES (2, 'c'), (3, 'd')) AS a(k, y) USING (k) ORDER BY k;
+SELECT k, k + 1, z.k, a.k, w FROM (VALUES (1, 'a'), (2, 'b')) AS z(k, x) FULL JOIN (VALUES (2, 'c'), (3, 'd')) AS a(k, y) USING (k) LEFT JOIN (VALUES (3, 'e'), (4, 'f')) AS m(k, w) USING (k) WHERE k < 9 ORDER BY 1;
+SELECT x, y FROM (VALUES (1, 'a'), (2, 'b')) AS z(k, x) FULL JOIN (VALUES (2, 'c'), (3, 'd')) AS a(k, y) USING (k) ORDER BY k DESC;
+WITH f AS (SELECT run_date, count(*) AS failed FROM runs WHERE status = 'failed' GROUP BY 1), c AS (SELECT run_date, count(*) AS cancelled FROM runs WHERE status = 'cancelled' GROUP BY 1) SELECT run_date, sum(failed), sum(cancelled) FROM f FULL JOIN c USING (run_date) GROUP BY run_date ORDER BY run_date;
+SELECT run_id, rank() OVER (w ORDER BY started_at), count(*) OVER later FROM runs WINDOW w AS (PARTITION BY resource_id), later AS (w ORDER BY run_id);
+SELECT run_id, rank() OVER (ORDER BY ended_at - started_at DESC) FROM runs;
+SELECT count(*) FROM runs WHERE status = 'failed' OR resource_id NOT IN (SELECT destination_id FROM runs);
+SELECT count(*) FROM runs WHERE status = 'failed' OR NOT (destination_id IN (SELECT 'acme'));
+SELECT count(*) FROM runs WHERE NOT (status = 'failed' AND destination_id IN (SELECT 'acme'));
+SELECT count(*) FILTER (WHERE (destination_id, status) <> ('acme', 'failed')), count(*) FILTER (WHERE (destination_id, row_count) <= ('zenith', 500)) FROM runs;
+SELECT count(*) FROM runs WHERE (destination_id, status) NOT IN (('acme', 'failed'), ('zenith', 'cancelled'));
+SELECT CASE WHEN row_count IS NULL THEN '0' ELSE row_count END AS n FROM runs ORDER BY n;
+SELECT error_message ~ 'Timeout.*host', substring(error_message from 'after(.*)db'), regexp_replace(error_message, 's.on', '') FROM runs;
+SELECT count(*) FILTER (WHERE attributes::jsonb -> 'tags' = '["a", "b"]'), '{"a": 1.0, "b": [1, 2]}'::jsonb = '{"b":[1,2],"a":1}'::jsonb, '[1, 2]'::jsonb <> '[2, 1]' FROM observability_events;
+SELECT array_remove(ARRAY[1, 2, 1], 1), array_replace(ARRAY['a', 'a'], 'a', 'b'), array_length(ARRAY[]::int[], 1), array_length(ARRAY[1], 1);
+SELECT string_agg(DISTINCT status, ','), array_agg(DISTINCT resource_id) FROM runs;
+SELECT log(1000), -2 ^ 2, quote_ident('A'), quote_ident('a'), avg(row_count::numeric(12, 2)) FROM runs;
+SELECT sum(n) / 7 FROM (SELECT row_number() OVER (ORDER BY run_id) AS n FROM runs) r;
+SELECT greatest(interval '1 day', interval '25 hours'), interval '24 hours' IN (interval '1 day', interval '1 hour'), max(i) FROM (VALUES (interval '1 day'), (interval '30 hours')) AS v(i);

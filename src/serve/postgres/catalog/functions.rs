@@ -7,9 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
-use datafusion_postgres::datafusion_pg_catalog::pg_catalog::quote_ident_udf::{
-    create_parse_ident_udf, create_quote_ident_udf,
-};
+use datafusion_postgres::datafusion_pg_catalog::pg_catalog::quote_ident_udf::create_parse_ident_udf;
 
 use super::super::settings::{Settings, VERSION};
 use super::{Catalog, DATABASE, SCHEMA};
@@ -74,7 +72,7 @@ pub(super) fn all(catalog: &Arc<Catalog>, user: &str, settings: &Arc<Mutex<Setti
         };
         by_row(name, DataType::Boolean, move |given| Ok(given.last().copied().flatten().map(is_reading)))
     };
-    let mut all = vec![create_format_type_udf(), create_quote_ident_udf(), create_parse_ident_udf()];
+    let mut all = vec![create_format_type_udf(), create_parse_ident_udf()];
     all.extend([
         constant("version", format!("PostgreSQL {VERSION} (runlog {})", env!("CARGO_PKG_VERSION"))),
         constant("current_database", DATABASE),
@@ -118,15 +116,12 @@ struct Objects {
 }
 
 impl Objects {
-    fn define<T: Into<ScalarValue>>(
+    fn define<T: Into<ScalarValue> + 'static>(
         &self,
         name: &'static str,
         returns: DataType,
         value: fn(&Self, Arguments<'_>) -> Result<Option<T>>,
-    ) -> ScalarUDF
-    where
-        T: 'static,
-    {
+    ) -> ScalarUDF {
         let objects = self.clone();
         by_row(name, returns, move |given| value(&objects, given))
     }

@@ -7,9 +7,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::super::forms::query_of;
-use super::super::names::{folded, name_columns};
+use super::super::names::name_columns;
 use super::rowless::is_aggregate;
-use crate::query::ast::{call, filled, string, take, text};
+use crate::query::ast::{call, filled, folded, string, take, text};
 
 /// These hold the name of a function, and are compared with its id.
 const FUNCTION_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];

@@ -15,11 +15,11 @@ use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::sql::sqlparser::ast::{Ident, Query, Statement, TableAlias, TableFactor, VisitMut, VisitorMut};
 
 use self::tables::{Relation, Tables};
-use super::names::folded;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::query::Session;
+use crate::query::ast::folded;
 use crate::task::lock;
 
 const DATABASE: &str = "runlog";

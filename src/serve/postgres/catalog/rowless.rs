@@ -11,8 +11,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::super::forms::{name_of, query_of};
-use super::super::names::{folded, name_of_item};
-use crate::query::ast::filled;
+use super::super::names::name_of_item;
+use crate::query::ast::{filled, folded};
 
 const AGGREGATES: [&str; 10] =
     ["count", "max", "min", "sum", "avg", "array_agg", "string_agg", "bool_and", "bool_or", "json_agg"];
