@@ -153,6 +153,8 @@ def test_a_token_cannot_name_another_destination(runlog):
 
 def test_a_query_lets_other_threads_run_and_stops_at_an_interrupt(log):
     log.append(records(0))
+    # A shell starts a background job with interrupts ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread needs the GIL to send the signal.
     threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
