@@ -3,6 +3,7 @@
 //! DataFusion works in UTC throughout. Whatever depends on the session's time zone is given that zone here.
 
 use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -32,7 +33,25 @@ impl Casts<'_> {
         matches!(expr, Expr::Cast(_) | Expr::BinaryExpr(_) | Expr::Between(_) | Expr::ScalarFunction(_))
     }
 
-    pub(super) fn correct(&self, expr: &mut Expr) -> Result<()> {
+    pub(super) fn corrected(&self, expr: Expr) -> Result<Expr> {
+        let expr = expr.transform_up(|mut node| self.correct(&mut node).map(|()| Transformed::yes(node)))?.data;
+        // Last, and from the top: finding the type of nested calls takes time in the square of their depth.
+        Ok(expr.transform_down(|node| self.check_overflow(node))?.data)
+    }
+
+    fn check_overflow(&self, mut expr: Expr) -> Result<Transformed<Expr>> {
+        if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &mut expr
+            && let Some(function) = checked(*op)
+            && let kind = right.get_type(self.schema)?
+            && kind.is_integer()
+            && kind == left.get_type(self.schema)?
+        {
+            return Ok(Transformed::yes(function.call(vec![take(left), take(right)])));
+        }
+        Ok(Transformed::no(expr))
+    }
+
+    fn correct(&self, expr: &mut Expr) -> Result<()> {
         let replacement = match expr {
             Expr::Cast(cast) => {
                 self.prepare_cast(&mut cast.expr, cast.field.data_type())?;
@@ -100,17 +119,14 @@ impl Casts<'_> {
         if matches!(op, Operator::And | Operator::Or) {
             return Ok(None);
         }
-        let types = (left.get_type(self.schema)?, right.get_type(self.schema)?);
         if !op.is_numerical_operators() {
             self.by_length(left)?;
             return self.by_length(right).map(|()| None);
         }
-        if types.0.is_integer() && types.0 == types.1 {
-            return Ok(checked(*op).map(|function| function.call(vec![take(left), take(right)])));
-        }
         if self.other_zone().is_none() {
             return Ok(None);
         }
+        let types = (left.get_type(self.schema)?, right.get_type(self.schema)?);
         let shift = |time: &mut Expr, step: Expr, kind| {
             cast(times::shift().call(vec![take(time), step, self.zone_name()]), kind)
         };

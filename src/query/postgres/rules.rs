@@ -58,12 +58,12 @@ fn outside_views(plan: LogicalPlan, step: &dyn Fn(LogicalPlan) -> Result<Logical
     step(plan.map_subqueries(within)?.data.map_children(within)?.data)
 }
 
-/// Changes a step's expressions, from their leaves up. Later steps know them by their old names.
-fn change(plan: LogicalPlan, correct: impl Fn(&mut Expr) -> Result<()>) -> Result<LogicalPlan> {
+/// Changes a step's expressions. Later steps know them by their old names.
+fn change(plan: LogicalPlan, correct: impl Fn(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     let names = NamePreserver::new(&plan);
     let changed = plan.map_expressions(|expr| {
         let name = names.save(&expr);
-        Ok(Transformed::yes(name.restore(each_node(expr, &correct)?)))
+        Ok(Transformed::yes(name.restore(correct(expr)?)))
     });
     Ok(changed?.data)
 }
@@ -87,7 +87,7 @@ fn correct_numbers(mut plan: LogicalPlan, zone: Option<TimeZone>) -> Result<Logi
     }
     if has(&plan, |expr| numbers::may_change(expr, is_client)) {
         let scope = Scope::of(&plan);
-        plan = change(plan, |expr| numbers::correct(expr, &scope, is_client))?;
+        plan = change(plan, |expr| each_node(expr, &|node| numbers::correct(node, &scope, is_client)))?;
     }
     if is_client { plan.recompute_schema() } else { Ok(plan) }
 }
@@ -101,7 +101,7 @@ fn correct_casts(mut plan: LogicalPlan, zone: Option<TimeZone>) -> Result<Logica
     if let LogicalPlan::Sort(sort) = &mut plan {
         sort.expr.iter_mut().try_for_each(|key| casts.by_length(&mut key.expr))?;
     }
-    change(plan, |expr| casts.correct(expr))
+    change(plan, |expr| casts.corrected(expr))
 }
 
 /// For a condition on a table's rows, outside any plan. `coerce` makes its casts explicit.
@@ -112,5 +112,5 @@ pub(in crate::query) fn corrected(
 ) -> Result<Expr> {
     let (scope, casts) = (Scope::of_table(schema), Casts { schema, zone: None });
     let expr = each_node(expr, &|node| numbers::correct(node, &scope, false))?;
-    each_node(coerce(expr)?, &|node| casts.correct(node))
+    casts.corrected(coerce(expr)?)
 }
