@@ -12,16 +12,28 @@ impl Shell {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_runlog"));
-        command
-            .args(arguments)
-            .current_dir(&self.0)
-            .env_remove("RUNLOG_STORE")
-            .env_remove("RUNLOG_CONFIG")
-            .env_remove("RUST_LOG");
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env_remove("RUNLOG_STORE").env_remove("RUNLOG_CONFIG").env_remove("RUST_LOG");
         command.env("RUNLOG_SPOOL", self.0.path().join("spool")).env("TZ", "Asia/Tokyo").stdin(Stdio::null());
         command
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_runlog"));
+        command.args(arguments);
+        command
+    }
+
+    /// Runs a line that must succeed in `sh`, with `runlog` on the path. Returns all that a terminal would show.
+    #[cfg(unix)]
+    pub fn typed(&self, line: &str) -> String {
+        let folder = std::path::Path::new(env!("CARGO_BIN_EXE_runlog")).parent().unwrap();
+        let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+        let output = self.program("sh").env("PATH", path).args(["-c", &format!("exec 2>&1; {line}")]).output().unwrap();
+        let shown = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{line}: {shown}");
+        shown
     }
 
     /// The exit code, standard output and standard error.
