@@ -4,10 +4,7 @@
 //! laid out here because its column writer needs each day's rows copied together first, and then
 //! spends most of an append on statistics and on columns that are entirely NULL.
 
-use std::hash::BuildHasher;
-
 use bytes::Bytes;
-use hashbrown::HashTable;
 use parquet::basic::{Compression, Encoding};
 use parquet::bloom_filter::Sbbf;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -18,6 +15,9 @@ use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+
+use super::dictionary::Dictionary;
+use super::hybrid::{pack, put_run, put_varint};
 
 /// Pages of text are small so that a query for a few rows decompresses little.
 const TEXT_PAGE_ROWS: usize = 4096;
@@ -94,7 +94,7 @@ impl<'a> ColumnEncoder<'a> {
     }
 
     pub(super) fn all_null(mut self, rows: usize) -> Result<Chunk> {
-        self.levels(&run(rows, 0));
+        self.same_level(rows, 0);
         self.nulls = rows;
         self.end_page(rows, Encoding::PLAIN)?;
         self.finish_text(None, None)
@@ -111,6 +111,16 @@ impl<'a> ColumnEncoder<'a> {
         let (min, max) = (values.iter().flatten().min().copied(), values.iter().flatten().max().copied());
         let statistics = Statistics::int64(min, max, None, Some(self.nulls as u64), false);
         self.finish(statistics, None)
+    }
+
+    pub(super) fn constant(mut self, value: i64, rows: usize) -> Result<Chunk> {
+        self.page.extend_from_slice(&value.to_le_bytes());
+        self.end_dictionary(1)?;
+        self.same_level(rows, 1);
+        self.page.push(1);
+        put_run(&mut self.page, rows, &[0]);
+        self.end_page(rows, Encoding::RLE_DICTIONARY)?;
+        self.finish(Statistics::int64(Some(value), Some(value), None, Some(0), false), None)
     }
 
     /// For text that seldom repeats. It gets no minimum or maximum, which would prune nothing.
@@ -134,36 +144,22 @@ impl<'a> ColumnEncoder<'a> {
         self.finish_text(None, None)
     }
 
-    /// `inspect` is shown the distinct values.
-    pub(super) fn dictionary_text(
-        mut self,
-        values: &[Option<&[u8]>],
-        with_bloom_filter: bool,
-        inspect: impl FnOnce(&[&[u8]]),
-    ) -> Result<Chunk> {
-        let (words, keys) = intern(values);
-        inspect(&words);
+    pub(super) fn dictionary_text(mut self, dictionary: Dictionary<'_>, with_bloom_filter: bool) -> Result<Chunk> {
+        let Dictionary { words, keys } = dictionary;
         if words.is_empty() {
-            return self.all_null(values.len());
+            return self.all_null(keys.len());
         }
         for word in &words {
             put_text(&mut self.page, word);
         }
-        let buf = self.compressor.compress(&self.page)?;
-        self.write(Page::DictionaryPage {
-            buf,
-            num_values: words.len() as u32,
-            encoding: Encoding::PLAIN,
-            is_sorted: false,
-        })?;
-        self.has_dictionary = true;
+        self.end_dictionary(words.len())?;
 
         let width = (usize::BITS - (words.len() - 1).leading_zeros()).max(1) as u8;
-        let mut keys = &keys[..];
-        for page in values.chunks(NUMBER_PAGE_ROWS) {
-            let present = keys.split_off(..self.begin_page(page)).expect("each value has a key");
+        for page in keys.chunks(NUMBER_PAGE_ROWS) {
+            let mut present = Vec::with_capacity(self.begin_page(page));
+            present.extend(page.iter().flatten());
             self.page.push(width);
-            pack(present, width, &mut self.page);
+            pack(&present, width, &mut self.page);
             self.end_page(page.len(), Encoding::RLE_DICTIONARY)?;
         }
 
@@ -180,7 +176,8 @@ impl<'a> ColumnEncoder<'a> {
 
     /// Starts a data page with the rows' definition levels, and returns how many rows have a value.
     fn begin_page<T>(&mut self, values: &[Option<T>]) -> usize {
-        let mut bitmap = varint(values.len().div_ceil(8) << 1 | 1);
+        let mut bitmap = Vec::new();
+        put_varint(&mut bitmap, values.len().div_ceil(8) << 1 | 1);
         let header = bitmap.len();
         bitmap.extend(
             values
@@ -188,9 +185,19 @@ impl<'a> ColumnEncoder<'a> {
                 .map(|eight| eight.iter().rev().fold(0, |bits, value| bits << 1 | u8::from(value.is_some()))),
         );
         let present = bitmap[header..].iter().map(|bits| bits.count_ones() as usize).sum();
-        self.levels(&if present == values.len() { run(present, 1) } else { bitmap });
+        if present == values.len() {
+            self.same_level(present, 1);
+        } else {
+            self.levels(&bitmap);
+        }
         self.nulls += values.len() - present;
         present
+    }
+
+    fn same_level(&mut self, rows: usize, level: u8) {
+        let mut run = Vec::new();
+        put_run(&mut run, rows, &[level]);
+        self.levels(&run);
     }
 
     fn levels(&mut self, encoded: &[u8]) {
@@ -198,6 +205,13 @@ impl<'a> ColumnEncoder<'a> {
         if self.column.max_def_level() > 0 {
             put_text(&mut self.page, encoded);
         }
+    }
+
+    fn end_dictionary(&mut self, values: usize) -> Result<()> {
+        let buf = self.compressor.compress(&self.page)?;
+        self.has_dictionary = true;
+        let page = Page::DictionaryPage { buf, num_values: values as u32, encoding: Encoding::PLAIN, is_sorted: false };
+        self.write(page).map(drop)
     }
 
     fn end_page(&mut self, rows: usize, encoding: Encoding) -> Result<()> {
@@ -259,110 +273,8 @@ impl<'a> ColumnEncoder<'a> {
     }
 }
 
-/// The distinct values in order of first use, and the position among them of each value that is not NULL.
-fn intern<'v>(values: &[Option<&'v [u8]>]) -> (Vec<&'v [u8]>, Vec<u32>) {
-    struct Entry {
-        ends: Ends,
-        key: u32,
-    }
-    let hasher = foldhash::fast::RandomState::default();
-    let hash = |ends: Ends, word: &[u8]| {
-        if word.len() <= 16 { hasher.hash_one((ends.first, ends.last)) } else { hasher.hash_one(word) }
-    };
-    let mut table: HashTable<Entry> = HashTable::new();
-    let mut words: Vec<&[u8]> = Vec::new();
-    let mut keys = Vec::with_capacity(values.len());
-    for &value in values.iter().flatten() {
-        let ends = Ends::of(value);
-        let hashed = hash(ends, value);
-        let is_same = |entry: &Entry| entry.ends == ends && (value.len() <= 16 || words[entry.key as usize] == value);
-        if let Some(entry) = table.find(hashed, is_same) {
-            keys.push(entry.key);
-        } else {
-            let key = words.len() as u32;
-            words.push(value);
-            table.insert_unique(hashed, Entry { ends, key }, |entry| hash(entry.ends, words[entry.key as usize]));
-            keys.push(key);
-        }
-    }
-    (words, keys)
-}
-
-/// A value's two ends and its length. Up to 16 bytes, that is the whole value, so it need not be fetched to compare.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Ends {
-    first: u64,
-    last: u64,
-    length: u32,
-}
-
-impl Ends {
-    #[inline(always)]
-    fn of(value: &[u8]) -> Self {
-        let length = value.len() as u32;
-        if let (Some(first), Some(last)) = (value.first_chunk(), value.last_chunk()) {
-            Self { first: u64::from_le_bytes(*first), last: u64::from_le_bytes(*last), length }
-        } else if let (Some(first), Some(last)) = (value.first_chunk(), value.last_chunk()) {
-            Self { first: u32::from_le_bytes(*first).into(), last: u32::from_le_bytes(*last).into(), length }
-        } else {
-            Self { first: value.iter().fold(0, |bytes, byte| bytes << 8 | u64::from(*byte)), last: 0, length }
-        }
-    }
-}
-
 #[inline(always)]
 fn put_text(page: &mut Vec<u8>, text: &[u8]) {
     page.extend_from_slice(&(text.len() as u32).to_le_bytes());
     page.extend_from_slice(text);
-}
-
-/// Appends dictionary keys in Parquet's hybrid encoding: whole blocks of one key as runs, the rest bit-packed.
-fn pack(keys: &[u32], width: u8, page: &mut Vec<u8>) {
-    struct Block {
-        /// The key, if the block has only one.
-        constant: Option<u32>,
-        length: usize,
-    }
-    let describe = |keys: &[u32]| Block {
-        constant: keys.iter().all(|key| *key == keys[0]).then_some(keys[0]),
-        length: keys.len(),
-    };
-    let blocks: Vec<Block> = keys.chunks(32).map(describe).collect();
-    let mut keys = keys;
-    for alike in blocks.chunk_by(|a, b| a.constant == b.constant) {
-        let length: usize = alike.iter().map(|block| block.length).sum();
-        let these = keys.split_off(..length).expect("the blocks cover the keys");
-        if let Some(key) = alike[0].constant {
-            page.extend(varint(these.len() << 1));
-            page.extend(&key.to_le_bytes()[..usize::from(width).div_ceil(8)]);
-            continue;
-        }
-        page.extend(varint(these.len().div_ceil(8) << 1 | 1));
-        let end = page.len() + these.len().div_ceil(8) * usize::from(width);
-        let (mut bits, mut filled) = (0u64, 0);
-        for &key in these {
-            bits |= u64::from(key) << filled;
-            filled += width;
-            if filled >= 32 {
-                page.extend_from_slice(&(bits as u32).to_le_bytes());
-                bits >>= 32;
-                filled -= 32;
-            }
-        }
-        page.extend_from_slice(&bits.to_le_bytes());
-        page.resize(end, 0);
-    }
-}
-
-/// One level repeated, in Parquet's hybrid run-length encoding.
-fn run(count: usize, level: u8) -> Vec<u8> {
-    let mut encoded = varint(count << 1);
-    encoded.push(level);
-    encoded
-}
-
-fn varint(value: usize) -> Vec<u8> {
-    let mut encoded = Vec::new();
-    prost::encoding::encode_varint(value as u64, &mut encoded);
-    encoded
 }

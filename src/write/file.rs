@@ -10,6 +10,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::column::{ColumnEncoder, Compressor};
+use super::dictionary::Dictionary;
 use super::encoding::{Compression, Encoding};
 use crate::error::Result;
 use crate::event::catalogue::{PAUSE_EVENTS, PAUSES_TAG};
@@ -18,6 +19,8 @@ use crate::table::{NewFile, Stats};
 use crate::time::Timestamp;
 
 const ROW_GROUP_ROWS: usize = 131_072;
+/// A row group of more rows has each resource's together: their repeats then compress, and a query for one reads few pages.
+const UNGROUPED_ROWS: usize = 4096;
 
 /// A row among several batches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,17 +83,12 @@ impl Columns {
     }
 
     fn numbers(&self, column: usize, indexes: &[RowIndex]) -> Vec<Option<i64>> {
-        match &self.columns[column] {
-            Column::Number(arrays) => {
-                let value = |&RowIndex { batch, row }: &RowIndex| {
-                    let (array, row) = (&arrays[batch as usize], row as usize);
-                    array.is_valid(row).then(|| array.value(row))
-                };
-                indexes.iter().map(value).collect()
-            }
-            Column::Constant(value) => vec![Some(*value); indexes.len()],
-            Column::Text(_) | Column::Null => vec![None; indexes.len()],
-        }
+        let Column::Number(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
+        let value = |&RowIndex { batch, row }: &RowIndex| {
+            let (array, row) = (&arrays[batch as usize], row as usize);
+            array.is_valid(row).then(|| array.value(row))
+        };
+        indexes.iter().map(value).collect()
     }
 
     /// Orders rows by resource, then time: one resource's history is then a few pages, and its repeats compress.
@@ -105,6 +103,7 @@ impl Columns {
 pub(super) struct FileEncoder {
     writer: SerializedFileWriter<Vec<u8>>,
     compressor: Compressor,
+    is_sorted: bool,
     stats: Stats,
     tags: Vec<&'static str>,
 }
@@ -123,6 +122,7 @@ impl FileEncoder {
         Ok(Self {
             writer: SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?,
             compressor,
+            is_sorted: encoding.compact,
             stats: Stats::default(),
             tags: encoding.tags(),
         })
@@ -141,6 +141,8 @@ impl FileEncoder {
         let columns = self.writer.schema_descr().columns().to_vec();
         let mut group = self.writer.next_row_group()?;
         self.stats.rows += indexes.len() as u64;
+        let order = (!self.is_sorted && indexes.len() > UNGROUPED_ROWS)
+            .then(|| Dictionary::of(&source.texts(RESOURCE_ID, indexes)).grouped_rows());
         for (index, column) in columns.into_iter().enumerate() {
             let encoder = ColumnEncoder::new(column.clone(), &mut self.compressor);
             let (bytes, chunk) = match &source.columns[index] {
@@ -148,21 +150,30 @@ impl FileEncoder {
                 Column::Text(_) => {
                     let values = source.texts(index, indexes);
                     match column.name() {
-                        "metrics" | "attributes" | "extra" | "event_id" => encoder.plain_text(&values)?,
-                        name => encoder.dictionary_text(&values, name == "run_id", |words| {
+                        "metrics" | "attributes" | "extra" | "event_id" => {
+                            encoder.plain_text(&arranged(values, &order))?
+                        }
+                        name => {
+                            let Dictionary { words, keys } = Dictionary::of(&values);
                             let is_pause = |word: &&[u8]| PAUSE_EVENTS.iter().any(|name| name.as_bytes() == *word);
                             if index == EVENT_TYPE && words.iter().any(is_pause) {
                                 self.tags.push(PAUSES_TAG);
                             }
-                        })?,
+                            let keys = arranged(keys, &order);
+                            encoder.dictionary_text(Dictionary { words, keys }, name == "run_id")?
+                        }
                     }
                 }
-                Column::Number(_) | Column::Constant(_) => {
+                Column::Constant(time) => {
+                    self.stats.widen(column.name(), [Timestamp::from_micros(*time)]);
+                    encoder.constant(*time, indexes.len())?
+                }
+                Column::Number(_) => {
                     let values = source.numbers(index, indexes);
                     if matches!(index, OCCURRED_AT | INGESTED_AT) {
                         self.stats.widen(column.name(), values.iter().flatten().copied().map(Timestamp::from_micros));
                     }
-                    encoder.numbers(&values)?
+                    encoder.numbers(&arranged(values, &order))?
                 }
             };
             if matches!(index, OCCURRED_AT | INGESTED_AT | EVENT_ID) {
@@ -177,6 +188,14 @@ impl FileEncoder {
 
     pub(super) fn finish(self) -> Result<NewFile> {
         Ok(NewFile { bytes: self.writer.into_inner()?.into(), stats: self.stats, tags: self.tags })
+    }
+}
+
+/// Values are fetched in the order in which they lie in memory, which is much faster, and only then arranged.
+fn arranged<T: Copy>(values: Vec<T>, order: &Option<Vec<u32>>) -> Vec<T> {
+    match order {
+        Some(order) => order.iter().map(|&row| values[row as usize]).collect(),
+        None => values,
     }
 }
 
@@ -196,10 +215,11 @@ mod tests {
                 (!rng.random_bool(nulls))
                     .then(|| "é".repeat(rng.random_range(0..2)) + &rng.random_range(0..distinct).to_string())
             };
-            let (run_id, message, event_id, rows) = (text(), text(), text(), text());
+            let [resource_id, run_id, message, event_id, rows] = std::array::from_fn(|_| text());
             builder.push(&Row {
                 occurred_at: Timestamp::from_micros(rng.random()),
                 event_type: "x".into(),
+                resource_id: resource_id.map(Into::into),
                 run_id: run_id.map(Into::into),
                 message: message.map(Into::into),
                 event_id: event_id.map(Into::into),
@@ -225,8 +245,16 @@ mod tests {
             let reader = ParquetRecordBatchReaderBuilder::try_new(encoder.finish().unwrap().bytes).unwrap();
             let mut read = reader.with_batch_size(rows).build().unwrap().next().unwrap().unwrap();
             assert_eq!(read.schema().fields(), schema::file_schema().fields());
-            read.remove_column(INGESTED_AT);
-            let indices: Vec<_> = indexes.iter().map(|index| (index.batch as usize, index.row as usize)).collect();
+            let ingested_at = read.remove_column(INGESTED_AT);
+            assert!(ingested_at.as_primitive::<TimestampMicrosecondType>().iter().all(|time| time == Some(5)));
+            let mut indices: Vec<_> = indexes.iter().map(|index| (index.batch as usize, index.row as usize)).collect();
+            if rows > UNGROUPED_ROWS {
+                let mut groups = std::collections::HashMap::new();
+                indices.sort_by_cached_key(|&(batch, row)| {
+                    let (ids, next) = (batches[batch].column(RESOURCE_ID).as_string::<i32>(), groups.len());
+                    if ids.is_null(row) { usize::MAX } else { *groups.entry(ids.value(row)).or_insert(next) }
+                });
+            }
             let expected = arrow::compute::interleave_record_batch(&[&batches[0], &batches[1]], &indices).unwrap();
             assert_eq!(read.columns(), expected.columns());
         }

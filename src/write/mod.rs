@@ -1,9 +1,11 @@
 //! From Arrow batches to committed Parquet files.
 
 mod column;
+mod dictionary;
 mod duplicates;
 mod encoding;
 mod file;
+mod hybrid;
 mod ids;
 mod plain;
 mod rewrite;
