@@ -3,17 +3,20 @@
 
 Usage: scale.py EVENTS.jsonl --runlog PATH [--only NAME...] [--shrink N]
 EVENTS is the output of `events.py 2000000`. Needs GNU time, and: pip install duckdb
+RUNLOG_BENCH_LINEAGE can name a file of real OpenLineage run events to repeat in place of the sample.
 """
 
 import argparse
 import itertools
 import json
+import os
 import random
 import shutil
 import statistics
 import subprocess
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -90,6 +93,15 @@ def sources(bench: Bench) -> Figures:
                 run, resource = f'"{number // len(samples):x}', f"_{number // len(samples) % 2000}"
                 out.write(line.replace('"s-', run).replace('"job-', run).replace("_main", resource).replace('"prices', f'"p{resource}') + "\n")
         figures[name] = file.stat().st_size / 1e6 / bench.append(file)[0]
+    samples = Path(os.environ.get("RUNLOG_BENCH_LINEAGE", SAMPLES / "openlineage.jsonl")).read_text().splitlines()
+    events = [json.loads(line) for line in samples]
+    with file.open("w") as out:
+        count = bench.events.stat().st_size // 2 * len(samples) // sum(map(len, samples))
+        for number, event in zip(range(count), itertools.cycle(events)):
+            event["eventTime"] = (datetime(2026, 3, 1, tzinfo=UTC) + timedelta(days=30) * (number / count)).isoformat()
+            event["run"]["runId"] = str(uuid.UUID(int=rng.getrandbits(128)))
+            out.write(json.dumps(event, separators=(",", ":")) + "\n")
+    figures["openlineage"] = file.stat().st_size / 1e6 / bench.append(file)[0]
     with bench.events.open() as lines, file.open("w") as out:
         out.writelines(json.dumps(json.loads(line), sort_keys=True) + "\n" for line in itertools.islice(lines, 1_000_000))
     return figures | {"runlog_sorted_spaced_escaped": file.stat().st_size / 1e6 / bench.append(file)[0]}

@@ -8,6 +8,7 @@ mod cells;
 mod columnar;
 mod compression;
 mod container;
+mod content_id;
 mod contract;
 mod csv;
 mod documents;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::text::{MAX_RECORD, too_large};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::json::{Kind, Object, Scanner, Syntax, Value};
+use crate::json::{Kind, Object, Scanner, Syntax, Tree, Value};
 use crate::text::excerpt;
 use crate::time::{self, BadTime, DateOrder, Timestamp};
 
@@ -58,6 +58,11 @@ impl<'a> Record<'a> {
             object.push(key, &value.json());
         }
         object.finish().map_or_else(|| "{}".to_owned(), Cow::into_owned)
+    }
+
+    /// Its top level has the fields, in order.
+    pub(super) fn tree(&self) -> Tree<'_> {
+        Tree::new(self.fields.iter().map(|(key, value)| (&**key, *value)))
     }
 
     pub(crate) fn of_keys(names: &'a [String]) -> Self {
@@ -243,51 +248,4 @@ pub(crate) fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>
 pub(super) fn duration_between<'a>(start: Option<Value<'_>>, end: Option<Value<'_>>) -> Option<Cow<'a, str>> {
     let (start, end) = (time::parse(&start?.text(), None).ok()?, time::parse(&end?.text(), None).ok()?);
     (start <= end).then(|| format!("{{\"duration_ms\":{}}}", end.since(start).as_millis()).into())
-}
-
-/// An id made from content, the same however the JSON is spaced, escaped or ordered.
-pub(super) struct ContentId {
-    hasher: sha2::Sha256,
-}
-
-impl ContentId {
-    pub(super) fn new() -> Self {
-        Self { hasher: sha2::Digest::new() }
-    }
-
-    pub(super) fn text(&mut self, text: &str) -> &mut Self {
-        sha2::Digest::update(&mut self.hasher, text);
-        // No text holds this byte.
-        sha2::Digest::update(&mut self.hasher, [0xff]);
-        self
-    }
-
-    pub(super) fn value(&mut self, value: Value<'_>) -> &mut Self {
-        match value.kind() {
-            Kind::Object => self.members(value.members()),
-            Kind::Array => {
-                self.text("[");
-                for item in value.items() {
-                    self.value(item);
-                }
-                self.text("]")
-            }
-            Kind::String => self.text("\"").text(&value.text()),
-            _ => self.text(value.raw()),
-        }
-    }
-
-    pub(super) fn members(&mut self, mut members: Vec<(Cow<'_, str>, Value<'_>)>) -> &mut Self {
-        members.sort_by(|(a, _), (b, _)| a.cmp(b));
-        self.text("{");
-        for (key, value) in members {
-            self.text(&key).value(value);
-        }
-        self.text("}")
-    }
-
-    pub(super) fn finish<'a>(&mut self) -> Option<Cow<'a, str>> {
-        let digest = sha2::Digest::finalize_reset(&mut self.hasher);
-        Some(format!("{:032x}", u128::from_be_bytes(digest[..16].try_into().expect("16 bytes"))).into())
-    }
 }

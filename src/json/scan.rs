@@ -42,6 +42,11 @@ impl<'a> Scanner<'a> {
         self.at
     }
 
+    /// What has been read from `start` on.
+    pub(super) fn since(&self, start: usize) -> &'a str {
+        &self.text[start..self.at]
+    }
+
     /// The next byte that is not white space.
     #[inline(always)]
     pub(crate) fn peek(&mut self) -> Option<u8> {
@@ -86,7 +91,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn sequence(
+    pub(super) fn sequence(
         &mut self,
         open: u8,
         close: u8,
@@ -120,7 +125,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn key(&mut self) -> Result<Value<'a>, Syntax> {
+    pub(super) fn key(&mut self) -> Result<Value<'a>, Syntax> {
         self.expect(b'"')?;
         let start = self.at - 1;
         let escaped = self.rest_of_string()?;

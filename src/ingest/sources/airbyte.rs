@@ -4,7 +4,8 @@ use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
-use crate::ingest::record::{ContentId, Record, fields, filled, json, time};
+use crate::ingest::content_id::ContentId;
+use crate::ingest::record::{Record, fields, filled, json, time};
 use crate::json::{Object, Value};
 
 fields! {
@@ -55,7 +56,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         error_message: filled(data("errorMessage")).filter(|_| event_type == "run.failed"),
         metrics: metrics.finish(),
         attributes: json(given.data),
-        event_id: ContentId::new().members(record.fields.clone()).finish(),
+        event_id: ContentId::new().members(record.tree().top()).finish(),
         message: filled(given.text),
         source: Some("airbyte".into()),
         extra: given.rest.finish(),

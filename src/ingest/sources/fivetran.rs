@@ -6,8 +6,9 @@ use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
+use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{
-    ContentId, Record, duration_between, fields, filled, is_null_marker, json, name, text, time, trimmed,
+    Record, duration_between, fields, filled, is_null_marker, json, name, text, time, trimmed,
 };
 use crate::json::{Kind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;

@@ -3,8 +3,9 @@
 use crate::error::Result;
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
-use crate::ingest::record::{ContentId, Record, fields, filled, text, time};
-use crate::json::{Object, Value};
+use crate::ingest::content_id::ContentId;
+use crate::ingest::record::{Record, fields, filled, time};
+use crate::json::{Node, Object};
 
 fields! {
     struct Lineage {
@@ -24,7 +25,7 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
 
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let given = Lineage::bind(record)?;
-    let (kind, subject) = if given.job.is_some() { ("job", given.job) } else { ("dataset", given.dataset) };
+    let kind = if given.job.is_some() { "job" } else { "dataset" };
     let own_name = filled(given.event_type);
     let event_type = match own_name.as_deref().map(str::to_ascii_uppercase).as_deref() {
         Some("START") => "run.started".into(),
@@ -36,7 +37,10 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             .clone()
             .unwrap_or_else(|| format!("lineage.{}", if given.run.is_some() { "run" } else { kind }).into()),
     };
-    let [namespace, name] = ["namespace", "name"].map(|key| text(subject.and_then(|subject| subject.get(key))));
+    let tree = record.tree();
+    let part = |key| tree.top().nth(record.position(key)?);
+    let text_at = |key, path: &[&str]| Some(part(key)?.at(path)?.value().text().into_owned());
+    let [namespace, name] = ["namespace", "name"].map(|key| text_at(kind, &[key]));
 
     let mut attributes = Object::default();
     let parts = [
@@ -51,15 +55,10 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             attributes.push(key, &value.json());
         }
     }
-    let outputs = given.outputs.map(|outputs| outputs.items()).unwrap_or_default();
-    // Early producers put the statistics among the dataset's own facets.
-    let count = |output: &Value<'_>| {
-        let places = ["outputFacets", "facets"].into_iter();
-        places.filter_map(|facets| output.at(&[facets, "outputStatistics", "rowCount"])).find_map(Value::whole_number)
-    };
-    let counts = outputs.iter().filter_map(count);
-    let error = |key| filled(given.run?.at(&["facets", "errorMessage", key]));
-    let has_warning = event_type == "run.completed" && has_failed_assertion(given.inputs);
+    let counts = part("outputs").into_iter().flat_map(Node::items).filter_map(row_count);
+    let error = |key| filled(part("run")?.at(&["facets", "errorMessage", key]).map(Node::value));
+    let mut inputs = part("inputs").into_iter().flat_map(Node::items);
+    let has_warning = event_type == "run.completed" && inputs.any(has_failed_assertion);
 
     rows.push(Row {
         occurred_at: time("eventTime", given.event_time, rules.date_order)?,
@@ -68,13 +67,13 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         resource_type: Some(kind.into()),
         resource_id: name
             .as_ref()
-            .map(|name| namespace.map_or(name.clone(), |namespace| format!("{namespace}/{name}").into())),
-        resource_name: name,
-        run_id: text(given.run.and_then(|run| run.get("runId"))),
-        error_message: error("message").or_else(|| error("stackTrace")),
+            .map(|name| namespace.map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}")).into()),
+        resource_name: name.map(Into::into),
+        run_id: text_at("run", &["runId"]).map(Into::into),
+        error_message: error("message").or_else(|| error("stackTrace")).map(|error| error.into_owned().into()),
         metrics: counts.map(i128::from).reduce(|a, b| a + b).map(|rows| format!("{{\"rows\":{rows}}}").into()),
         attributes: attributes.finish(),
-        event_id: ContentId::new().members(record.fields.clone()).finish(),
+        event_id: ContentId::new().members(tree.top()).finish(),
         source: Some("openlineage".into()),
         source_event: own_name,
         extra: given.rest.finish(),
@@ -83,14 +82,15 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
+/// Early producers put the statistics among the dataset's own facets.
+fn row_count(output: Node<'_, '_>) -> Option<i64> {
+    let count = |facets| output.at(&[facets, "outputStatistics", "rowCount"])?.value().whole_number();
+    count("outputFacets").or_else(|| count("facets"))
+}
+
 /// A tool that checks data reports COMPLETE whatever its checks found.
-fn has_failed_assertion(inputs: Option<Value<'_>>) -> bool {
-    let mut assertions = Vec::new();
-    for input in inputs.map(Value::items).unwrap_or_default() {
-        for facets in ["inputFacets", "facets"] {
-            assertions
-                .extend(input.at(&[facets, "dataQualityAssertions", "assertions"]).into_iter().flat_map(Value::items));
-        }
-    }
-    assertions.iter().any(|assertion| assertion.get("success").is_some_and(|success| success.raw() == "false"))
+fn has_failed_assertion(input: Node<'_, '_>) -> bool {
+    let lists = ["inputFacets", "facets"].map(|facets| input.at(&[facets, "dataQualityAssertions", "assertions"]));
+    let mut outcomes = lists.into_iter().flatten().flat_map(Node::items).filter_map(|check| check.at(&["success"]));
+    outcomes.any(|success| success.value().raw() == "false")
 }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
+use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
-use crate::ingest::record::{ContentId, Record, filled, text, time};
+use crate::ingest::record::{Record, filled, text, time};
 use crate::json::{Kind, Object, Value, quote};
 use crate::text::excerpt;
 

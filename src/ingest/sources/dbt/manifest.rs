@@ -9,7 +9,8 @@ use crate::event::Row;
 use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
 use crate::ingest::Rules;
 use crate::ingest::artifact::{ALL_NODES, SECTIONS};
-use crate::ingest::record::{ContentId, Record, filled, time};
+use crate::ingest::content_id::ContentId;
+use crate::ingest::record::{Record, filled, time};
 use crate::json::{Kind, Object, Value, quote};
 
 pub(super) fn recognises(record: &Record<'_>) -> bool {

@@ -8,8 +8,9 @@ use super::tested::Tested;
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
+use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
-use crate::ingest::record::{ContentId, Record, fields, filled, name, text, time};
+use crate::ingest::record::{Record, fields, filled, name, text, time};
 use crate::json::{Kind, Object, Value};
 use crate::text::counted;
 
