@@ -64,7 +64,8 @@ impl LogFilter {
     /// The last `limit` events that match, oldest first. It reads back from the newest day until it has enough.
     pub(crate) async fn latest(&self, session: &Session, events: &Table, limit: u64) -> Result<Rows> {
         let matching = self.matching(session).await?;
-        let sql = in_order(&format!("{matching} ORDER BY occurred_at DESC LIMIT {limit}"));
+        let sql =
+            in_order(&format!("{matching} ORDER BY occurred_at DESC, ingested_at DESC, arrival DESC LIMIT {limit}"));
         let snapshot = session.snapshot(events).await?;
         let last_day = self.until.map(|until| Timestamp::from(until).day());
         let files = snapshot.files().filter(|file| last_day.is_none() || file.day <= last_day);
@@ -94,12 +95,13 @@ impl LogFilter {
 
     async fn matching(&self, session: &Session) -> Result<String> {
         let runs = with_descendants(session, self.run.iter().cloned().collect()).await?;
-        Ok(format!("SELECT * FROM filtered WHERE {}", self.condition(&runs)))
+        // Files keep the order in which a resource's events of one instant came.
+        Ok(format!("SELECT *, row_number() OVER () AS arrival FROM filtered WHERE {}", self.condition(&runs)))
     }
 }
 
 fn in_order(sql: &str) -> String {
-    format!("SELECT * FROM ({sql}) ORDER BY occurred_at, ingested_at")
+    format!("SELECT * EXCEPT (arrival) FROM ({sql}) ORDER BY occurred_at, ingested_at, arrival")
 }
 
 /// These run ids, and those of all the runs below them.

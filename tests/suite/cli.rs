@@ -141,6 +141,27 @@ fn logs_filters_by_any_of_an_events_resources() {
     assert_eq!([&health[0]["health"], &health[2]["health"]], ["failing", "healthy"]);
 }
 
+#[test]
+fn logs_keeps_the_order_of_a_resources_events_within_an_instant() {
+    let shell = Shell::new();
+    let line = |n: usize| format!("2026-03-02T00:00:{:02}Z,log,job{},{n}\n", n / 100, n % 7);
+    let events = format!("occurred_at,event_type,resource_id,message\n{}", (0..5000).map(line).collect::<String>());
+    std::fs::write(shell.0.path().join("events.csv"), events).unwrap();
+    for step in [&["append", "events.csv"][..], &["maintain"]] {
+        shell.ok(step);
+        for (limit, count) in [("0", 5000), ("150", 150)] {
+            let shown = shell.ok(&["logs", "--limit", limit, "--output", "jsonl"]);
+            let mut last = [None; 7];
+            for event in shown.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
+                let number: usize = event["message"].as_str().unwrap().parse().unwrap();
+                assert!(last[number % 7].replace(number).is_none_or(|before| before + 7 == number), "{number}");
+                assert!(event.get("arrival").is_none());
+            }
+            assert_eq!((shown.lines().count(), last.iter().flatten().min()), (count, Some(&4993)));
+        }
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn run_passes_the_job_through_and_records_it() {
