@@ -32,12 +32,23 @@ impl From<DataFusionError> for Error {
             DataFusionError::ArrowError(cause, _) if matches!(**cause, ArrowError::ParquetError(_)) => {
                 Error::corrupt("a data file", text)
             }
+            DataFusionError::NotImplemented(text) if is_unplanned_subquery(text) => {
+                Error::query("a subquery in this place is not supported")
+                    .with_hint("use a join or a window")
+                    .with_state("0A000")
+            }
             root => {
                 let (text, state) = (root.strip_backtrace(), state_of(root));
                 Error::query(text.trim_start_matches("Error during planning: ")).with_state(state).with_source(error)
             }
         }
     }
+}
+
+/// DataFusion's own message is a dump of the expression.
+fn is_unplanned_subquery(text: &str) -> bool {
+    let Some(dump) = text.strip_prefix("Physical plan does not support logical expression ") else { return false };
+    ["Exists", "InSubquery", "SetComparison", "ScalarSubquery", "OuterRef"].iter().any(|kind| dump.starts_with(kind))
 }
 
 /// The SQLSTATE. DataFusion has one type for most mistakes in a query, so for those only its words tell.

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NamedWindowDefinition,
+    BinaryOperator, Distinct, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NamedWindowDefinition,
     NamedWindowExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, UnaryOperator, VisitMut, VisitorMut,
     WindowSpec, WindowType, visit_expressions,
 };
@@ -66,6 +66,12 @@ impl VisitorMut for Clauses {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(using::resolve(select, None))?;
+        // DataFusion takes a position for a constant, and keeps one row.
+        if let Some(Distinct::On(keys)) = &select.distinct
+            && keys.iter().any(|key| matches!(key, Expr::Value(_)))
+        {
+            return ControlFlow::Break(unsupported("a position in DISTINCT ON", "write the expression"));
+        }
         for position in 0..select.named_window.len() {
             if let (earlier, [NamedWindowDefinition(_, NamedWindowExpr::WindowSpec(window)), ..]) =
                 select.named_window.split_at_mut(position)

@@ -27,3 +27,4 @@ among the columns => SELECT run_id IN (SELECT parent_run_id FROM runs) FROM runs
 `jsonb_object_agg` => SELECT jsonb_object_agg(run_id, status) FROM runs;
 `pg_typeof` => SELECT pg_typeof(1);
 `to_number` => SELECT to_number('1', '9');
+`DISTINCT ON` => SELECT DISTINCT ON (1) status FROM runs;
