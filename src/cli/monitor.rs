@@ -16,7 +16,8 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     for (event_type, resource) in monitored.signals.iter().chain(&monitored.incidents) {
         print::line(format_args!("{event_type} {resource}"))?;
     }
-    print::note(format_args!("appended {}", counted(monitored.signals.len() as u64, "signal")));
+    let signals = counted(monitored.signals.len() as u64, "signal");
+    print::note(format_args!("appended {signals} and {}", counted(monitored.incidents.len() as u64, "incident event")));
     let last = monitored.failures.pop();
     monitored.failures.iter().for_each(print::error);
     last.map_or(Ok(()), Err)

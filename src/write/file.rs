@@ -19,7 +19,7 @@ use crate::table::{NewFile, Stats};
 use crate::time::Timestamp;
 
 const ROW_GROUP_ROWS: usize = 131_072;
-/// A row group of more rows has each resource's together: their repeats then compress, and a query for one reads few pages.
+/// A larger row group keeps each resource's rows together. They compress better, and a query for one reads fewer pages.
 const UNGROUPED_ROWS: usize = 4096;
 
 /// A row among several batches.
