@@ -42,7 +42,6 @@ pub(super) use kinds::VIEW;
 pub(super) use operators::Operators;
 pub(super) use ordered::aggregates;
 pub(super) use rules::{SessionZone, corrected, has, rules};
-pub(crate) use zone::TimeZone;
 #[cfg(feature = "serve")]
 pub(crate) use {
     function::{function, integers, texts},
@@ -50,6 +49,7 @@ pub(crate) use {
     kinds::{Kind, kinds},
     literal::from_text,
     text::{Texts, numeric_text},
+    zone::TimeZone,
 };
 
 /// The functions that SQL can name.

@@ -126,6 +126,7 @@ fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(num
 }
 
 /// A float that stands in for an exact number. Its seventeenth digit is noise, as in 0.1 + 0.2.
+#[cfg(feature = "serve")]
 pub(crate) fn numeric_text(number: f64) -> String {
     let rounded = || format!("{number:.15e}").parse::<f64>().unwrap_or(number) + 0.0;
     word_for(number).map_or_else(|| rounded().to_string(), str::to_owned)
