@@ -1,12 +1,20 @@
 """Tests of the binary against other people's programs. `.ci/run` installs them and sets RUNLOG to the binary."""
 
 import shutil
+import signal
 import threading
 
 import pytest
 from harness import Runlog, on_s3
 from playwright.sync_api import sync_playwright
 from receiver import Receiver
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` ignore these signals. Every job that a test starts would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture
