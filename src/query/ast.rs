@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, VisitMut, visit_expressions_mut,
+    FunctionArguments, Ident, Value, VisitMut,
 };
 
 use super::dialect::parse_expression;
 use super::parameter::position;
+use super::walk;
 
 /// The content of a string constant.
 pub(crate) fn string(expr: &Expr) -> Option<&str> {
@@ -86,12 +87,12 @@ pub(crate) fn filled(template: &str, parts: impl IntoIterator<Item = Expr>) -> E
 /// The parts are put in as trees and never as text, and their own parameters are left alone.
 pub(crate) fn fill<T: VisitMut>(mut template: T, parts: impl IntoIterator<Item = Expr>) -> T {
     let (mut parts, mut uses) = (Vec::from_iter(parts), Vec::new());
-    let _ = visit_expressions_mut(&mut template, |expr| {
+    let _ = walk::expressions_mut(&mut template, |expr| {
         uses.extend(parameter(expr));
         ControlFlow::<()>::Continue(())
     });
     uses.reverse();
-    let _ = visit_expressions_mut(&mut template, |expr| {
+    let _ = walk::expressions_mut(&mut template, |expr| {
         if let Some(position) = parameter(expr) {
             uses.pop();
             *expr = if uses.contains(&position) { parts[position].clone() } else { take(&mut parts[position]) };

@@ -26,6 +26,7 @@ mod scope;
 mod session;
 mod snapshots;
 mod stop;
+pub(crate) mod walk;
 mod weight;
 
 pub(crate) use commits::{appended_by, time_literal};

@@ -6,10 +6,11 @@ use arrow::datatypes::DataType;
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
-use datafusion::sql::sqlparser::ast::{Expr, Statement, Value, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Statement, Value};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use super::walk;
 use crate::error::{Error, Result};
 use crate::text::counted;
 use crate::time::Timestamp;
@@ -133,7 +134,7 @@ fn list(items: &[Parameter]) -> Result<ScalarValue> {
 /// The highest `$n` in a statement.
 pub(crate) fn parameter_count(statement: &Statement) -> Result<usize> {
     let mut count = 0;
-    let visited = visit_expressions(statement, |expr| {
+    let visited = walk::expressions(statement, |expr| {
         if let Expr::Value(value) = expr
             && let Value::Placeholder(name) = &value.value
         {

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, Statement, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, Statement, VisitorMut};
 
 use super::ast::{call, take, text};
+use super::walk;
 
 /// Numbers the later ones, as in `count(*):2`. Returns whether there were any.
 pub(super) fn rename(statement: &mut Statement) -> bool {
     let mut renamer = Renamer { has_renamed: false };
-    let _ = statement.visit(&mut renamer);
+    let _ = walk::visit_mut(statement, &mut renamer);
     renamer.has_renamed
 }
 

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::ast::{self, call, string, take, text};
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern, with_missing_parts};
+use super::walk;
 use super::{postgres, repeated, weight};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -46,7 +47,7 @@ async fn plan_as_named(state: &SessionState, mut statement: Statement, types: &[
 /// `types` are those of the parameters, with `Null` for one whose type is not known.
 pub(super) fn apply(node: &mut impl VisitMut, types: &[ArrowType]) -> Result<()> {
     postgres::correct_clauses(node)?;
-    node.visit(&mut Rewriter { types, ..Rewriter::default() }).break_value().map_or(Ok(()), Err)
+    walk::visit_mut(node, &mut Rewriter { types, ..Rewriter::default() }).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]

@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr as PlannedExpr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Statement, Visitor};
 
 use super::functions::can_grow;
+use super::walk;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_WEIGHT: u64 = 1_000_000;
@@ -25,7 +26,7 @@ const LONG_CONSTANT_BYTES: usize = 1 << 10;
 
 /// Weighs a statement with each `WITH` query written out wherever it is named.
 pub(super) fn check_statement(statement: &Statement) -> Result<()> {
-    if statement.visit(&mut Scale::default()).is_continue() {
+    if walk::visit(statement, &mut Scale::default()).is_continue() {
         return Ok(());
     }
     Err(Error::new(ErrorKind::TooLarge, "the query is too large to plan")

@@ -5,16 +5,17 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NamedWindowDefinition,
     NamedWindowExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, UnaryOperator, VisitMut, VisitorMut,
-    WindowSpec, WindowType, visit_expressions,
+    WindowSpec, WindowType,
 };
 use itertools::Itertools;
 
 use super::using::{self, Kept};
 use crate::error::{Error, Result};
 use crate::query::ast::{binary, folded, is_copyable, take};
+use crate::query::walk;
 
 pub(in crate::query) fn correct_clauses(node: &mut impl VisitMut) -> Result<()> {
-    node.visit(&mut Clauses::default()).break_value().map_or(Ok(()), Err)
+    walk::visit_mut(node, &mut Clauses::default()).break_value().map_or(Ok(()), Err)
 }
 
 /// Where a condition stands.
@@ -217,7 +218,7 @@ fn compare_rows(left: &Expr, op: &BinaryOperator, right: &Expr) -> Result<Expr> 
     let (Expr::Tuple(left), Expr::Tuple(right)) = (left, right) else { return Err(rows_unsupported()) };
     // Each value is copied, so rows within rows would double with each level.
     let stop_at_row = |expr: &Expr| if is_row(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
-    if left.len() != right.len() || [left, right].iter().any(|row| visit_expressions(*row, stop_at_row).is_break()) {
+    if left.len() != right.len() || [left, right].iter().any(|row| walk::expressions(*row, stop_at_row).is_break()) {
         return Err(rows_unsupported());
     }
     let test = |at: usize, op: &BinaryOperator| binary(left[at].clone(), op.clone(), right[at].clone());

@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, OrderBy, Query, ReplaceSelectElement,
-    ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use crate::error::{Error, Result};
 use crate::query::ast::{binary, call, folded, is_copyable, take};
+use crate::query::walk;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kept {
@@ -57,7 +58,7 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
         }
     }
     select.projection = columns;
-    let _ = select.visit(&mut keys);
+    let _ = walk::visit_mut(select, &mut keys);
     // `ORDER BY` looks among the output's columns first.
     let is_shown = |key: &Ident| {
         let has_name =
@@ -65,7 +66,7 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
         has_wildcard || select.projection.iter().any(has_name)
     };
     keys.values.retain(|(key, _)| !is_shown(key));
-    let _ = order.map(|order| order.visit(&mut keys));
+    let _ = order.map(|order| walk::visit_mut(order, &mut keys));
     Ok(())
 }
 

@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     ArrayElemTypeDef, BinaryOperator, CastKind, CharacterLength, DataType, DuplicateTreatment, Expr, Function,
     FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, Query, Select, SelectItem, Statement, TableAlias,
-    TableAliasColumnDef, TableFactor, TimezoneInfo, VisitMut, VisitorMut,
+    TableAliasColumnDef, TableFactor, TimezoneInfo, VisitorMut,
 };
 
 use super::names::{name_columns, unshadow};
 use super::refusal::unsupported;
 use crate::error::{Error, Result};
 use crate::query::ast::{arguments, call, cast, fill, filled, folded, is_copyable, plain_argument, string, take, text};
+use crate::query::walk;
 use crate::query::{parse_expression, parse_one};
 
 /// What `oid` is planned as. Nobody writes it so, which lets a parameter of that type be told from a `bigint`.
@@ -21,7 +22,7 @@ const SETS: [&str; 3] = ["generate_series", "time_series", "json_object_keys"];
 
 /// With `keeps_series`, a series of numbers stays DataFusion's table, whose column is `value` and which has no limit.
 pub(super) fn apply(statement: &mut Statement, keeps_series: bool) -> Result<()> {
-    statement.visit(&mut Forms { keeps_series }).break_value().map_or(Ok(()), Err)
+    walk::visit_mut(statement, &mut Forms { keeps_series }).break_value().map_or(Ok(()), Err)
 }
 
 struct Forms {

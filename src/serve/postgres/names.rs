@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, ArrayElemTypeDef, DataType, Distinct, Expr, Ident, OrderByKind, Query, Select, SelectItem, SetExpr,
-    TableAlias, TableAliasColumnDef, TimezoneInfo, TrimWhereField, visit_expressions,
+    TableAlias, TableAliasColumnDef, TimezoneInfo, TrimWhereField,
 };
 use itertools::Itertools;
 
 use crate::query::ast::{filled, folded, take};
+use crate::query::walk;
 
 pub(super) fn name_columns(select: &mut Select) {
     for item in &mut select.projection {
@@ -34,7 +35,7 @@ pub(super) fn unshadow(query: &mut Query, alias: Option<&mut TableAlias>) {
         return;
     }
     let mut inputs = HashSet::new();
-    let _ = visit_expressions(&select.projection, |expr| {
+    let _ = walk::expressions(&select.projection, |expr| {
         if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
             inputs.extend(own_name(expr));
         }

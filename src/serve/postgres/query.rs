@@ -8,7 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr as Planned, ExprSchemable, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{self, Expr, Statement, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, Expr, Statement};
 use datafusion_postgres::pgwire::api::Type;
 
 use super::refusal::unsupported;
@@ -16,6 +16,7 @@ use super::types::{array_of, arrow_type, wire_type};
 use crate::error::Result;
 use crate::query::ast::{parameter, take};
 use crate::query::postgres::{Kind, kinds};
+use crate::query::walk;
 use crate::query::{Session, parameter_count};
 
 #[derive(Debug)]
@@ -77,7 +78,7 @@ fn heading<'a>(name: &'a str, quoted: &HashSet<String>) -> &'a str {
 async fn guess(session: &Session, mut statement: Statement, known: &[DataType]) -> HashMap<usize, Type> {
     // The planner can tell what `x = $1` compares with, and not `x = ANY($1)`.
     let (mut arrays, mut stated) = (HashSet::new(), HashMap::new());
-    let _ = visit_expressions_mut(&mut statement, |expr| {
+    let _ = walk::expressions_mut(&mut statement, |expr| {
         match expr {
             Expr::AnyOp { left, compare_op, right, .. } | Expr::AllOp { left, compare_op, right } => {
                 if let Some(position) = parameter(right) {

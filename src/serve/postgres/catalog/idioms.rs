@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Query, Select, SelectItem, SetExpr, Statement, VisitMut, VisitorMut,
+    BinaryOperator, DataType, Expr, Query, Select, SelectItem, SetExpr, Statement, VisitorMut,
 };
 
 use super::super::forms::query_of;
 use super::super::names::name_columns;
 use super::rowless::is_aggregate;
 use crate::query::ast::{call, filled, folded, string, take, text};
+use crate::query::walk;
 
 /// These hold the name of a function, and are compared with its id.
 const FUNCTION_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];
@@ -24,7 +25,7 @@ const TYPES_AND_THEIR_ITEMS: &str = "
 
 /// A cast to `regclass` or its like gives an object's id, which is shown, or cast to text, as its name.
 pub(super) fn object_names(statement: &mut Statement) {
-    let _ = statement.visit(&mut ObjectNames);
+    let _ = walk::visit_mut(statement, &mut ObjectNames);
 }
 
 struct ObjectNames;
@@ -82,7 +83,7 @@ impl VisitorMut for ObjectNames {
 
 /// Only for a query that reads nothing but the catalogue.
 pub(super) fn apply(statement: &mut Statement, search_path: &[String]) {
-    let _ = statement.visit(&mut Idioms { search_path });
+    let _ = walk::visit_mut(statement, &mut Idioms { search_path });
 }
 
 struct Idioms<'a> {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use async_trait::async_trait;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
-use datafusion::sql::sqlparser::ast::{Ident, Query, Statement, TableAlias, TableFactor, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Ident, Query, Statement, TableAlias, TableFactor, VisitorMut};
 
 use self::tables::{Relation, Tables};
 use super::settings::Settings;
@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::query::Session;
 use crate::query::ast::folded;
+use crate::query::walk;
 use crate::task::lock;
 
 const DATABASE: &str = "runlog";
@@ -65,7 +66,7 @@ impl Catalog {
             reads_ours: false,
             reads_catalog: false,
         };
-        let _ = statement.visit(&mut resolver);
+        let _ = walk::visit_mut(statement, &mut resolver);
         idioms::object_names(statement);
         let is_for_catalog = resolver.reads_catalog && !resolver.reads_ours;
         if is_for_catalog {

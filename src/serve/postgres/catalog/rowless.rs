@@ -7,19 +7,20 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, Query, Select, SelectItem, SetExpr, SetOperator,
-    Statement, TableFactor, TableWithJoins, Visit, VisitMut, Visitor, VisitorMut, visit_expressions,
+    Statement, TableFactor, TableWithJoins, Visitor, VisitorMut,
 };
 
 use super::super::forms::{name_of, query_of};
 use super::super::names::name_of_item;
 use crate::query::ast::{filled, folded};
+use crate::query::walk;
 
 const AGGREGATES: [&str; 10] =
     ["count", "max", "min", "sum", "avg", "array_agg", "string_agg", "bool_and", "bool_or", "json_agg"];
 
 /// `is_empty` says whether the catalogue's table of a name has no rows.
 pub(super) fn apply(statement: &mut Statement, is_empty: &dyn Fn(&str) -> bool) {
-    let _ = VisitMut::visit(statement, &mut Rowless { is_empty, named: HashSet::new() });
+    let _ = walk::visit_mut(statement, &mut Rowless { is_empty, named: HashSet::new() });
 }
 
 struct Rowless<'a> {
@@ -30,7 +31,7 @@ struct Rowless<'a> {
 
 /// Whether it makes one row of all its rows, and so has one even if there are none.
 pub(super) fn is_aggregate(select: &Select) -> bool {
-    let has_aggregate = Visit::visit(&select.projection, &mut Aggregates { depth: 0 }).is_break();
+    let has_aggregate = walk::visit(&select.projection, &mut Aggregates { depth: 0 }).is_break();
     has_aggregate && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
 }
 
@@ -104,7 +105,7 @@ impl Rowless<'_> {
                     matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
                         && expr.to_string().ends_with("options")
                 };
-                visit_expressions(table, |expr| {
+                walk::expressions(table, |expr| {
                     if is_options(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
                 })
                 .is_break()
