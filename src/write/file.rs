@@ -102,8 +102,7 @@ impl Columns {
 
 pub(super) struct FileEncoder {
     writer: SerializedFileWriter<Vec<u8>>,
-    compressor: Compressor,
-    is_sorted: bool,
+    encoding: Encoding,
     stats: Stats,
     tags: Vec<&'static str>,
 }
@@ -115,14 +114,9 @@ impl FileEncoder {
         });
         let properties = WriterProperties::builder()
             .set_created_by(concat!("runlog version ", env!("CARGO_PKG_VERSION")).to_owned());
-        let compressor = match encoding.compression {
-            Compression::Zstd => Compressor::zstd(if encoding.compact { 9 } else { 1 })?,
-            Compression::Snappy => Compressor::snappy()?,
-        };
         Ok(Self {
             writer: SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?,
-            compressor,
-            is_sorted: encoding.compact,
+            encoding,
             stats: Stats::default(),
             tags: encoding.tags(),
         })
@@ -139,12 +133,16 @@ impl FileEncoder {
 
     fn row_group(&mut self, source: &Columns, indexes: &[RowIndex]) -> Result<()> {
         let columns = self.writer.schema_descr().columns().to_vec();
+        let mut compressor = match self.encoding.compression {
+            Compression::Zstd => Compressor::zstd(if self.encoding.compact { 9 } else { 1 })?,
+            Compression::Snappy => Compressor::snappy()?,
+        };
         let mut group = self.writer.next_row_group()?;
         self.stats.rows += indexes.len() as u64;
-        let order = (!self.is_sorted && indexes.len() > UNGROUPED_ROWS)
+        let order = (!self.encoding.compact && indexes.len() > UNGROUPED_ROWS)
             .then(|| Dictionary::of(&source.texts(RESOURCE_ID, indexes)).grouped_rows());
         for (index, column) in columns.into_iter().enumerate() {
-            let encoder = ColumnEncoder::new(column.clone(), &mut self.compressor);
+            let encoder = ColumnEncoder::new(column.clone(), &mut compressor);
             let (bytes, chunk) = match &source.columns[index] {
                 Column::Null => encoder.all_null(indexes.len())?,
                 Column::Text(_) => {

@@ -5,6 +5,7 @@ mod dictionary;
 mod duplicates;
 mod encoding;
 mod file;
+mod flush;
 mod hybrid;
 mod ids;
 mod plain;

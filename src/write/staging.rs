@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
-use futures::{StreamExt, stream};
 use tokio::task::JoinHandle;
 
 use super::duplicates::{Counts, Deduplicator};
 use super::encoding::Encoding;
 use super::file::{Columns, FileEncoder, RowIndex};
+use super::flush::{Flush, Flushed};
 use super::spill::{BUCKET_DAYS, Spill};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::schema::OCCURRED_AT;
-use crate::store::CONCURRENCY;
-use crate::table::{Change, Committed, DataFile, Finished, Snapshot, Table, Transaction};
-use crate::task::{blocking, joined, threads};
+use crate::table::{Change, Committed, DataFile, Finished, Snapshot, Transaction};
+use crate::task::{blocking, joined};
 use crate::time::{Day, Timestamp};
 
 #[derive(Debug)]
@@ -26,13 +24,6 @@ pub(crate) struct Staged {
     pub committed: Option<Committed>,
     /// By part.
     pub counts: Vec<Counts>,
-}
-
-/// The files that a flush uploaded, even if it then failed.
-#[derive(Default)]
-struct Flushed {
-    files: Vec<DataFile>,
-    failure: Option<Error>,
 }
 
 pub(crate) struct Staging {
@@ -44,6 +35,8 @@ pub(crate) struct Staging {
     buffered: usize,
     spill: Option<Spill>,
     flushing: Option<JoinHandle<Flushed>>,
+    /// The files that the next flush may add to.
+    open: BTreeMap<Day, FileEncoder>,
     files: Vec<DataFile>,
 }
 
@@ -58,6 +51,7 @@ impl Staging {
             buffered: 0,
             spill: None,
             flushing: None,
+            open: BTreeMap::new(),
             files: Vec::new(),
         }
     }
@@ -73,7 +67,7 @@ impl Staging {
         if !self.buffer(batch, &rows) {
             return Ok(());
         }
-        if self.days.len() > 2 * BUCKET_DAYS { self.spill().await } else { self.flush().await }
+        if self.days.len() > 2 * BUCKET_DAYS { self.spill().await } else { self.flush(false).await }
     }
 
     /// Counts events that the caller left out of a batch that it has pushed, because the table has them.
@@ -118,21 +112,26 @@ impl Staging {
                 let batch = batch?;
                 let rows: Vec<u32> = (0..batch.num_rows() as u32).collect();
                 if self.buffer(batch, &rows) {
-                    self.flush().await?;
+                    self.flush(false).await?;
                 }
             }
         }
-        self.flush().await?;
+        self.flush(true).await?;
         self.finish_flush().await
     }
 
-    /// Starts uploading the buffer, once the last upload is done.
-    async fn flush(&mut self) -> Result<()> {
+    /// Starts encoding the buffer, once the flush before is done.
+    async fn flush(&mut self, is_last: bool) -> Result<()> {
         self.finish_flush().await?;
-        if !self.batches.is_empty() {
-            let columns = Columns::new(&std::mem::take(&mut self.batches), Some(self.deduplicator.ingested_at));
-            let days = std::mem::take(&mut self.days);
-            self.flushing = Some(tokio::spawn(upload(self.transaction.table().clone(), self.encoding, columns, days)));
+        if !self.batches.is_empty() || !self.open.is_empty() {
+            let flush = Flush {
+                encoding: self.encoding,
+                columns: Columns::new(&std::mem::take(&mut self.batches), Some(self.deduplicator.ingested_at)),
+                days: std::mem::take(&mut self.days),
+                open: std::mem::take(&mut self.open),
+                is_last,
+            };
+            self.flushing = Some(tokio::spawn(flush.run(self.transaction.table().clone())));
             self.buffered = 0;
         }
         Ok(())
@@ -142,6 +141,7 @@ impl Staging {
         let Some(task) = self.flushing.take() else { return Ok(()) };
         let flushed = joined(task).await;
         self.files.extend(flushed.files);
+        self.open = flushed.open;
         flushed.failure.map_or(Ok(()), Err)
     }
 
@@ -174,44 +174,4 @@ impl Staging {
 /// Columns can share memory: those that are entirely NULL do, and all those read back from a spill.
 fn memory_of(batch: &RecordBatch) -> usize {
     datafusion::common::utils::memory::get_record_batch_memory_size(batch)
-}
-
-async fn upload(table: Table, encoding: Encoding, columns: Columns, days: BTreeMap<Day, Vec<RowIndex>>) -> Flushed {
-    let columns = Arc::new(columns);
-    let mut days = Vec::from_iter(days);
-    // Largest first, so that the threads finish together.
-    days.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
-    let cores = Arc::new(tokio::sync::Semaphore::new(threads()));
-    let failed = AtomicBool::new(false);
-    let (table, failed) = (&table, &failed);
-    let uploads = stream::iter(days).map(move |(day, rows)| {
-        let (columns, cores) = (columns.clone(), cores.clone());
-        async move {
-            let core = cores.acquire_owned().await;
-            if failed.load(Ordering::Relaxed) {
-                return Ok(None);
-            }
-            let encode = move || {
-                let mut file = FileEncoder::new(encoding)?;
-                file.add(&columns, &rows)?;
-                let file = file.finish();
-                drop(core);
-                file
-            };
-            let file = blocking(encode).await?;
-            table.upload(Some(day), file).await.map(Some)
-        }
-    });
-    let mut uploads = uploads.buffer_unordered(CONCURRENCY);
-    let mut flushed = Flushed::default();
-    while let Some(upload) = uploads.next().await {
-        match upload {
-            Ok(file) => flushed.files.extend(file),
-            Err(error) => {
-                failed.store(true, Ordering::Relaxed);
-                flushed.failure.get_or_insert(error);
-            }
-        }
-    }
-    flushed
 }

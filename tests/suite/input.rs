@@ -199,6 +199,16 @@ async fn a_late_bad_record_leaves_no_file_behind() {
 }
 
 #[tokio::test]
+async fn a_few_late_events_in_each_buffer_make_no_files_of_their_own() {
+    let log = memory("memory = '12MiB'");
+    let day = |number: i64| (number / 10_000 - [1, 2].get(number as usize % 100).unwrap_or(&0)).max(0);
+    let event = |number: i64| numbered(number).message("a".repeat(500)).occurred_at(hour(24 * day(number)));
+    log.append((0..80_000).map(event)).await.unwrap();
+    assert_eq!(crate::readers::by_sql(&log).await, Vec::from_iter(0..80_000));
+    assert_eq!(log.verify().await.unwrap().files, 8);
+}
+
+#[tokio::test]
 async fn events_scattered_over_years_make_about_one_file_a_day() {
     let log = memory("memory = '3MiB'");
     let event =
