@@ -17,6 +17,19 @@ pub(super) fn reuse_freed_memory() {
     }
 }
 
+/// A query frees and takes buffers at every batch. Giving each back to the system costs a page fault for each 4 KiB.
+/// Call it before any thread starts.
+pub(super) fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use nix::libc::{M_MMAP_THRESHOLD, M_TOP_PAD, M_TRIM_THRESHOLD, mallopt};
+        for (option, value) in [(M_TOP_PAD, 4 << 20), (M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 256 << 20)] {
+            // SAFETY: it only sets a number in the allocator, and no other thread has started.
+            unsafe { mallopt(option, value) };
+        }
+    }
+}
+
 /// A server has many threads, and each arena would keep the most that any pass or query had ever needed of it.
 /// Call it before any thread starts.
 #[cfg(feature = "serve")]
