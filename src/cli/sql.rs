@@ -20,12 +20,21 @@ pub(super) struct Arguments {
     destination: Option<String>,
 }
 
+impl Arguments {
+    pub(super) fn is_interactive(&self) -> bool {
+        self.query.is_none() && self.file.is_none() && std::io::stdin().is_terminal()
+    }
+}
+
 /// Pasted SQL often starts with a `--` comment, which has a line after it. A mistyped flag does not.
 fn not_a_flag(text: &str) -> Result<String, &'static str> {
     if text.starts_with('-') && !text.contains('\n') { Err("there is no such option") } else { Ok(text.to_owned()) }
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
+    if arguments.is_interactive() {
+        return super::shell::run(log, arguments.destination.as_deref(), arguments.output).await;
+    }
     let Arguments { query: given, file, output, destination } = arguments;
     let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(crate::text::decoded(source));
     let sql = match (given, file) {
@@ -33,9 +42,6 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         (_, Some(file)) if file != *"-" => {
             let read = std::fs::File::open(&file).and_then(|file| text(Box::new(file)));
             read.map_err(|error| Error::input(format!("{}: {error}", file.display())))?
-        }
-        (_, None) if std::io::stdin().is_terminal() => {
-            return super::shell::run(log, destination.as_deref(), output).await;
         }
         _ => {
             let script = text(Box::new(std::io::stdin())).map_err(|error| Error::input(format!("stdin: {error}")))?;

@@ -126,6 +126,11 @@ impl FileEncoder {
         self.writer.bytes_written() as u64
     }
 
+    /// Its bytes, and what it keeps for the footer: about a kilobyte for each column of each row group.
+    pub(super) fn memory(&self) -> u64 {
+        self.size() + (self.writer.flushed_row_groups().len() * self.writer.schema_descr().num_columns() * 1024) as u64
+    }
+
     pub(super) fn add(&mut self, source: &Columns, indexes: &[RowIndex]) -> Result<()> {
         let groups = indexes.len().div_ceil(ROW_GROUP_ROWS).max(1);
         indexes.chunks(indexes.len().div_ceil(groups).max(1)).try_for_each(|indexes| self.row_group(source, indexes))

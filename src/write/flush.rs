@@ -69,7 +69,7 @@ impl Flush {
                     let _core = core;
                     let mut file = file.map_or_else(|| FileEncoder::new(encoding), Ok)?;
                     file.add(&columns, &rows)?;
-                    let stays_open = !rows.is_empty() && file.size() < full_size;
+                    let stays_open = !rows.is_empty() && file.memory() < full_size;
                     Ok(if stays_open { File::Open(file.into()) } else { File::Closed(file.finish()?) })
                 };
                 Ok(Some(match blocking(encode).await? {
