@@ -82,9 +82,17 @@ def scattered(bench: Bench) -> Figures:
 
 
 def sources(bench: Bench) -> Figures:
-    """Megabytes a second of each envelope, and of our own shape written differently."""
-    rng, file = random.Random(1), bench.scratch / "source.jsonl"
-    figures = {"runlog": bench.events.stat().st_size / 1e6 / bench.append(bench.events)[0]}
+    """Bytes a second of each envelope, and of our own shape written differently, against our own shape's."""
+    rng, file, figures = random.Random(1), bench.scratch / "source.jsonl", Figures()
+
+    def speed(of: Path) -> float:
+        return of.stat().st_size / bench.append(of, runs=1)[0]
+
+    def against_ours() -> float:
+        """The two take turns, because a shared machine's speed drifts."""
+        os.sync()
+        return statistics.median(speed(file) / speed(bench.events) for _ in range(max(1, 5 // bench.shrink)))
+
     for name in ("fivetran", "bobsled"):
         samples = (SAMPLES / f"{name}.jsonl").read_text().splitlines()
         with file.open("w") as out:
@@ -92,7 +100,7 @@ def sources(bench: Bench) -> Figures:
                 line = samples[number % len(samples)].replace("2026-03-02", f"2026-03-{1 + number // 70_000:02}").replace("log-", f"{rng.getrandbits(96):x}-")
                 run, resource = f'"{number // len(samples):x}', f"_{number // len(samples) % 2000}"
                 out.write(line.replace('"s-', run).replace('"job-', run).replace("_main", resource).replace('"prices', f'"p{resource}') + "\n")
-        figures[name] = file.stat().st_size / 1e6 / bench.append(file)[0]
+        figures[name] = against_ours()
     samples = Path(os.environ.get("RUNLOG_BENCH_LINEAGE", SAMPLES / "openlineage.jsonl")).read_text().splitlines()
     events = [json.loads(line) for line in samples]
     with file.open("w") as out:
@@ -101,10 +109,10 @@ def sources(bench: Bench) -> Figures:
             event["eventTime"] = (datetime(2026, 3, 1, tzinfo=UTC) + timedelta(days=30) * (number / count)).isoformat()
             event["run"]["runId"] = str(uuid.UUID(int=rng.getrandbits(128)))
             out.write(json.dumps(event, separators=(",", ":")) + "\n")
-    figures["openlineage"] = file.stat().st_size / 1e6 / bench.append(file)[0]
+    figures["openlineage"] = against_ours()
     with bench.events.open() as lines, file.open("w") as out:
         out.writelines(json.dumps(json.loads(line), sort_keys=True) + "\n" for line in itertools.islice(lines, 1_000_000))
-    return figures | {"runlog_sorted_spaced_escaped": file.stat().st_size / 1e6 / bench.append(file)[0]}
+    return figures | {"runlog_sorted_spaced_escaped": against_ours()}
 
 
 def history(bench: Bench) -> Figures:
