@@ -76,11 +76,13 @@ impl<'a> Record<'a> {
     }
 
     /// A field's value, unless it is null.
+    #[inline]
     pub(crate) fn get(&self, name: &str) -> Option<Value<'a>> {
         self.fields[self.position(name)?].1.non_null()
     }
 
     /// A key that is spelled exactly wins over one that differs in case.
+    #[inline]
     pub(super) fn position(&self, name: &str) -> Option<usize> {
         let exact = self.fields.iter().position(|(key, _)| key == name);
         exact.or_else(|| self.fields.iter().position(|(key, _)| same_key(key, name)))
@@ -117,6 +119,10 @@ pub(super) fn with_event<T>(event: &Event, visit: impl FnOnce(&Record<'_>) -> T)
 #[inline]
 pub(crate) fn same_key(key: &str, name: &str) -> bool {
     let fold = |byte: u8| if byte == b' ' { b'_' } else { byte.to_ascii_lowercase() };
+    // Most keys are ruled out here, without being read.
+    if key.len() < name.len() {
+        return false;
+    }
     let key = key.trim_ascii();
     key.len() == name.len() && (key == name || key.bytes().zip(name.bytes()).all(|(a, b)| fold(a) == fold(b)))
 }
