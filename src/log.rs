@@ -78,7 +78,7 @@ impl Log {
         let options = catalog::Options {
             fivetran_schema: &values.fivetran_schema,
             tiers: &values.tier,
-            query_memory: values.query.memory.as_u64(),
+            query: &values.query,
             declarations: Arc::new(Declarations::new(&values.monitor, &values.resource)),
         };
         let runs = Runs::new(appender.table(), account.connectors(), encoding);

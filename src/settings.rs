@@ -33,6 +33,7 @@ use crate::error::{Error, Result};
 pub use crate::ingest::{Contract, ValueType};
 pub use crate::maintain::Maintain;
 pub use crate::monitor::Alert;
+pub use crate::query::Query;
 pub use crate::write::Compression;
 
 /// Everything that can be configured, checked. The defaults suit most teams.
@@ -103,21 +104,6 @@ impl Default for SettingsBuilder {
             token: Vec::new(),
             serve: Serve::default(),
         }
-    }
-}
-
-/// The `[query]` section.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Query {
-    /// Shared by all of a process's queries. Sorts and aggregations spill to disk past it.
-    pub memory: ByteSize,
-}
-
-impl Default for Query {
-    fn default() -> Self {
-        Self { memory: ByteSize::gib(4) }
     }
 }
 

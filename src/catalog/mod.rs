@@ -10,7 +10,7 @@ pub(crate) use logs::LogFilter;
 use crate::account::{Account, TABLES, Tier};
 use crate::declared::Declarations;
 use crate::error::Result;
-use crate::query::{Engine, MemoryShare, Relation, Session, Source};
+use crate::query::{Engine, MemoryShare, Query, Relation, Session, Source};
 use crate::runs::Runs;
 use crate::table::Table;
 
@@ -21,7 +21,7 @@ pub(crate) const AUDIT_LOGS: &str = "audit_logs";
 pub(crate) struct Options<'a> {
     pub fivetran_schema: &'a str,
     pub tiers: &'a [Tier],
-    pub query_memory: u64,
+    pub query: &'a Query,
     pub declarations: Arc<Declarations>,
 }
 
@@ -51,7 +51,7 @@ impl Catalog {
             relations.push(stored(options.fivetran_schema, &spec.sql_name(), account.table(spec), spec.destination));
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
-        let engine = Engine::new(relations, AUDIT_LOGS, options.query_memory, events.clock().clone());
+        let engine = Engine::new(relations, AUDIT_LOGS, options.query, events.clock().clone());
         Self {
             events,
             account,

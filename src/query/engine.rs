@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytesize::ByteSize;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use serde::Deserialize;
 
 use super::pool::SplitPool;
 use super::snapshots::Derived;
@@ -12,6 +14,21 @@ use crate::table::Table;
 
 /// Unbounded, one sort's merge takes all the memory that there is, and the next step fails.
 const SPILLS_MERGED_AT_ONCE: usize = 8;
+
+/// The `[query]` section.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Query {
+    /// Shared by all of a process's queries. Sorts and aggregations spill to disk past it.
+    pub memory: ByteSize,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self { memory: ByteSize::gib(4) }
+    }
+}
 
 /// A table or a view, by its name in SQL.
 #[derive(Debug)]
@@ -46,8 +63,8 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(relations: Vec<Relation>, default_schema: &'static str, memory: u64, clock: Clock) -> Self {
-        Self { relations, default_schema, memory: memory as usize, clock, runtime: OnceLock::new() }
+    pub(crate) fn new(relations: Vec<Relation>, default_schema: &'static str, settings: &Query, clock: Clock) -> Self {
+        Self { relations, default_schema, memory: settings.memory.as_u64() as usize, clock, runtime: OnceLock::new() }
     }
 
     pub(super) fn find(&self, schema: &str, name: &str) -> Option<&Relation> {

@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::Transformed;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+pub(super) fn configure(options: &mut ConfigOptions) {
+    // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+}
 
 pub(super) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let mut rules = Optimizer::new().rules;

@@ -9,8 +9,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::Statement;
 use tokio_util::sync::CancellationToken;
 
@@ -19,10 +18,9 @@ use super::engine::{Engine, MemoryShare};
 use super::parameter::{self, Parameter};
 use super::rows::Rows;
 use super::schemas::{self, Resolver};
-use super::{collected, dialect, functions, optimizer, postgres, rewrite, stop, weight};
+use super::{dialect, execution, functions, optimizer, postgres, rewrite};
 use crate::error::{Error, Result};
 use crate::table::{Snapshot, Table};
-use crate::task::threads;
 use crate::time::Timestamp;
 
 const CATALOG: &str = "runlog";
@@ -44,19 +42,12 @@ impl Session {
         destinations: Option<Vec<String>>,
         share: Option<&MemoryShare>,
     ) -> Result<Self> {
-        let budget = engine.memory / threads();
-        let mut config = SessionConfig::new()
-            .with_batch_size((budget >> 15).clamp(64, 8192))
+        let mut config = execution::config(engine)
             .with_create_default_catalog_and_schema(false)
             .with_default_catalog_and_schema(CATALOG, engine.default_schema)
-            .with_target_partitions(threads())
             .with_information_schema(true);
-        let options = config.options_mut();
-        options.execution.time_zone = Some("UTC".to_owned());
-        // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
-        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-        options.execution.sort_spill_reservation_bytes =
-            options.execution.sort_spill_reservation_bytes.min(budget / 16);
+        config.options_mut().execution.time_zone = Some("UTC".to_owned());
+        optimizer::configure(config.options_mut());
 
         // No file formats and no table factories: no statement can name a file.
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
@@ -197,22 +188,9 @@ impl Session {
 
     /// With `stop`, the work ends soon after that is cancelled.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
-        let mut state = self.state();
         let has_local_times = calls_timezone(&plan)?;
-        let results = weight::growing_results(&plan)?;
-        let plan = functions::share_growth(plan, results)?;
-        let mut plan = super::with_large_stack(|| state.optimize(&plan))?;
-        let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
-        if self.is_for_server {
-            let guarded = collected::guard(plan)?;
-            (plan, rows) = (guarded.plan, guarded.rows.min(rows));
-        }
-        *state.config_mut() = state.config().clone().with_batch_size(rows);
-        let plan = match stop {
-            Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,
-            None => state.query_planner().create_physical_plan(&plan, &state).await?,
-        };
-        Ok(Rows::new(execute_stream(plan, state.task_ctx())?, self.context.clone(), has_local_times))
+        let batches = execution::start(self.state(), plan, self.is_for_server, stop).await?;
+        Ok(Rows::new(batches, self.context.clone(), has_local_times))
     }
 }
 
