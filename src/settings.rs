@@ -46,6 +46,9 @@ pub use crate::write::Compression;
 #[serde(transparent)]
 pub struct Settings {
     pub(crate) values: SettingsBuilder,
+    /// The TOML that they were read from. It is empty if they were built in code.
+    #[serde(skip)]
+    pub(crate) text: String,
 }
 
 /// Settings that have yet to be checked. Each field is the key of that name in `runlog.toml`.
@@ -215,7 +218,7 @@ impl std::str::FromStr for Settings {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
             Error::settings(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
-        builder.build()
+        Ok(Settings { text: text.to_owned(), ..builder.build()? })
     }
 }
 
@@ -223,7 +226,7 @@ impl SettingsBuilder {
     /// Checks the settings, as reading them from a file does.
     pub fn build(self) -> Result<Settings> {
         self.check().map_err(Error::settings)?;
-        Ok(Settings { values: self })
+        Ok(Settings { values: self, text: String::new() })
     }
 
     fn check(&self) -> Result<(), String> {
