@@ -1,32 +1,18 @@
-//! Our one addition to DataFusion's optimizer.
+//! Lets a distinct aggregate take DataFusion's faster path, whatever stands beside it.
 
 use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::Transformed;
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
-
-pub(super) fn configure(options: &mut ConfigOptions) {
-    // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
-    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-}
-
-pub(super) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let mut rules = Optimizer::new().rules;
-    let before = rules.iter().position(|rule| rule.name() == SingleDistinctToGroupBy::new().name());
-    rules.insert(before.unwrap_or(0), Arc::new(UnnameAggregates));
-    rules
-}
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 /// DataFusion turns `count(DISTINCT run_id)` into a second grouping, which is faster and can spill, but
 /// not if an aggregate beside it has been given a name, as coercing `status = 'failed'` does.
 /// This moves such names into a projection above.
 #[derive(Debug)]
-struct UnnameAggregates;
+pub(super) struct UnnameAggregates;
 
 impl OptimizerRule for UnnameAggregates {
     fn name(&self) -> &str {
