@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Corrupt,
     /// The store was written by a newer runlog, or uses Delta features that this one lacks.
     Unsupported,
+    /// The resource is paused, and its job must not run.
+    Paused,
 }
 
 /// A failure: its kind, a message that names the place and the cause, and often the way out.

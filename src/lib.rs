@@ -70,13 +70,13 @@ mod time;
 mod write;
 
 pub use account::{AccountTable, Imported, Usage};
-pub use append::{AppendOptions, Appended, FollowOptions, Input, Outcome, Writer, WriterOptions};
+pub use append::{AppendOptions, Appended, FollowOptions, Input, Outcome, WriterOptions};
 pub use clock::Clock;
 pub use deliver::{DeliverOptions, Delivered};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Resource, Severity, Status};
 pub use ingest::{Mapping, OnError, Source};
-pub use job::Run;
+pub use job::{Run, Writer};
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
 pub use monitor::{Control, Explanation, Monitored};

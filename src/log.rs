@@ -7,13 +7,14 @@ use datafusion::catalog::TableProvider;
 use object_store::ObjectStore;
 
 use crate::account::{Account, AccountTable, Imported, Usage};
-use crate::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, Writer, WriterOptions};
+use crate::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, WriterOptions};
 use crate::catalog::{self, Catalog};
 use crate::clock::Clock;
 use crate::declared::Declarations;
 use crate::deliver::{DeliverOptions, Delivered, Deliverer};
 use crate::error::Result;
 use crate::event::{Event, Resource};
+use crate::job::{StoreTarget, Writer};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
 use crate::monitor::{self, Control, Explanation, Monitor, Monitored, Pauses};
 use crate::query::{self, Parameter, Rows};
@@ -35,6 +36,7 @@ struct Parts {
     settings: Settings,
     appender: Appender,
     catalog: Catalog,
+    target: Arc<StoreTarget>,
 }
 
 /// A view of the log in which every table and view holds only some destinations' rows.
@@ -83,7 +85,8 @@ impl Log {
         };
         let runs = Runs::new(appender.table(), account.connectors(), encoding);
         let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
-        Self { parts: Arc::new(Parts { settings, appender, catalog }) }
+        let target = Arc::new(StoreTarget::new(Pauses { catalog: catalog.clone(), appender: appender.clone() }));
+        Self { parts: Arc::new(Parts { settings, appender, catalog, target }) }
     }
 
     /// The store's absolute folder or URL.
@@ -112,7 +115,7 @@ impl Log {
 
     /// Starts a buffered writer on the current Tokio runtime.
     pub fn writer(&self, options: WriterOptions) -> Writer {
-        Writer::start(self.appender(), options)
+        Writer::start(self.target().clone(), options, self.settings().mask_secrets)
     }
 
     /// Appends the JSON Lines of a file as it grows, or of a stream as they come, until the stream
@@ -192,7 +195,7 @@ impl Log {
 
     /// Pauses, resumes, mutes or retires the resources whose `TYPE/ID` matches a pattern such as `cron/*`, in one
     /// durable commit, and returns them. It is an error if there are none, except that one can be paused by its
-    /// `TYPE/ID` before its first run.
+    /// `TYPE/ID` before its first run. A pause without a destination holds in all.
     pub async fn control(
         &self,
         control: Control,
@@ -204,7 +207,7 @@ impl Log {
     }
 
     /// Records that `author` has stopped a resource's runs, in one durable commit.
-    /// Without a destination, it applies in each one that the resource has events in.
+    /// Without a destination, it holds in all.
     pub async fn pause(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
         self.pauses().switch(Control::Pause, resource, destination, author).await
     }
@@ -221,8 +224,9 @@ impl Log {
 
     /// Whether a job should start now, as `runlog run` decides it: unless it is paused, or as the hourly trial of an
     /// automatic pause. A trial is durably taken when this returns, and the monitor lifts the pause if it succeeds.
+    /// [`Writer::start_run`] asks by itself.
     pub async fn may_run(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
-        Ok(self.pauses().admit(resource, destination).await?.lets_run())
+        self.target().may_run(resource, destination).await
     }
 
     /// Sends each sink in the settings what is new to it. Sinks are fed side by side, and one that
@@ -271,6 +275,10 @@ impl Log {
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.parts.catalog
+    }
+
+    pub(crate) fn target(&self) -> &Arc<StoreTarget> {
+        &self.parts.target
     }
 
     pub(crate) fn pauses(&self) -> Pauses {

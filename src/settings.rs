@@ -62,6 +62,8 @@ pub struct SettingsBuilder {
     pub compression: Compression,
     /// The budget of one append or compaction.
     pub memory: ByteSize,
+    /// Put `***` in place of the passwords in URLs, and of a recorded job's secrets.
+    pub mask_secrets: bool,
     /// The SQL schema that holds Fivetran's tables.
     pub fivetran_schema: String,
     /// Where people reach the dashboard, for links in alerts.
@@ -94,6 +96,7 @@ impl Default for SettingsBuilder {
             publish: None,
             compression: Compression::Zstd,
             memory: ByteSize::mib(256),
+            mask_secrets: true,
             fivetran_schema: "fivetran_log".to_owned(),
             dashboard_url: None,
             query: Query::default(),

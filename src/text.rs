@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use crate::secret::without_passwords;
+
 /// UTF-16 with a byte-order mark becomes UTF-8, and the mark goes. Other bytes pass unchanged.
 pub(crate) fn decoded(source: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
@@ -21,8 +23,9 @@ pub(crate) fn lasting(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
 }
 
-/// The start of a user's value, quoted and escaped for a message.
+/// The start of a user's value, quoted and escaped for a message. It holds no URL's password.
 pub(crate) fn excerpt(text: &str) -> String {
+    let text = without_passwords(&text[..text.floor_char_boundary(4096)]);
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

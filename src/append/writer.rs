@@ -1,4 +1,4 @@
-//! A buffered writer for programs that log events one at a time.
+//! The buffer of a [`Writer`](crate::Writer), for programs that log events one at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::ingest::{EventBatch, Rules, check_event};
 use crate::table::{Change, TransactionId};
 use crate::time::Timestamp;
 
-/// When a [`Writer`] flushes.
+/// When a [`Writer`](crate::Writer) flushes.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct WriterOptions {
@@ -41,10 +41,8 @@ impl WriterOptions {
     }
 }
 
-/// Buffers events and commits them in the background, by size or age. Clones share the buffer.
-///
-/// If the store fails, the events stay in the buffer and are tried again, never stored twice.
-/// Call [`Writer::close`] before the program ends; dropping the last clone only starts a flush.
+/// Buffers events and commits them in the background, by size or age. Clones share the buffer, and dropping the last
+/// starts a flush. If the store fails, the events stay and are tried again, never stored twice.
 #[derive(Clone)]
 pub struct Writer {
     commands: mpsc::UnboundedSender<Command>,
@@ -63,7 +61,7 @@ enum Command {
 
 struct Buffered {
     event: Event,
-    room: Option<OwnedSemaphorePermit>,
+    room: OwnedSemaphorePermit,
     written_at: Timestamp,
 }
 
@@ -71,7 +69,9 @@ impl Writer {
     pub(crate) fn start(appender: &Appender, options: WriterOptions) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (failures, failure) = watch::channel(None);
+        let rules = appender.rules(&AppendOptions::default()).expect("the default options are valid");
         let flusher = Flusher {
+            rules: rules.clone(),
             appender: appender.clone(),
             options,
             id: format!("writer:{}", uuid::Uuid::new_v4().simple()),
@@ -89,21 +89,23 @@ impl Writer {
             room: Arc::new(Semaphore::new(capacity)),
             capacity,
             failure,
-            rules: appender.rules(&AppendOptions::default()).expect("the default options are valid"),
+            rules,
             clock: appender.table().clock().clone(),
         }
     }
 
-    pub(crate) fn clock(&self) -> &Clock {
-        &self.clock
+    /// Fails if the event is invalid, or breaks a contract.
+    pub(crate) fn check(&self, event: &Event) -> Result<()> {
+        check_event(event, &self.rules).map_err(|error| error.at("event:1"))
     }
 
-    /// Buffers an event. Nothing is durable yet, and storage is not waited for unless the buffer is full.
-    ///
-    /// It fails, leaving the buffer as it was, if the event is invalid, the writer is closed, or the
-    /// buffer is full and the store is failing.
-    pub async fn write(&self, event: Event) -> Result<()> {
-        check_event(&event, &self.rules).map_err(|error| error.at("event:1"))?;
+    pub(crate) fn require_open(&self) -> Result<()> {
+        if self.commands.is_closed() { Err(closed()) } else { Ok(()) }
+    }
+
+    /// Waits only while the buffer is full.
+    pub(crate) async fn write(&self, event: Event) -> Result<()> {
+        self.check(&event)?;
         // A buffer that is too full for this event then holds enough to be flushed.
         let size = event.size().min(self.capacity / 2) as u32;
         let mut failure = self.failure.clone();
@@ -114,26 +116,17 @@ impl Writer {
                 return Err(failed.ok().and_then(|error| error.clone()).unwrap_or_else(closed));
             }
         };
-        self.send(event, Some(permit))
-    }
-
-    /// Buffers a small event of our own even if the buffer is full, for callers that cannot wait.
-    pub(crate) fn write_now(&self, event: Event) -> Result<()> {
-        self.send(event, None)
-    }
-
-    fn send(&self, event: Event, room: Option<OwnedSemaphorePermit>) -> Result<()> {
-        let buffered = Buffered { event, room, written_at: self.clock.timestamp() };
+        let buffered = Buffered { event, room: permit, written_at: self.clock.timestamp() };
         self.commands.send(Command::Write(Box::new(buffered))).map_err(|_| closed())
     }
 
     /// Commits every event written so far, by any clone. They are durable when this returns `Ok`.
-    pub async fn flush(&self) -> Result<()> {
+    pub(crate) async fn flush(&self) -> Result<()> {
         self.request(false).await
     }
 
-    /// Like [`Writer::flush`], and if that succeeds no clone can write again.
-    pub async fn close(&self) -> Result<()> {
+    /// Like [`Self::flush`], and if that succeeds no clone can write again.
+    pub(crate) async fn close(&self) -> Result<()> {
         self.request(true).await
     }
 
@@ -169,6 +162,7 @@ struct SealedBatch {
 }
 
 struct Flusher {
+    rules: Arc<Rules>,
     appender: Appender,
     options: WriterOptions,
     /// The transaction id that counts this writer's commits, so that one with a lost reply is not made twice.
@@ -245,10 +239,9 @@ impl Flusher {
     fn take(&mut self, Buffered { event, room, written_at }: Buffered) {
         self.open.bytes += event.size();
         self.open.events.push(event);
-        match (&mut self.open.room, room) {
-            (Some(held), Some(room)) => held.merge(room),
-            (None, room) => self.open.room = room,
-            (Some(_), None) => {}
+        match &mut self.open.room {
+            Some(held) => held.merge(room),
+            None => self.open.room = Some(room),
         }
         if self.due.is_none() {
             let clock = self.appender.table().clock();
@@ -287,7 +280,7 @@ impl Flusher {
             if events.is_empty() {
                 return Ok(());
             }
-            let batches = read_whole(Input::events(events), Arc::default()).await?;
+            let batches = read_whole(Input::events(events), self.rules.clone()).await?;
             self.sealed = Some(SealedBatch { batches, _room: room });
         }
     }

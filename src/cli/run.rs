@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Context, print, values};
 use crate::client::{Connection, Options};
 use crate::job::{self, Job};
-use crate::{Clock, Event, Resource};
+use crate::{Event, Resource};
 
 #[derive(clap::Args)]
 #[command(
@@ -50,10 +50,8 @@ pub(super) struct Arguments {
 /// Exits as the job does.
 pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
     let warn = |text: &str| print::note(format_args!("runlog: warning: {text}"));
-    let mut template = Event::new("run.started")
-        .maybe(Event::resource_name, arguments.name)
-        .maybe(Event::run_id, arguments.run_id)
-        .within(job::enclosing_run());
+    let mut template =
+        Event::new("run.started").maybe(Event::resource_name, arguments.name).maybe(Event::run_id, arguments.run_id);
     for (key, value) in &arguments.attribute {
         template = template.typed_attribute(key, value);
     }
@@ -72,13 +70,12 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
         warn(&warning);
     }
     let job = Job {
-        target: Arc::new(connection),
-        clock: Clock::default(),
+        recorder: Arc::new(connection).start_recorder(),
         resource: arguments.resource,
         destination: arguments.destination,
         template,
         command: arguments.command,
-        heartbeat: arguments.heartbeat.unwrap_or(job::HEARTBEAT).max(job::SHORTEST_HEARTBEAT),
+        heartbeat: arguments.heartbeat,
         record_arguments: arguments.record_args,
         record_errors: !arguments.no_stderr,
     };

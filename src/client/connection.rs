@@ -1,6 +1,7 @@
 //! A store or a server, opened when it is first needed.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -10,16 +11,15 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::remote::Remote;
-use crate::append::{AppendOptions, Appended, Input, read_whole};
-use crate::error::{Error, Result};
+use crate::append::{AppendOptions, Appended, Input};
+use crate::clock::Clock;
+use crate::error::Result;
 use crate::event::Resource;
-use crate::ingest::OnError;
-use crate::job::Target;
+use crate::job::{Masks, Recorder, Target};
 use crate::log::Log;
 use crate::monitor::Admission;
 use crate::query::{Parameter, Portable, parse_one};
 use crate::settings::Settings;
-use crate::table::Change;
 use crate::{secret, store};
 
 /// Where the events are, and how to reach them.
@@ -35,13 +35,6 @@ pub struct Options {
     pub config: Option<PathBuf>,
     /// `object_store` options, which override the environment.
     pub storage: Vec<(String, String)>,
-}
-
-impl Options {
-    pub(super) fn secrets(&self) -> Vec<String> {
-        let storage = secret::among(self.storage.iter().map(|(name, value)| (name.into(), value.into())));
-        storage.into_iter().chain(self.token.clone()).collect()
-    }
 }
 
 pub(crate) struct Connection {
@@ -71,6 +64,15 @@ impl Connection {
     /// Wrong settings do not stop a job from being recorded.
     pub(crate) fn warning(&self) -> Option<String> {
         self.settings.as_ref().err().map(|error| format!("using the default settings: {}", error.message()))
+    }
+
+    /// Starts on the current Tokio runtime.
+    pub(crate) fn start_recorder(self: &Arc<Self>) -> Arc<Recorder> {
+        let Options { storage, token, .. } = &self.options;
+        let mut secrets = secret::among(storage.iter().map(|(name, value)| (name.into(), value.into())));
+        secrets.extend(token.clone());
+        let is_on = self.settings.as_ref().map_or(true, |settings| settings.values.mask_secrets);
+        Recorder::start(self.clone(), Clock::default(), Masks::new(is_on, secrets))
     }
 
     async fn opened(&self) -> Result<&Opened> {
@@ -120,7 +122,7 @@ impl Connection {
 
 #[async_trait::async_trait]
 impl Target for Connection {
-    fn identity(&self) -> Vec<&str> {
+    fn identity(&self) -> Option<Vec<&str>> {
         let Options { location, token, destination, .. } = &self.options;
         // Events that name no destination get the token's, so one token must not send another's.
         let sender = [token, destination].map(|part| part.as_deref().unwrap_or(""));
@@ -128,32 +130,26 @@ impl Target for Connection {
         if sender != ["", ""] {
             identity.extend(sender);
         }
-        identity
+        Some(identity)
     }
 
     async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
         match self.opened().await? {
-            Opened::Store(log) => log.pauses().admit(resource, destination).await,
+            Opened::Store(log) => log.target().admit(resource, destination).await,
             Opened::Server(remote) => remote.admit(resource, destination).await,
         }
     }
 
     async fn commit(&self, lines: Bytes) -> Result<()> {
         match self.opened().await? {
-            Opened::Store(log) => {
-                let options = self.for_destination(AppendOptions::default().on_error(OnError::Quarantine));
-                // Read on the runtime's own threads, which are the ones that Python holds still for a fork.
-                let batches = read_whole(Input::bytes(lines).named("events"), log.appender().rules(&options)?).await?;
-                let committed = log.appender().commit(&batches, Change::write([])).await?;
-                committed.map(drop).ok_or_else(|| Error::unavailable("the commit conflicted"))
-            }
+            Opened::Store(log) => log.target().commit_with(lines, self.for_destination(AppendOptions::default())).await,
             Opened::Server(remote) => remote.record(lines, self.options.destination.as_deref()).await,
         }
     }
 
     fn requests(&self) -> u64 {
         match self.opened.get() {
-            Some(Opened::Store(log)) => log.catalog().events().store().requests(),
+            Some(Opened::Store(log)) => log.target().requests(),
             Some(Opened::Server(remote)) => remote.requests(),
             None => 0,
         }

@@ -1,7 +1,6 @@
 //! What the Python package is built on: one set of calls for a store and for a server. It is not part of the library's API.
 
 mod connection;
-mod masks;
 mod remote;
 mod run;
 
@@ -13,14 +12,12 @@ use tokio::runtime::Builder;
 
 pub(crate) use self::connection::Connection;
 pub use self::connection::Options;
-use self::masks::Masks;
-pub use self::run::{Admitted, LogRecord, Run, RunOptions};
+pub use self::run::{LogRecord, Run, RunOptions};
 use self::run::{Origin, Recording};
 use crate::append::{AppendOptions, Appended, Input};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::event::{Resource, Status};
-use crate::job::Recorder;
+pub use crate::job::Admitted;
 use crate::query::{Parameter, STACK_BYTES};
 use crate::task::lock;
 
@@ -43,7 +40,7 @@ pub struct Table {
 /// A store or a server, and the recording of this process's jobs in it.
 pub struct Client {
     connection: Arc<Connection>,
-    recording: Arc<Recording>,
+    recording: Recording,
     /// Of the log records that belong to none of our runs.
     origin: Origin,
     runs: Mutex<Vec<Weak<Run>>>,
@@ -52,11 +49,10 @@ pub struct Client {
 impl Client {
     /// Starts on the current Tokio runtime. What is wrong with the options shows when they are first needed.
     pub fn start(options: Options) -> Self {
-        let (masks, destination) = (Masks::new(options.secrets()), options.destination.clone());
+        let destination = options.destination.clone();
         let connection = Arc::new(Connection::new(options));
-        let recorder = Recorder::start(connection.clone(), Clock::default());
+        let recording = Recording::new(connection.start_recorder(), destination);
         let origin = Origin { resource: None, run_id: crate::job::enclosing_run() };
-        let recording = Arc::new(Recording::new(recorder, masks, destination));
         Self { connection, recording, origin, runs: Mutex::default() }
     }
 
@@ -67,12 +63,12 @@ impl Client {
 
     /// Asks whether a job may start, and waits no longer than a job should.
     pub async fn admit(&self, resource: &Resource) -> Admitted {
-        Admitted::of(self.recording.recorder.admit(resource, self.recording.destination.as_deref()).await, resource)
+        self.recording.recorder.admit(resource, self.recording.destination.as_deref()).await
     }
 
     /// Records a run's start, and its heartbeats on the current Tokio runtime until it is finished.
     pub fn start_run(&self, options: RunOptions, admitted: &Admitted) -> Arc<Run> {
-        let run = Arc::new(Run::start(self.recording.clone(), options, admitted));
+        let run = Arc::new(Run::start(&self.recording, options, admitted));
         let mut runs = lock(&self.runs);
         runs.retain(|run| run.upgrade().is_some_and(|run| run.is_open()));
         runs.push(Arc::downgrade(&run));
@@ -104,7 +100,7 @@ impl Client {
 
     /// Whether nothing is lost by dropping it.
     pub fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.recording) == 1 && self.recording.recorder.is_idle()
+        Arc::strong_count(&self.recording.recorder) == 1 && self.recording.recorder.is_idle()
     }
 
     /// Like [`Log::append_from`](crate::Log::append_from).

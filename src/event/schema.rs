@@ -37,6 +37,11 @@ pub(crate) const TEXT_COLUMNS: [&str; 18] = [
     "extra",
 ];
 
+/// The text columns that hold JSON.
+pub(crate) const JSON_COLUMNS: [&str; 3] = ["metrics", "attributes", "extra"];
+/// The text columns that say which event it is, and whose. Masking one could merge two events, runs or resources.
+pub(crate) const ID_COLUMNS: [&str; 5] = ["event_id", "destination_id", "resource_type", "resource_id", "run_id"];
+
 /// The position of a name in [`TEXT_COLUMNS`], worked out at compile time.
 pub(crate) const fn text_column(name: &str) -> usize {
     let mut index = 0;

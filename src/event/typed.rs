@@ -1,5 +1,6 @@
 //! The event as a Rust value.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -11,6 +12,8 @@ use super::{Severity, Status};
 use crate::error::Error;
 use crate::json::{self, Object};
 use crate::time::Timestamp;
+
+const PARENT_RUN_ID: &str = "parent_run_id";
 
 /// What an event happened to, written `TYPE/ID`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -197,20 +200,40 @@ impl Event {
         self
     }
 
-    pub(crate) fn is_of_type(&self, event_type: &str) -> bool {
-        self.event_type == event_type
-    }
-
     pub(crate) fn run(&self) -> Option<&str> {
         self.run_id.as_deref()
     }
 
-    /// Makes its run a child of another.
+    /// `None` unless it has both a type and an id.
+    pub(crate) fn subject(&self) -> Option<Resource> {
+        Some(Resource::new(self.resource_type.as_ref()?, self.resource_id.as_ref()?))
+    }
+
+    pub(crate) fn destination(&self) -> Option<&str> {
+        self.destination_id.as_deref()
+    }
+
+    /// Makes its run a child of another, unless it has a parent.
     pub(crate) fn within(self, parent_run_id: Option<String>) -> Self {
+        let has_parent = self.attributes.pairs.iter().any(|(key, _)| key == PARENT_RUN_ID);
         match parent_run_id {
-            Some(parent) if Some(parent.as_str()) != self.run() => self.attribute("parent_run_id", parent),
+            Some(parent) if !has_parent && Some(parent.as_str()) != self.run() => self.attribute(PARENT_RUN_ID, parent),
             _ => self,
         }
+    }
+
+    /// Applies one function to its texts and keys, and another to its JSON values. Its ids stay as they are.
+    pub(crate) fn map(mut self, text: impl Fn(&str) -> Cow<'_, str>, json: impl Fn(&str) -> Cow<'_, str>) -> Self {
+        for column in [&mut self.resource_name, &mut self.error_message, &mut self.message, &mut self.author] {
+            *column = column.as_deref().map(|value| text(value).into_owned());
+        }
+        for members in [&mut self.metrics, &mut self.attributes] {
+            for (key, value) in std::mem::take(&mut members.pairs) {
+                let value = if key == PARENT_RUN_ID { value.get().into() } else { json(value.get()) };
+                members.set(text(&key).into_owned(), value.into_owned());
+            }
+        }
+        self
     }
 
     /// An event that runlog itself reports, at a time from its own clock.

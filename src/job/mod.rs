@@ -1,41 +1,35 @@
-//! Recording a job: the [`Run`] handle for Rust programs, and the wrapper round any other command.
+//! Recording a job. One [`Recorder`] serves Rust's [`Writer`], Python's client and the wrapper round any other command.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `run`, `masks` | A run's events: its parent, heartbeats and outcome, without secrets |
+//! | `recorder`, `spool`, `patience`, `target` | Getting them to the store, without holding the job up |
+//! | `writer` | The way in for a Rust program |
+//! | `wrapper`, `process`, `signals`, `output`, `outcome` | `runlog run` |
 
+mod masks;
 #[cfg(unix)]
 mod outcome;
 #[cfg(unix)]
 mod output;
-#[cfg(unix)]
 mod patience;
 #[cfg(unix)]
 mod process;
-#[cfg(unix)]
 mod recorder;
 mod run;
 #[cfg(unix)]
 mod signals;
-#[cfg(unix)]
 mod spool;
-#[cfg(unix)]
 mod target;
 #[cfg(unix)]
 mod wrapper;
+mod writer;
 
-use std::time::Duration;
-
-pub use run::Run;
+pub(crate) use masks::Masks;
+pub use recorder::Admitted;
+pub(crate) use recorder::Recorder;
+pub(crate) use run::{RecordedRun, enclosing_run};
+pub(crate) use target::{StoreTarget, Target};
 #[cfg(unix)]
-pub(crate) use {
-    recorder::Recorder,
-    run::RunEvents,
-    target::Target,
-    wrapper::{Job, wrap},
-};
-
-/// How often a run shows that it is alive.
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(300);
-pub(crate) const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
-
-/// The id of the `runlog run` around this process, if there is one.
-pub(crate) fn enclosing_run() -> Option<String> {
-    std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty())
-}
+pub(crate) use wrapper::{Job, wrap};
+pub use writer::{Run, Writer};

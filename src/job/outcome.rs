@@ -1,41 +1,41 @@
 //! The event that says how a job ended.
 
-use std::ffi::OsString;
 use std::path::Path;
 
 use super::output::Tails;
 use super::process::Ended;
-use super::run::RunEvents;
-use crate::event::Event;
+use crate::event::{Event, Status};
 use crate::json::{Kind, Scanner};
-use crate::secret;
 use crate::text::decoded;
 
-pub(super) fn outcome(events: &RunEvents, ended: &Ended) -> Event {
-    let event_type = match ended {
-        Ended { interrupted: true, .. } => "run.cancelled",
-        Ended { code: 0, .. } => "run.completed",
-        _ => "run.failed",
-    };
-    let mut event = events.outcome(event_type).attribute("exit_code", ended.code);
+pub(super) fn status(ended: &Ended) -> Status {
+    match ended {
+        Ended { interrupted: true, .. } => Status::Cancelled,
+        Ended { code: 0, .. } => Status::Completed,
+        _ => Status::Failed,
+    }
+}
+
+/// Adds the exit code, and what the job's output says.
+pub(super) fn with_ending(outcome: Event, ended: &Ended) -> Event {
+    let mut event = outcome.attribute("exit_code", ended.code);
     if let Some(signal) = ended.signal {
         event = event.attribute("signal", signal.as_str());
     }
     let mut errors = ended.tails.errors.as_str();
-    if event_type == "run.failed" {
-        let reason = match ended.signal {
+    if status(ended) == Status::Failed {
+        event = event.error_message(match ended.signal {
             // What it printed before is not why it died.
             Some(signal) => format!("killed by {signal}"),
             None if is_explained_by_output(&ended.tails) => ended.tails.output.clone(),
             None if errors.is_empty() => format!("exited with code {}", ended.code),
             None => std::mem::take(&mut errors).to_owned(),
-        };
-        event = event.error_message(without_secrets(&reason, std::env::vars_os()));
+        });
     } else if ended.tails.are_mixed {
         // Some of it is standard output, which may be data.
         errors = "";
     }
-    if errors.is_empty() { event } else { event.attribute("stderr", without_secrets(errors, std::env::vars_os())) }
+    if errors.is_empty() { event } else { event.attribute("stderr", errors) }
 }
 
 /// Some tools, such as dbt, report failures on standard output. Otherwise that may be data, and is not stored.
@@ -44,11 +44,6 @@ fn is_explained_by_output(tails: &Tails) -> bool {
     let tells_of_failure = |text| says(text, "error") || says(text, "fail");
     let only_warned = says(&tails.errors, "warning") && !tells_of_failure(&tails.errors);
     tells_of_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
-}
-
-/// Masks the values of variables that are named like secrets, and the passwords in URLs.
-fn without_secrets(text: &str, variables: impl Iterator<Item = (OsString, OsString)>) -> String {
-    secret::masked(text, secret::among(variables))
 }
 
 /// Adds what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`.
@@ -79,17 +74,4 @@ pub(super) fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -
         }
     }
     event
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secrets_in_error_output_are_masked() {
-        let variables =
-            [("DB_PASSWORD", "hunter22"), ("HOME", "/home/team")].map(|(name, value)| (name.into(), value.into()));
-        let masked = without_secrets("hunter22 in /home/team for postgres://app:s3c@db/x", variables.into_iter());
-        assert_eq!(masked, "*** in /home/team for postgres://app:***@db/x");
-    }
 }

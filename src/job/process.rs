@@ -49,17 +49,17 @@ pub(super) async fn run(command: &[OsString], variables: &[(&str, OsString)], ke
     let mut received = Vec::new();
     let status = loop {
         tokio::select! {
-                   biased;
-                   Some(signal) = forwarder.next() => {
-                       if asks_to_stop(signal) {
-        received.push(signal);
+            biased;
+            Some(signal) = forwarder.next() => {
+                if asks_to_stop(signal) {
+                    received.push(signal);
+                }
+                if let Some(id) = child.id() {
+                    forwarder.forward(signal, Pid::from_raw(id as i32)).await;
+                }
+            }
+            status = child.wait() => break status?,
         }
-                       if let Some(id) = child.id() {
-                           forwarder.forward(signal, Pid::from_raw(id as i32)).await;
-                       }
-                   }
-                   status = child.wait() => break status?,
-               }
     };
     let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
     // To many programs SIGHUP means "read your settings again".

@@ -3,16 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::masks::Masks;
 use super::patience::Patience;
 use super::spool::Spool;
 use super::target::Target;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
-use crate::monitor::{Admission, auto_resumed};
+use crate::monitor::Admission;
 use crate::task::{blocking, lock};
 
 /// The least time between two files of the spool. It is also the most that a crash can lose.
@@ -23,9 +25,32 @@ const LINGER: Duration = Duration::from_millis(250);
 const COMMIT_EVERY: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
-/// Dropping it stops the sending, so flush first.
+/// The answer to whether a job may start.
+#[derive(Debug, Clone)]
+pub struct Admitted {
+    admission: Admission,
+    /// Why the job may not start, or what to warn of if it may.
+    pub notice: Option<String>,
+}
+
+impl Admitted {
+    pub(super) const FREE: Self = Self { admission: Admission::Free, notice: None };
+
+    /// Whether the job may start.
+    pub fn lets_run(&self) -> bool {
+        self.admission.lets_run()
+    }
+
+    pub(super) fn is_trial(&self) -> bool {
+        self.admission == Admission::Trial
+    }
+}
+
+/// Dropping it only starts a last commit, so flush first.
 pub(crate) struct Recorder {
     shared: Arc<Shared>,
+    masks: Masks,
+    runtime: Handle,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
@@ -53,7 +78,7 @@ struct Attempt {
 
 impl Recorder {
     /// Starts on the current Tokio runtime.
-    pub(crate) fn start(target: Arc<dyn Target>, clock: Clock) -> Self {
+    pub(crate) fn start(target: Arc<dyn Target>, clock: Clock, masks: Masks) -> Arc<Self> {
         let shared = Arc::new(Shared {
             spool: Spool::of(&*target),
             target,
@@ -67,21 +92,32 @@ impl Recorder {
             last_attempt: watch::Sender::new(Attempt { flushes: 0, sent: Ok(()) }),
         });
         let (keeper, sender) = (shared.clone().keep_forever(), shared.clone().send_forever(shared.flushes.subscribe()));
-        Self { shared, _tasks: [tokio::spawn(keeper), tokio::spawn(sender)].map(AbortOnDropHandle::new) }
+        let tasks = [tokio::spawn(keeper), tokio::spawn(sender)].map(AbortOnDropHandle::new);
+        Arc::new(Self { shared, masks, runtime: Handle::current(), _tasks: tasks })
     }
 
     pub(crate) fn clock(&self) -> &Clock {
         &self.shared.clock
     }
 
-    pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+    pub(crate) fn masks(&self) -> &Masks {
+        &self.masks
+    }
+
+    /// Asks whether a job may start. If the store does not say, it may.
+    pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Admitted {
         let Shared { target, clock, patience, .. } = &*self.shared;
-        let admitted = patience.wait(&**target, clock, target.admit(resource, destination)).await;
-        admitted.map_err(|error| error.at("running the job without knowing if it is paused"))
+        match patience.wait(&**target, clock, target.admit(resource, destination)).await {
+            Ok(admission) => Admitted { admission, notice: admission.notice(resource) },
+            Err(error) => {
+                let notice = format!("running the job without knowing if it is paused: {}", error.message());
+                Admitted { notice: Some(notice), ..Admitted::FREE }
+            }
+        }
     }
 
     /// The event must have an id.
-    pub(crate) fn record(&self, event: &Event) {
+    pub(super) fn record(&self, event: &Event) {
         self.record_with(|lines| event.write_line(lines));
     }
 
@@ -94,10 +130,9 @@ impl Recorder {
         write(&mut pending);
     }
 
-    /// For a trial run that has succeeded. The monitor would do the same, but the next run may come before it does.
-    pub(crate) fn lift_pause(&self, resource: &Resource, destination: Option<&str>) {
-        let resumed = auto_resumed(self.clock().timestamp()).resource(resource);
-        self.record(&resumed.maybe(Event::destination_id, destination).event_id(uuid::Uuid::new_v4().to_string()));
+    /// Blocks until all that was recorded is in the spool.
+    pub(super) fn keep_now(&self) {
+        self.shared.keep_now();
     }
 
     /// Whether all that was recorded has been stored.
@@ -128,18 +163,30 @@ impl Recorder {
     }
 }
 
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if !self.is_idle() {
+            self.keep_now();
+            let shared = self.shared.clone();
+            self.runtime.spawn(async move { shared.spool.send(&*shared.target, &shared.clock).await });
+        }
+    }
+}
+
 impl Shared {
     /// Moves what is pending to the spool.
+    fn keep_now(&self) {
+        let _keeping = lock(&self.keeping);
+        let lines = std::mem::take(&mut *lock(&self.pending));
+        if !lines.is_empty() {
+            self.spool.keep(&lines);
+            self.kept.notify_one();
+        }
+    }
+
     fn keep(self: &Arc<Self>) -> impl Future<Output = ()> {
         let shared = self.clone();
-        blocking(move || {
-            let _keeping = lock(&shared.keeping);
-            let lines = std::mem::take(&mut *lock(&shared.pending));
-            if !lines.is_empty() {
-                shared.spool.keep(&lines);
-                shared.kept.notify_one();
-            }
-        })
+        blocking(move || shared.keep_now())
     }
 
     async fn keep_forever(self: Arc<Self>) {

@@ -1,143 +1,127 @@
-//! A run in progress.
+//! A run in progress, however it was started.
 
-use serde_json::Value;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::append::Writer;
+use super::recorder::{Admitted, Recorder};
 use crate::clock::{Clock, Stopwatch};
-use crate::error::Result;
-use crate::event::Event;
+use crate::event::{Event, Status};
+use crate::monitor::auto_resumed;
+use crate::task::lock;
 use crate::text::ordered_id;
 
-/// The events of one run. Each has an id, so that sending it again stores it once.
-#[derive(Debug, Clone)]
-pub(crate) struct RunEvents {
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(300);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// The id of the `runlog run` around this process, if there is one.
+pub(crate) fn enclosing_run() -> Option<String> {
+    std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty())
+}
+
+/// Records a run's start, heartbeats and outcome. None of its methods waits for the store.
+pub(crate) struct RecordedRun {
+    recorder: Arc<Recorder>,
+    /// The columns that all its events share.
     template: Event,
-    pub id: String,
-    clock: Clock,
     stopwatch: Stopwatch,
+    is_trial: bool,
+    /// `None` once it has its outcome.
+    open: Mutex<Option<Open>>,
 }
 
-impl RunEvents {
-    /// Every event of the run is a copy of `template`, with its own type and time.
-    pub(crate) fn new(template: Event, clock: &Clock) -> Self {
+struct Open {
+    /// Each with its value as JSON.
+    metrics: Vec<(String, String)>,
+    _heartbeats: AbortOnDropHandle<()>,
+}
+
+impl RecordedRun {
+    /// Call it on one of the job's own threads, within a Tokio runtime. `describe` adds to the start alone.
+    pub(crate) fn start(
+        recorder: Arc<Recorder>,
+        admitted: &Admitted,
+        template: Event,
+        heartbeat: Option<Duration>,
+        describe: impl FnOnce(Event) -> Event,
+    ) -> Self {
+        let (clock, masks) = (recorder.clock(), recorder.masks());
+        masks.read_environment();
         let id = template.run().map_or_else(|| ordered_id().to_string(), str::to_owned);
-        Self { template: template.run_id(&id), id, clock: clock.clone(), stopwatch: clock.stopwatch() }
-    }
+        let template = masks.event(template.run_id(id).within(enclosing_run()));
+        let every = heartbeat.unwrap_or(DEFAULT_HEARTBEAT).max(SHORTEST_HEARTBEAT);
+        // The monitor needs the interval to tell a silent run from a dead one.
+        let beating = template.clone().typed_attribute("heartbeat_seconds", &every.as_secs_f64().to_string());
+        recorder.record(&masks.event(describe(new_event(&beating, "run.started", clock))));
 
-    pub(crate) fn event(&self, event_type: &str) -> Event {
-        self.template.clone().retyped(event_type, self.clock.timestamp()).event_id(uuid::Uuid::new_v4().to_string())
-    }
-
-    pub(crate) fn outcome(&self, event_type: &str) -> Event {
-        self.event(event_type).metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64)
-    }
-}
-
-/// Records a run's start, heartbeats and outcome through a [`Writer`].
-///
-/// If it is dropped unfinished, by a `?` or a panic, it buffers `run.failed`, which the writer's next flush stores.
-///
-/// ```
-/// # async fn example(log: runlog::Log) -> runlog::Result<()> {
-/// use runlog::{Event, Resource};
-///
-/// let writer = log.writer(Default::default());
-/// let mut run = writer.start_run(Event::new("run.started").resource(&Resource::new("sync", "orders"))).await?;
-/// run.metric("rows", 1200);
-/// run.complete().await?;
-/// # Ok(()) }
-/// ```
-#[derive(Debug)]
-#[must_use = "dropping a run records it as failed"]
-pub struct Run {
-    writer: Writer,
-    events: RunEvents,
-    metrics: Vec<(String, Value)>,
-    /// `None` once the run has its outcome.
-    heartbeats: Option<AbortOnDropHandle<()>>,
-}
-
-impl Writer {
-    /// Buffers `run.started`. The run's events take their resource, destination and other columns
-    /// from `start`, and its run id, or else a new one.
-    pub async fn start_run(&self, start: Event) -> Result<Run> {
-        let events = RunEvents::new(start, self.clock());
-        self.write(events.event("run.started")).await?;
-        let (writer, beats) = (self.clone(), events.clone());
-        let mut due = self.clock().timer(super::HEARTBEAT);
+        let (beats_to, mut due) = (recorder.clone(), clock.timer(every));
         let heartbeats = tokio::spawn(async move {
             loop {
                 due.await;
-                due = writer.clock().timer(super::HEARTBEAT);
-                // If the store is failing, writing the outcome reports it.
-                let _ = writer.write(beats.event("run.heartbeat")).await;
+                due = beats_to.clock().timer(every);
+                beats_to.record(&new_event(&beating, "run.heartbeat", beats_to.clock()));
             }
         });
-        Ok(Run {
-            writer: self.clone(),
-            events,
-            metrics: Vec::new(),
-            heartbeats: Some(AbortOnDropHandle::new(heartbeats)),
-        })
+        Self {
+            stopwatch: clock.stopwatch(),
+            is_trial: admitted.is_trial(),
+            open: Mutex::new(Some(Open { metrics: Vec::new(), _heartbeats: AbortOnDropHandle::new(heartbeats) })),
+            template,
+            recorder,
+        }
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        self.template.run().expect("it was given one at its start")
+    }
+
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        lock(&self.open).is_some()
+    }
+
+    pub(super) fn event(&self, event_type: &str) -> Event {
+        new_event(&self.template, event_type, self.recorder.clock())
+    }
+
+    /// Sets a metric of the outcome: JSON if the text is JSON, and otherwise a string.
+    pub(crate) fn metric(&self, key: String, text: String) {
+        if let Some(open) = lock(&self.open).as_mut() {
+            open.metrics.retain(|(other, _)| *other != key);
+            open.metrics.push((key, text));
+        }
+    }
+
+    /// Records the outcome and returns it, unless the run has one. `describe` adds to it.
+    pub(crate) fn finish(&self, status: Status, describe: impl FnOnce(Event) -> Event) -> Option<Event> {
+        // Held throughout, so that whoever else finishes the run and flushes finds its outcome recorded.
+        let mut open = lock(&self.open);
+        let Open { metrics, .. } = open.take()?;
+        let mut outcome = self.event(&format!("run.{}", status.as_str()));
+        outcome = outcome.metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64);
+        for (key, text) in &metrics {
+            outcome = outcome.typed_metric(key, text);
+        }
+        let outcome = self.recorder.masks().event(describe(outcome));
+        self.recorder.record(&outcome);
+        // The monitor would lift the pause too, but the next run may come before it does.
+        if let (true, Status::Completed, Some(resource)) = (self.is_trial, status, outcome.subject()) {
+            let resumed = auto_resumed(self.recorder.clock().timestamp()).resource(&resource);
+            self.recorder.record(&with_new_id(resumed.maybe(Event::destination_id, outcome.destination())));
+        }
+        Some(outcome)
     }
 }
 
-impl Run {
-    /// Its `run_id`.
-    pub fn id(&self) -> &str {
-        &self.events.id
-    }
-
-    /// An event of this run, to add to and write.
-    pub fn event(&self, event_type: &str) -> Event {
-        self.events.event(event_type)
-    }
-
-    /// Sets a metric of the outcome.
-    pub fn metric(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        self.metrics.push((key.into(), value.into()));
-    }
-
-    /// Records `run.completed`, and flushes the writer: the run is durable when this returns `Ok`.
-    pub async fn complete(self) -> Result<()> {
-        self.finish("run.completed", None).await
-    }
-
-    /// Like [`Run::complete`], with `run.failed`.
-    pub async fn fail(self, error: impl std::fmt::Display) -> Result<()> {
-        self.finish("run.failed", Some(error.to_string())).await
-    }
-
-    /// Like [`Run::complete`], with `run.cancelled`.
-    pub async fn cancel(self) -> Result<()> {
-        self.finish("run.cancelled", None).await
-    }
-
-    async fn finish(mut self, event_type: &str, error: Option<String>) -> Result<()> {
-        let outcome = self.outcome(event_type, error);
-        self.writer.write(outcome).await?;
-        self.writer.flush().await
-    }
-
-    fn outcome(&mut self, event_type: &str, error: Option<String>) -> Event {
-        self.heartbeats = None;
-        let mut event = self.events.outcome(event_type).maybe(Event::error_message, error);
-        for (key, value) in self.metrics.drain(..) {
-            event = event.metric(key, value);
-        }
-        event
-    }
+fn new_event(template: &Event, event_type: &str, clock: &Clock) -> Event {
+    with_new_id(template.clone().retyped(event_type, clock.timestamp()))
 }
 
-impl Drop for Run {
-    fn drop(&mut self) {
-        if self.heartbeats.is_some() {
-            let cause =
-                if std::thread::panicking() { "the job panicked" } else { "the run was dropped before it finished" };
-            let outcome = self.outcome("run.failed", Some(cause.to_owned()));
-            // A closed writer takes nothing more, and there is no one to tell.
-            let _ = self.writer.write_now(outcome);
-        }
-    }
+/// With an id, an event that is sent again is stored once.
+fn with_new_id(event: Event) -> Event {
+    event.event_id(uuid::Uuid::new_v4().to_string())
 }

@@ -24,7 +24,8 @@ const MEMORY_BYTES: usize = 64 << 20;
 /// One target's folder of waiting events, in files of JSON Lines.
 #[derive(Debug)]
 pub(super) struct Spool {
-    folder: PathBuf,
+    /// `None` for a target that no other job could find.
+    folder: Option<PathBuf>,
     /// The files that this job has written, oldest first. One that is gone has been committed.
     ours: Mutex<VecDeque<PathBuf>>,
     /// The events for which no file could be written.
@@ -52,8 +53,9 @@ impl Spool {
         let state = || variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let root =
             variable("RUNLOG_SPOOL").unwrap_or_else(|| state().unwrap_or_else(std::env::temp_dir).join("runlog/spool"));
+        let root = std::path::absolute(&root).unwrap_or(root);
         Self {
-            folder: std::path::absolute(&root).unwrap_or(root).join(digest(target.identity())),
+            folder: target.identity().map(|identity| root.join(digest(identity))),
             ours: Mutex::default(),
             in_memory: Mutex::default(),
             loss: Mutex::default(),
@@ -68,8 +70,7 @@ impl Spool {
                 Ok(path) => lock(&self.ours).push_back(path),
                 Err(_) if lock(&self.in_memory).len() < MEMORY_BYTES => lock(&self.in_memory).extend(part),
                 Err(error) => {
-                    let folder = self.folder.display();
-                    self.lose(format!("some events are lost, as they cannot be kept in {folder}: {error}"));
+                    self.lose(format!("some events are lost, as they cannot be kept {}: {error}", self.place()))
                 }
             }
         }
@@ -86,21 +87,26 @@ impl Spool {
     /// What becomes of the events if this job does not send them.
     pub(super) fn fate(&self) -> String {
         if lock(&self.in_memory).is_empty() {
-            format!("the events wait for the next run in {}", self.folder.display())
+            format!("the events wait for the next run {}", self.place())
         } else {
-            format!("the events are lost when this process ends, as they cannot be kept in {}", self.folder.display())
+            format!("the events are lost when this process ends, as they cannot be kept {}", self.place())
         }
+    }
+
+    fn place(&self) -> String {
+        self.folder.as_ref().map_or("on disk".to_owned(), |folder| format!("in {}", folder.display()))
     }
 
     /// The events are on disk, and readable only by this user, when this returns.
     fn write(&self, lines: &[u8]) -> io::Result<PathBuf> {
-        std::fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("the store has no location"))?;
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(lines)?;
         file.as_file().sync_all()?;
-        let path = self.folder.join(format!("{}.jsonl", ordered_id()));
+        let path = folder.join(format!("{}.jsonl", ordered_id()));
         file.persist(&path)?;
-        File::open(&self.folder)?.sync_all()?;
+        File::open(folder)?.sync_all()?;
         Ok(path)
     }
 
@@ -111,7 +117,7 @@ impl Spool {
     }
 
     async fn take_turn(&self, clock: &Clock) -> Option<Turn> {
-        let (folder, waited) = (File::open(&self.folder).ok()?, clock.stopwatch());
+        let (folder, waited) = (File::open(self.folder.as_ref()?).ok()?, clock.stopwatch());
         while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
             && waited.elapsed() < LONGEST_WAIT
             && !self.is_sent()
@@ -169,7 +175,7 @@ impl Spool {
 
     /// The waiting files, oldest first, in groups that each make a commit.
     fn groups(&self) -> Vec<Vec<PathBuf>> {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let entries = self.folder.iter().flat_map(std::fs::read_dir).flatten().flatten();
         let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| is_waiting(path)).collect();
         files.sort();
         let (mut groups, mut room) = (Vec::<Vec<PathBuf>>::new(), 0);

@@ -1,16 +1,25 @@
 //! Where a job's events go.
 
+use std::collections::HashSet;
+use std::sync::Mutex;
+
 use bytes::Bytes;
 
-use crate::error::Result;
+use crate::append::{AppendOptions, Appender, Input, read_whole};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
 use crate::event::Resource;
-use crate::monitor::Admission;
+use crate::ingest::OnError;
+use crate::monitor::{Admission, Pauses};
+use crate::runs::ResourceKey;
+use crate::table::Change;
+use crate::task::lock;
 
 /// A store, or a server in front of one.
 #[async_trait::async_trait]
 pub(crate) trait Target: Send + Sync {
-    /// What tells its events apart from those of any other target on this machine.
-    fn identity(&self) -> Vec<&str>;
+    /// What tells its events apart from those of any other target on this machine. `None` if nothing does.
+    fn identity(&self) -> Option<Vec<&str>>;
 
     async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission>;
 
@@ -19,4 +28,65 @@ pub(crate) trait Target: Send + Sync {
 
     /// How many requests have been begun.
     fn requests(&self) -> u64;
+}
+
+/// A store that this process has opened.
+#[derive(Debug)]
+pub(crate) struct StoreTarget {
+    pauses: Pauses,
+    /// The trials that [`Self::may_run`] has taken, for runs that have yet to start.
+    trials: Mutex<HashSet<ResourceKey>>,
+}
+
+impl StoreTarget {
+    pub(crate) fn new(pauses: Pauses) -> Self {
+        Self { pauses, trials: Mutex::default() }
+    }
+
+    pub(super) fn appender(&self) -> &Appender {
+        &self.pauses.appender
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        self.appender().table().clock()
+    }
+
+    /// A trial that this takes is kept for the next run of the resource that this process starts.
+    pub(crate) async fn may_run(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
+        let admission = self.pauses.admit(resource, destination).await?;
+        if admission == Admission::Trial {
+            lock(&self.trials).insert(ResourceKey::new(resource, destination));
+        }
+        Ok(admission.lets_run())
+    }
+
+    /// Like [`Target::commit`], under these options.
+    pub(crate) async fn commit_with(&self, lines: Bytes, options: AppendOptions) -> Result<()> {
+        let rules = self.appender().rules(&options.on_error(OnError::Quarantine))?;
+        // Read on the runtime's own threads, which are the ones that Python holds still for a fork.
+        let batches = read_whole(Input::bytes(lines).named("events"), rules).await?;
+        let committed = self.appender().commit(&batches, Change::write([])).await?;
+        committed.map(drop).ok_or_else(|| Error::unavailable("the commit conflicted"))
+    }
+}
+
+#[async_trait::async_trait]
+impl Target for StoreTarget {
+    fn identity(&self) -> Option<Vec<&str>> {
+        self.appender().table().store().address().map(|address| vec![address])
+    }
+
+    async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+        let admission = self.pauses.admit(resource, destination).await?;
+        let has_trial = lock(&self.trials).remove(&ResourceKey::new(resource, destination));
+        Ok(if has_trial && matches!(admission, Admission::AwaitingTrial { .. }) { Admission::Trial } else { admission })
+    }
+
+    async fn commit(&self, lines: Bytes) -> Result<()> {
+        self.commit_with(lines, AppendOptions::default()).await
+    }
+
+    fn requests(&self) -> u64 {
+        self.appender().table().store().requests()
+    }
 }

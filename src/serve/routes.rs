@@ -21,7 +21,6 @@ use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
 use crate::ingest::{ByteStream, Source};
 use crate::json::{Kind, Value};
-use crate::secret;
 use crate::text::excerpt;
 
 const PROTOBUF: &str = "application/x-protobuf";
@@ -168,8 +167,7 @@ pub(super) async fn ping(
     let event = Event::at(shared.log.clock().timestamp(), event_type).resource(&resource).attribute("ping", true);
     let event = event.maybe(Event::run_id, run_id);
     let with_message = move |body: Bytes| {
-        let message =
-            Some(secret::masked(String::from_utf8_lossy(&body).trim(), Vec::new())).filter(|text| !text.is_empty());
+        let message = Some(String::from_utf8_lossy(&body).trim().to_owned()).filter(|text| !text.is_empty());
         let error = message.clone().filter(|_| event_type == "run.failed");
         let mut line = Vec::new();
         event.maybe(Event::message, message).maybe(Event::error_message, error).write_line(&mut line);

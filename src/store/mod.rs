@@ -35,12 +35,21 @@ pub(crate) struct Store {
     location: String,
     local: Option<DurableLocal>,
     is_scratch: bool,
+    /// Whether it was opened by its location, rather than given as an object.
+    has_address: bool,
     requests: Arc<AtomicU64>,
 }
 
 impl Store {
     pub(crate) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { location: objects.to_string(), objects, local: None, is_scratch: false, requests: Arc::default() }
+        Self {
+            location: objects.to_string(),
+            objects,
+            local: None,
+            is_scratch: false,
+            has_address: false,
+            requests: Arc::default(),
+        }
     }
 
     /// Somewhere in memory for what one operation works out. Its calls are not logged as requests.
@@ -82,12 +91,12 @@ impl Store {
         };
         let prefix = Path::from_url_path(url.path()).map_err(|error| Error::settings(error.to_string()))?;
         let objects = Arc::new(PrefixStore::new(bucket, prefix));
-        Ok(Self { location: location.trim_end_matches('/').to_owned(), ..Self::new(objects) })
+        Ok(Self { location: location.trim_end_matches('/').to_owned(), has_address: true, ..Self::new(objects) })
     }
 
     fn folder(path: &std::path::Path) -> Result<Self> {
         let local = DurableLocal::new(path)?;
-        Ok(Self { local: Some(local.clone()), ..Self::new(Arc::new(local)) })
+        Ok(Self { local: Some(local.clone()), has_address: true, ..Self::new(Arc::new(local)) })
     }
 
     /// Whether a request takes long enough to make it worth having many in flight.
@@ -107,6 +116,11 @@ impl Store {
     /// The absolute folder or the URL. It holds no secret.
     pub(crate) fn location(&self) -> &str {
         &self.location
+    }
+
+    /// The location, if another process could open the same store by it.
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.has_address.then_some(&self.location)
     }
 
     fn trace(&self, method: &str, path: &Path) {

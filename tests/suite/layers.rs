@@ -7,7 +7,7 @@ use crate::support::{files_under, in_project};
 
 /// A module may use only those before it. `docs/architecture.md` says what each is for.
 const LAYERS: &[&str] = &[
-    "error", "time", "clock", "task", "text", "cause", "secret", "schedule", "json", "event", "declared", "store",
+    "error", "time", "clock", "task", "secret", "text", "cause", "schedule", "json", "event", "declared", "store",
     "table", "ingest", "write", "append", "query", "account", "runs", "catalog", "connect", "deliver", "monitor",
     "maintain", "job", "settings", "log", "client", "demo", "serve", "cli",
 ];

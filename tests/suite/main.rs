@@ -23,6 +23,7 @@ mod models;
 mod plain;
 mod readers;
 mod runs;
+mod secrets;
 #[cfg(feature = "serve")]
 mod server;
 mod signals;

@@ -1,0 +1,62 @@
+//! Keeps a job's secrets out of its events, before they reach even the spool.
+
+use std::borrow::Cow;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::event::Event;
+use crate::json::{map_strings, quote};
+use crate::secret::{self, MASK};
+use crate::task::lock;
+
+/// Reading the environment takes several times as long as recording a line of a log.
+const REREAD_AFTER: Duration = Duration::from_millis(100);
+
+/// Masks the passwords of URLs, and the values of the environment variables that are named like secrets.
+pub(crate) struct Masks {
+    is_on: bool,
+    /// Secrets that are not in the environment.
+    given: Vec<String>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    secrets: Vec<String>,
+    read_at: Option<Instant>,
+}
+
+impl Masks {
+    pub(crate) fn new(is_on: bool, given: Vec<String>) -> Self {
+        Self { is_on, given, known: Mutex::default() }
+    }
+
+    /// Call it only on the job's own threads. Another could read the environment while the job changes it.
+    pub(crate) fn read_environment(&self) {
+        let secrets = [secret::among(std::env::vars_os()), self.given.clone()].concat();
+        *lock(&self.known) = Known { secrets, read_at: Some(Instant::now()) };
+    }
+
+    /// Like [`Self::read_environment`], unless that has just been done.
+    pub(crate) fn keep_up_with_environment(&self) {
+        let read_at = lock(&self.known).read_at;
+        if read_at.is_none_or(|read_at| read_at.elapsed() > REREAD_AFTER) {
+            self.read_environment();
+        }
+    }
+
+    pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.is_on { secret::masked(text, &lock(&self.known).secrets) } else { text.into() }
+    }
+
+    /// `json` must be valid.
+    pub(crate) fn json<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        // A secret of digits alone is read as a number. One that is only part of a number is a coincidence.
+        let is_secret = json.starts_with(|c: char| c.is_ascii_digit()) && self.text(json) == MASK;
+        if is_secret { quote(MASK).into() } else { map_strings(json, |text| self.text(text)) }
+    }
+
+    pub(super) fn event(&self, event: Event) -> Event {
+        event.map(|text| self.text(text), |json| self.json(json))
+    }
+}
