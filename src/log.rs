@@ -203,7 +203,8 @@ impl Log {
         destination: Option<&str>,
         author: &str,
     ) -> Result<Vec<Resource>> {
-        self.pauses().control(control, pattern, destination, author).await
+        let order = self.pauses().order(control, pattern, destination).await?;
+        self.pauses().record(&order, author).await.map(|()| order.resources())
     }
 
     /// Records that `author` has stopped a resource's runs, in one durable commit.

@@ -9,12 +9,15 @@ pub(super) struct Arguments {
     /// TYPE/ID, a name, or a pattern with * and ?, such as 'cron/*'
     #[arg(value_name = "PATTERN")]
     pattern: String,
-    /// Only in this destination [default: each one that a resource has events in]
+    /// Only in this destination [default: all]
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
     /// Who is doing this [default: your user name]
     #[arg(long)]
     author: Option<String>,
+    /// List the resources that match, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -27,20 +30,28 @@ pub(super) struct MuteArguments {
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Result<()> {
-    let Arguments { pattern, destination, author } = arguments;
-    let resources = log.control(control, &pattern, destination.as_deref(), &values::author(author)).await?;
-    let done = match control {
-        Control::Pause => "paused",
-        Control::Resume => "resumed",
-        Control::Mute(Duration::ZERO) => "unmuted",
-        Control::Mute(_) => "muted",
-        Control::Retire => "retired",
+    let Arguments { pattern, destination, author, dry_run } = arguments;
+    let order = log.pauses().order(control, &pattern, destination.as_deref()).await?;
+    if !dry_run {
+        log.pauses().record(&order, &values::author(author)).await?;
+    }
+    let (verb, past) = match control {
+        Control::Pause => ("pause", "paused"),
+        Control::Resume => ("resume", "resumed"),
+        Control::Mute(Duration::ZERO) => ("unmute", "unmuted"),
+        Control::Mute(_) => ("mute", "muted"),
+        Control::Retire => ("retire", "retired"),
     };
+    let done = if dry_run { format!("would {verb}") } else { past.to_owned() };
+    let resources = order.resources();
     for resource in &resources {
         print::note(format_args!("{done} {resource}"));
     }
     if resources.len() > 1 {
         print::note(format_args!("{done} {}", counted(resources.len() as u64, "resource")));
+    }
+    if let Some(doubt) = order.doubt().filter(|_| control == Control::Pause) {
+        print::warning(&doubt);
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use wildmatch::WildMatch;
 
 use crate::declared::{Declarations, has_wildcards};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::Resource;
 use crate::runs::{ResourceKey, Summary, lineage};
 use crate::text::excerpt;
 
@@ -45,9 +46,31 @@ pub(super) fn find(
     }
     let meant: Vec<_> = by_name.iter().filter_map(ResourceKey::resource).unique().collect();
     match meant.len() {
-        0 => Err(Error::new(crate::error::ErrorKind::NotFound, format!("no resource matches {}", excerpt(pattern)))
-            .with_hint("`runlog status` lists them as TYPE/ID; quote a pattern, as in 'cron/*'")),
+        0 => {
+            let error = Error::new(ErrorKind::NotFound, format!("no resource matches {}", excerpt(pattern)));
+            Err(match nearest(pattern, summaries) {
+                Some(near) => error.with_hint(format!("did you mean {near}?")),
+                None => error.with_hint("`runlog status` lists them as TYPE/ID; quote a pattern, as in 'cron/*'"),
+            })
+        }
         1 => Ok(by_name),
         _ => Err(Error::input(format!("{} could be {}", excerpt(pattern), meant.iter().take(5).join(" or ")))),
     }
+}
+
+/// The other resource that has run and whose `TYPE/ID`, id or name is the fewest slips of typing from this text.
+pub(super) fn nearest(typed: &str, summaries: &BTreeMap<ResourceKey, Summary>) -> Option<Resource> {
+    let typed_lower = typed.to_lowercase();
+    let most_slips = (typed.chars().count() / 4).min(3);
+    let slips = |text: &str| {
+        let is_as_long = text.len().abs_diff(typed.len()) <= 4 * most_slips;
+        is_as_long.then(|| strsim::osa_distance(&typed_lower, &text.to_lowercase()))
+    };
+    let candidates =
+        summaries.iter().filter(|(_, summary)| summary.last_run_at().is_some()).filter_map(|(key, summary)| {
+            let resource = key.resource().filter(|resource| resource.to_string() != typed)?;
+            let spellings = [Some(&*resource.to_string()), Some(&resource.id), summary.name()].map(|text| slips(text?));
+            Some((spellings.into_iter().flatten().min().filter(|slips| *slips <= most_slips)?, resource))
+        });
+    candidates.min().map(|(_, resource)| resource)
 }

@@ -1,6 +1,6 @@
 //! Pausing, muting and retiring resources, and letting trial runs out of an automatic pause.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -76,8 +76,44 @@ pub(crate) struct Pauses {
 
 type Summaries = BTreeMap<ResourceKey, Summary>;
 
+/// What a control would do. Nothing is written until it is [recorded](Pauses::record).
+pub(crate) struct Order {
+    control: Control,
+    keys: BTreeSet<ResourceKey>,
+    summaries: Summaries,
+}
+
+impl Order {
+    /// Without a destination, a pause is also written with none, so that it holds where a resource has yet to run.
+    fn new(control: Control, keys: Vec<ResourceKey>, destination: Option<&str>, summaries: Summaries) -> Self {
+        let mut keys = BTreeSet::from_iter(keys);
+        if control == Control::Pause && destination.is_none() {
+            keys.extend(keys.iter().map(ResourceKey::everywhere).collect_vec());
+        }
+        Self { control, keys, summaries }
+    }
+
+    pub(crate) fn resources(&self) -> Vec<Resource> {
+        self.keys.iter().filter_map(ResourceKey::resource).unique().collect()
+    }
+
+    /// What to warn of if it is for one resource that has never run, whose name may be mistyped.
+    pub(crate) fn doubt(&self) -> Option<String> {
+        let resource = self.resources().into_iter().exactly_one().ok()?;
+        if self.keys.iter().any(|key| self.summaries.get(key).and_then(Summary::last_run_at).is_some()) {
+            return None;
+        }
+        let place = self.keys.first()?.destination.as_ref().map_or(String::new(), |name| format!(" in {name}"));
+        let near = pattern::nearest(&resource.to_string(), &self.summaries);
+        Some(format!(
+            "{resource} has never run{place}{}",
+            near.map_or(String::new(), |near| format!("; did you mean {near}?"))
+        ))
+    }
+}
+
 impl Pauses {
-    /// For one resource, known or not. Without a destination, in each one that it has events in.
+    /// For one resource, known or not. Without a destination, in each one.
     pub(crate) async fn switch(
         &self,
         control: Control,
@@ -91,40 +127,38 @@ impl Pauses {
         if keys.is_empty() {
             keys.push(ResourceKey::new(resource, destination));
         }
-        self.record(control, &keys, &summaries, author).await
+        self.record(&Order::new(control, keys, destination, summaries), author).await
     }
 
-    /// For exactly this resource, which must be known.
+    /// For this resource, which must be known.
     #[cfg(feature = "serve")]
     pub(crate) async fn control_one(&self, control: Control, key: ResourceKey, author: &str) -> Result<()> {
         let summaries = self.summaries().await?;
         if !summaries.contains_key(&key) {
             return Err(super::outlook::unknown_resource());
         }
-        self.record(control, &[key], &summaries, author).await
+        let is_switch = matches!(control, Control::Pause | Control::Resume) && key.destination.is_none();
+        let keys = summaries.keys().filter(|other| **other == key || (is_switch && other.everywhere() == key));
+        let keys = keys.cloned().collect();
+        self.record(&Order::new(control, keys, key.destination.as_deref(), summaries), author).await
     }
 
-    /// For the resources that a pattern matches, which it returns.
-    pub(crate) async fn control(
-        &self,
-        control: Control,
-        pattern: &str,
-        destination: Option<&str>,
-        author: &str,
-    ) -> Result<Vec<Resource>> {
+    /// For the resources that a pattern matches.
+    pub(crate) async fn order(&self, control: Control, pattern: &str, destination: Option<&str>) -> Result<Order> {
         let summaries = self.summaries().await?;
-        let keys = match (pattern::find(pattern, destination, &summaries, self.catalog.declarations()), pattern.parse())
-        {
-            // A job can be held back before its first run.
-            (Err(error), Ok(resource))
-                if control == Control::Pause && error.kind() == ErrorKind::NotFound && !has_wildcards(pattern) =>
-            {
-                vec![ResourceKey::new(&resource, destination)]
-            }
+        let found = pattern::find(pattern, destination, &summaries, self.catalog.declarations());
+        let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
+        // A job can be held back before its first run, and let out of a pause that holds everywhere.
+        let needs_no_run = |key: &ResourceKey| match control {
+            Control::Pause => true,
+            Control::Resume => summaries.get(&key.everywhere()).is_some_and(Summary::is_paused_by_hand),
+            Control::Mute(_) | Control::Retire => false,
+        };
+        let keys = match (found, named.map(|resource| ResourceKey::new(&resource, destination))) {
+            (Err(error), Some(key)) if error.kind() == ErrorKind::NotFound && needs_no_run(&key) => vec![key],
             (found, _) => found?,
         };
-        self.record(control, &keys, &summaries, author).await?;
-        Ok(keys.iter().filter_map(ResourceKey::resource).unique().collect())
+        Ok(Order::new(control, keys, destination, summaries))
     }
 
     async fn summaries(&self) -> Result<Summaries> {
@@ -136,39 +170,34 @@ impl Pauses {
     }
 
     /// One durable commit.
-    async fn record(&self, control: Control, keys: &[ResourceKey], summaries: &Summaries, author: &str) -> Result<()> {
-        if matches!(control, Control::Mute(length) if length > LONGEST_MUTE) {
+    pub(crate) async fn record(&self, order: &Order, author: &str) -> Result<()> {
+        if matches!(order.control, Control::Mute(length) if length > LONGEST_MUTE) {
             return Err(Error::input("a mute can last a hundred years at most").with_hint("retire it instead"));
         }
         let now = self.catalog.events().now();
         let mut events = Vec::new();
-        for key in keys {
+        for key in &order.keys {
             let Some(resource) = key.resource() else { continue };
-            let event = event(control, summaries.get(key), now).resource(&resource).author(author);
+            let event = event(order, key, now).resource(&resource).author(author);
             events.push(event.triggered_by("manual").maybe(Event::destination_id, key.destination.as_ref()));
         }
-        let commit = || async {
-            let mut ids = Vec::new();
-            if let Control::Mute(length) = control {
-                ids.push(crate::deliver::mute_until(&*self.catalog.events().latest().await?, now + length)?);
-            }
-            self.appender.record(events.clone(), Change::write(ids)).await
-        };
+        let commit = || self.appender.record(events.clone(), Change::write([]));
         retry_on_conflict("recording the change", commit).await.map(drop)
     }
 
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
     pub(crate) async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
-        Ok(self.catalog.runs().pauses_of(&ResourceKey::new(resource, destination)).await?.is_paused())
+        let pauses = self.catalog.runs().pauses_of(&ResourceKey::new(resource, destination)).await?;
+        Ok(pauses.is_paused_by_hand() || pauses.own.is_auto_paused())
     }
 
     /// A trial is durably taken when this returns, and of jobs that race for it one gets it.
     pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
-        let summary = self.catalog.runs().pauses_of(&ResourceKey::new(resource, destination)).await?;
-        if summary.is_paused_by_hand() {
+        let pauses = self.catalog.runs().pauses_of(&ResourceKey::new(resource, destination)).await?;
+        if pauses.is_paused_by_hand() {
             return Ok(Admission::PausedByHand);
         }
-        let Some(pause) = summary.said.auto_pause.as_ref().filter(|_| summary.is_auto_paused()) else {
+        let Some(pause) = pauses.own.said.auto_pause.as_ref().filter(|_| pauses.own.is_auto_paused()) else {
             return Ok(Admission::Free);
         };
         let (events, now) = (self.catalog.events(), self.catalog.events().now());
@@ -187,11 +216,14 @@ impl Pauses {
 }
 
 /// It sorts after whatever it overrides, even if that was dated by a clock that is ahead.
-fn event(control: Control, summary: Option<&Summary>, now: Timestamp) -> Event {
+fn event(order: &Order, key: &ResourceKey, now: Timestamp) -> Event {
+    let summary = order.summaries.get(key);
     let last = |kind| summary?.last(kind);
     let after = |last: Option<Timestamp>| last.map_or(now, |last| now.max(last.next()));
-    let switched = after(summary.and_then(Summary::last_pause).max(last(NoticeKind::Resumed)));
-    match control {
+    let last_switch = |key| order.summaries.get(key).and_then(|of| of.last_pause().max(of.last(NoticeKind::Resumed)));
+    let everywhere = key.everywhere();
+    let switched = after(last_switch(key).max(last_switch(&everywhere)));
+    match order.control {
         Control::Pause => Event::at(switched, "resource.paused"),
         Control::Resume => Event::at(switched, "resource.resumed"),
         Control::Retire => Event::at(after(summary.and_then(Summary::last_began_at)), "resource.retired"),

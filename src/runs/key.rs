@@ -33,6 +33,11 @@ impl ResourceKey {
         ResourceRef { destination: self.destination.as_deref(), kind: Some(kind), id: Some(id) }.into()
     }
 
+    /// The same resource with no destination.
+    pub(crate) fn everywhere(&self) -> Self {
+        Self { destination: None, ..self.clone() }
+    }
+
     pub(super) fn borrowed(&self) -> ResourceRef<'_> {
         ResourceRef { destination: self.destination.as_deref(), kind: self.kind.as_deref(), id: self.id.as_deref() }
     }

@@ -8,7 +8,7 @@ use super::Runs;
 use super::columns::resources;
 use super::connections::{Connections, SYNC};
 use super::events::{self, Events};
-use super::fact;
+use super::fact::{self, NoticeKind};
 use super::horizon::Horizon;
 use super::key::ResourceKey;
 use super::stored::Basis;
@@ -21,18 +21,45 @@ use crate::table::{DataFile, Snapshot};
 /// About how many requests it takes to read the stored resources.
 const STORED_REQUESTS: usize = 4;
 
+/// What decides whether a resource is paused. In each summary, only pauses and resumes are up to date.
+#[derive(Debug, Default)]
+pub(crate) struct PauseState {
+    pub own: Summary,
+    /// Of the same resource with no destination.
+    everywhere: Summary,
+}
+
+impl PauseState {
+    /// A pause with no destination holds in each one, until the resource is resumed there.
+    pub(crate) fn is_paused_by_hand(&self) -> bool {
+        let is_later = self.everywhere.last(NoticeKind::Paused) > self.own.last(NoticeKind::Resumed);
+        self.own.is_paused_by_hand() || (self.everywhere.is_paused_by_hand() && is_later)
+    }
+
+    fn add_notices(mut self, resource: &ResourceKey, batches: &[RecordBatch]) -> Self {
+        let everywhere = resource.everywhere();
+        for notice in batches.iter().flat_map(fact::notices).flatten() {
+            if notice.resource == resource.borrowed() {
+                self.own.add_notice(&notice);
+            } else if notice.resource == everywhere.borrowed() {
+                self.everywhere.add_notice(&notice);
+            }
+        }
+        self
+    }
+}
+
 impl Runs {
-    /// A summary of the resource in which only pauses and resumes are up to date.
-    pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<Summary> {
+    pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<PauseState> {
         let connections = async {
             let may_be_connection = resource.kind.as_deref() == Some(SYNC);
             if may_be_connection { Connections::load(&self.connectors).await } else { Ok(Connections::default()) }
         };
         let (snapshot, connections) = tokio::try_join!(self.events.latest(), connections)?;
         let (resource, state) = connections.locate(resource);
-        let mut summary = self.pauses_in(&snapshot, &resource, &connections).await?;
-        summary.imported = state;
-        Ok(summary)
+        let mut pauses = self.pauses_in(&snapshot, &resource, &connections).await?;
+        pauses.own.imported = state;
+        Ok(pauses)
     }
 
     async fn pauses_in(
@@ -40,13 +67,13 @@ impl Runs {
         snapshot: &Arc<Snapshot>,
         resource: &ResourceKey,
         connections: &Connections,
-    ) -> Result<Summary> {
+    ) -> Result<PauseState> {
         let (snapshot, horizon) = Horizon::cut(snapshot, self.events.now(), None);
         let tagged: Vec<Arc<DataFile>> =
             snapshot.files().filter(|file| file.may_deserve_tag(PAUSES_TAG)).cloned().collect();
         if tagged.len() > STORED_REQUESTS {
             match self.stored_pauses(resource, connections, &snapshot, horizon, tagged.len()).await {
-                Ok(Some(summary)) => return Ok(summary),
+                Ok(Some(pauses)) => return Ok(pauses),
                 Err(error) if !is_damage(&error) => return Err(error),
                 Ok(None) | Err(_) => {}
             }
@@ -58,7 +85,7 @@ impl Runs {
         let batches =
             events::read(&self.events, tagged, &["resource_type", "resource_id", "destination_id"], is_its).await?;
         let placed: Vec<RecordBatch> = batches.iter().map(|batch| connections.place(batch)).collect();
-        Ok(with_notices(Summary::default(), resource, &placed))
+        Ok(PauseState::default().add_notices(resource, &placed))
     }
 
     /// `None` if the tables cannot be used, or are so far behind that the `tagged` files are quicker to read.
@@ -69,7 +96,7 @@ impl Runs {
         snapshot: &Snapshot,
         horizon: Horizon,
         tagged: usize,
-    ) -> Result<Option<Summary>> {
+    ) -> Result<Option<PauseState>> {
         let basis = Basis::of(&*self.runs.reopen().latest().await?)?;
         let basis = basis.filter(|basis| basis.leads_to(snapshot) && horizon.follows(basis.horizon));
         let is_placed_alike = |basis: &Basis| {
@@ -88,16 +115,9 @@ impl Runs {
             basis.resources.read(self.events.store()),
             events.read_new(|file| file.may_deserve_tag(PAUSES_TAG))
         )?;
-        let summary = stored.summaries(|other| other == resource.borrowed())?.remove(resource).unwrap_or_default();
-        Ok(Some(with_notices(summary, resource, &new)))
+        let keys = [resource.clone(), resource.everywhere()];
+        let mut summaries = stored.summaries(|other| keys.iter().any(|key| other == key.borrowed()))?;
+        let [own, everywhere] = keys.map(|key| summaries.remove(&key).unwrap_or_default());
+        Ok(Some(PauseState { own, everywhere }.add_notices(resource, &new)))
     }
-}
-
-fn with_notices(mut summary: Summary, resource: &ResourceKey, batches: &[RecordBatch]) -> Summary {
-    for notice in batches.iter().flat_map(fact::notices).flatten() {
-        if notice.resource == resource.borrowed() {
-            summary.add_notice(&notice);
-        }
-    }
-    summary
 }

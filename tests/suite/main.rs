@@ -4,6 +4,7 @@ mod account;
 mod bounds;
 mod cli;
 mod commits;
+mod controls;
 mod damage;
 mod dbt;
 mod derived;
