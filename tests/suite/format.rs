@@ -68,6 +68,70 @@ async fn a_store_with_derived_tables_opens_whole_and_takes_more_events() {
     assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
 }
 
+/// The fixture has three open incidents, of which one is muted, and has sent all that there is to three sinks.
+#[cfg(all(target_os = "linux", feature = "serve"))]
+#[tokio::test]
+async fn an_upgrade_repeats_no_event_and_tells_nobody_twice() {
+    use runlog::{Clock, DeliverOptions, FollowOptions};
+
+    let (folder, receiver) = (copy_of("format-1-alerts"), Receiver::start().await);
+    let sinks = [
+        receiver.sink("pager", "kind = 'pagerduty'\nsecret_env = 'PATH'"),
+        receiver.sink("chat", "kind = 'slack'\nsend = 'incidents'"),
+        receiver.sink("hook", "kind = 'webhook'"),
+    ];
+    let clock = Clock::manual("2026-12-31T06:30:00Z".parse().unwrap());
+    let log = on_disk(folder.path(), &sinks.concat()).await.with_clock(clock.clone());
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    assert_eq!(count(&log).await, 31);
+    let pass = async || {
+        log.monitor(clock.now()).await.unwrap();
+        log.deliver(&DeliverOptions::default()).await.unwrap();
+    };
+
+    // Each file had three lines. The release knew a followed file by its path.
+    let lines = |kind: &str| {
+        let line = |n| {
+            format!(r#"{{"occurred_at": "2026-12-31T06:00:0{n}Z", "event_type": "{kind}", "message": "line {n}"}}"#)
+        };
+        (0..5).map(|n| line(n) + "\n").collect::<String>()
+    };
+    let followed = tempfile::TempPath::try_from_path("/tmp/runlog-fixture-followed.jsonl").unwrap();
+    std::fs::write(&followed, lines("followed")).unwrap();
+    let (options, once) = (AppendOptions::default(), FollowOptions::default().once(true));
+    assert_eq!(log.follow(Input::path(&*followed), &options, once, std::future::pending()).await.unwrap().events, 2);
+    let appended = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&appended, lines("appended")).unwrap();
+    assert_eq!(append_file(&log, appended.path()).await.unwrap().events, 2);
+
+    let outcome = |kind, id| Event::new(kind).occurred_at(clock.now()).resource(&Resource::new("sync", id));
+    log.append([outcome("run.failed", "muted").error_message("the disk is full")]).await.unwrap();
+    pass().await;
+    log.maintain(MaintainOptions::default()).await.unwrap();
+    pass().await;
+    assert_eq!((receiver.take("pager"), receiver.take("chat")), (Vec::new(), Vec::new()));
+    let told: Vec<_> = receiver.take("hook").into_iter().filter(|event| event["resource_id"] != "nightly").collect();
+    let told: Vec<_> = told.iter().map(|event| event["message"].as_str().unwrap_or_default()).collect();
+    assert_eq!(told, ["line 3", "line 3", "line 4", "line 4"]);
+    assert_eq!(
+        rows(&log, "SELECT incident_id, resource_id, muted FROM incidents WHERE resolved_at IS NULL ORDER BY 2").await,
+        ["inc_950b613c31c1bfb5|muted|true", "inc_d25f2f8b57e4404e|nightly|false", "inc_effe31b48d884986|orders|false"]
+    );
+
+    // The release paused this job by itself, which nobody had asked for. Someone paused the other.
+    assert!(log.may_run(&Resource::new("job", "nightly"), None).await.unwrap());
+    assert!(!log.may_run(&Resource::new("job", "held"), None).await.unwrap());
+
+    clock.advance(std::time::Duration::from_secs(60));
+    log.append([outcome("run.completed", "orders")]).await.unwrap();
+    pass().await;
+    let [resolved] = &receiver.take("pager")[..] else { panic!("the pager must be told once") };
+    assert_eq!([&resolved["event_action"], &resolved["dedup_key"]], ["resolve", "inc_effe31b48d884986"]);
+    let [message] = &receiver.take("chat")[..] else { panic!("the chat must be told once") };
+    assert!(!message.to_string().contains("sample-password"), "{message}");
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+}
+
 #[tokio::test]
 async fn a_newer_format_is_refused_with_a_message() {
     let folder = copy_of("format-1");
