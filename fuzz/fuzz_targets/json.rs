@@ -6,11 +6,11 @@
 mod json;
 
 use json::Value;
-use json::path::{self, Finder, Repeats, Step};
+use json::path::{self, Finder, Step};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let steps = text.lines().next().and_then(path::parse).unwrap_or(vec![Step::Key("a".to_owned())]);
-    let mut finder = Finder::new(steps.clone(), Repeats::Last);
+    let mut finder = Finder::new(steps.clone());
     for line in text.lines().chain(text.lines()) {
         match (Value::parse(line), serde_json::from_str::<serde_json::Value>(line)) {
             (Ok(ours), Ok(theirs)) => {
@@ -25,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             (Err(_), theirs) => assert!(theirs.is_err()),
         }
         let describe = |value: Value<'_>| (value.kind(), value.raw().to_owned(), value.text().into_owned());
-        assert_eq!(finder.find(line).map(describe), path::find(line, &steps, Repeats::Last).map(describe));
+        assert_eq!(finder.find(line).map(describe), path::find(line, &steps).map(describe));
     }
 });

@@ -13,13 +13,6 @@ pub(crate) enum Step {
     Either(String),
 }
 
-/// Which member counts when an object has a key twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Repeats {
-    First,
-    Last,
-}
-
 /// Reads `$.a.b[0]`, `$['a']` or `$."a"`. Wildcards, slices and filters give `None`.
 pub(crate) fn parse(path: &str) -> Option<Vec<Step>> {
     fn quoted(text: &str) -> Option<(&str, &str)> {
@@ -51,46 +44,45 @@ pub(crate) fn parse(path: &str) -> Option<Vec<Step>> {
     Some(steps)
 }
 
-/// The value at a path. `None` if there is none, or if the text, all of it, is not JSON.
+/// The value at a path, by the last of two equal keys. `None` if there is none, or if the text, all of it, is not JSON.
 #[inline]
-pub(crate) fn find<'a>(text: &'a str, path: &[Step], repeats: Repeats) -> Option<Value<'a>> {
+pub(crate) fn find<'a>(text: &'a str, path: &[Step]) -> Option<Value<'a>> {
     let Some((first, rest)) = path.split_first() else { return Value::parse(text).ok() };
-    rest.iter().try_fold(child(text, first, repeats)?, |value, step| child(value.raw(), step, repeats))
+    rest.iter().try_fold(child(text, first)?, |value, step| child(value.raw(), step))
 }
 
 /// [`find`] for many texts and one path. It learns where the path's first step lies in each shape of object.
 pub(crate) struct Finder {
     path: Vec<Step>,
-    repeats: Repeats,
     shapes: Shapes<Option<Slot>>,
 }
 
 impl Finder {
-    pub(crate) fn new(path: Vec<Step>, repeats: Repeats) -> Self {
-        Self { path, repeats, shapes: Shapes::default() }
+    pub(crate) fn new(path: Vec<Step>) -> Self {
+        Self { path, shapes: Shapes::default() }
     }
 
     #[inline]
     pub(crate) fn find<'a>(&mut self, text: &'a str) -> Option<Value<'a>> {
         let Some((first, rest)) = self.path.split_first().filter(|_| text.starts_with('{')) else {
-            return find(text, &self.path, self.repeats);
+            return find(text, &self.path);
         };
         let Some((slot, offsets)) = self.shapes.recognise(text) else {
-            self.shapes.learn(text, |sample| child(text, first, self.repeats).map(|value| sample.slot(value)));
-            return find(text, &self.path, self.repeats);
+            self.shapes.learn(text, |sample| child(text, first).map(|value| sample.slot(value)));
+            return find(text, &self.path);
         };
-        rest.iter().try_fold(offsets.value(text, slot.as_ref()?), |value, step| child(value.raw(), step, self.repeats))
+        rest.iter().try_fold(offsets.value(text, slot.as_ref()?), |value, step| child(value.raw(), step))
     }
 }
 
 #[inline(always)]
-fn child<'a>(text: &'a str, step: &Step, repeats: Repeats) -> Option<Value<'a>> {
+fn child<'a>(text: &'a str, step: &Step) -> Option<Value<'a>> {
     let mut scanner = Scanner::new(text);
     let index = match (scanner.peek()?, step) {
         (b'{', Step::Key(name) | Step::Either(name)) => {
             let mut found = None;
             let member = |key: Value<'a>, value| {
-                if key.is_text(name) && (found.is_none() || repeats == Repeats::Last) {
+                if key.is_text(name) {
                     found = Some(value);
                 }
             };

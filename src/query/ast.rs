@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, VisitMut,
+    FunctionArguments, Ident, Query, Statement, Value, VisitMut,
 };
 
-use super::dialect::parse_expression;
+use super::dialect::{parse_expression, parse_one};
 use super::parameter::position;
 use super::walk;
 
@@ -37,6 +37,11 @@ pub(crate) fn take(expr: &mut Expr) -> Expr {
 /// A name as SQL means it: in lower case, unless it was quoted.
 pub(crate) fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
+}
+
+/// Without its schema.
+pub(crate) fn function_name(function: &Function) -> String {
+    function.name.0.last().and_then(|part| part.as_ident()).map(folded).unwrap_or_default()
 }
 
 pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
@@ -82,6 +87,14 @@ pub(crate) fn plain_argument(argument: &mut FunctionArg) -> Option<&mut Expr> {
 /// An expression of our own, with these in place of its `$1`, `$2` and so on.
 pub(crate) fn filled(template: &str, parts: impl IntoIterator<Item = Expr>) -> Expr {
     fill(parse_expression(template).expect("our own SQL is valid"), parts)
+}
+
+/// A query of our own.
+pub(crate) fn query_of(sql: &str) -> Query {
+    match parse_one(sql) {
+        Ok(Statement::Query(query)) => *query,
+        _ => unreachable!("our own SQL is a valid query"),
+    }
 }
 
 /// The parts are put in as trees and never as text, and their own parameters are left alone.

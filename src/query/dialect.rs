@@ -55,6 +55,11 @@ impl Dialect for Warehouse {
         }
     }
 
+    /// The library takes the start of `((SELECT ...) UNION ...)` for a value, and stops at `UNION`.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        starts_set_operation(parser).then(|| parser.parse_query().map(Expr::Subquery))
+    }
+
     /// The library would take all of `b AND c` for the right side of `a IS DISTINCT FROM b AND c`.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         let make = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
@@ -95,6 +100,21 @@ impl Dialect for Warehouse {
         supports_values_as_table_factor supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
+}
+
+/// Whether the parser is just within a parenthesis, and at another whose end is followed by `UNION` or its like.
+fn starts_set_operation(parser: &Parser) -> bool {
+    let token = |at| Some(&parser.token_at(at).token).filter(|token| !matches!(token, Token::Whitespace(_)));
+    let mut ahead = (parser.index()..).filter_map(token).take_while(|token| **token != Token::EOF);
+    if ahead.next() != Some(&Token::LParen) || (0..parser.index()).rev().find_map(token) != Some(&Token::LParen) {
+        return false;
+    }
+    let mut depth = 1;
+    let mut after = ahead.skip_while(|token| {
+        depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+        depth > 0
+    });
+    matches!(after.nth(1), Some(Token::Word(word)) if matches!(word.keyword, Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT))
 }
 
 fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {

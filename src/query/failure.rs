@@ -7,6 +7,9 @@ use parquet::errors::ParquetError;
 
 use crate::error::{Error, ErrorKind, cause_of_type};
 
+/// DataFusion says this, and asks for a report of a bug, of many mistakes in a query.
+const INTERNAL: &str = "Internal error: ";
+
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
@@ -37,12 +40,37 @@ impl From<DataFusionError> for Error {
                     .with_hint("use a join or a window")
                     .with_state("0A000")
             }
+            root if let Some(error) = wrong_arguments(&root.strip_backtrace()) => error,
+            root if let Some((_, why)) = root.strip_backtrace().rsplit_once(INTERNAL) => {
+                let why = why.split("\nThis issue was likely caused").next().unwrap_or(why).trim_end_matches('.');
+                Error::query(format!("this form of query is not supported: {why}"))
+                    .with_hint("give each value its type with a cast, or take the query in steps with WITH")
+                    .with_state("0A000")
+            }
             root => {
                 let (text, state) = (root.strip_backtrace(), state_of(root));
                 Error::query(text.trim_start_matches("Error during planning: ")).with_state(state).with_source(error)
             }
         }
     }
+}
+
+/// The error of a call that fits none of a function's signatures, unless the function has given its own reason.
+fn wrong_arguments(text: &str) -> Option<Error> {
+    let (reason, rest) = text.split_once("No function matches the given name and argument types '")?;
+    if reason.contains("user-defined coercion") && !reason.contains(INTERNAL) {
+        return None;
+    }
+    let (name, types) = rest.split_once(")'.")?.0.split_once('(')?;
+    let types = types.replace("Utf8View", "text").replace("LargeUtf8", "text").replace("Utf8", "text");
+    let hint = match name {
+        "substr" if types.matches("text").count() > 1 => {
+            "for a pattern that is not a constant, use regexp_match(text, pattern)"
+        }
+        _ if types.contains("text") => "cast text to what it holds, as in (metrics ->> 'rows')::bigint",
+        _ => "cast the arguments; SHOW FUNCTIONS lists what each function takes",
+    };
+    Some(Error::query(format!("{name} does not take ({types})")).with_hint(hint).with_state("42883"))
 }
 
 /// DataFusion's own message is a dump of the expression.

@@ -45,10 +45,7 @@ pub use rows::Rows;
 pub(crate) use session::Session;
 pub(crate) use snapshots::{Derived, FileSet};
 #[cfg(feature = "serve")]
-pub(crate) use {
-    dialect::{Unparsed, parse_expression},
-    parameter::parameter_count,
-};
+pub(crate) use {dialect::Unparsed, parameter::parameter_count};
 
 /// The stack that a thread needs to plan the longest SQL that we accept.
 pub(crate) const STACK_BYTES: usize = 64 << 20;

@@ -8,13 +8,14 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArgumentClause, FunctionArguments,
-    Ident, JsonPathElem, LimitClause, ObjectName, OrderByExpr, Query, Select, SelectItem, Statement, TimezoneInfo,
-    UnaryOperator, VisitMut, VisitorMut,
+    Ident, JsonPathElem, LimitClause, ObjectName, OrderByExpr, Query, Statement, TimezoneInfo, UnaryOperator, Visit,
+    VisitMut, VisitorMut,
 };
 
 use super::ast::{self, call, string, take, text};
 use super::dialect::parse_expression;
 use super::functions::{Unit, strftime_pattern, with_missing_parts};
+use super::postgres::Headings;
 use super::walk;
 use super::{postgres, repeated, weight};
 use crate::error::{Error, ErrorKind, Result};
@@ -37,46 +38,33 @@ pub(super) async fn plan(state: &SessionState, statement: Statement, types: &[Ar
 }
 
 async fn plan_as_named(state: &SessionState, mut statement: Statement, types: &[ArrowType]) -> Result<LogicalPlan> {
-    apply(&mut statement, types)?;
+    let headings = super::with_large_stack(|| -> Result<Headings> {
+        let headings = Headings::of(&mut statement);
+        apply(&mut statement, types)?;
+        headings.put_typed(&mut statement);
+        Ok(headings)
+    })?;
     weight::check_statement(&statement)?;
     let plan = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement))).await?;
     weight::check_plan(&plan)?;
-    Ok(plan)
+    Ok(headings.restore_shadowing(plan)?)
 }
 
 /// `types` are those of the parameters, with `Null` for one whose type is not known.
-pub(super) fn apply(node: &mut impl VisitMut, types: &[ArrowType]) -> Result<()> {
+pub(super) fn apply(node: &mut (impl Visit + VisitMut), types: &[ArrowType]) -> Result<()> {
+    postgres::name_inner_columns(node);
+    postgres::expand_sets(node)?;
     postgres::correct_clauses(node)?;
-    walk::visit_mut(node, &mut Rewriter { types, ..Rewriter::default() }).break_value().map_or(Ok(()), Err)
+    walk::visit_mut(node, &mut Rewriter { types, depth: 0 }).break_value().map_or(Ok(()), Err)
 }
 
-#[derive(Default)]
 struct Rewriter<'a> {
     types: &'a [ArrowType],
-    /// For each `SELECT` being visited, its columns as they were typed.
-    typed: Vec<Vec<String>>,
     depth: usize,
 }
 
 impl VisitorMut for Rewriter<'_> {
     type Break = Error;
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.typed.push(select.projection.iter().map(ToString::to_string).collect());
-        ControlFlow::Continue(())
-    }
-
-    /// A rewritten column is headed by what was typed. That also keeps apart two that rewrite to the same thing.
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        for (item, typed) in select.projection.iter_mut().zip(self.typed.pop().unwrap_or_default()) {
-            if let SelectItem::UnnamedExpr(expr) = item
-                && (matches!(expr, Expr::Subquery(_)) || expr.to_string() != typed)
-            {
-                *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::with_quote('"', typed) };
-            }
-        }
-        ControlFlow::Continue(())
-    }
 
     /// BigQuery's `project.schema.TABLE`: one quoted name, in any project.
     fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Error> {
@@ -90,6 +78,7 @@ impl VisitorMut for Rewriter<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
+        postgres::with_sign(expr);
         // The planner can guess a parameter's type in only a few places.
         if let Some(kind) = ast::parameter(expr).and_then(|position| self.types.get(position))
             && !kind.is_null()
@@ -123,6 +112,7 @@ impl VisitorMut for Rewriter<'_> {
 }
 
 fn rewrite_in_place(expr: &mut Expr) -> Result<()> {
+    postgres::unqualify(expr)?;
     if let Some(replacement) = rewrite(expr)? {
         *expr = replacement;
     } else if let Some(replacement) = postgres::rewrite(expr)? {
@@ -135,7 +125,12 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     Ok(match expr {
         Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
             let name = if *op == BinaryOperator::Arrow { "json_arrow" } else { "json_arrow_text" };
-            Some(call(name, [take(left), take(right)]))
+            // Only the part that is taken need be put in `jsonb`'s form.
+            if !as_plain_json(left) {
+                return Ok(Some(call(name, [take(left), take(right)])));
+            }
+            let part = call("as_jsonb", [call("json_arrow", [take(left), take(right)])]);
+            Some(if *op == BinaryOperator::Arrow { part } else { call(name, [part]) })
         }
         Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right } if string(right).is_some() => {
             variant_as_text(left)?;
@@ -149,8 +144,6 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::JsonAccess { .. } => {
             return Err(Error::query(format!("{expr} needs a type")).with_hint("add ::string, ::int or another"));
         }
-        Expr::Cast { expr: inner, data_type: DataType::JSON, .. } => Some(call("parse_json", [take(inner)])),
-        Expr::Cast { expr: inner, data_type: DataType::JSONB, .. } => Some(call("parse_jsonb", [take(inner)])),
         Expr::Cast { kind, expr: inner, data_type, .. } => {
             if *kind == CastKind::SafeCast {
                 *kind = CastKind::TryCast;
@@ -162,6 +155,18 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::Function(function) => rewrite_call(function)?,
         _ => None,
     })
+}
+
+/// Turns the `j::jsonb` that starts a chain of `->` into `j::json`, and says whether there was one.
+fn as_plain_json(chain: &mut Expr) -> bool {
+    match chain {
+        Expr::Nested(inner) | Expr::BinaryOp { left: inner, op: BinaryOperator::Arrow, .. } => as_plain_json(inner),
+        Expr::Cast { data_type: to @ DataType::JSONB, .. } => {
+            *to = DataType::JSON;
+            true
+        }
+        _ => false,
+    }
 }
 
 fn warehouse_type(data_type: &mut DataType, from_variant: bool) {
@@ -179,7 +184,7 @@ fn warehouse_type(data_type: &mut DataType, from_variant: bool) {
             ("number", &[precision, scale]) => {
                 DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision, scale as i64))
             }
-            ("timestamp_tz" | "timestamp_ltz", []) => DataType::Timestamp(None, TimezoneInfo::WithTimeZone),
+            ("timestamp_tz" | "timestamp_ltz", []) => DataType::Timestamp(Some(6), TimezoneInfo::WithTimeZone),
             _ => return,
         },
         _ => return,

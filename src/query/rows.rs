@@ -19,13 +19,11 @@ pub struct Rows {
     stream: SendableRecordBatchStream,
     /// `information_schema` plans views as it is read, which needs the session.
     _session: SessionContext,
-    /// Whether the query has `AT TIME ZONE`. In any other, a time with no zone is in UTC.
-    has_local_times: bool,
 }
 
 impl Rows {
-    pub(super) fn new(stream: SendableRecordBatchStream, session: SessionContext, has_local_times: bool) -> Self {
-        Self { stream, _session: session, has_local_times }
+    pub(super) fn new(stream: SendableRecordBatchStream, session: SessionContext) -> Self {
+        Self { stream, _session: session }
     }
 
     /// The result's columns.
@@ -33,10 +31,10 @@ impl Rows {
         self.stream.schema()
     }
 
-    /// Like [`Self::schema`], with each time that is in UTC labelled so.
+    /// Like [`Self::schema`], with each instant in UTC, whatever zone a function gave it.
     pub(crate) fn labelled_schema(&self) -> Schema {
         let labelled = |field: &FieldRef| match field.data_type() {
-            DataType::Timestamp(unit, zone) if zone.is_some() || !self.has_local_times => {
+            DataType::Timestamp(unit, Some(_)) => {
                 Field::clone(field).with_data_type(DataType::Timestamp(*unit, Some("UTC".into())))
             }
             _ => Field::clone(field),

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::execution::{SessionState, SessionStateDefaults};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::Statement;
@@ -47,6 +46,7 @@ impl Session {
             .with_default_catalog_and_schema(CATALOG, engine.default_schema)
             .with_information_schema(true);
         config.options_mut().execution.time_zone = Some("UTC".to_owned());
+        config.options_mut().sql_parser.parse_float_as_decimal = true;
         optimizer::configure(config.options_mut());
 
         // No file formats and no table factories: no statement can name a file.
@@ -54,15 +54,14 @@ impl Session {
         let zone = postgres::SessionZone::default();
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(postgres::Operators));
-        let state = SessionStateBuilder::new()
+        let state = optimizer::builder()
             .with_analyzer_rules(postgres::rules(&zone))
             .with_config(config)
-            .with_optimizer_rules(optimizer::rules())
             .with_physical_optimizer_rule(Arc::new(ReadManyFiles { memory: engine.memory / 4 }))
             .with_runtime_env(engine.runtime(share)?)
             .with_catalog_list(catalogs.clone())
             .with_expr_planners(planners)
-            .with_scalar_functions([functions::all(), postgres::functions()].concat())
+            .with_scalar_functions(functions::all())
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
             .with_aggregate_functions(postgres::aggregates())
             .with_window_functions(SessionStateDefaults::default_window_functions())
@@ -90,10 +89,10 @@ impl Session {
         &self.context
     }
 
-    /// Makes this a PostgreSQL client's session, in this zone from the next query on.
+    /// The session's time zone from the next query on. It starts as UTC.
     #[cfg(feature = "serve")]
     pub(crate) fn set_zone(&self, zone: postgres::TimeZone) {
-        *crate::task::lock(&self.zone) = Some(zone);
+        *crate::task::lock(&self.zone) = zone;
     }
 
     /// The columns of a plan's result, once its types have been checked and coerced.
@@ -188,18 +187,9 @@ impl Session {
 
     /// With `stop`, the work ends soon after that is cancelled.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
-        let has_local_times = calls_timezone(&plan)?;
         let batches = execution::start(self.state(), plan, self.is_for_server, stop).await?;
-        Ok(Rows::new(batches, self.context.clone(), has_local_times))
+        Ok(Rows::new(batches, self.context.clone()))
     }
-}
-
-fn calls_timezone(plan: &LogicalPlan) -> Result<bool> {
-    let is_call = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.name() == "timezone");
-    let look = |step: &LogicalPlan| {
-        Ok(if postgres::has(step, is_call) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    Ok(plan.apply_with_subqueries(look)? == TreeNodeRecursion::Stop)
 }
 
 fn not_a_query() -> Error {

@@ -1,7 +1,7 @@
 //! SQL behaviour: the `.slt` files, and what they cannot express.
 
 use runlog::datafusion::prelude::SessionContext;
-use runlog::{AppendOptions, ErrorKind, Event, Input, Log, Resource, Usage};
+use runlog::{AppendOptions, ErrorKind, Event, Format, Input, Log, Resource, Usage};
 use sqllogictest::{DBOutput, DefaultColumnType};
 
 use crate::support::*;
@@ -43,6 +43,38 @@ async fn slt_files_pass_on_the_sample_data() {
             .unwrap();
         let mut runner = sqllogictest::Runner::new(|| async { Ok(Database(log.clone())) });
         runner.run_file_async(&file).await.unwrap_or_else(|error| panic!("{}", error.display(false)));
+    }
+}
+
+#[tokio::test]
+async fn a_column_without_a_name_is_headed_by_what_was_typed_and_only_an_instant_has_a_zone() {
+    let log = memory("");
+    log.append([numbered(1)]).await.unwrap();
+    let sql = "SELECT count(*), 0.5 * 3, max(occurred_at)::timestamp, max(occurred_at) AS occurred_at, count(*)
+               FROM observability_events HAVING max(occurred_at) IS NOT NULL";
+    assert_eq!(
+        String::from_utf8(encoded(log.query(sql).await.unwrap(), Format::Csv).await).unwrap(),
+        "count(*),0.5 * 3,max(occurred_at),occurred_at,count(*):5\n1,1.5,2026-03-01T01:00:00,2026-03-01T01:00:00Z,1\n"
+    );
+}
+
+#[tokio::test]
+async fn a_filter_on_a_time_or_a_date_skips_files() {
+    let log = memory("");
+    log.append([0, 24, 48].map(numbered)).await.unwrap();
+    for (filter, files) in [
+        ("occurred_at >= '2026-03-03'", 1),
+        ("occurred_at >= DATE '2026-03-03'", 1),
+        ("occurred_at BETWEEN TIMESTAMP '2026-03-02 00:00' AND '2026-03-02T12:00:00Z'", 1),
+        ("occurred_at::date = '2026-03-02'", 1),
+        ("occurred_at > TIMESTAMPTZ '2026-03-04Z' - INTERVAL '60 hours'", 2),
+        ("event_date >= DATE '2026-03-04' - INTERVAL '1' DAY", 1),
+        ("event_date IN ('2026-03-01', '2026-03-03')", 2),
+        ("occurred_at > now() AND event_date >= current_date", 0),
+        ("extract(year FROM occurred_at) = 2025", 0),
+    ] {
+        let plan = one(&log, &format!("EXPLAIN SELECT run_id FROM observability_events WHERE {filter}")).await;
+        assert_eq!(plan.matches(".parquet").count(), files, "{filter}: {plan}");
     }
 }
 

@@ -17,7 +17,8 @@ outcomes AS (
   GROUP BY 1
 ),
 days AS (
-  SELECT unnest(generate_series(min(event_date), max(event_date), INTERVAL '1' DAY)) AS event_date FROM activity
+  SELECT first_day + elapsed AS event_date
+  FROM (SELECT min(event_date) AS first_day, generate_series(0, max(event_date) - min(event_date)) AS elapsed FROM activity)
 )
 SELECT days.event_date,
        coalesce(events, 0) AS events, coalesce(warnings, 0) AS warnings, coalesce(criticals, 0) AS criticals,

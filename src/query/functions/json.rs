@@ -1,16 +1,17 @@
-//! JSON extraction under each warehouse's name for it. All give NULL on text that is not JSON.
+//! JSON extraction under each warehouse's name for it. All give NULL on text that is not JSON, and take the last of
+//! two equal keys.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringViewBuilder};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, ListBuilder, StringViewBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
-use crate::json::path::{self, Finder, Repeats, Step};
+use crate::json::path::{self, Finder, Step};
 use crate::json::{Kind, Value};
 
 /// How the arguments after the first name a place.
@@ -34,6 +35,19 @@ enum Output {
     Text,
     /// Like `Text`, but NULL for an object or an array.
     Scalar,
+    /// A string's content, and NULL for anything else.
+    String,
+    /// These three also read a string's content.
+    Integer,
+    Float,
+    Boolean,
+    /// Whether there is a value, even null.
+    Exists,
+    /// Of an array or an object.
+    Length,
+    /// A list of an object's keys, or of an array's items as JSON.
+    Keys,
+    Items,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -51,13 +65,24 @@ pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
         ("json_extract_path", Address::Keys, Output::Json),
         ("json_extract_path_text", Address::Keys, Output::Text),
         ("json_path_text", Address::Keys, Output::Text),
-        ("parse_jsonb", Address::Keys, Output::Json),
         ("json_extract", Address::Path, Output::JsonOrNull),
         ("json_query", Address::Path, Output::JsonOrNull),
         ("json_extract_scalar", Address::Path, Output::Scalar),
         ("json_value", Address::Path, Output::Scalar),
         ("parse_json", Address::Keys, Output::Json),
         ("try_parse_json", Address::Keys, Output::Json),
+        ("json_get_json", Address::Arrow, Output::Json),
+        ("json_as_text", Address::Arrow, Output::Text),
+        ("json_get_str", Address::Arrow, Output::String),
+        ("json_get_int", Address::Arrow, Output::Integer),
+        ("json_get_float", Address::Arrow, Output::Float),
+        ("json_get_bool", Address::Arrow, Output::Boolean),
+        ("json_contains", Address::Arrow, Output::Exists),
+        ("json_length", Address::Arrow, Output::Length),
+        ("json_len", Address::Arrow, Output::Length),
+        ("json_object_keys", Address::Arrow, Output::Keys),
+        ("json_keys", Address::Arrow, Output::Keys),
+        ("json_get_array", Address::Arrow, Output::Items),
     ];
     let signature = || Signature::user_defined(Volatility::Immutable);
     functions
@@ -93,13 +118,49 @@ impl Extract {
         }
         Ok(Some(steps))
     }
+}
+
+impl Output {
+    fn array(self, found: &[Option<Value<'_>>]) -> ArrayRef {
+        let values = found.iter().copied();
+        let length = |value: Value<'_>| match value.kind() {
+            Kind::Array => Some(value.items().len() as i64),
+            kind => (kind == Kind::Object).then(|| value.members().len() as i64),
+        };
+        let integer = |value: Value<'_>| value.whole_number().or_else(|| value.text().parse().ok());
+        match self {
+            Self::Integer => Arc::new(Int64Array::from_iter(values.map(|value| integer(value?)))),
+            Self::Length => Arc::new(Int64Array::from_iter(values.map(|value| length(value?)))),
+            Self::Float => Arc::new(Float64Array::from_iter(values.map(|value| value?.text().parse::<f64>().ok()))),
+            Self::Boolean => Arc::new(BooleanArray::from_iter(values.map(|value| value?.text().parse::<bool>().ok()))),
+            Self::Exists => Arc::new(BooleanArray::from_iter(values.map(|value| Some(value.is_some())))),
+            Self::Keys | Self::Items => {
+                let mut lists = ListBuilder::new(StringViewBuilder::new());
+                lists.extend(values.map(|value| Some(self.list(value?)?.into_iter().map(Some))));
+                Arc::new(lists.finish())
+            }
+            Self::Json | Self::JsonOrNull | Self::Text | Self::Scalar | Self::String => {
+                let mut texts = StringViewBuilder::with_capacity(found.len());
+                values.for_each(|value| texts.append_option(value.and_then(|value| self.text(value))));
+                Arc::new(texts.finish())
+            }
+        }
+    }
+
+    fn list(self, value: Value<'_>) -> Option<Vec<Cow<'_, str>>> {
+        match (self, value.kind()) {
+            (Self::Keys, Kind::Object) => Some(value.members().into_iter().map(|(key, _)| key).collect()),
+            (Self::Items, Kind::Array) => Some(value.items().into_iter().map(|item| item.raw().into()).collect()),
+            _ => None,
+        }
+    }
 
     #[inline]
-    fn output<'a>(&self, value: Value<'a>) -> Option<Cow<'a, str>> {
-        match (self.output, value.kind()) {
-            (Output::Json, _) => Some(value.raw().into()),
-            (_, Kind::Null) | (Output::Scalar, Kind::Object | Kind::Array) => None,
-            (Output::Text | Output::Scalar, Kind::String) => Some(value.text()),
+    fn text(self, value: Value<'_>) -> Option<Cow<'_, str>> {
+        match (self, value.kind()) {
+            (Self::Json, _) => Some(value.raw().into()),
+            (Self::Text | Self::Scalar | Self::String, Kind::String) => Some(value.text()),
+            (_, Kind::Null) | (Self::Scalar, Kind::Object | Kind::Array) | (Self::String, _) => None,
             _ => Some(value.raw().into()),
         }
     }
@@ -135,7 +196,13 @@ impl ScalarUDFImpl for Extract {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Utf8View)
+        Ok(match self.output {
+            Output::Integer | Output::Length => DataType::Int64,
+            Output::Float => DataType::Float64,
+            Output::Boolean | Output::Exists => DataType::Boolean,
+            Output::Keys | Output::Items => DataType::new_list(DataType::Utf8View, true),
+            Output::Json | Output::JsonOrNull | Output::Text | Output::Scalar | Output::String => DataType::Utf8View,
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -150,19 +217,16 @@ impl ScalarUDFImpl for Extract {
             }))
         };
         let is_constant = address.iter().all(|part| matches!(part, ColumnarValue::Scalar(_)));
-        // BigQuery takes the first of two equal keys, and PostgreSQL the last.
-        let repeats = if self.address == Address::Path { Repeats::First } else { Repeats::Last };
-        let mut finder = if is_constant { steps_at(0)?.map(|steps| Finder::new(steps, repeats)) } else { None };
-        let mut values = StringViewBuilder::with_capacity(json.len());
+        let mut finder = if is_constant { steps_at(0)?.map(Finder::new) } else { None };
+        let mut found = Vec::with_capacity(json.len());
         for (row, text) in json.as_string_view().iter().enumerate() {
-            let found = match (text, &mut finder) {
+            found.push(match (text, &mut finder) {
                 (None, _) => None,
                 (Some(text), Some(finder)) => finder.find(text),
-                (Some(text), None) => steps_at(row)?.and_then(|steps| path::find(text, &steps, repeats)),
-            };
-            values.append_option(found.and_then(|value| self.output(value)));
+                (Some(text), None) => steps_at(row)?.and_then(|steps| path::find(text, &steps)),
+            });
         }
-        Ok(ColumnarValue::Array(Arc::new(values.finish()) as ArrayRef))
+        Ok(ColumnarValue::Array(self.output.array(&found)))
     }
 }
 
@@ -184,7 +248,7 @@ pub(super) fn lists_resource() -> ScalarUDF {
                     .any(|resource| is(resource, "id", id) && is(resource, "type", kind)),
             )
         });
-        Ok(ColumnarValue::Array(Arc::new(found.collect::<arrow::array::BooleanArray>())))
+        Ok(ColumnarValue::Array(Arc::new(found.collect::<BooleanArray>())))
     };
     datafusion::logical_expr::create_udf(
         "lists_resource",

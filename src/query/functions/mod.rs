@@ -10,7 +10,8 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::ScalarUDF;
-use datafusion_functions_json::udfs;
+
+use super::postgres;
 
 pub(super) use bounded::{can_grow, share_growth};
 pub(super) use dates::Unit;
@@ -18,23 +19,11 @@ pub(super) use pattern::{strftime_pattern, with_missing_parts};
 
 pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-        let mut all: Vec<_> =
-            SessionStateDefaults::default_scalar_functions().into_iter().map(bounded::bounded).collect();
-        all.extend([
-            udfs::json_as_text_udf(),
-            udfs::json_contains_udf(),
-            udfs::json_get_array_udf(),
-            udfs::json_get_bool_udf(),
-            udfs::json_get_float_udf(),
-            udfs::json_get_int_udf(),
-            udfs::json_get_json_udf(),
-            udfs::json_get_str_udf(),
-            udfs::json_length_udf(),
-            udfs::json_object_keys_udf(),
-        ]);
-        all.extend(json::functions().chain([json::lists_resource()]).chain(dates::functions()).map(Arc::new));
-        all.extend([text::error_cause(), text::mentions()].map(Arc::new));
-        all
+        let own = [text::error_cause(), text::mentions(), json::lists_resource()];
+        let own = own.into_iter().chain(json::functions()).chain(dates::functions()).chain(postgres::functions());
+        // Of two with one name, the later counts.
+        let all = SessionStateDefaults::default_scalar_functions().into_iter().chain(own.map(Arc::new));
+        all.map(bounded::bounded).collect()
     });
     ALL.clone()
 }

@@ -6,10 +6,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::functions::datetime::date_part;
+use datafusion::logical_expr::expr::{ScalarFunction, WindowFunctionParams};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, WindowFrameBound, cast, lit};
 
-use super::arithmetic::checked;
+use super::arithmetic::{checked, finite};
 use super::function::{LOCAL_TIME, is_instant, is_interval, is_local};
 use super::literal::{has_own_reading, read_as};
 use super::text::as_text;
@@ -18,10 +19,14 @@ use super::{intervals, times};
 use crate::error::Error;
 use crate::event::schema::timestamp;
 
+/// The fields of a time that DataFusion reads as PostgreSQL does. It is faster, and skips files by the year.
+const STOCK_FIELDS: [&str; 9] = ["year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
+/// Where PostgreSQL fails, these would give infinity or NaN.
+const PARTIAL_FUNCTIONS: [&str; 10] = ["sqrt", "ln", "log", "log2", "log10", "exp", "power", "asin", "acos", "acosh"];
+
 pub(super) struct Casts<'a> {
     pub schema: &'a DFSchema,
-    /// A PostgreSQL client's.
-    pub zone: Option<TimeZone>,
+    pub zone: TimeZone,
 }
 
 fn take(expr: &mut Expr) -> Expr {
@@ -29,10 +34,6 @@ fn take(expr: &mut Expr) -> Expr {
 }
 
 impl Casts<'_> {
-    pub(super) fn may_change(expr: &Expr) -> bool {
-        matches!(expr, Expr::Cast(_) | Expr::BinaryExpr(_) | Expr::Between(_) | Expr::ScalarFunction(_))
-    }
-
     pub(super) fn corrected(&self, expr: Expr) -> Result<Expr> {
         let expr = expr.transform_up(|mut node| self.correct(&mut node).map(|()| Transformed::yes(node)))?.data;
         // Last, and from the top: finding the type of nested calls takes time in the square of their depth.
@@ -65,10 +66,32 @@ impl Casts<'_> {
                 None
             }
             Expr::ScalarFunction(call) => self.of_call(call)?,
+            Expr::WindowFunction(call) => self.refuse_days_in_frame(&call.params).map(|()| None)?,
             _ => None,
         };
         if let Some(replacement) = replacement {
             *expr = replacement;
+        }
+        Ok(())
+    }
+
+    /// DataFusion would count them on UTC's calendar.
+    fn refuse_days_in_frame(&self, window: &WindowFunctionParams) -> Result<()> {
+        use WindowFrameBound::{Following, Preceding};
+        let has_days = |bound: &WindowFrameBound| {
+            matches!(bound, Preceding(ScalarValue::IntervalMonthDayNano(Some(length)))
+                | Following(ScalarValue::IntervalMonthDayNano(Some(length))) if (length.months, length.days) != (0, 0))
+        };
+        if self.other_zone().is_some()
+            && (has_days(&window.window_frame.start_bound) || has_days(&window.window_frame.end_bound))
+            && let [key] = &window.order_by[..]
+            && is_instant(&key.expr.get_type(self.schema)?)
+        {
+            let error = Error::query("a RANGE of days or months over instants is supported only in UTC");
+            return Err(error
+                .with_hint("give it in hours, or order by the time cast to timestamp")
+                .with_state("0A000")
+                .into());
         }
         Ok(())
     }
@@ -82,12 +105,12 @@ impl Casts<'_> {
     }
 
     fn zone_name(&self) -> Expr {
-        lit(self.zone.unwrap_or(TimeZone::UTC).name())
+        lit(self.zone.name())
     }
 
     /// `None` if the session's times are DataFusion's.
     fn other_zone(&self) -> Option<TimeZone> {
-        self.zone.filter(|zone| *zone != TimeZone::UTC)
+        Some(self.zone).filter(|zone| *zone != TimeZone::UTC)
     }
 
     /// An instant as a local time, or a local time as an instant.
@@ -96,15 +119,15 @@ impl Casts<'_> {
     }
 
     fn prepare_cast(&self, value: &mut Expr, to: &DataType) -> Result<()> {
-        let (from, is_client) = (value.get_type(self.schema)?, self.zone.is_some());
+        let from = value.get_type(self.schema)?;
         let is_clock = matches!(to, DataType::Time32(_) | DataType::Time64(_));
         let is_printed_otherwise = (from.is_temporal() && from != DataType::Date32)
             || from.is_list()
             || from.is_floating()
             || from.is_decimal();
-        if from.is_string() && has_own_reading(to) && (is_client || !to.is_temporal() || is_interval(to)) {
+        if from.is_string() && has_own_reading(to) {
             *value = read_as().call(vec![take(value), lit(ScalarValue::try_from(to)?), self.zone_name()]);
-        } else if is_client && to.is_string() && is_printed_otherwise {
+        } else if to.is_string() && is_printed_otherwise {
             *value = as_text().call(vec![take(value), self.zone_name()]);
         } else if is_instant(&from) && (is_clock || (is_local(to) && self.other_zone().is_some())) {
             // Even in UTC for a time of day, or files would be skipped as if that rose with the instant.
@@ -153,23 +176,42 @@ impl Casts<'_> {
     }
 
     fn of_call(&self, call: &mut ScalarFunction) -> Result<Option<Expr>> {
-        if call.name() == "as_is" {
+        if matches!(call.name(), "as_is" | "as_varchar") {
             return Ok(call.args.first_mut().map(take));
         }
+        if PARTIAL_FUNCTIONS.contains(&call.name()) {
+            return Ok(Some(finite().call(vec![call.func.call(std::mem::take(&mut call.args)), lit(call.name())])));
+        }
         let types = call.args.iter().map(|argument| argument.get_type(self.schema)).collect::<Result<Vec<_>>>()?;
-        if call.name() == "to_char" && self.zone.is_some() && is_interval(&types[0]) {
+        if call.name() == "to_char" && is_interval(&types[0]) {
             return Err(Error::query("to_char of an interval is not supported").with_state("0A000").into());
         }
-        let Some(zone) = self.other_zone() else { return Ok(None) };
         // DataFusion's own functions follow the zone that a value's type names.
         let label = |time: &mut Expr, kind: &DataType| {
-            if let DataType::Timestamp(unit, Some(_)) = kind {
+            if let (DataType::Timestamp(unit, Some(_)), Some(zone)) = (kind, self.other_zone()) {
                 *time = cast(take(time), DataType::Timestamp(*unit, Some(zone.label().into())));
             }
         };
+        if let ("extract_whole" | "date_part_whole", [Expr::Literal(field, _), time, _]) =
+            (call.func.name(), &mut call.args[..])
+            && let Some(field) = field.try_as_str().flatten().map(str::to_lowercase)
+            && STOCK_FIELDS.contains(&field.as_str())
+            && (is_instant(&types[1]) || is_local(&types[1]))
+        {
+            label(time, &types[1]);
+            return Ok(Some(cast(date_part().call(vec![lit(field), take(time)]), DataType::Int64)));
+        }
+        if self.other_zone().is_none() {
+            return Ok(None);
+        }
         match (call.func.name(), &mut call.args[..]) {
             ("time_series", [.., named]) if is_instant(&types[0]) => *named = self.zone_name(),
-            ("extract_field" | "date_part_field" | "json_of" | "read_as", [.., named]) => *named = self.zone_name(),
+            (
+                "extract_field" | "extract_whole" | "date_part_field" | "date_part_whole" | "json_of" | "read_as",
+                [.., named],
+            ) => {
+                *named = self.zone_name();
+            }
             ("format" | "quote_literal", values) => {
                 for (value, _) in values.iter_mut().zip(&types).filter(|(_, kind)| is_instant(kind)) {
                     *value = as_text().call(vec![take(value), self.zone_name()]);

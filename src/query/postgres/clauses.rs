@@ -4,14 +4,14 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NamedWindowDefinition,
-    NamedWindowExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, UnaryOperator, VisitMut, VisitorMut,
-    WindowSpec, WindowType,
+    NamedWindowExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, VisitMut, VisitorMut, WindowFrame, WindowSpec,
+    WindowType,
 };
 use itertools::Itertools;
 
 use super::using::{self, Kept};
 use crate::error::{Error, Result};
-use crate::query::ast::{binary, folded, is_copyable, take};
+use crate::query::ast::{binary, folded, is_copyable};
 use crate::query::walk;
 
 pub(in crate::query) fn correct_clauses(node: &mut impl VisitMut) -> Result<()> {
@@ -21,10 +21,8 @@ pub(in crate::query) fn correct_clauses(node: &mut impl VisitMut) -> Result<()> 
 /// Where a condition stands.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    /// A row is dropped unless it is true.
+    /// A row is dropped unless it is true, so NULL does what false does.
     Required,
-    /// Under an `OR`, where NULL still does what false does.
-    Alternative,
     /// NULL and false can be told apart.
     Value,
 }
@@ -84,6 +82,11 @@ impl VisitorMut for Clauses {
         let has_outer_join =
             joins.any(|join| using::parts(&mut join.join_operator).is_some_and(|(kept, _)| kept != Kept::Matching));
         self.selects.push(Enclosing { windows: select.named_window.clone(), has_outer_join });
+        for NamedWindowDefinition(_, window) in &mut select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = window {
+                state_frame(window);
+            }
+        }
         ControlFlow::Continue(())
     }
 
@@ -99,8 +102,7 @@ impl VisitorMut for Clauses {
             _ => with_nulls(expr, place),
         })?;
         self.places.push(match expr {
-            Expr::Nested(_) | Expr::BinaryOp { op: BinaryOperator::And, .. } => place,
-            Expr::BinaryOp { op: BinaryOperator::Or, .. } if place != Place::Value => Place::Alternative,
+            Expr::Nested(_) | Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => place,
             _ => Place::Value,
         });
         ControlFlow::Continue(())
@@ -122,7 +124,9 @@ impl Clauses {
             return Err(unsupported("count(table.*) over an outer join", "count the join's key in that table"));
         }
         match &mut function.over {
-            Some(WindowType::WindowSpec(window)) => extend(window, select.map_or(&[], |select| &select.windows)),
+            Some(WindowType::WindowSpec(window)) => {
+                extend(window, select.map_or(&[], |select| &select.windows)).map(|()| state_frame(window))
+            }
             _ => Ok(()),
         }
     }
@@ -145,6 +149,13 @@ fn extend(window: &mut WindowSpec, named: &[NamedWindowDefinition]) -> Result<()
     Ok(())
 }
 
+/// Where DataFusion takes the order for unique, as it wrongly does after an `unnest`, it would leave a row's peers out.
+fn state_frame(window: &mut WindowSpec) {
+    if !window.order_by.is_empty() {
+        window.window_frame.get_or_insert_with(WindowFrame::default);
+    }
+}
+
 /// DataFusion does not count a row's copies on the right side.
 fn refuse_counted_sets(body: &SetExpr) -> Result<()> {
     let mut sets = vec![body];
@@ -159,28 +170,10 @@ fn refuse_counted_sets(body: &SetExpr) -> Result<()> {
     Ok(())
 }
 
-/// DataFusion gives true or false, never NULL, for a comparison of rows and for `IN (SELECT ...)` within another condition.
+/// DataFusion gives true or false, never NULL, for a comparison of rows.
 fn with_nulls(expr: &mut Expr, place: Place) -> Result<()> {
     use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
-    if let Expr::UnaryOp { op: UnaryOperator::Not, expr: inner } = expr
-        && let inner @ Expr::InSubquery { .. } = unnested(inner)
-    {
-        *expr = take(inner);
-        if let Expr::InSubquery { negated, .. } = expr {
-            *negated = !*negated;
-        }
-    }
     *expr = match expr {
-        Expr::InSubquery { negated, .. } if place == Place::Value || (*negated && place == Place::Alternative) => {
-            let Expr::InSubquery { expr: left, subquery, negated } = take(expr) else {
-                unreachable!("it has just matched")
-            };
-            let right = Box::new(Expr::Subquery(subquery));
-            match negated {
-                true => Expr::AllOp { left, compare_op: NotEq, right },
-                false => Expr::AnyOp { left, compare_op: Eq, right, is_some: false },
-            }
-        }
         Expr::BinaryOp { left, op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq), right } if is_row(left) => {
             compare_rows(left, op, right)?
         }
@@ -195,10 +188,6 @@ fn with_nulls(expr: &mut Expr, place: Place) -> Result<()> {
         _ => return Ok(()),
     };
     Ok(())
-}
-
-fn unnested(expr: &mut Expr) -> &mut Expr {
-    if let Expr::Nested(inner) = expr { unnested(inner) } else { expr }
 }
 
 fn is_row(expr: &Expr) -> bool {

@@ -1,13 +1,18 @@
 //! PostgreSQL's operators and functions, written with those that the session has.
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, SetExpr,
-    TableFactor, UnaryOperator, Value,
+    Array, BinaryOperator, CastKind, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, UnaryOperator, Value,
 };
 
 use super::literal::items_of;
+use super::sets::has_interval_step;
+use super::types::{exact_constant, of_cast};
 use crate::error::{Error, Result};
-use crate::query::ast::{arguments, call, cast, filled, string, take, text};
+use crate::query::ast::{
+    arguments, call, cast, filled, function_name, is_copyable, plain_argument, string, take, text,
+};
+use crate::query::dialect::parse_expression;
 
 /// A name, a count of arguments, and what the call means. No argument is used twice, or nested calls would double.
 const CALLS: &[(&str, usize, &str)] = &[
@@ -18,11 +23,20 @@ const CALLS: &[(&str, usize, &str)] = &[
     ),
     ("make_timestamptz", 6, "CAST(make_timestamp($1, $2, $3, $4, $5, $6) AS TIMESTAMPTZ(6))"),
     ("make_timestamptz", 7, "timezone($7, make_timestamp($1, $2, $3, $4, $5, $6))"),
+    ("current_date", 0, "CAST(now() AS DATE)"),
+    ("current_time", 0, "CAST(now() AS TIME)"),
+    ("localtime", 0, "CAST(now() AS TIME)"),
+    ("localtimestamp", 0, "CAST(now() AS TIMESTAMP(6))"),
+    ("current_timestamp", 0, "now()"),
+    ("current_timestamp", 1, "now()"),
+    // It counts on the session's calendar.
+    ("age", 1, "age(CAST(CAST(now() AS DATE) AS TIMESTAMP(6)), CAST($1 AS TIMESTAMP(6)))"),
+    ("age", 2, "age(CAST($1 AS TIMESTAMP(6)), CAST($2 AS TIMESTAMP(6)))"),
     ("clock_timestamp", 0, "now()"),
     ("statement_timestamp", 0, "now()"),
     ("transaction_timestamp", 0, "now()"),
     ("to_json", 1, "json_of($1, 'UTC')"),
-    ("to_jsonb", 1, "parse_jsonb(json_of($1, 'UTC'))"),
+    ("to_jsonb", 1, "as_jsonb(json_of($1, 'UTC'))"),
     ("jsonb_typeof", 1, "json_typeof($1)"),
     ("jsonb_array_length", 1, "json_array_length($1)"),
     ("jsonb_exists", 2, "json_has_key($1, $2)"),
@@ -31,21 +45,63 @@ const CALLS: &[(&str, usize, &str)] = &[
     ("jsonb_array_elements", 1, "unnest(json_items($1))"),
     ("json_array_elements_text", 1, "unnest(json_item_texts($1))"),
     ("jsonb_array_elements_text", 1, "unnest(json_item_texts($1))"),
-    ("array_upper", 2, "nullif(CAST(array_length($1, $2) AS INT), 0)"),
-    ("array_lower", 2, "CASE WHEN array_length($1, $2) > 0 THEN 1 END"),
+    ("array_length", 2, "nullif(CAST(list_length($1, $2) AS INT), 0)"),
+    ("array_upper", 2, "nullif(CAST(list_length($1, $2) AS INT), 0)"),
+    ("array_lower", 2, "CASE WHEN list_length($1, $2) > 0 THEN 1 END"),
+    ("array_remove", 2, "array_remove_all($1, $2)"),
+    ("array_replace", 3, "array_replace_all($1, $2, $3)"),
+    ("ceiling", 1, "ceil($1)"),
+    ("mod", 2, "(($1) % ($2))"),
+    ("log", 1, "log10($1)"),
 ];
 
-/// What an expression stands for, if it is one of PostgreSQL's forms. The result has yet to be rewritten itself.
+/// Takes the schema off a function or an operator, as in `pg_catalog.lower` and `OPERATOR(pg_catalog.~)`.
+pub(in crate::query) fn unqualify(expr: &mut Expr) -> Result<()> {
+    match expr {
+        Expr::Function(function) if function.name.0.len() > 1 => {
+            function.name = vec![Ident::new(function_name(function))].into();
+        }
+        Expr::BinaryOp { op, .. } if let BinaryOperator::PGCustomBinaryOperator(parts) = &*op => {
+            let symbol = parts.last().map_or("", String::as_str);
+            let Ok(Expr::BinaryOp { op: plain, .. }) = parse_expression(&format!("a {symbol} b")) else {
+                return Err(Error::query(format!("the operator {symbol} is not supported")).with_state("0A000"));
+            };
+            *op = plain;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// What an expression stands for, if it is one of PostgreSQL's forms. What is within the result has yet to be rewritten.
 pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     Ok(match expr {
-        Expr::AtTimeZone { timestamp, time_zone } => {
-            // Outside PostgreSQL, +09:00 is east of Greenwich. Its clients' queries come here as calls already.
-            match string(time_zone).and_then(|zone| zone.split_at_checked(1)) {
-                Some(("+", offset)) => **time_zone = text(&format!("UTC-{offset}")),
-                Some(("-", offset)) => **time_zone = text(&format!("UTC+{offset}")),
-                _ => {}
+        Expr::Cast { expr: value, data_type, kind, .. } => of_cast(value, data_type, kind)?,
+        Expr::TypedString(typed) => {
+            let mut value = Expr::Value(typed.value.clone());
+            let special = of_cast(&mut value, &mut typed.data_type, &CastKind::Cast)?;
+            special.or_else(|| Some(cast(value, typed.data_type.clone())))
+        }
+        // DataFusion would give `1e3` a negative count of places.
+        Expr::Value(value) if let Value::Number(number, _) = &value.value => {
+            let as_float = || cast(text(number), DataType::DoublePrecision);
+            number.contains(['e', 'E']).then(|| exact_constant(number).unwrap_or_else(as_float))
+        }
+        Expr::AtTimeZone { timestamp, time_zone } => Some(call("timezone", [take(time_zone), take(timestamp)])),
+        Expr::Extract { field, expr, .. } => {
+            Some(field_of("extract", text(field.to_string().trim_matches('\'')), take(expr)))
+        }
+        Expr::Substring { expr, substring_from: Some(pattern), substring_for: None, shorthand: false, .. }
+            if string(pattern).is_some() =>
+        {
+            Some(filled("array_element(regexp_match($1, $2), 1)", [take(expr), take(pattern)]))
+        }
+        Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } => {
+            let escape = escape_char.take().map(Expr::Value);
+            if let Some(escape) = escape.filter(|escape| string(escape) != Some("\\")) {
+                **pattern = filled(r"replace(replace($1, '\', '\\'), $2, '\')", [take(pattern), escape]);
             }
-            Some(call("timezone", [take(time_zone), take(timestamp)]))
+            None
         }
         Expr::BinaryOp { left, op, right } => of_operator(left, op, right)?,
         Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } if string(right).is_some() => {
@@ -57,18 +113,6 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
                 && string(&interval.value).is_some_and(|text| text.contains(':') || text.ends_with("ago")) =>
         {
             Some(cast(take(&mut interval.value), DataType::Interval { fields: None, precision: None }))
-        }
-        // DataFusion mixes up the two sides if they have columns of one name.
-        Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } if matches!(**right, Expr::Subquery(_)) => {
-            let mut renamed = filled("(SELECT compared FROM (SELECT 1) AS each_compared(compared))", []);
-            if let (Expr::Subquery(outer), Expr::Subquery(query)) = (&mut renamed, &mut **right)
-                && let SetExpr::Select(select) = &mut *outer.body
-                && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
-            {
-                std::mem::swap(subquery, query);
-            }
-            **right = renamed;
-            None
         }
         // DataFusion would negate only the first of its parts.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr: interval } if matches!(**interval, Expr::Interval(_)) => {
@@ -130,7 +174,12 @@ fn items(array: &mut Expr) -> Result<Vec<Expr>> {
 }
 
 fn of_operator(left: &mut Expr, operator: &BinaryOperator, right: &mut Expr) -> Result<Option<Expr>> {
+    use BinaryOperator::{PGRegexIMatch, PGRegexMatch, PGRegexNotIMatch, PGRegexNotMatch};
     let name = match operator {
+        PGRegexMatch | PGRegexIMatch | PGRegexNotMatch | PGRegexNotIMatch => {
+            *right = call("rust_regex", [take(right)]);
+            return Ok(None);
+        }
         BinaryOperator::HashArrow => "json_extract_path",
         BinaryOperator::HashLongArrow => "json_path_text",
         BinaryOperator::Question => return Ok(Some(call("json_has_key", [take(left), take(right)]))),
@@ -142,14 +191,18 @@ fn of_operator(left: &mut Expr, operator: &BinaryOperator, right: &mut Expr) -> 
 }
 
 fn of_call(function: &mut Function) -> Result<Option<Expr>> {
-    let name = function.name.to_string().to_lowercase();
+    let name = function_name(function);
     if name == "make_interval" {
         return make_interval(function).map(Some);
     }
     if let Some((_, known)) = [("every", "bool_and"), ("variance", "var")].iter().find(|(other, _)| *other == name) {
         function.name = vec![Ident::new(*known)].into();
     }
-    let Some(mut given) = arguments(function) else { return Ok(None) };
+    if matches!(name.as_str(), "array_agg" | "string_agg") {
+        sort_if_distinct(function);
+    }
+    let is_bare = matches!(function.args, FunctionArguments::None);
+    let Some(mut given) = arguments(function).or(is_bare.then(Vec::new)) else { return Ok(None) };
     if let Some((_, _, meaning)) = CALLS.iter().find(|(known, count, _)| *known == name && *count == given.len()) {
         return Ok(Some(filled(meaning, given.into_iter().map(take))));
     }
@@ -162,11 +215,16 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
         ("percentile_cont" | "percentile_disc", [Expr::Array(_)]) => {
             return Err(Error::query("an array of fractions is not supported: ask for each").with_state("0A000"));
         }
-        // It counts on the session's calendar.
-        ("age", times) => {
-            for time in times {
-                **time = filled("CAST($1 AS TIMESTAMP(6))", [take(time)]);
-            }
+        ("date_part", [field, value]) => return Ok(Some(field_of("date_part", take(field), take(value)))),
+        ("generate_series", given) if has_interval_step(given) => {
+            let given = given.iter_mut().map(|part| take(part));
+            return Ok(Some(filled("time_series($1, $2, CAST($3 AS INTERVAL), 'UTC')", given)));
+        }
+        // DataFusion cannot tell that the text beside a time is one. Copying what will be copied would double with each level.
+        ("coalesce", [sample, .., last])
+            if string(last).is_some_and(is_date) && !sample.to_string().to_lowercase().contains("coalesce") =>
+        {
+            **last = call("read_as", [take(last), sample.clone(), text("UTC")]);
             return Ok(None);
         }
         ("jsonb_extract_path", parts) => {
@@ -190,7 +248,31 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
         }
         _ => return Ok(None),
     };
-    Ok(Some(if name.starts_with("jsonb") { call("parse_jsonb", [json]) } else { json }))
+    Ok(Some(if name.starts_with("jsonb") { call("as_jsonb", [json]) } else { json }))
+}
+
+/// `extract` or `date_part`. A field that has no fraction is kept as an integer, and so is printed as one.
+fn field_of(function: &str, field: Expr, value: Expr) -> Expr {
+    let has_fraction =
+        |name: &str| ["epoch", "second", "millisecond"].contains(&name.to_lowercase().trim_end_matches('s'));
+    let kind = if string(&field).is_none_or(has_fraction) { "field" } else { "whole" };
+    call(&format!("{function}_{kind}"), [field, value, text("UTC")])
+}
+
+fn is_date(text: &str) -> bool {
+    chrono::NaiveDate::parse_and_remainder(text, "%Y-%m-%d").is_ok()
+}
+
+/// PostgreSQL finds the distinct values by sorting them, and queries rely on that.
+fn sort_if_distinct(function: &mut Function) {
+    if let FunctionArguments::List(list) = &mut function.args
+        && list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
+        && list.clauses.is_empty()
+        && let Some(value) = list.args.first_mut().and_then(plain_argument).filter(is_copyable)
+    {
+        let order = OrderByExpr { expr: value.clone(), options: Default::default(), with_fill: None };
+        list.clauses.push(FunctionArgumentClause::OrderBy(vec![order]));
+    }
 }
 
 fn make_interval(function: &mut Function) -> Result<Expr> {

@@ -9,12 +9,14 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 
+use super::arithmetic::without_exponent;
 use super::function::{each, function, is_instant, strictly, texts};
 use super::text::Texts;
 use super::times::zones;
 use super::zone::TimeZone;
 use crate::error::Error;
 use crate::json::{Kind, Value, quote};
+use crate::text::excerpt;
 
 pub(super) fn functions() -> Vec<ScalarUDF> {
     let type_name = |value: Value<'_>| format!("{:?}", value.kind()).to_lowercase().replace("bool", "boolean");
@@ -30,8 +32,12 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
         holds(),
         list("json_items", |value| Ok(items(value)?.iter().map(|item| Some(item.raw().to_owned())).collect())),
         list("json_item_texts", |value| {
-            Ok(items(value)?.iter().map(|item| Some(item.non_null()?.text().into())).collect())
+            let text =
+                |item: Value<'_>| if item.kind() == Kind::String { item.text().into() } else { item.raw().into() };
+            Ok(items(value)?.iter().map(|item| item.non_null().map(text)).collect())
         }),
+        as_json(),
+        as_jsonb(),
         to_json(),
         object_of(),
         array_of(),
@@ -92,6 +98,63 @@ fn list(
     })
 }
 
+fn checked(text: &str) -> Result<Value<'_>> {
+    let error = || Error::query(format!("{} is not JSON", excerpt(text))).with_state("22P02");
+    Ok(Value::parse(text).map_err(|_| error().with_hint("without the cast, -> and ->> give NULL for such text"))?)
+}
+
+/// `text::json`, which is the text as it stands.
+fn as_json() -> ScalarUDF {
+    function("as_json", takes(1, DataType::Utf8View), |arguments| {
+        texts(&arguments[0])?.iter().flatten().try_for_each(|text| checked(text).map(drop))?;
+        Ok(arguments[0].clone())
+    })
+}
+
+/// `text::jsonb`, which has one spelling for each value.
+pub(super) fn as_jsonb() -> ScalarUDF {
+    function("as_jsonb", takes(1, DataType::Utf8View), |arguments| {
+        let (json, mut out, mut written) = (texts(&arguments[0])?, StringViewBuilder::new(), String::new());
+        for text in &json {
+            written.clear();
+            text.map(checked).transpose()?.into_iter().for_each(|value| write_jsonb(value, &mut written));
+            out.append_option(text.map(|_| &written));
+        }
+        Ok(Arc::new(out.finish()))
+    })
+}
+
+fn write_jsonb(value: Value<'_>, out: &mut String) {
+    match value.kind() {
+        Kind::Object => {
+            // Shorter keys come first. The sort is stable, so of two equal keys the one that was last is kept.
+            let mut members = value.members();
+            members.reverse();
+            members.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+            members.dedup_by(|(a, _), (b, _)| a == b);
+            out.push('{');
+            for (position, (key, value)) in members.into_iter().enumerate() {
+                out.extend([if position == 0 { "" } else { ", " }, &quote(&key), ": "]);
+                write_jsonb(value, out);
+            }
+            out.push('}');
+        }
+        Kind::Array => {
+            out.push('[');
+            for (position, item) in value.items().into_iter().enumerate() {
+                out.push_str(if position == 0 { "" } else { ", " });
+                write_jsonb(item, out);
+            }
+            out.push(']');
+        }
+        Kind::String if value.raw().contains('\\') => out.push_str(&quote(&value.text())),
+        Kind::Number if value.raw().contains(['e', 'E', '-']) => {
+            out.push_str(without_exponent(value.raw()).as_deref().unwrap_or(value.raw()));
+        }
+        _ => out.push_str(value.raw()),
+    }
+}
+
 /// `whole @> part`.
 pub(super) fn holds() -> ScalarUDF {
     test("json_holds", |whole, part| {
@@ -132,12 +195,15 @@ fn contains(whole: Value<'_>, part: Value<'_>) -> bool {
             let items = whole.items();
             part.items().into_iter().all(|part| items.iter().any(|item| contains(*item, part)))
         }
-        Kind::Number => match (whole.whole_number(), part.whole_number()) {
-            (None, None) => whole.raw().parse::<f64>() == part.raw().parse::<f64>(),
-            (a, b) => a == b,
-        },
+        Kind::Number => whole.raw() == part.raw() || shortest(whole).is_some_and(|whole| Some(whole) == shortest(part)),
         _ => whole.text() == part.text(),
     }
+}
+
+/// A number's digits, without the zeros that end its fraction.
+fn shortest(number: Value<'_>) -> Option<String> {
+    let plain = without_exponent(number.raw())?;
+    Some(if plain.contains('.') { plain.trim_end_matches('0').trim_end_matches('.').to_owned() } else { plain })
 }
 
 /// `json_of(value, zone)`.

@@ -6,7 +6,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema};
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 
-/// The alias that a view's plan is given. A view means the same to every session, so the rules leave it alone.
+/// The alias that a view's plan is given. A view is in UTC in every session, and its columns have Arrow's types.
 pub(in crate::query) const VIEW: &str = "runlog view";
 
 /// Of a value, or of a list's items. Of two numbers, the later in this list is the type of their sum.
@@ -55,35 +55,7 @@ pub(super) fn is_view(plan: &LogicalPlan) -> bool {
 
 /// The kinds of the columns of a plan whose types have not been coerced.
 pub(crate) fn kinds(plan: &LogicalPlan) -> Vec<Kind> {
-    let by_type = || plan.schema().fields().iter().map(|field| Kind::of(field.data_type())).collect::<Vec<_>>();
-    if is_view(plan) {
-        return by_type();
-    }
-    let scope = Scope::of(plan);
-    let of_all = |exprs: &[Expr]| exprs.iter().map(|expr| scope.kind(expr)).collect::<Vec<_>>();
-    let widest = |a: Vec<Kind>, b: Vec<Kind>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
-    let width = plan.schema().fields().len();
-    let found = match plan {
-        LogicalPlan::Projection(projection) => of_all(&projection.expr),
-        LogicalPlan::Distinct(Distinct::On(on)) => of_all(&on.select_expr),
-        LogicalPlan::Window(window) => [scope.kinds.clone(), of_all(&window.window_expr)].concat(),
-        LogicalPlan::Aggregate(aggregate) => {
-            let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
-            let mut keys: Vec<Kind> = keys.into_iter().map(|key| scope.kind(key)).collect();
-            // Grouping sets have a hidden column after their keys.
-            keys.resize(width - aggregate.aggr_expr.len(), Kind::Other);
-            [keys, of_all(&aggregate.aggr_expr)].concat()
-        }
-        LogicalPlan::Values(values) => values.values.iter().map(|row| of_all(row)).reduce(widest).unwrap_or_default(),
-        LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
-            let mut inputs = scope.kinds.chunks(width.max(1)).map(<[Kind]>::to_vec);
-            if let LogicalPlan::Union(_) = plan { inputs.reduce(widest) } else { inputs.next() }.unwrap_or_default()
-        }
-        LogicalPlan::Subquery(subquery) => kinds(&subquery.subquery),
-        // An intersection is a join that keeps only its left side.
-        _ => scope.kinds.into_iter().take(width).collect(),
-    };
-    if found.len() == width { found } else { by_type() }
+    Scope::new(plan, plan.inputs().into_iter().flat_map(kinds).collect()).kinds_of(plan)
 }
 
 /// The columns that a step's expressions can name.
@@ -94,9 +66,38 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub(super) fn of(plan: &LogicalPlan) -> Self {
-        let inputs = plan.inputs();
-        Self { schema: merge_schema(&inputs), kinds: inputs.into_iter().flat_map(kinds).collect() }
+    pub(super) fn new(step: &LogicalPlan, kinds: Vec<Kind>) -> Self {
+        Self { schema: merge_schema(&step.inputs()), kinds }
+    }
+
+    /// The kinds of the columns of the step that this is the scope of.
+    pub(super) fn kinds_of(&self, step: &LogicalPlan) -> Vec<Kind> {
+        let of_all = |exprs: &[Expr]| exprs.iter().map(|expr| self.kind(expr)).collect::<Vec<_>>();
+        let widest = |a: Vec<Kind>, b: Vec<Kind>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
+        let width = step.schema().fields().len();
+        let found = match step {
+            _ if is_view(step) => Vec::new(),
+            LogicalPlan::Projection(projection) => of_all(&projection.expr),
+            LogicalPlan::Distinct(Distinct::On(on)) => of_all(&on.select_expr),
+            LogicalPlan::Window(window) => [self.kinds.clone(), of_all(&window.window_expr)].concat(),
+            LogicalPlan::Aggregate(aggregate) => {
+                let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
+                let mut keys: Vec<Kind> = keys.into_iter().map(|key| self.kind(key)).collect();
+                // Grouping sets have a hidden column after their keys.
+                keys.resize(width - aggregate.aggr_expr.len(), Kind::Other);
+                [keys, of_all(&aggregate.aggr_expr)].concat()
+            }
+            LogicalPlan::Values(rows) => rows.values.iter().map(|row| of_all(row)).reduce(widest).unwrap_or_default(),
+            LogicalPlan::Union(_) => {
+                self.kinds.chunks(width.max(1)).map(<[Kind]>::to_vec).reduce(widest).unwrap_or_default()
+            }
+            // An intersection is a join that keeps only its left side, and a recursive query has its first part's kinds.
+            _ => self.kinds.iter().copied().take(width).collect(),
+        };
+        if found.len() == width {
+            return found;
+        }
+        step.schema().fields().iter().map(|field| Kind::of(field.data_type())).collect()
     }
 
     pub(super) fn of_table(schema: &DFSchema) -> Self {
@@ -116,9 +117,9 @@ impl Scope {
             Expr::Alias(alias) => Some(self.kind(&alias.expr)),
             Expr::Negative(inner) => Some(self.kind(inner)),
             Expr::Literal(ScalarValue::Int64(Some(number)), _) => i32::try_from(*number).ok().map(|_| Kind::Int4),
-            Expr::Literal(ScalarValue::Float64(_) | ScalarValue::UInt64(_), _) => Some(Kind::Numeric),
+            Expr::Literal(ScalarValue::UInt64(_), _) => Some(Kind::Numeric),
             Expr::BinaryExpr(both) if both.op.is_numerical_operators() => {
-                match (self.operand_kind(&both.left), self.operand_kind(&both.right)) {
+                match (self.kind(&both.left), self.kind(&both.right)) {
                     // The days between two dates.
                     (Kind::Other, Kind::Other) => self.data_type(expr).is_integer().then_some(Kind::Int4),
                     (Kind::Other, _) | (_, Kind::Other) if !self.data_type(expr).is_numeric() => None,
@@ -139,23 +140,21 @@ impl Scope {
         found.unwrap_or_else(|| Kind::of(&self.data_type(expr)))
     }
 
-    /// It looks through the cast that `operators` puts on a sum of row numbers.
-    pub(super) fn operand_kind(&self, expr: &Expr) -> Kind {
-        match expr {
-            Expr::Cast(cast)
-                if self.data_type(&cast.expr) == DataType::UInt64 && self.data_type(expr) == DataType::Int64 =>
-            {
-                self.kind(&cast.expr)
-            }
-            _ => self.kind(expr),
-        }
+    pub(super) fn is_jsonb(&self, expr: &Expr) -> bool {
+        self.data_type(expr).is_string() && self.kind(expr) == Kind::Jsonb
     }
 
     fn of_call(&self, name: &str, arguments: &[Expr]) -> Option<Kind> {
         let first = || arguments.first().map(|argument| self.kind(argument));
         let widest = || arguments.iter().map(|argument| self.kind(argument)).max();
         Some(match name {
-            "coalesce" | "nullif" | "greatest" | "least" | "mod" | "make_array" | "array_concat" | "array_append"
+            // Text beside a number is read as one, of any size.
+            "coalesce" | "nullif" | "greatest" | "least"
+                if first()? == Kind::Other && self.data_type(&arguments[0]).is_string() =>
+            {
+                return None;
+            }
+            "coalesce" | "nullif" | "greatest" | "least" | "make_array" | "array_concat" | "array_append"
             | "generate_series" => widest()?,
             "as_is" | "abs" | "min" | "max" | "first_value" | "last_value" | "nth_value" | "lag" | "lead"
             | "array_agg" | "array_element" | "array_slice" | "array_remove_all" | "array_replace_all"
@@ -171,20 +170,25 @@ impl Scope {
                 _ => Kind::Numeric,
             },
             "round" | "trunc" | "log" if arguments.len() == 2 => Kind::Numeric,
-            "round" | "trunc" | "floor" | "ceil" | "ceiling" | "sign" | "signum" | "sqrt" | "exp" | "ln" | "log"
-            | "log10" | "power" => {
+            "round" | "trunc" | "floor" | "ceil" | "sign" | "signum" | "sqrt" | "exp" | "ln" | "log" | "log10"
+            | "power" => {
                 if widest()? == Kind::Numeric {
                     Kind::Numeric
                 } else {
                     Kind::Double
                 }
             }
-            "extract_field" | "div" => Kind::Numeric,
+            "quotient" => match arguments.iter().map(|argument| self.kind(argument)).max()? {
+                kind if kind.is_float() => Kind::Double,
+                _ => Kind::Numeric,
+            },
+            "extract_field" | "extract_whole" | "div" => Kind::Numeric,
+            "date_part_whole" => Kind::Double,
             _ if name.starts_with("numeric_") => Kind::Numeric,
-            "ntile" | "cardinality" | "array_length" | "array_position" | "width_bucket" => Kind::Int4,
+            "width_bucket" => Kind::Int4,
             "json_arrow" | "json_extract_path" | "json_items" => first().filter(|kind| kind.is_json())?,
-            "parse_json" | "json_of" | "json_object_of" | "json_array_of" => Kind::Json,
-            "parse_jsonb" => Kind::Jsonb,
+            "parse_json" | "as_json" | "json_of" | "json_object_of" | "json_array_of" => Kind::Json,
+            "as_jsonb" => Kind::Jsonb,
             "current_database" | "current_schema" | "session_user" => Kind::Name,
             "as_varchar" => Kind::Varchar,
             _ => return None,

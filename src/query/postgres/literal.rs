@@ -1,6 +1,6 @@
 //! Values from the text that PostgreSQL takes for them, where Arrow reads it otherwise or not at all.
 
-use arrow::array::{Array, new_empty_array};
+use arrow::array::{Array, TimestampMicrosecondArray, new_empty_array};
 use arrow::compute::kernels::cast_utils::{parse_interval_month_day_nano, string_to_datetime};
 use arrow::datatypes::DataType;
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
@@ -8,7 +8,8 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 
-use super::function::{function, is_instant, is_interval, is_local, texts};
+use super::arithmetic::{NUMERIC, fitting_numeric};
+use super::function::{each, function, is_instant, is_interval, is_local, texts};
 use super::times::zones;
 use super::zone::{TimeZone, minutes_in};
 use crate::error::Error;
@@ -21,10 +22,9 @@ pub(super) fn has_own_reading(kind: &DataType) -> bool {
 
 /// A time with no offset is in `zone`. For a type with no zone, an offset is ignored.
 pub(crate) fn from_text(text: &str, kind: &DataType, zone: TimeZone) -> Result<ScalarValue> {
-    let unreadable = |what: &str, state| Error::query(format!("{} is not {what}", excerpt(text))).with_state(state);
     let value = match kind {
         DataType::List(item) => {
-            let items = items_of(text).ok_or_else(|| unreadable("an array such as {a,b}", "22P02"))?;
+            let items = items_of(text).ok_or_else(|| unreadable(text, "an array such as {a,b}", "22P02"))?;
             let read = |text: Option<String>| match text {
                 Some(text) => from_text(&text, item.data_type(), zone),
                 None => ScalarValue::try_from(item.data_type()),
@@ -33,18 +33,27 @@ pub(crate) fn from_text(text: &str, kind: &DataType, zone: TimeZone) -> Result<S
             ScalarValue::List(ScalarValue::new_list_nullable(&items, item.data_type()))
         }
         _ if is_interval(kind) => {
-            interval(text).ok_or_else(|| unreadable("an interval such as 2 days 03:00", "22007"))?
+            interval(text).ok_or_else(|| unreadable(text, "an interval such as 2 days 03:00", "22007"))?
         }
         _ if is_instant(kind) || is_local(kind) => {
-            let (local, stated) =
-                time(text.trim()).ok_or_else(|| unreadable("a time such as 2026-03-01 09:30", "22007"))?;
-            let micros = if is_instant(kind) { stated.unwrap_or(zone).instant(local) } else { local };
-            ScalarValue::TimestampMicrosecond(Some(micros), None)
+            ScalarValue::TimestampMicrosecond(Some(micros_of(text, kind, zone)?), None)
         }
+        _ if *kind == NUMERIC => fitting_numeric(text)?.as_ref().into(),
         _ if kind.is_string() => text.into(),
         _ => text.trim().into(),
     };
     value.cast_to(kind)
+}
+
+fn unreadable(text: &str, wanted: &str, state: &'static str) -> Error {
+    Error::query(format!("{} is not {wanted}", excerpt(text))).with_state(state)
+}
+
+/// An instant or a local time, as `kind` says, in microseconds since 1970.
+fn micros_of(text: &str, kind: &DataType, zone: TimeZone) -> Result<i64> {
+    let (local, stated) =
+        time(text.trim()).ok_or_else(|| unreadable(text, "a time such as 2026-03-01 09:30", "22007"))?;
+    Ok(if is_instant(kind) { stated.unwrap_or(zone).instant(local) } else { local })
 }
 
 /// The local time, and the zone if one is stated.
@@ -130,6 +139,11 @@ pub(super) fn read_as() -> ScalarUDF {
         |types| types.get(1).filter(|_| types.len() == 3).cloned(),
         |arguments| {
             let (texts, kind, zones) = (texts(&arguments[0])?, arguments[1].data_type(), zones(&arguments[2])?);
+            if is_instant(kind) || is_local(kind) {
+                let read =
+                    |row: usize| Some(micros_of(texts.is_valid(row).then(|| texts.value(row))?, kind, zones[row]?));
+                return each::<_, TimestampMicrosecondArray>(texts.len(), |row| read(row).transpose());
+            }
             let read = |(text, zone): (Option<&str>, Option<TimeZone>)| match text.zip(zone) {
                 Some((text, zone)) => from_text(text, kind, zone),
                 None => ScalarValue::try_from(kind),

@@ -7,9 +7,10 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 use datafusion_pg_functions::datetime::justify_interval::create_justify_interval_udf;
 
-use super::arithmetic::{divide, rounding};
-use super::function::{LOCAL_TIME, is_instant, is_interval, is_local};
+use super::arithmetic::{NUMERIC_DIGITS, approximate, quotient, rounding};
+use super::function::{LOCAL_TIME, is_instant, is_interval};
 use super::kinds::{Kind, Scope};
+use super::peers::as_one_type;
 use super::{intervals, json};
 use crate::error::Error;
 use crate::event::schema::timestamp;
@@ -17,58 +18,35 @@ use crate::event::schema::timestamp;
 /// A float has too few digits to be rounded to more.
 const MOST_PLACES: i8 = 9;
 
-/// Whether [`correct`] could change it. Working out a [`Scope`] takes time that most steps can be spared.
-pub(super) fn may_change(expr: &Expr, is_client: bool) -> bool {
+pub(super) fn correct(expr: &mut Expr, scope: &Scope) -> Result<()> {
+    let mut replacement = None;
     match expr {
-        Expr::Cast(cast) => is_client || cast.field.data_type().is_integer(),
-        Expr::TryCast(cast) => cast.field.data_type().is_integer(),
-        Expr::ScalarFunction(call) => is_client || call.name() == "json_of",
-        Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => is_client,
-        Expr::AggregateFunction(_) | Expr::WindowFunction(_) => is_client,
-        _ => false,
-    }
-}
-
-/// `is_client` is true for a PostgreSQL client. What changes a type is only for those.
-pub(super) fn correct(expr: &mut Expr, scope: &Scope, is_client: bool) -> Result<()> {
-    let replacement = match expr {
-        Expr::Cast(cast) if cast.field.data_type().is_integer() => round_first(&mut cast.expr, scope),
-        Expr::TryCast(cast) if cast.field.data_type().is_integer() => round_first(&mut cast.expr, scope),
-        Expr::ScalarFunction(call) if call.name() == "json_of" && scope.kind(&call.args[0]).is_json() => {
-            Some(std::mem::take(&mut call.args[0]))
-        }
-        _ if !is_client => None,
-        Expr::Cast(cast) if let DataType::Decimal128(_, places) = *cast.field.data_type() => {
-            if scope.data_type(&cast.expr).is_floating() && places <= MOST_PLACES {
-                let number = std::mem::take(&mut *cast.expr);
-                *cast.expr = rounding("round").map_or(number.clone(), |round| round.call(vec![number, lit(places)]));
-            }
-            None
-        }
+        Expr::Cast(cast) => round_first(&mut cast.expr, cast.field.data_type(), scope),
+        Expr::TryCast(cast) => round_first(&mut cast.expr, cast.field.data_type(), scope),
         Expr::Between(between) => {
-            as_one_kind_of_time([&mut between.expr, &mut between.low, &mut between.high].map(AsMut::as_mut), scope)
+            as_one_type([&mut between.expr, &mut between.low, &mut between.high].map(AsMut::as_mut), scope);
         }
         Expr::InList(list) => {
             list.list.iter_mut().chain([&mut *list.expr]).for_each(|peer| justify(peer, scope));
-            as_one_kind_of_time(list.list.iter_mut().chain([&mut *list.expr]), scope)
+            as_one_type(list.list.iter_mut().chain([&mut *list.expr]), scope);
         }
         Expr::Case(case) => {
-            let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
-            let mut results: Vec<&mut Expr> = results.map(AsMut::as_mut).collect();
-            read_quoted_numbers(&mut results, scope);
-            as_one_kind_of_time(results, scope)
+            let (tests, results): (Vec<_>, Vec<_>) =
+                case.when_then_expr.iter_mut().map(|(when, then)| (when.as_mut(), then.as_mut())).unzip();
+            as_one_type(tests.into_iter().chain(case.expr.as_deref_mut()), scope);
+            as_one_type(results.into_iter().chain(case.else_expr.as_deref_mut()), scope);
         }
         Expr::AggregateFunction(call) => of_aggregate(call.func.name(), &mut call.params.args, scope),
         Expr::WindowFunction(call) => {
             for key in call.params.order_by.iter_mut().filter(|key| is_interval(&scope.data_type(&key.expr))) {
                 key.expr = intervals::length().call(vec![std::mem::take(&mut key.expr)]);
             }
-            of_aggregate(call.fun.name(), &mut call.params.args, scope)
+            of_aggregate(call.fun.name(), &mut call.params.args, scope);
         }
-        Expr::ScalarFunction(call) => of_call(call, scope),
-        Expr::BinaryExpr(both) => of_operator(both, scope)?,
-        _ => None,
-    };
+        Expr::ScalarFunction(call) => replacement = of_call(call, scope),
+        Expr::BinaryExpr(both) => replacement = of_operator(both, scope)?,
+        _ => {}
+    }
     if let Some(replacement) = replacement {
         *expr = replacement;
     }
@@ -79,36 +57,26 @@ fn cast_in_place(expr: &mut Expr, to: DataType) {
     *expr = cast(std::mem::take(expr), to);
 }
 
-/// Beside a time, a text or a date is read as such a time. DataFusion would compare some of them as text.
-fn as_one_kind_of_time<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope: &Scope) -> Option<Expr> {
-    let peers: Vec<(DataType, &mut Expr)> = peers.into_iter().map(|peer| (scope.data_type(peer), peer)).collect();
-    let times = peers.iter().map(|(kind, _)| kind).filter(|kind| kind.is_temporal() && !is_interval(kind));
-    let fullest = times.max_by_key(|kind| (is_instant(kind), matches!(kind, DataType::Timestamp(..))))?.clone();
-    for (_, peer) in peers.into_iter().filter(|(kind, _)| *kind != fullest && (kind.is_string() || is_local(kind))) {
-        cast_in_place(peer, fullest.clone());
-    }
-    None
-}
-
-/// DataFusion would make text of the numbers instead.
-fn read_quoted_numbers(peers: &mut [&mut Expr], scope: &Scope) {
-    let types = peers.iter().map(|peer| scope.data_type(peer)).filter(DataType::is_numeric);
-    let Some(number) = types.max_by_key(Kind::of) else { return };
-    for peer in peers.iter_mut().filter(|peer| matches!(peer, Expr::Literal(ScalarValue::Utf8(_), _))) {
-        cast_in_place(peer, number.clone());
+/// For the functions that DataFusion would work out to only as many places as a decimal has, or a few more.
+fn as_float(number: &mut Expr, scope: &Scope) {
+    if scope.data_type(number).is_decimal() {
+        *number = approximate().call(vec![std::mem::take(number)]);
     }
 }
 
-fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &Scope) -> Option<Expr> {
+fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &Scope) {
     match (name, arguments) {
-        // Arrow's average has only four more places than the values.
-        ("avg", [value]) if scope.data_type(value).is_decimal() => {
-            *value = divide("numeric_divide").call(vec![std::mem::take(value), lit(1)]);
-        }
+        ("avg" | "median", [value]) => as_float(value, scope),
         ("min" | "max", [value]) => justify(value, scope),
+        ("lag" | "lead", [value, _, default]) => {
+            // DataFusion would cut the default to the type of the value.
+            if scope.data_type(value).is_integer() && scope.kind(default) >= Kind::Numeric {
+                *value = approximate().call(vec![std::mem::take(value)]);
+            }
+            as_one_type([value, default], scope);
+        }
         _ => {}
     }
-    None
 }
 
 /// Arrow compares intervals part by part, which is right once no part holds a whole one of the next.
@@ -118,36 +86,32 @@ fn justify(value: &mut Expr, scope: &Scope) {
     }
 }
 
-/// A cast to an integer rounds, where Arrow's cuts.
-fn round_first(number: &mut Expr, scope: &Scope) -> Option<Expr> {
-    let kind = scope.data_type(number);
-    if kind.is_decimal() {
+/// A cast rounds the number as it was written, where Arrow's cuts, or goes by a float's last bits.
+fn round_first(number: &mut Expr, to: &DataType, scope: &Scope) {
+    let places = match *to {
+        DataType::Decimal128(_, places) if places <= MOST_PLACES => places,
+        _ if to.is_integer() => 0,
+        _ => return,
+    };
+    let from = scope.data_type(number);
+    if from.is_decimal() && to.is_integer() {
         *number = datafusion::functions::math::round().call(vec![std::mem::take(number)]);
-    } else if kind.is_floating() {
-        let round = rounding(if scope.kind(number).is_float() { "round_even" } else { "round" })?;
-        *number = round.call(vec![std::mem::take(number), lit(0)]);
+    } else if from.is_floating()
+        && let Some(round) =
+            rounding(if to.is_integer() && scope.kind(number).is_float() { "round_even" } else { "round" })
+    {
+        *number = round.call(vec![std::mem::take(number), lit(places)]);
     }
-    None
 }
 
 fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -> Result<Option<Expr>> {
     match op {
-        Operator::Divide => {
-            let name = match scope.operand_kind(left).max(scope.operand_kind(right)) {
-                Kind::Numeric => "numeric_divide",
-                kind if kind.is_float() => "float_divide",
-                _ => return Ok(None),
-            };
-            return Ok(Some(divide(name).call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
-        }
-        Operator::Plus | Operator::Minus
-            if is_interval(&scope.data_type(right)) && scope.data_type(left) == DataType::Date32 =>
-        {
-            cast_in_place(left, LOCAL_TIME);
+        Operator::Divide if scope.kind(left).max(scope.kind(right)) >= Kind::Numeric => {
+            return Ok(Some(quotient().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
         }
         Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
             refuse_json(left, scope)?;
-            as_one_kind_of_time([&mut **left, right], scope);
+            as_one_type([&mut **left, right], scope);
         }
         Operator::Eq | Operator::NotEq if are_jsonb(left, right, scope) => {
             let is_equal = json::equals().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)]);
@@ -158,7 +122,7 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
             return Err(error.with_state("0A000").into());
         }
         Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom => {
-            as_one_kind_of_time([&mut **left, right], scope);
+            as_one_type([&mut **left, right], scope);
         }
         _ => {}
     }
@@ -167,9 +131,8 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
 
 /// A quoted constant beside `jsonb` is that too.
 fn are_jsonb(left: &Expr, right: &Expr, scope: &Scope) -> bool {
-    let is_jsonb = |side: &Expr| scope.kind(side) == Kind::Jsonb && scope.data_type(side).is_string();
-    let could_be = |side: &Expr| is_jsonb(side) || matches!(side, Expr::Literal(ScalarValue::Utf8(_), _));
-    (is_jsonb(left) && could_be(right)) || (could_be(left) && is_jsonb(right))
+    let could_be = |side: &Expr| matches!(side, Expr::Literal(ScalarValue::Utf8(_), _)) || scope.is_jsonb(side);
+    could_be(right) && could_be(left) && (scope.is_jsonb(left) || scope.is_jsonb(right))
 }
 
 /// JSON is text here, which has another order.
@@ -183,21 +146,20 @@ pub(super) fn refuse_json(ordered: &Expr, scope: &Scope) -> Result<()> {
 }
 
 fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
-    let ScalarFunction { func, args } = call;
-    match (func.name(), &mut args[..]) {
-        ("round" | "trunc" | "floor" | "ceil" | "ceiling", [number, rest @ ..]) => {
-            return rounded(func.name(), number, rest.first(), scope);
-        }
+    match (call.func.name(), &mut call.args[..]) {
+        ("round" | "trunc" | "floor" | "ceil", [_, ..]) => return rounded(call, scope),
+        ("log", numbers) => numbers.iter_mut().for_each(|number| as_float(number, scope)),
+        ("json_of", [value, _]) if scope.kind(value).is_json() => return Some(std::mem::take(value)),
         // Where either would do, PostgreSQL takes a date or a text for an instant.
         ("date_trunc" | "timezone", [_, time])
             if scope.data_type(time) == DataType::Date32 || scope.data_type(time).is_string() =>
         {
             cast_in_place(time, timestamp());
         }
-        ("coalesce", peers) => return as_one_kind_of_time(peers, scope),
+        ("coalesce" | "nvl", peers) => as_one_type(peers, scope),
         ("greatest" | "least" | "nullif", peers) => {
             peers.iter_mut().for_each(|peer| justify(peer, scope));
-            return as_one_kind_of_time(peers, scope);
+            as_one_type(peers, scope);
         }
         ("time_series", [first, last, ..]) => {
             let types = [scope.data_type(first), scope.data_type(last)];
@@ -211,25 +173,24 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
     None
 }
 
-fn rounded(name: &str, number: &mut Expr, digits: Option<&Expr>, scope: &Scope) -> Option<Expr> {
-    let (kind, is_float) = (scope.kind(number), scope.data_type(number).is_floating());
-    let result = match digits {
-        None if kind.is_float() && name == "round" => {
-            rounding("round_even")?.call(vec![std::mem::take(number), lit(0)])
-        }
+fn rounded(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
+    let (name, digits) = (call.func.name(), call.args.get(1).cloned());
+    let (kind, is_stored_as_float) = (scope.kind(&call.args[0]), scope.data_type(&call.args[0]).is_floating());
+    let mut number = || std::mem::take(&mut call.args[0]);
+    let result = match &digits {
+        None if kind.is_float() && name == "round" => rounding("round_even")?.call(vec![number(), lit(0)]),
+        None if kind.is_float() => return None,
         // PostgreSQL makes a double of an integer here, which is then divided as one.
-        None if matches!(kind, Kind::Int2 | Kind::Int4 | Kind::Int8) => cast(std::mem::take(number), DataType::Float64),
-        None if kind == Kind::Numeric && is_float => rounding(name)?.call(vec![std::mem::take(number), lit(0)]),
-        Some(digits) if is_float => rounding(name)?.call(vec![std::mem::take(number), digits.clone()]),
-        Some(Expr::Literal(ScalarValue::Int64(Some(1..=9)), _)) if scope.data_type(number).is_integer() => {
-            std::mem::take(number)
-        }
-        _ => return None,
+        None if matches!(kind, Kind::Int2 | Kind::Int4 | Kind::Int8) => cast(number(), DataType::Float64),
+        _ if is_stored_as_float => rounding(name)?.call(vec![number(), digits.clone().unwrap_or(lit(0))]),
+        _ => call.func.call(std::mem::take(&mut call.args)),
     };
     // So that 12.5 to two places is shown as 12.50.
     Some(match digits {
-        Some(Expr::Literal(ScalarValue::Int64(Some(places @ 1..=9)), _)) => {
-            cast(result, DataType::Decimal128(38, *places as i8))
+        Some(Expr::Literal(ScalarValue::Int64(Some(places)), _))
+            if (1..=MOST_PLACES.into()).contains(&places) && !kind.is_float() =>
+        {
+            cast(result, DataType::Decimal128(NUMERIC_DIGITS, places as i8))
         }
         _ => result,
     })

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator::{
     ArrowAt, AtArrow, Divide, Eq, Gt, GtEq, Lt, LtEq, Minus, Multiply, NotEq, Plus,
 };
 
+use super::arithmetic::{NUMERIC_PLACES, quotient, wide_product};
 use super::function::{LOCAL_TIME, is_interval};
 use super::intervals::{self, INTERVAL};
 use super::json;
@@ -28,17 +29,8 @@ impl ExprPlanner for Operators {
         };
         let RawBinaryExpr { op, mut left, mut right } = expr;
         let is_number = |kind: &DataType| kind.is_numeric() || kind.is_null();
+        let places = |kind: &DataType| if let DataType::Decimal128(_, places) = kind { *places } else { 0 };
         let planned = |expr| Ok(PlannerResult::Planned(expr));
-        // With a signed integer, `row_number()` would become a decimal, and be divided as one.
-        match (&op, &a, &b) {
-            (Plus | Minus | Multiply | Divide, DataType::UInt64, other) if other.is_signed_integer() => {
-                left = cast(left, DataType::Int64)
-            }
-            (Plus | Minus | Multiply | Divide, other, DataType::UInt64) if other.is_signed_integer() => {
-                right = cast(right, DataType::Int64)
-            }
-            _ => {}
-        }
         match op {
             Eq | NotEq if a == DataType::Boolean && is_text(&right) => right = cast(right, a),
             Multiply | Divide if is_interval(&a) && is_number(&b) => {
@@ -53,10 +45,15 @@ impl ExprPlanner for Operators {
             Minus if is_interval(&a) && is_interval(&b) && a != b => {
                 return planned(intervals::sum().call(vec![left, Expr::Negative(Box::new(right))]));
             }
-            // Arrow would keep it a date, and lose the hours.
-            Plus | Minus if a == DataType::Date32 && is_interval(&b) && !is_whole_days(&right) => {
-                left = cast(left, LOCAL_TIME)
+            // Arrow's has only four more places than what is divided.
+            Divide if is_number(&a) && is_number(&b) && (a.is_decimal() || b.is_decimal()) => {
+                return planned(quotient().call(vec![left, right]));
             }
+            Multiply if places(&a) >= NUMERIC_PLACES && places(&b) >= NUMERIC_PLACES => {
+                return planned(wide_product().call(vec![left, right]));
+            }
+            // Arrow would keep it a date, and lose the hours.
+            Plus | Minus if a == DataType::Date32 && is_interval(&b) => left = cast(left, LOCAL_TIME),
             Plus if b == DataType::Date32 && is_interval(&a) => right = cast(right, LOCAL_TIME),
             AtArrow if a.is_string() && b.is_string() => return planned(json::holds().call(vec![left, right])),
             ArrowAt if a.is_string() && b.is_string() => return planned(json::holds().call(vec![right, left])),
@@ -69,8 +66,4 @@ impl ExprPlanner for Operators {
         }
         Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }))
     }
-}
-
-fn is_whole_days(interval: &Expr) -> bool {
-    matches!(interval, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(value)), _) if value.nanoseconds == 0)
 }

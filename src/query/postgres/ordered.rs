@@ -9,7 +9,6 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, ColumnarValue, Signature, Volatility};
@@ -18,15 +17,9 @@ use super::function::{floats, strictly};
 use super::intervals::DURATION;
 use crate::error::Error;
 
-/// DataFusion's aggregates, with ours in place of its own.
-pub(in crate::query) fn aggregates() -> Vec<Arc<AggregateUDF>> {
-    let mut all = SessionStateDefaults::default_aggregate_functions();
-    all.retain(|function| function.name() != "percentile_cont");
+pub(super) fn aggregates() -> [AggregateUDF; 3] {
     let of = |pick| AggregateUDF::from(Ordered { pick, signature: Signature::user_defined(Volatility::Immutable) });
-    all.extend(
-        [of(Pick::Between).with_aliases(["quantile_cont"]), of(Pick::Nearest), of(Pick::Commonest)].map(Arc::new),
-    );
-    all
+    [of(Pick::Between).with_aliases(["quantile_cont"]), of(Pick::Nearest), of(Pick::Commonest)]
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,39 +1,37 @@
 //! Applies the corrections to a plan, before and after DataFusion coerces its types.
 
-use std::cell::LazyCell;
 use std::sync::{Arc, Mutex};
 
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, cast};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 
 use super::casts::Casts;
-use super::kinds::{Scope, is_view};
-use super::numbers;
+use super::kinds::{Kind, Scope, is_view};
 use super::zone::TimeZone;
+use super::{numbers, peers};
 use crate::task::lock;
 
-/// The time zone of a PostgreSQL client's session, which it can change. Any other session has none, and is in UTC.
-pub(in crate::query) type SessionZone = Arc<Mutex<Option<TimeZone>>>;
-
-type Step = fn(LogicalPlan, Option<TimeZone>) -> Result<LogicalPlan>;
+/// The time zone of a session, which a client can change between queries.
+pub(in crate::query) type SessionZone = Arc<Mutex<TimeZone>>;
 
 #[derive(Debug)]
 struct Rule {
     name: &'static str,
     zone: SessionZone,
-    step: Step,
+    correct: fn(LogicalPlan, TimeZone) -> Result<LogicalPlan>,
 }
 
 pub(in crate::query) fn rules(zone: &SessionZone) -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
-    let rule = |name, step| Arc::new(Rule { name, zone: zone.clone(), step });
+    let rule = |name, correct| Arc::new(Rule { name, zone: zone.clone(), correct });
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, rule("postgres_numbers", correct_numbers));
+    rules.insert(0, rule("postgres_numbers", |plan, _| with_integers_in_range(correct_numbers(plan)?)));
     rules.push(rule("postgres_casts", correct_casts));
     rules
 }
@@ -45,17 +43,8 @@ impl AnalyzerRule for Rule {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = *lock(&self.zone);
-        crate::query::with_large_stack(|| outside_views(plan, &|plan| (self.step)(plan, zone)))
+        crate::query::with_large_stack(|| (self.correct)(plan, zone))
     }
-}
-
-/// Takes each step after its inputs and subqueries.
-fn outside_views(plan: LogicalPlan, step: &dyn Fn(LogicalPlan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
-    if is_view(&plan) {
-        return Ok(plan);
-    }
-    let within = |plan| outside_views(plan, step).map(Transformed::yes);
-    step(plan.map_subqueries(within)?.data.map_children(within)?.data)
 }
 
 /// Changes a step's expressions. Later steps know them by their old names.
@@ -72,30 +61,48 @@ fn each_node(expr: Expr, correct: &impl Fn(&mut Expr) -> Result<()>) -> Result<E
     Ok(expr.transform_up(|mut node| correct(&mut node).map(|()| Transformed::yes(node)))?.data)
 }
 
-/// Whether any part of this step's expressions passes the test.
-pub(in crate::query) fn has(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> bool {
-    let stop_if = |found| if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
-    let walked = plan.apply_expressions(|expr| expr.exists(|node| Ok(test(node))).map(stop_if));
-    !matches!(walked, Ok(TreeNodeRecursion::Continue))
-}
-
-fn correct_numbers(mut plan: LogicalPlan, zone: Option<TimeZone>) -> Result<LogicalPlan> {
-    let is_client = zone.is_some();
-    if let (LogicalPlan::Sort(sort), true) = (&plan, is_client) {
-        let scope = LazyCell::new(|| Scope::of(&plan));
+/// Corrects each step after its inputs and subqueries. Also returns the kinds of the plan's columns.
+fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Kind>)> {
+    let mut input_kinds = Vec::new();
+    let plan = plan.map_subqueries(|subquery| Ok(Transformed::yes(correct_numbers(subquery)?.0)))?.data;
+    let plan = plan.map_children(|input| {
+        let (input, kinds) = correct_numbers(input)?;
+        input_kinds.extend(kinds);
+        Ok(Transformed::yes(input))
+    })?;
+    let scope = Scope::new(&plan.data, input_kinds);
+    if let LogicalPlan::Sort(sort) = &plan.data {
         sort.expr.iter().try_for_each(|key| numbers::refuse_json(&key.expr, &scope))?;
     }
-    if has(&plan, |expr| numbers::may_change(expr, is_client)) {
-        let scope = Scope::of(&plan);
-        plan = change(plan, |expr| each_node(expr, &|node| numbers::correct(node, &scope, is_client)))?;
-    }
-    if is_client { plan.recompute_schema() } else { Ok(plan) }
+    let plan = match change(plan.data, |expr| each_node(expr, &|node| numbers::correct(node, &scope)))? {
+        LogicalPlan::Union(union) => LogicalPlan::Union(peers::with_columns_of_one_type(union)?),
+        LogicalPlan::Values(values) => LogicalPlanBuilder::values(values.values)?.build()?,
+        other => other.recompute_schema()?,
+    };
+    let kinds = scope.kinds_of(&plan);
+    Ok((plan, kinds))
 }
 
-fn correct_casts(mut plan: LogicalPlan, zone: Option<TimeZone>) -> Result<LogicalPlan> {
-    if !matches!(plan, LogicalPlan::Sort(_)) && !has(&plan, Casts::may_change) {
+/// An `integer` is worked out in 64 bits. One in the result must still fit its 32.
+fn with_integers_in_range((plan, kinds): (LogicalPlan, Vec<Kind>)) -> Result<LogicalPlan> {
+    let columns = plan.schema().iter().zip(kinds).map(|((table, field), kind)| {
+        let column = Expr::from((table, field));
+        if kind != Kind::Int4 || *field.data_type() != DataType::Int64 {
+            return column;
+        }
+        cast(cast(column, DataType::Int32), DataType::Int64).alias_qualified(table.cloned(), field.name())
+    });
+    let columns: Vec<Expr> = columns.collect();
+    if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
         return Ok(plan);
     }
+    Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
+}
+
+fn correct_casts(plan: LogicalPlan, zone: TimeZone) -> Result<LogicalPlan> {
+    let zone = if is_view(&plan) { TimeZone::UTC } else { zone };
+    let within = |plan| correct_casts(plan, zone).map(Transformed::yes);
+    let mut plan = plan.map_subqueries(within)?.data.map_children(within)?.data;
     let schema = merge_schema(&plan.inputs());
     let casts = Casts { schema: &schema, zone };
     if let LogicalPlan::Sort(sort) = &mut plan {
@@ -110,7 +117,7 @@ pub(in crate::query) fn corrected(
     schema: &DFSchema,
     coerce: impl Fn(Expr) -> Result<Expr>,
 ) -> Result<Expr> {
-    let (scope, casts) = (Scope::of_table(schema), Casts { schema, zone: None });
-    let expr = each_node(expr, &|node| numbers::correct(node, &scope, false))?;
+    let (scope, casts) = (Scope::of_table(schema), Casts { schema, zone: TimeZone::UTC });
+    let expr = each_node(expr, &|node| numbers::correct(node, &scope))?;
     casts.corrected(coerce(expr)?)
 }

@@ -10,14 +10,12 @@ use chrono::DateTime;
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 
+use super::arithmetic::NUMERIC_PLACES;
 use super::function::{each, floats, function, integers, is_instant, is_interval, strictly, texts, times};
 use super::intervals::{Interval, intervals, out_of_range};
 use super::times::zones;
 use super::zone::{TimeZone, offset_text};
 use crate::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
-
-/// DataFusion gives a bare `NUMERIC` this many decimals. The zeros at the end of so many were not asked for.
-const UNSTATED_SCALE: i8 = 10;
 
 type WriteRow = dyn Fn(usize, &mut String) -> Result<()> + Send + Sync;
 
@@ -67,7 +65,8 @@ fn writer(array: &ArrayRef, zone: TimeZone) -> Result<Box<WriteRow>> {
             let values = floats(array)?;
             plain(move |row, out| write_float(values.value(row), 15, out))
         }
-        DataType::Decimal128(_, UNSTATED_SCALE..) | DataType::Decimal256(_, UNSTATED_SCALE..) => {
+        // The zeros at the end of so many places were not asked for.
+        DataType::Decimal128(_, NUMERIC_PLACES..) | DataType::Decimal256(_, NUMERIC_PLACES..) => {
             let values = texts(array)?;
             plain(move |row, out| out.push_str(values.value(row).trim_end_matches('0').trim_end_matches('.')))
         }
@@ -125,7 +124,7 @@ fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(num
     };
 }
 
-/// A float that stands in for an exact number. Its seventeenth digit is noise, as in 0.1 + 0.2.
+/// A float that stands in for an exact number. Its seventeenth digit is noise, as in 0.3 / 0.1.
 #[cfg(feature = "serve")]
 pub(crate) fn numeric_text(number: f64) -> String {
     let rounded = || format!("{number:.15e}").parse::<f64>().unwrap_or(number) + 0.0;

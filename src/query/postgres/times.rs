@@ -24,7 +24,9 @@ use crate::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 const LONGEST_SERIES: usize = 1_000_000;
 
 pub(super) fn functions() -> Vec<ScalarUDF> {
-    vec![timezone(), series(), field("extract_field"), field("date_part_field")]
+    let fractional = ["extract_field", "date_part_field"].map(|name| field(name, DataType::Float64));
+    let whole = ["extract_whole", "date_part_whole"].map(|name| field(name, DataType::Int64));
+    [[timezone(), series()], fractional, whole].concat()
 }
 
 fn is_time(kind: &DataType) -> bool {
@@ -133,10 +135,10 @@ fn series() -> ScalarUDF {
 }
 
 /// `(field, value, zone)`. Unlike DataFusion's, it keeps fractions, and the result is not divided as an integer is.
-fn field(name: &'static str) -> ScalarUDF {
+fn field(name: &'static str, result: DataType) -> ScalarUDF {
     type FieldOfRow<'a> = Box<dyn Fn(&str, usize) -> Option<Option<f64>> + 'a>;
-    let returns = |types: &[DataType]| {
-        matches!(types, [_, value, _] if value.is_temporal() || value.is_null()).then_some(DataType::Float64)
+    let returns = move |types: &[DataType]| {
+        matches!(types, [_, value, _] if value.is_temporal() || is_time(value)).then(|| result.clone())
     };
     function(name, returns, |arguments| {
         let (names, values, zones) = (texts(&arguments[0])?, &arguments[1], zones(&arguments[2])?);
@@ -156,8 +158,11 @@ fn field(name: &'static str) -> ScalarUDF {
                 Box::new(move |name, row| Some(of_time(name, at(&times, row)?, zone(row))))
             }
         };
+        let mut name = String::new();
         each::<_, Float64Array>(values.len(), |row| {
-            let name = names.value(row).to_ascii_lowercase();
+            if !name.eq_ignore_ascii_case(names.value(row)) {
+                name = names.value(row).to_ascii_lowercase();
+            }
             let unknown =
                 || Error::query(format!("{} is not a field of this value", excerpt(&name))).with_state("0A000");
             let value = (values.is_valid(row) && names.is_valid(row)).then(|| of_row(name.trim_end_matches('s'), row));

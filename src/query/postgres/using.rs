@@ -1,13 +1,14 @@
-//! The key of an outer `JOIN ... USING`. DataFusion takes it from one side, even in rows that only the other has.
+//! The key of a `JOIN ... USING`. DataFusion takes it from one side, even in rows that only the other has, and `*`
+//! would leave it where that side has it.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, OrderBy, Query, ReplaceSelectElement,
-    ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut,
-    WildcardAdditionalOptions,
+    BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, OrderBy, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut, WildcardAdditionalOptions,
 };
 
+use super::names::alias_of;
 use crate::error::{Error, Result};
 use crate::query::ast::{binary, call, folded, is_copyable, take};
 use crate::query::walk;
@@ -34,12 +35,7 @@ pub(super) fn parts(join: &mut JoinOperator) -> Option<(Kept, &mut JoinConstrain
 /// Writes out what each key stands for, and what `*` does.
 pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
-    let is_wrong = |(kept, on): (Kept, &mut JoinConstraint)| {
-        matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural)
-            && (matches!(kept, Kept::Right | Kept::Both) || (kept == Kept::Left && has_wildcard))
-    };
-    let mut joins = select.from.iter_mut().flat_map(|from| &mut from.joins);
-    if !joins.any(|join| parts(&mut join.join_operator).is_some_and(is_wrong)) {
+    if !select.from.iter_mut().any(|from| has_misread_key(from, has_wildcard)) {
         return Ok(());
     }
     let (mut keys, mut every_column) = (Keys::default(), Vec::new());
@@ -70,8 +66,24 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
     Ok(())
 }
 
+fn has_misread_key(from: &mut TableWithJoins, has_wildcard: bool) -> bool {
+    let is_misread = |(kept, on): (Kept, &mut JoinConstraint)| {
+        matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural)
+            && (has_wildcard || matches!(kept, Kept::Right | Kept::Both))
+    };
+    let is_within = |table: &mut TableFactor| match table {
+        TableFactor::NestedJoin { table_with_joins, .. } => has_misread_key(table_with_joins, has_wildcard),
+        _ => false,
+    };
+    is_within(&mut from.relation)
+        || from
+            .joins
+            .iter_mut()
+            .any(|join| is_within(&mut join.relation) || parts(&mut join.join_operator).is_some_and(is_misread))
+}
+
 fn unsupported() -> Error {
-    Error::query("this outer join is not supported with NATURAL or USING").with_hint("use ON").with_state("0A000")
+    Error::query("this join is not supported with NATURAL or USING").with_hint("use ON").with_state("0A000")
 }
 
 #[derive(Default)]
@@ -80,6 +92,8 @@ struct Keys {
     values: Vec<(Ident, Expr)>,
     /// How far into subqueries, whose names are their own.
     depth: usize,
+    /// How many subqueries have been given an alias.
+    aliases: usize,
 }
 
 impl Keys {
@@ -89,9 +103,9 @@ impl Keys {
 
     /// Returns what `*` stands for in these tables.
     fn join(&mut self, from: &mut TableWithJoins) -> Result<Vec<SelectItem>> {
-        let (first, earlier, mut columns) = (name_of(&from.relation)?, self.values.len(), Vec::new());
+        let (first, mut all_keys, mut columns) = (self.name_of(&mut from.relation)?, Vec::<Ident>::new(), Vec::new());
         for join in &mut from.joins {
-            let table = name_of(&join.relation)?;
+            let table = self.name_of(&mut join.relation)?;
             let (kept, on) = parts(&mut join.join_operator).ok_or_else(unsupported)?;
             let names = match on {
                 JoinConstraint::Using(names) => names.clone(),
@@ -99,6 +113,9 @@ impl Keys {
                 _ => Vec::new(),
             };
             let keys: Vec<&Ident> = names.iter().filter_map(|name| name.0.last()?.as_ident()).collect();
+            // Each join puts its keys before the columns of both sides.
+            all_keys.retain(|earlier| keys.iter().all(|key| folded(key) != folded(earlier)));
+            all_keys.splice(..0, keys.iter().map(|key| (*key).clone()));
             if matches!(kept, Kept::Right | Kept::Both) || keys.iter().any(|key| self.value(key).is_some()) {
                 let equalities = keys.into_iter().map(|key| self.merge(key, [&first, &table], kept));
                 if let Some(condition) = equalities.reduce(|a, b| binary(a, BinaryOperator::And, b)) {
@@ -108,20 +125,34 @@ impl Keys {
             if !self.values.iter().all(|(_, value)| is_copyable(value)) {
                 return Err(unsupported());
             }
-            let opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
-            columns.push(wildcard(table, WildcardAdditionalOptions { opt_exclude, ..Default::default() }));
+            columns.push(wildcard(table, names));
         }
-        let replaced = |(key, value): &(Ident, Expr)| {
-            Box::new(ReplaceSelectElement {
-                expr: value.clone(),
-                column_name: Ident::new(folded(key)),
-                as_keyword: true,
-            })
+        let shown = |key: &Ident| SelectItem::ExprWithAlias {
+            expr: self
+                .value(key)
+                .cloned()
+                .unwrap_or_else(|| Expr::CompoundIdentifier(vec![first.clone(), key.clone()])),
+            alias: key.clone(),
         };
-        let items: Vec<_> = self.values.iter().skip(earlier).map(replaced).collect();
-        let opt_replace = (!items.is_empty()).then_some(ReplaceSelectItem { items });
-        columns.insert(0, wildcard(first, WildcardAdditionalOptions { opt_replace, ..Default::default() }));
-        Ok(columns)
+        let mut all: Vec<SelectItem> = all_keys.iter().map(shown).collect();
+        all.push(wildcard(first, all_keys.into_iter().map(|key| vec![key].into()).collect()));
+        all.extend(columns);
+        Ok(all)
+    }
+
+    fn name_of(&mut self, table: &mut TableFactor) -> Result<Ident> {
+        let name = match table {
+            TableFactor::Derived { alias, .. } => {
+                self.aliases += usize::from(alias.is_none());
+                Some(&alias.get_or_insert_with(|| alias_of(&format!("subquery_{}", self.aliases))).name)
+            }
+            TableFactor::Table { alias: Some(alias), .. } | TableFactor::UNNEST { alias: Some(alias), .. } => {
+                Some(&alias.name)
+            }
+            TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()),
+            _ => None,
+        };
+        name.cloned().ok_or_else(unsupported)
     }
 
     /// Notes the key's value after this join, and returns its condition. A new key must be the first table's.
@@ -160,17 +191,9 @@ impl VisitorMut for Keys {
     }
 }
 
-fn name_of(table: &TableFactor) -> Result<Ident> {
-    let name = match table {
-        TableFactor::Table { alias: Some(alias), .. }
-        | TableFactor::Derived { alias: Some(alias), .. }
-        | TableFactor::UNNEST { alias: Some(alias), .. } => Some(&alias.name),
-        TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()),
-        _ => None,
-    };
-    name.cloned().ok_or_else(unsupported)
-}
-
-fn wildcard(table: Ident, options: WildcardAdditionalOptions) -> SelectItem {
+/// All of a table's columns but these keys.
+fn wildcard(table: Ident, keys: Vec<ObjectName>) -> SelectItem {
+    let opt_exclude = (!keys.is_empty()).then_some(ExcludeSelectItem::Multiple(keys));
+    let options = WildcardAdditionalOptions { opt_exclude, ..Default::default() };
     SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(vec![table].into()), options)
 }

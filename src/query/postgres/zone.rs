@@ -35,6 +35,12 @@ pub(crate) enum TimeZone {
     MinutesEast(i32),
 }
 
+impl Default for TimeZone {
+    fn default() -> Self {
+        Self::UTC
+    }
+}
+
 impl TimeZone {
     pub(crate) const UTC: Self = Self::Named(Tz::UTC);
 
@@ -49,8 +55,17 @@ impl TimeZone {
         })
     }
 
-    /// Like [`Self::parse`], but as `AT TIME ZONE` does, it takes `CET` for an abbreviation before a name.
+    /// Like [`Self::parse`], for `AT TIME ZONE`: it takes `CET` for an abbreviation before a name, and refuses a bare offset.
     pub(super) fn parse_in_query(name: &str) -> Result<Self> {
+        if let Some(minutes) = minutes_in(name.trim()).filter(|minutes| *minutes != 0) {
+            let message =
+                format!("PostgreSQL and other warehouses put the zone '{name}' on opposite sides of Greenwich");
+            let east = Self::MinutesEast(minutes).label();
+            let hint = format!(
+                "write AT TIME ZONE INTERVAL '{east}' for clocks that show UTC{east}, or a name such as 'Asia/Tokyo'"
+            );
+            return Err(Error::query(message).with_hint(hint).with_state("0A000"));
+        }
         Self::abbreviated(name).map_or_else(|| Self::parse(name), Ok)
     }
 

@@ -42,7 +42,7 @@ export function steps(first, last, step) {
  * @param {string} column
  * @param {number} step
  */
-export const stepOf = (column, step) => `date_bin(INTERVAL '${step / 1000}' SECOND, ${column}, TIMESTAMP ${instant(MONDAY)})`;
+export const stepOf = (column, step) => `date_bin(INTERVAL '${step / 1000}' SECOND, ${column}, TIMESTAMPTZ ${instant(MONDAY)})`;
 
 /**
  * @param {number} at

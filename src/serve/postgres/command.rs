@@ -33,7 +33,9 @@ pub(super) enum SessionCommand {
     End {
         is_commit: bool,
     },
-    RollbackToSavepoint,
+    Savepoint(String),
+    Release(String),
+    RollbackToSavepoint(String),
     Set {
         name: String,
         value: Option<String>,
@@ -70,9 +72,9 @@ pub(super) fn of_session(statement: &Unparsed) -> Result<Option<SessionCommand>>
         ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => End { is_commit: true },
         ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => End { is_commit: false },
         ["commit" | "rollback", .., "and", "chain"] => return Err(unsupported("AND CHAIN")),
-        ["rollback", ..] if words.contains(&"to") => RollbackToSavepoint,
-        ["savepoint", _] => Ignored("SAVEPOINT"),
-        ["release", ..] => Ignored("RELEASE"),
+        ["rollback", .., name] if words.contains(&"to") => RollbackToSavepoint(name.to_owned()),
+        ["savepoint", name] => Savepoint(name.to_owned()),
+        ["release", .., name] => Release(name.to_owned()),
         ["unlisten", _] => Ignored("UNLISTEN"),
         ["discard", "all"] => DiscardAll,
         ["discard", _] => Ignored("DISCARD"),

@@ -294,7 +294,16 @@ impl Connection {
                 client.set_transaction_status(TransactionStatus::Idle);
                 if is_commit { "COMMIT" } else { "ROLLBACK" }
             }
-            SessionCommand::RollbackToSavepoint => {
+            SessionCommand::Savepoint(name) => {
+                self.reader.settings().save(name)?;
+                "SAVEPOINT"
+            }
+            SessionCommand::Release(name) => {
+                self.reader.settings().release(name);
+                "RELEASE"
+            }
+            SessionCommand::RollbackToSavepoint(name) => {
+                self.reader.settings().go_back_to(name)?;
                 if status == TransactionStatus::Error {
                     client.set_transaction_status(TransactionStatus::Transaction);
                 }

@@ -4,7 +4,7 @@
 //! | Step | Files |
 //! |---|---|
 //! | Messages | `login`, `connection`, `replies`, `refusal` |
-//! | From SQL to a plan | `command`, `reader`, `catalog/`, `forms`, `names`, `query` |
+//! | From SQL to a plan | `command`, `reader`, `catalog/`, `query` |
 //! | From a plan to rows | `cursor`, `values`, `types`, `copy` |
 //!
 //! What PostgreSQL's SQL means is in `query::postgres`.
@@ -14,9 +14,7 @@ mod command;
 mod connection;
 mod copy;
 mod cursor;
-mod forms;
 mod login;
-mod names;
 mod query;
 mod reader;
 mod refusal;

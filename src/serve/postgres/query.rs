@@ -87,13 +87,14 @@ async fn guess(session: &Session, mut statement: Statement, known: &[DataType]) 
                         Expr::BinaryOp { left: take(left).into(), op: compare_op.clone(), right: take(right).into() };
                 }
             }
-            // These are planned as text and as a `bigint`, and a client sends them otherwise.
+            // The plan does not show these as casts to the type that a client sends.
             Expr::Cast { expr: inner, data_type, .. } => {
                 let wire = match data_type {
                     ast::DataType::JSON => Type::JSON,
                     ast::DataType::JSONB => Type::JSONB,
+                    ast::DataType::Numeric(_) | ast::DataType::Decimal(_) => Type::NUMERIC,
                     ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(item, _))
-                        if **item == super::forms::OID =>
+                        if item.to_string().to_lowercase().ends_with("oid") =>
                     {
                         Type::OID_ARRAY
                     }

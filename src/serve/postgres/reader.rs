@@ -11,7 +11,6 @@ use super::catalog::Catalog;
 use super::command::{self, Declared, Purpose, SessionCommand};
 use super::copy::CopyFormat;
 use super::cursor::Cursor;
-use super::forms;
 use super::query::{self, Query};
 use super::settings::Settings;
 use crate::error::{Error, Result};
@@ -102,8 +101,7 @@ impl Reader {
         let words: HashSet<String> = statement.words().collect();
         let (mut statement, purpose) = command::with_query(statement)?;
         let search_path = self.settings().search_path();
-        let is_for_catalog = catalog.resolve(&mut statement, &search_path)?;
-        forms::apply(&mut statement, !is_for_catalog && words.contains("value"))?;
+        catalog.resolve(&mut statement, &search_path);
         let query = Arc::new(query::plan(session, statement, declared, &words).await?);
         Ok(match purpose {
             Purpose::Rows => Prepared::Query(query),

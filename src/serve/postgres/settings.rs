@@ -13,6 +13,7 @@ pub(super) const VERSION: &str = "16.6";
 /// Of the names that mean nothing here, and of each value.
 const MOST_SETTINGS: usize = 200;
 const MOST_BYTES: usize = 1000;
+const MOST_SAVEPOINTS: usize = 32;
 
 /// A client is told when one of these changes.
 const REPORTED: [(&str, &str); 12] = [
@@ -59,6 +60,15 @@ pub(super) struct Settings {
 struct Endings {
     commit: BTreeMap<String, String>,
     rollback: BTreeMap<String, String>,
+    /// Oldest first.
+    savepoints: Vec<Savepoint>,
+}
+
+#[derive(Debug, Clone)]
+struct Savepoint {
+    name: String,
+    current: BTreeMap<String, String>,
+    commit: BTreeMap<String, String>,
 }
 
 impl Settings {
@@ -121,12 +131,44 @@ impl Settings {
     }
 
     pub(super) fn begin(&mut self) {
-        self.transaction
-            .get_or_insert_with(|| Endings { commit: self.current.clone(), rollback: self.current.clone() });
+        self.transaction.get_or_insert_with(|| Endings {
+            commit: self.current.clone(),
+            rollback: self.current.clone(),
+            savepoints: Vec::new(),
+        });
+    }
+
+    pub(super) fn save(&mut self, name: &str) -> Result<()> {
+        let Some(Endings { commit, savepoints, .. }) = &mut self.transaction else {
+            return Err(Error::query("a savepoint needs a transaction").with_state("25P01"));
+        };
+        // Some drivers make one before each statement, and release none.
+        if savepoints.len() == MOST_SAVEPOINTS {
+            savepoints.remove(0);
+        }
+        savepoints.push(Savepoint { name: name.to_owned(), current: self.current.clone(), commit: commit.clone() });
+        Ok(())
+    }
+
+    /// Forgets a savepoint, and those after it.
+    pub(super) fn release(&mut self, name: &str) {
+        if let Some(Endings { savepoints, .. }) = &mut self.transaction {
+            savepoints.truncate(savepoints.iter().rposition(|saved| saved.name == name).unwrap_or(usize::MAX));
+        }
+    }
+
+    /// Undoes what was set after a savepoint.
+    pub(super) fn go_back_to(&mut self, name: &str) -> Result<()> {
+        let unknown = || Error::query(format!("there is no savepoint {}", excerpt(name))).with_state("3B001");
+        let Endings { commit, savepoints, .. } = self.transaction.as_mut().ok_or_else(unknown)?;
+        let position = savepoints.iter().rposition(|saved| saved.name == name).ok_or_else(unknown)?;
+        savepoints.truncate(position + 1);
+        (self.current, *commit) = (savepoints[position].current.clone(), savepoints[position].commit.clone());
+        Ok(())
     }
 
     pub(super) fn end(&mut self, is_commit: bool) {
-        if let Some(Endings { commit, rollback }) = self.transaction.take() {
+        if let Some(Endings { commit, rollback, .. }) = self.transaction.take() {
             self.current = if is_commit { commit } else { rollback };
         }
     }
@@ -170,7 +212,8 @@ fn checked(name: &str, value: &str) -> Result<String> {
         "client_encoding" | "datestyle" | "server_version" | "server_version_num" | "server_encoding" => false,
         "intervalstyle" => plain == "postgres",
         "bytea_output" => plain == "hex",
-        "standard_conforming_strings" | "integer_datetimes" => ["on", "true"].contains(&plain.as_str()),
+        "standard_conforming_strings" | "integer_datetimes" | "array_nulls" => ["on", "true"].contains(&plain.as_str()),
+        "transform_null_equals" | "quote_all_identifiers" => ["off", "false"].contains(&plain.as_str()),
         "statement_timeout" => duration(value).is_some(),
         _ => true,
     };

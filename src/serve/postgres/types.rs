@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion_postgres::pgwire::api::Type;
 
 use crate::event::schema::timestamp;
-use crate::query::postgres::Kind;
+use crate::query::postgres::{Kind, NUMERIC};
 
 /// Each type that has a counterpart, its array type, and its size or -1.
 const TYPES: [(Type, Type, i16); 22] = [
@@ -89,7 +89,7 @@ pub(super) fn arrow_type(wire: &Type) -> Option<DataType> {
         Type::INT8 | Type::OID => DataType::Int64,
         Type::FLOAT4 => DataType::Float32,
         Type::FLOAT8 => DataType::Float64,
-        Type::NUMERIC => DataType::Decimal128(38, 12),
+        Type::NUMERIC => NUMERIC,
         Type::DATE => DataType::Date32,
         Type::TIME => DataType::Time64(TimeUnit::Microsecond),
         Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),

@@ -181,6 +181,9 @@ pub(super) fn read(bytes: Option<&[u8]>, wire: &Type, is_binary: bool, zone: Tim
     let malformed = || Error::query(format!("a parameter is not a valid {wire}")).with_state("22P03");
     Ok(match bytes {
         None => ScalarValue::try_from(&kind)?,
+        Some(bytes) if is_binary && *wire == Type::NUMERIC => {
+            from_text(&read_numeric(bytes).ok_or_else(malformed)?, &kind, zone)?
+        }
         Some(bytes) if is_binary => read_binary(bytes, wire, zone).ok_or_else(malformed)?.cast_to(&kind)?,
         Some(bytes) => from_text(str::from_utf8(bytes).map_err(|_| malformed())?, &kind, zone)?,
     })
@@ -205,7 +208,6 @@ fn read_binary(mut bytes: &[u8], wire: &Type, zone: TimeZone) -> Option<ScalarVa
                 (bytes.try_get_i64().ok()?, bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?);
             ScalarValue::new_interval_mdn(months, days, micros.checked_mul(1000)?)
         }
-        Type::NUMERIC => return read_numeric(bytes).map(Into::into),
         Type::BYTEA => return Some(ScalarValue::Binary(Some(bytes.to_vec()))),
         Type::UUID => return Some(uuid::Uuid::from_slice(bytes).ok()?.to_string().into()),
         Type::JSONB => return str::from_utf8(bytes.strip_prefix(&[JSONB_VERSION])?).ok().map(Into::into),
@@ -223,7 +225,8 @@ fn read_numeric(mut bytes: &[u8]) -> Option<String> {
     let spelled =
         |powers: std::ops::Range<i16>| powers.rev().map(|power| format!("{:04}", at(power))).collect::<String>();
     let sign = [(0, ""), (NEGATIVE, "-")].into_iter().find(|(code, _)| *code == sign)?.1;
-    (-10_000..10).contains(&weight).then(|| format!("{sign}{}.{}", spelled(0..weight.max(0) + 1), spelled(-4..0)))
+    let is_short = (-1000..10).contains(&weight) && count < 1000;
+    is_short.then(|| format!("{sign}{}.{}", spelled(0..weight.max(0) + 1), spelled((weight - count).min(-1)..0)))
 }
 
 fn read_array(mut bytes: &[u8], item: &Type, zone: TimeZone) -> Option<ScalarValue> {

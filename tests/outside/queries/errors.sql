@@ -1,4 +1,11 @@
 SELECT 1 / 0;
+SELECT 1.0 / 0;
+SELECT 1.5 % 0;
+SELECT exp(1000::float8);
+SELECT 'oops'::jsonb;
+SELECT '{"a": 1, oops'::json ->> 'a';
+SELECT regexp_match('a', '(a');
+SELECT sum(metrics::json ->> 'rows') FROM observability_events;
 SELECT duration_ms::float8 / 0 FROM runs;
 SELECT sum(row_count) / 0 FROM runs;
 SELECT 9223372036854775807 + attempt FROM runs;

@@ -1,7 +1,5 @@
 -- What the docs call it, and a query that PostgreSQL answers.
 `LATERAL` => SELECT r.run_id, t FROM observability_events r, LATERAL jsonb_array_elements_text(r.attributes::jsonb -> 'tags') t;
-`LATERAL` => SELECT a.run_id, b.run_id FROM runs a, LATERAL (SELECT run_id FROM runs WHERE resource_id = a.resource_id ORDER BY started_at LIMIT 1) b;
-refers to the outer query => SELECT (SELECT status FROM runs o WHERE o.resource_id = r.resource_id ORDER BY started_at DESC LIMIT 1) FROM runs r;
 `ARRAY(SELECT => SELECT ARRAY(SELECT run_id FROM runs ORDER BY 1);
 `WITH ORDINALITY` => SELECT * FROM unnest(ARRAY[1]) WITH ORDINALITY;
 `WITH TIES` => SELECT status FROM runs ORDER BY 1 FETCH FIRST 1 ROW WITH TIES;
@@ -20,11 +18,18 @@ collation => SELECT 'a' COLLATE "C.utf8";
 `count(t.*)` => SELECT count(b.*) FROM runs a LEFT JOIN runs b ON a.run_id = b.parent_run_id;
 `NATURAL` => SELECT k FROM (SELECT 1 AS k) a NATURAL FULL JOIN (SELECT 2 AS k) b;
 merging JSON => SELECT '{"a": 1}'::jsonb || '{"b": 2}';
-among the columns => SELECT EXISTS (SELECT 1 FROM runs b WHERE b.parent_run_id = a.run_id) FROM runs a;
-among the columns => SELECT run_id IN (SELECT parent_run_id FROM runs) FROM runs;
 `regexp_matches` => SELECT regexp_matches('a', 'a');
 `regexp_split_to_array` => SELECT regexp_split_to_array('a b', ' ');
 `jsonb_object_agg` => SELECT jsonb_object_agg(run_id, status) FROM runs;
 `pg_typeof` => SELECT pg_typeof(1);
 `to_number` => SELECT to_number('1', '9');
 `DISTINCT ON` => SELECT DISTINCT ON (1) status FROM runs;
+`AT TIME ZONE '+09:00'` => SELECT started_at AT TIME ZONE '+09:00' FROM runs;
+`AT TIME ZONE '+09:00'` => SELECT timezone('-0' || attempt || ':00', started_at) FROM runs;
+back-reference => SELECT 'aa' ~ '(a)\1';
+look-ahead => SELECT regexp_replace('ab', 'a(?=b)', '');
+`\b` => SELECT 'a b' ~ '\bb';
+more than one way => SELECT regexp_match('abcd', '(a|ab)(c|bcd)(d*)');
+`NATURAL` => SELECT * FROM (SELECT 0 AS x, 1 AS k) a NATURAL JOIN (SELECT 1 AS k) b;
+other than by `=` => SELECT (SELECT count(*) FROM runs o WHERE o.started_at < r.started_at) FROM runs r;
+within a `UNION` => SELECT run_id FROM runs r WHERE EXISTS (SELECT 1 FROM runs o WHERE o.status = r.status UNION SELECT 2);

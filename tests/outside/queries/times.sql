@@ -30,7 +30,7 @@ SELECT timestamptz '2026-12-25 02:00:00+00' AT TIME ZONE 'America/New_York';
 SELECT (timestamptz '2026-03-01 20:00:00+00')::date, '2026-03-01 20:00'::timestamptz, '2026-03-01T20:00:00Z'::timestamptz, '2026-03-01'::timestamptz;
 SELECT run_id, started_at AT TIME ZONE 'Europe/Berlin', started_at AT TIME ZONE 'UTC' AT TIME ZONE 'Asia/Tokyo', timezone('Australia/Sydney', ended_at) FROM runs;
 SELECT t AT TIME ZONE 'America/New_York', t::timestamptz FROM (VALUES (timestamp '2025-03-09 02:30'), (timestamp '2025-11-02 01:30'), (timestamp '2025-11-02 02:00')) AS v(t);
-SELECT t AT TIME ZONE 'PST', t AT TIME ZONE 'CET', t AT TIME ZONE '+09:00', t AT TIME ZONE 'utc-3', t AT TIME ZONE INTERVAL '05:30' FROM (SELECT timestamptz '2025-07-01 12:00Z' AS t) AS v;
+SELECT t AT TIME ZONE 'PST', t AT TIME ZONE 'CET', t AT TIME ZONE '+00:00', t AT TIME ZONE INTERVAL '+09:00', t AT TIME ZONE 'utc-3', t AT TIME ZONE INTERVAL '05:30' FROM (SELECT timestamptz '2025-07-01 12:00Z' AS t) AS v;
 SELECT date_trunc('day', started_at AT TIME ZONE 'Pacific/Auckland'), (started_at AT TIME ZONE 'Pacific/Auckland')::date, count(*) FROM runs GROUP BY 1, 2;
 SELECT run_id, started_at AT TIME ZONE CASE WHEN resource_type = 'sync' THEN 'Asia/Tokyo' ELSE 'Europe/London' END, run_date AT TIME ZONE 'UTC' FROM runs;
 SELECT '2025-03-01 00:00:00+09'::timestamp, '2025-03-01 23:00:00-09'::date, '2025-03-01 00:00:00.000 +0530'::timestamptz, '2025-07-01 12:00 Europe/Paris'::timestamptz;
@@ -63,6 +63,9 @@ SELECT run_id, started_at + make_interval(days => attempt::int, hours => 2), sta
 SELECT make_date(2025, 3, 9), make_timestamp(2025, 3, 9, 2, 30, 1.5), make_timestamptz(2025, 3, 9, 2, 30, 0), make_timestamptz(2025, 7, 1, 0, 0, 0, 'Asia/Tokyo');
 SELECT run_id, started_at - lag(started_at) OVER (PARTITION BY resource_id ORDER BY started_at) FROM runs;
 SELECT run_id, greatest(started_at, '2025-03-09'), coalesce(ended_at, '2026-01-01'), least(started_at, ended_at), coalesce(ended_at, date '2026-01-01') FROM runs;
+SELECT run_id, lag(started_at, 1, '2025-03-09') OVER w, lead(started_at, 1, date '2025-03-09') OVER w FROM runs WINDOW w AS (PARTITION BY resource_id ORDER BY run_id);
+SELECT run_date FROM runs UNION SELECT started_at FROM runs UNION ALL SELECT timestamp '2025-03-09 12:00';
+SELECT run_id, count(*) OVER (ORDER BY started_at::timestamp RANGE INTERVAL '1 day' PRECEDING), count(*) OVER (ORDER BY run_date RANGE INTERVAL '1 day' PRECEDING) FROM runs;
 
 -- Series
 SELECT day, count(run_id) FROM generate_series(timestamptz '2025-03-07', timestamptz '2025-03-12', interval '1 day') AS day LEFT JOIN runs ON date_trunc('day', started_at) = day GROUP BY 1 ORDER BY 1;

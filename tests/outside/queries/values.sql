@@ -146,3 +146,42 @@ SELECT string_agg(DISTINCT status, ','), array_agg(DISTINCT resource_id) FROM ru
 SELECT log(1000), -2 ^ 2, quote_ident('A'), quote_ident('a'), avg(row_count::numeric(12, 2)) FROM runs;
 SELECT sum(n) / 7 FROM (SELECT row_number() OVER (ORDER BY run_id) AS n FROM runs) r;
 SELECT greatest(interval '1 day', interval '25 hours'), interval '24 hours' IN (interval '1 day', interval '1 hour'), max(i) FROM (VALUES (interval '1 day'), (interval '30 hours')) AS v(i);
+SELECT * FROM (VALUES ('a', 1), ('b', 2)) AS z(x, k) JOIN (VALUES ('c', 2), ('d', 3)) AS a(y, k) USING (k);
+SELECT * FROM (VALUES ('a', 1, 5), ('b', 2, 6)) AS z(x, k, j) FULL JOIN (VALUES ('c', 2), ('d', 3)) AS a(y, k) USING (k) LEFT JOIN (VALUES ('e', 6)) AS m(w, j) USING (j) ORDER BY k;
+SELECT * FROM (SELECT status, run_id, resource_id FROM runs) a JOIN (SELECT resource_id, row_count, run_id FROM runs) b USING (resource_id, run_id);
+SELECT k, count(*) OVER (ORDER BY k) FROM (SELECT status AS k, unnest(ARRAY[1, 2]) FROM runs GROUP BY status) AS s;
+SELECT count(*) FROM runs WHERE status = ANY ((SELECT 'failed') UNION (SELECT 'cancelled'));
+SELECT count, sum FROM (SELECT count(*), sum(row_count) AS sum FROM runs GROUP BY status HAVING sum(row_count) > 0) AS s;
+SELECT row_count::text FROM runs WHERE row_count > 0 ORDER BY row_count;
+SELECT -n, n - 100, n / 2, -cardinality(ARRAY[n]) FROM (SELECT rank() OVER (ORDER BY run_id) AS n FROM runs) AS s;
+SELECT 1 AS k, unnest(ARRAY[t.k, 2]) AS u, t.k + 1 AS v, t.k AS w FROM (SELECT 5 AS k) AS t;
+SELECT a.run_id, b.run_id FROM runs a, LATERAL (SELECT run_id FROM runs WHERE resource_id = a.resource_id ORDER BY started_at LIMIT 1) b;
+SELECT run_id, EXISTS (SELECT 1 FROM runs b WHERE b.status = a.status), destination_id IN (SELECT 'acme') FROM runs a;
+
+-- Exact numbers
+SELECT 0.1 + 0.2 = 0.3, 1.1 * 1.1 = 1.21, (1.10 * 2)::text, 1 - 0.9, 0.3 % 0.1, mod(5.5, 2), 9007199254740993 + 0.0, 12345678901234567890.5 - 0.5, 1.5e-3::text, 1e20::text;
+SELECT sum(x) = 0.6, sum(x * 3), avg(x), max(x), stddev(x), percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM (VALUES (0.1), (0.2), (0.3)) AS v(x);
+SELECT x FROM (VALUES (1.0 / 3), (2), (0.25)) AS v(x);
+SELECT 1e20::float8 UNION ALL SELECT 0.5 UNION ALL SELECT 1e-20::float8;
+SELECT 1e20::float8 > 0.5, 1e-20::float8 = 0.0, coalesce(NULL::float8, 0.5), greatest(1e-20::float8, 0.0), CASE WHEN true THEN 1e20::float8 ELSE 0.5 END, 1e-20::float8 IN (0.0, 1.0);
+SELECT '0.123456789012345'::numeric::text, t::numeric, t::numeric * t::numeric, (0.1::float8 + 0.2::float8)::numeric = 0.3 FROM (VALUES ('19999.123456789'), ('1e-5')) AS v(t);
+SELECT power(2.5, 2), power(2, 0.5), log(2, 10.5), ln(0.5), sign(0.0), width_bucket(2.5, 0.5, 4.5, 4), round(2.5, 2)::text, round(-0.5), trunc(2.567, 2), ceil(-0.5);
+SELECT run_id, row_count * 0.1, row_count > 0.5 FROM runs;
+SELECT sum(n), sum(DISTINCT n), sum(n) FILTER (WHERE n < 0) FROM (VALUES (4611686018427387903), (4611686018427387903), (-5), (NULL)) AS v(n);
+SELECT status, sum(DISTINCT row_count), sum(DISTINCT duration_ms), sum(row_count) FILTER (WHERE resource_type = 'sync'), sum(row_count * 0.5) FROM runs GROUP BY 1;
+SELECT run_id, sum(row_count) OVER (ORDER BY run_id ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING) FROM runs;
+
+-- Regular expressions
+SELECT regexp_replace('price', 'price', '$1 each'), regexp_replace('ab', '(a)(b)', '\2\1x\&\\\3\q'), regexp_replace('abc', 'b*', 'X', 'g'), regexp_replace('Ää', 'ä', '${0}', 'gi'), regexp_replace('a', 'a', NULL);
+SELECT regexp_replace('foobar', 'foo|foobar', 'X'), substring('abcd' from 'a|ab|abc'), regexp_match('ab', '(a?)(ab)?'), regexp_match('foobar!', '(foo|foobar)'), regexp_count('abab', 'a|ab|b');
+SELECT regexp_match('b', '(a)?(b)'), regexp_match('b', '(a*)(b)'), substring('b' from '(a)?(b)'), substring('abc' from 'b'), regexp_match('a', 'x'), regexp_match('aB', '(?i)(b)');
+SELECT regexp_match('abc123', '(.*?)(\d+)'), regexp_match('aab b', '(a+)(.*?)b'), regexp_replace('<a><b>', '<.*?>', '', 'g'), regexp_match('aaa', '(a{1,2}?)(a*)');
+SELECT 'a b' ~ '\yb', 'ab' ~ '\mb', '٣' ~ '\d', 'ä' ~ '^[[:alpha:]]$', 'a<' ~ 'a\<', '[&' ~ '^[[&&]+$', 'a{' ~ 'a{', ']' ~ '[]]', regexp_like('A', 'a', 'i'), regexp_instr('äbcb', 'b', 1, 2), regexp_count('aaa', 'a', 2);
+SELECT regexp_replace(error_message, '^.', '>', 'gn'), regexp_replace(error_message, 's[^x]on', '', 'n'), regexp_match(error_message, resource_type || '|(\d+) s'), error_message ~ ('db-' || attempt) FROM runs;
+
+-- jsonb has one spelling
+SELECT '{"a":1}'::jsonb = '{"a": 1}'::jsonb, '{"bb":[1e2,-0,1.50,"\u00e4\/"],"c":{ },"a":1,"a":2}'::jsonb::text, '{"b":1, "a":2}'::json::text, '[1.00000000000000001]'::jsonb = '[1.00000000000000002]';
+SELECT attributes::jsonb::text, attributes::jsonb ->> 'deep', (attributes::jsonb -> 'deep' -> 'k')::text, attributes::json ->> 'deep', attributes::jsonb #>> '{tags}' FROM observability_events;
+SELECT count(DISTINCT j::jsonb), count(*) FILTER (WHERE j::jsonb IN ('{"a":1,"b":2}', '1')), string_agg(jsonb_build_object('b', j::jsonb, 'a', 1)::text, '') FROM (VALUES ('{"a":1,"b":2}'), ('{"b": 2, "a": 1}')) AS v(j);
+SELECT jsonb_object_keys('{"bb":1,"c":2,"c":3}'::jsonb) ORDER BY 1;
+SELECT json_array_elements_text('[{"a": 1}, "x"]'::json);

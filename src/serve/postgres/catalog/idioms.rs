@@ -6,10 +6,9 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, Query, Select, SelectItem, SetExpr, Statement, VisitorMut,
 };
 
-use super::super::forms::query_of;
-use super::super::names::name_columns;
 use super::rowless::is_aggregate;
-use crate::query::ast::{call, filled, folded, string, take, text};
+use crate::query::ast::{call, filled, folded, function_name, query_of, string, take, text};
+use crate::query::postgres::name_columns;
 use crate::query::walk;
 
 /// These hold the name of a function, and are compared with its id.
@@ -23,7 +22,8 @@ const TYPES_AND_THEIR_ITEMS: &str = "
     FROM pg_catalog.pg_type AS t
     WHERE t.oid = ANY($1::oid[]) OR t.typarray = ANY($1::oid[])";
 
-/// A cast to `regclass` or its like gives an object's id, which is shown, or cast to text, as its name.
+/// A cast to `regclass` or its like gives an object's id, which is shown, or cast to text, as its name. This also gives
+/// the result PostgreSQL's headings, and finds the words that name the session's own objects.
 pub(super) fn object_names(statement: &mut Statement) {
     let _ = walk::visit_mut(statement, &mut ObjectNames);
 }
@@ -34,6 +34,13 @@ fn class_of(kind: &DataType) -> Option<String> {
     let name = kind.to_string().to_lowercase().replace('"', "");
     let name = name.strip_prefix("pg_catalog.").unwrap_or(&name);
     ["regclass", "regtype", "regproc", "regnamespace"].contains(&name).then(|| name.to_owned())
+}
+
+/// The parser takes it for a column if it has no brackets.
+fn call_current_schema(expr: &mut Expr) {
+    if matches!(expr, Expr::Identifier(name) if name.quote_style.is_none() && folded(name) == "current_schema") {
+        *expr = call("current_schema", []);
+    }
 }
 
 /// Turns a cast to a class of objects into the object's name.
@@ -55,6 +62,11 @@ impl VisitorMut for ObjectNames {
     type Break = ();
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        select.projection.iter_mut().for_each(|item| {
+            if let SelectItem::UnnamedExpr(expr) = item {
+                call_current_schema(expr);
+            }
+        });
         name_columns(select);
         for item in &mut select.projection {
             if let SelectItem::ExprWithAlias { expr, .. } = item {
@@ -65,6 +77,14 @@ impl VisitorMut for ObjectNames {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        call_current_schema(expr);
+        if let Expr::Function(function) = expr {
+            match function_name(function).as_str() {
+                "user" | "current_user" | "session_user" | "current_role" => *expr = call("session_user", []),
+                "current_catalog" => *expr = call("current_database", []),
+                _ => {}
+            }
+        }
         if let Expr::Cast { expr: value, data_type, .. } = expr {
             match class_of(data_type) {
                 Some(class) => *expr = call("object_id", [take(value), text(&class)]),

@@ -57,8 +57,8 @@ impl Catalog {
     }
 
     /// Gives each table's name its schema. A query that names the catalogue and none of our tables is also put in
-    /// terms that DataFusion can plan, and this returns true.
-    pub(super) fn resolve(&self, statement: &mut Statement, search_path: &[String]) -> Result<bool> {
+    /// terms that DataFusion can plan.
+    pub(super) fn resolve(&self, statement: &mut Statement, search_path: &[String]) {
         let mut resolver = Resolver {
             catalog: self,
             search_path,
@@ -68,12 +68,10 @@ impl Catalog {
         };
         let _ = walk::visit_mut(statement, &mut resolver);
         idioms::object_names(statement);
-        let is_for_catalog = resolver.reads_catalog && !resolver.reads_ours;
-        if is_for_catalog {
+        if resolver.reads_catalog && !resolver.reads_ours {
             idioms::apply(statement, search_path);
             rowless::apply(statement, &|name| self.tables.get(name).is_some_and(|table| table.num_rows() == 0));
         }
-        Ok(is_for_catalog)
     }
 
     /// The one that a name means, given with or without its schema.

@@ -10,9 +10,8 @@ use datafusion::sql::sqlparser::ast::{
     Statement, TableFactor, TableWithJoins, Visitor, VisitorMut,
 };
 
-use super::super::forms::{name_of, query_of};
-use super::super::names::name_of_item;
-use crate::query::ast::{filled, folded};
+use crate::query::ast::{filled, folded, function_name, query_of};
+use crate::query::postgres::name_of_item;
 use crate::query::walk;
 
 const AGGREGATES: [&str; 10] =
@@ -56,7 +55,7 @@ impl Visitor for Aggregates {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
         match expr {
             Expr::Function(call)
-                if self.depth == 0 && call.over.is_none() && AGGREGATES.contains(&name_of(call).as_str()) =>
+                if self.depth == 0 && call.over.is_none() && AGGREGATES.contains(&function_name(call).as_str()) =>
             {
                 ControlFlow::Break(())
             }

@@ -85,12 +85,15 @@ FROM schemas
 
 -- table information_schema.tables
 SELECT 'runlog' AS table_catalog, schema AS table_schema, name AS table_name,
-       CASE WHEN is_view THEN 'VIEW' ELSE 'BASE TABLE' END AS table_type, 'NO' AS is_insertable_into, 'NO' AS is_typed
+       CASE WHEN is_view THEN 'VIEW' ELSE 'BASE TABLE' END AS table_type, NULL::text AS self_referencing_column_name,
+       NULL::text AS reference_generation, NULL::text AS user_defined_type_catalog, NULL::text AS user_defined_type_schema,
+       NULL::text AS user_defined_type_name, 'NO' AS is_insertable_into, 'NO' AS is_typed, NULL::text AS commit_action
 FROM relations
 
 -- table information_schema.views
-SELECT 'runlog' AS table_catalog, schema AS table_schema, name AS table_name, NULL::text AS definition,
-       NULL::text AS view_definition, 'NONE' AS check_option, 'NO' AS is_updatable, 'NO' AS is_insertable_into
+SELECT 'runlog' AS table_catalog, schema AS table_schema, name AS table_name, NULL::text AS view_definition,
+       'NONE' AS check_option, 'NO' AS is_updatable, 'NO' AS is_insertable_into, 'NO' AS is_trigger_updatable,
+       'NO' AS is_trigger_deletable, 'NO' AS is_trigger_insertable_into
 FROM relations WHERE is_view
 
 -- table information_schema.columns
@@ -98,12 +101,18 @@ SELECT 'runlog' AS table_catalog, r.schema AS table_schema, r.name AS table_name
        position::int AS ordinal_position, NULL::text AS column_default, CASE WHEN required THEN 'NO' ELSE 'YES' END AS is_nullable,
        format_type(t.oid, -1) AS data_type, NULL::int AS character_maximum_length,
        CASE typname WHEN 'text' THEN 1073741824 END::int AS character_octet_length,
-       CASE typname WHEN 'int8' THEN 64 WHEN 'numeric' THEN digits END::int AS numeric_precision,
-       CASE typname WHEN 'int8' THEN 2 WHEN 'numeric' THEN 10 END::int AS numeric_precision_radix,
+       CASE typname WHEN 'int8' THEN 64 WHEN 'float8' THEN 53 WHEN 'numeric' THEN digits END::int AS numeric_precision,
+       CASE typname WHEN 'int8' THEN 2 WHEN 'float8' THEN 2 WHEN 'numeric' THEN 10 END::int AS numeric_precision_radix,
        CASE typname WHEN 'int8' THEN 0 WHEN 'numeric' THEN decimals END::int AS numeric_scale,
        CASE typname WHEN 'date' THEN 0 WHEN 'timestamptz' THEN 6 END::int AS datetime_precision, NULL::text AS interval_type,
-       NULL::text AS collation_name, NULL::text AS domain_name, 'runlog' AS udt_catalog, 'pg_catalog' AS udt_schema,
-       typname AS udt_name, 'NO' AS is_identity, 'NEVER' AS is_generated, NULL::text AS generation_expression, 'NO' AS is_updatable
+       NULL::int AS interval_precision, NULL::text AS character_set_catalog, NULL::text AS character_set_schema,
+       NULL::text AS character_set_name, NULL::text AS collation_catalog, NULL::text AS collation_schema,
+       NULL::text AS collation_name, NULL::text AS domain_catalog, NULL::text AS domain_schema, NULL::text AS domain_name,
+       'runlog' AS udt_catalog, 'pg_catalog' AS udt_schema, typname AS udt_name, NULL::text AS scope_catalog,
+       NULL::text AS scope_schema, NULL::text AS scope_name, NULL::int AS maximum_cardinality, position::text AS dtd_identifier,
+       'NO' AS is_self_referencing, 'NO' AS is_identity, NULL::text AS identity_generation, NULL::text AS identity_start,
+       NULL::text AS identity_increment, NULL::text AS identity_maximum, NULL::text AS identity_minimum, 'NO' AS identity_cycle,
+       'NEVER' AS is_generated, NULL::text AS generation_expression, 'NO' AS is_updatable
 FROM columns AS c JOIN relations AS r ON r.oid = relation JOIN stock.pg_type AS t ON t.oid = type
 ORDER BY r.oid, position
 
@@ -114,7 +123,7 @@ SELECT NULL::text AS character_set_catalog, NULL::text AS character_set_schema, 
 
 -- table information_schema.table_constraints
 SELECT '' AS constraint_catalog, '' AS constraint_schema, '' AS constraint_name, '' AS table_catalog, '' AS table_schema,
-       '' AS table_name, '' AS constraint_type, '' AS is_deferrable, '' AS initially_deferred
+       '' AS table_name, '' AS constraint_type, '' AS is_deferrable, '' AS initially_deferred, '' AS enforced, '' AS nulls_distinct
 WHERE false
 
 -- table information_schema.key_column_usage
