@@ -25,6 +25,17 @@ impl Tier {
                 return Err("each tier needs a higher up_to than the one before, and the last none".to_owned());
             }
         }
+        let costs = tiers.iter().map(|tier| tier.cost_per_million).collect();
+        let credits = tiers.iter().map(|tier| tier.credits_per_million).collect();
+        let rates: [(&str, Vec<_>); 2] = [("cost_per_million", costs), ("credits_per_million", credits)];
+        for (key, rates) in rates.iter().filter(|(_, rates)| rates.iter().any(Option::is_some)) {
+            if let Some(position) = rates.iter().position(Option::is_none) {
+                return Err(format!(
+                    "tier {} has no {key}, though another has; give 0 if its rows are free",
+                    position + 1
+                ));
+            }
+        }
         for rate in tiers.iter().flat_map(|tier| [tier.cost_per_million, tier.credits_per_million]).flatten() {
             if rate.normalize().scale() > 6 || rate < Decimal::ZERO || rate >= Decimal::from(1_000_000_000) {
                 return Err("a tier's rate must be from 0 to under a billion, with at most 6 decimals".to_owned());

@@ -107,7 +107,7 @@ async fn a_key_counts_once_per_table_and_month_however_it_is_recorded() {
 #[tokio::test]
 async fn cost_follows_the_tiers_exactly_and_imported_figures_win() {
     let log = memory(
-        "[[tier]]\nup_to = 100\ncost_per_million = '100000.1'\ncredits_per_million = 20000\n[[tier]]\ncost_per_million = 0.3e5",
+        "[[tier]]\nup_to = 100\ncost_per_million = '100000.1'\ncredits_per_million = 20000\n[[tier]]\ncost_per_million = 0.3e5\ncredits_per_million = 0",
     );
     for destination in ["own", "imported"] {
         log.record_usage(&Usage::new(destination, "c", "s", "t").at(hour(0)), keys(0..130)).await.unwrap();
@@ -128,4 +128,15 @@ async fn cost_follows_the_tiers_exactly_and_imported_figures_win() {
         rows(&log, "SELECT credits_consumed FROM fivetran_log.credits_used ORDER BY 1").await,
         ["0.140000", "2.000000"]
     );
+}
+
+#[test]
+fn a_tier_without_a_price_that_another_has_is_refused() {
+    for (first, second, cause) in [
+        ("cost_per_million = 2", "", "tier 2 has no cost_per_million"),
+        ("cost_per_million = 2", "cost_per_million = 1\ncredits_per_million = 1", "tier 1 has no credits_per_million"),
+    ] {
+        let settings = format!("[[tier]]\nup_to = 100\n{first}\n[[tier]]\n{second}").parse::<runlog::Settings>();
+        assert!(settings.unwrap_err().message().contains(cause), "{cause}");
+    }
 }
