@@ -11,7 +11,7 @@ use super::Account;
 use super::tables::{Column, MONEY_DECIMALS, MONEY_DIGITS, Spec, Type};
 use crate::append::{Input, Opened, nothing_written};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::{self, Record, same_key};
+use crate::ingest::{self, DecimalMark, Record, same_key};
 use crate::json::{Object, Value};
 use crate::table::{Change, TransactionId, retry_on_conflict};
 use crate::task::blocking;
@@ -128,8 +128,8 @@ impl Spec {
             spellings(&self.columns[required]).any(|key| names.iter().any(|name| same_key(name, key)))
         };
         let mut rows = Vec::new();
-        ingest::for_each_record(&input.name, input.content, &is_header, |record| {
-            let row = self.row(record, order)?;
+        ingest::for_each_record(&input.name, input.content, &is_header, |record, mark| {
+            let row = self.row(record, order, mark)?;
             if row[required].is_null() {
                 return Err(Error::input(format!(
                     "{} is missing from this row of {}; its keys are {}",
@@ -144,7 +144,7 @@ impl Spec {
         Ok(rows)
     }
 
-    fn row(&self, record: &Record<'_>, order: Option<DateOrder>) -> Result<Row> {
+    fn row(&self, record: &Record<'_>, order: Option<DateOrder>, mark: DecimalMark) -> Result<Row> {
         let columns = &self.columns[..self.columns.len() - 1];
         let mut extra = Object::default();
         for (index, (key, value)) in record.fields.iter().enumerate() {
@@ -167,7 +167,7 @@ impl Spec {
             let given =
                 spellings(column).filter_map(|key| record.get(key)).find(|value| !value.text().trim().is_empty());
             row.push(match given {
-                Some(value) => convert(column.name, column.kind, value, order, &mut extra)?,
+                Some(value) => convert(column.name, column.kind, value, order, mark, &mut extra)?,
                 None => ScalarValue::try_from(column.kind.arrow())?,
             });
         }
@@ -185,6 +185,7 @@ fn convert(
     kind: Type,
     value: Value<'_>,
     order: Option<DateOrder>,
+    mark: DecimalMark,
     extra: &mut Object,
 ) -> Result<ScalarValue> {
     let text = value.text();
@@ -203,8 +204,8 @@ fn convert(
             ScalarValue::Utf8(Some(time.day().date().format("%Y-%m").to_string()))
         }
         Type::Integer => {
-            let number = Value::parse(trimmed).ok().and_then(Value::whole_number);
-            ScalarValue::Int64(Some(number.ok_or_else(|| refuse("a whole number in plain digits"))?))
+            let number = ingest::count(name, value, mark)?;
+            ScalarValue::Int64(Some(number.ok_or_else(|| refuse("a whole number"))?))
         }
         Type::Flag => ScalarValue::Boolean(Some(match &*trimmed.to_ascii_lowercase() {
             "true" | "t" | "yes" | "1" => true,
@@ -212,7 +213,8 @@ fn convert(
             _ => return Err(refuse("true or false")),
         })),
         Type::Money => {
-            let exact = trimmed.parse().or_else(|_| Decimal::from_scientific(trimmed)).ok();
+            let plain = ingest::plain_number(name, trimmed, mark)?.unwrap_or_else(|| trimmed.to_owned());
+            let exact = plain.parse().or_else(|_| Decimal::from_scientific(&plain)).ok();
             let exact: Decimal = exact
                 .filter(|amount: &Decimal| amount.abs() < Decimal::from(10u64.pow(19)))
                 .ok_or_else(|| refuse("a number such as 1234.50"))?;

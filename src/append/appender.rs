@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::descriptions::Descriptions;
-use super::identity::{self, Identity};
+use super::identity;
 use super::input::{self, Input, Opened};
+use super::marks::NewMark;
 use super::options::{AppendOptions, Appended, Outcome};
+use super::reading::{History, Reading};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, schema};
-use crate::ingest::{self, Contract, EventBatch, Reader, Rules};
+use crate::ingest::{self, Contract, EventBatch, Rules};
 use crate::store::Store;
 use crate::table::{Change, Definition, Table, Transaction, TransactionId, retry_on_conflict};
 use crate::task::blocking;
@@ -28,7 +30,8 @@ pub(crate) struct Appender {
 #[cfg(feature = "serve")]
 pub(crate) struct Request {
     pub batches: Vec<EventBatch>,
-    pub batch_id: Option<TransactionId>,
+    /// Its batch id, or the marks of its files. If one has moved, the request counts as already committed.
+    pub transaction_ids: Vec<TransactionId>,
 }
 
 impl Appender {
@@ -84,7 +87,7 @@ impl Appender {
         rules: &Arc<Rules>,
     ) -> Result<Option<Appended>> {
         let mut staging = Staging::new(self.table.begin().await?, self.encoding);
-        let (appended, identities) = match stage_inputs(&mut staging, inputs, options, rules).await {
+        let (appended, identities) = match self.stage_inputs(&mut staging, inputs, options, rules).await {
             Ok(staged) => staged,
             Err(error) => {
                 staging.abandon().await;
@@ -100,7 +103,7 @@ impl Appender {
 
     /// Commits parsed events together with `change`. `None` means that the change conflicts, and nothing was written.
     pub(crate) async fn commit(&self, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {
-        commit_alone(Staging::new(self.table.begin().await?, self.encoding), batches, change).await
+        self.commit_alone(Staging::new(self.table.begin().await?, self.encoding), batches, change).await
     }
 
     /// Commits several requests together, and answers each. It is durable when this returns.
@@ -112,21 +115,22 @@ impl Appender {
     #[cfg(feature = "serve")]
     async fn try_commit_together(&self, requests: &[&Request]) -> Result<Option<Vec<Appended>>> {
         let staging = Staging::new(self.table.begin().await?, self.encoding);
-        let (mut batch_ids, mut names) = (Vec::new(), std::collections::HashSet::new());
-        // For each request its events, or `None` if it repeats a batch id.
+        let (mut ids, mut names) = (Vec::new(), std::collections::HashSet::new());
+        // For each request its events, or `None` if it repeats what has been committed.
         let mut fresh: Vec<Option<&[EventBatch]>> = Vec::new();
         for request in requests {
-            if let Some(id) = &request.batch_id {
-                if staging.snapshot().transaction_value(&id.name)?.is_some() || !names.insert(&id.name) {
-                    fresh.push(None);
-                    continue;
-                }
-                batch_ids.push(id.clone());
+            let mut applies = true;
+            for id in &request.transaction_ids {
+                applies &= staging.snapshot().transaction_value(&id.name)? == id.expected && !names.contains(&id.name);
             }
-            fresh.push(Some(&request.batches));
+            if applies {
+                names.extend(request.transaction_ids.iter().map(|id| &id.name));
+                ids.extend(request.transaction_ids.iter().cloned());
+            }
+            fresh.push(applies.then_some(&request.batches[..]));
         }
         let batches: Vec<&[EventBatch]> = fresh.iter().map(|batches| batches.unwrap_or_default()).collect();
-        let Some(staged) = commit_all(staging, &batches, Change::write(batch_ids)).await? else { return Ok(None) };
+        let Some(staged) = self.commit_all(staging, &batches, Change::write(ids)).await? else { return Ok(None) };
         let answers = fresh.iter().enumerate().map(|(index, batches)| match batches {
             Some(_) => completed(Appended::default(), &staged, index),
             None => Appended { outcome: Outcome::AlreadyCommitted, ..Appended::default() },
@@ -146,9 +150,82 @@ impl Appender {
         events: Vec<Event>,
         change: Change,
     ) -> Result<Option<Appended>> {
-        let batches = read_whole(Input::events(events), Arc::default()).await?;
+        let batches = own_batches(events).await?;
         // Written as compact, or each report of `maintain` would give the next one something to do and report.
-        commit_alone(Staging::new(transaction, self.encoding.compact()), &batches, change).await
+        self.commit_alone(Staging::new(transaction, self.encoding.compact()), &batches, change).await
+    }
+
+    async fn commit_alone(&self, staging: Staging, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {
+        let staged = self.commit_all(staging, &[batches], change).await?;
+        Ok(staged.map(|staged| completed(Appended::default(), &staged, 0)))
+    }
+
+    async fn commit_all(
+        &self,
+        mut staging: Staging,
+        requests: &[&[EventBatch]],
+        change: Change,
+    ) -> Result<Option<Staged>> {
+        let mut descriptions = Descriptions::default();
+        for (request, batches) in requests.iter().enumerate() {
+            for batch in *batches {
+                if let Err(error) = self.stage(&mut staging, &mut descriptions, batch, request).await {
+                    staging.abandon().await;
+                    return Err(error);
+                }
+            }
+        }
+        staging.commit(change).await
+    }
+
+    async fn stage(
+        &self,
+        staging: &mut Staging,
+        descriptions: &mut Descriptions,
+        batch: &EventBatch,
+        request: usize,
+    ) -> Result<()> {
+        let mut events = batch.events.clone();
+        if batch.has_descriptions {
+            let snapshot = staging.snapshot().clone();
+            events = descriptions.only_changed(&events, &self.table, &snapshot).await?;
+        }
+        let unchanged = batch.events.num_rows() - events.num_rows();
+        staging.push(events, events_part(request)).await?;
+        staging.count_skipped(unchanged, events_part(request));
+        if let Some(violations) = &batch.violations {
+            staging.push(violations.clone(), violations_part(request)).await?;
+        }
+        Ok(())
+    }
+
+    /// Stages all that the table lacks of the inputs, and returns the transaction ids that say so from now on.
+    async fn stage_inputs(
+        &self,
+        staging: &mut Staging,
+        inputs: &[Input],
+        options: &AppendOptions,
+        rules: &Rules,
+    ) -> Result<(Appended, Vec<TransactionId>)> {
+        let batch_id = options.batch_id.as_ref().map(|id| identity::batch_id(id, &rules.destinations));
+        let history = match &batch_id {
+            Some(id) if staging.snapshot().transaction_value(&id.name)?.is_some() => {
+                return Ok((Appended { outcome: Outcome::AlreadyCommitted, ..Appended::default() }, Vec::new()));
+            }
+            None if inputs.iter().any(Input::is_file) => History::of_store(staging.snapshot())?,
+            _ => History::Ignored,
+        };
+        let (mut reading, mut descriptions) = (Reading::new(inputs, rules, history), Descriptions::default());
+        while let Some((_, batch)) = reading.next().await? {
+            self.stage(staging, &mut descriptions, &batch, 0).await?;
+            if let Some(report) = &options.progress {
+                report(reading.records());
+            }
+        }
+        let batch_id = batch_id.filter(|_| reading.records() > 0);
+        let (appended, marks) = reading.finish();
+        let marks: Vec<NewMark> = marks.into_iter().map(|(_, mark)| mark).collect();
+        Ok((appended, NewMark::transaction_ids(&marks, &rules.destinations).into_iter().chain(batch_id).collect()))
     }
 }
 
@@ -162,22 +239,9 @@ pub(crate) async fn read_whole(input: Input, rules: Arc<Rules>) -> Result<Vec<Ev
     blocking(move || ingest::read_whole(&name, content, rules, usize::MAX)).await
 }
 
-async fn commit_alone(staging: Staging, batches: &[EventBatch], change: Change) -> Result<Option<Appended>> {
-    Ok(commit_all(staging, &[batches], change).await?.map(|staged| completed(Appended::default(), &staged, 0)))
-}
-
-async fn commit_all(mut staging: Staging, requests: &[&[EventBatch]], mut change: Change) -> Result<Option<Staged>> {
-    let mut descriptions = Descriptions::default();
-    for (request, batches) in requests.iter().enumerate() {
-        for batch in *batches {
-            if let Err(error) = stage(&mut staging, &mut descriptions, batch, request).await {
-                staging.abandon().await;
-                return Err(error);
-            }
-        }
-    }
-    change.transaction_ids.extend(descriptions.into_transaction_ids());
-    staging.commit(change).await
+/// Events that runlog itself reports, as they will be stored.
+pub(crate) async fn own_batches(events: Vec<Event>) -> Result<Vec<EventBatch>> {
+    read_whole(Input::events(events), Arc::new(Rules { is_trusted: true, ..Rules::default() })).await
 }
 
 /// The staged events are counted in two parts for each request.
@@ -187,93 +251,6 @@ fn events_part(request: usize) -> usize {
 
 fn violations_part(request: usize) -> usize {
     2 * request + 1
-}
-
-async fn stage(
-    staging: &mut Staging,
-    descriptions: &mut Descriptions,
-    batch: &EventBatch,
-    request: usize,
-) -> Result<()> {
-    let mut events = batch.events.clone();
-    if batch.has_descriptions {
-        events = descriptions.only_changed(&events, staging.snapshot())?;
-    }
-    let unchanged = batch.events.num_rows() - events.num_rows();
-    staging.push(events, events_part(request)).await?;
-    staging.count_skipped(unchanged, events_part(request));
-    if let Some(violations) = &batch.violations {
-        staging.push(violations.clone(), violations_part(request)).await?;
-    }
-    Ok(())
-}
-
-/// Stages every input that is not already in the table, and returns the identities that say so from now on.
-async fn stage_inputs(
-    staging: &mut Staging,
-    inputs: &[Input],
-    options: &AppendOptions,
-    rules: &Arc<Rules>,
-) -> Result<(Appended, Vec<TransactionId>)> {
-    let snapshot = staging.snapshot().clone();
-    let mut appended = Appended::default();
-    let batch_id = options.batch_id.as_ref().map(|id| identity::batch_id(id, &rules.destinations));
-    if let Some(id) = &batch_id
-        && snapshot.transaction_value(&id.name)?.is_some()
-    {
-        return Ok((Appended { outcome: Outcome::AlreadyCommitted, ..appended }, Vec::new()));
-    }
-    let (mut identities, mut descriptions, mut total) = (Vec::new(), Descriptions::default(), 0);
-    let mut empty = Vec::new();
-    let mut matched = vec![false; rules.mappings.len()];
-    for input in inputs {
-        let mut opened = input.open().await?;
-        let rules = &Arc::new(Rules { partition: input.partition(), ..Rules::clone(rules) });
-        let identity = match batch_id {
-            None => identity::of_file(&mut opened, rules, &snapshot, &identities).await?,
-            Some(_) => Identity::None,
-        };
-        if matches!(identity, Identity::Loaded) {
-            appended.files_skipped += 1;
-            // The results that follow need what it says of their tests.
-            if input.is_dbt_manifest() && inputs.len() > 1 {
-                let mut reader = Reader::open(&opened.name, opened.content, rules).await?;
-                while reader.next().await?.is_some() {}
-            }
-            continue;
-        }
-        let mut reader = Reader::open(&opened.name, opened.content, rules).await?;
-        let before = total;
-        while let Some(batch) = reader.next().await? {
-            total += batch.rows() as u64;
-            stage(staging, &mut descriptions, &batch, 0).await?;
-            if let Some(report) = &options.progress {
-                report(total);
-            }
-        }
-        for (matched, now) in matched.iter_mut().zip(reader.matched()) {
-            *matched |= now;
-        }
-        if total > before {
-            identities.extend(identity.into_transaction_id());
-        } else if input.is_file() {
-            empty.push(opened.name);
-        }
-    }
-    identities.extend(descriptions.into_transaction_ids());
-    match &empty[..] {
-        [] => {}
-        [only] => appended.warnings.push(format!("{only} holds no records")),
-        [first, ..] => appended.warnings.push(format!("{} files hold no records, among them {first}", empty.len())),
-    }
-    if total > 0 {
-        identities.extend(batch_id);
-        let unmatched = rules.mappings.iter().zip(matched).filter(|(_, matched)| !matched);
-        appended.warnings.extend(unmatched.map(|(mapping, _)| format!("--map {mapping} found no value in any record")));
-    } else if appended.files_skipped > 0 {
-        appended.outcome = Outcome::AlreadyCommitted;
-    }
-    Ok((appended, identities))
 }
 
 /// Fills in what a commit did for one of the requests that shared it.

@@ -1,56 +1,149 @@
-//! Keeps a resource's description once for each change. Two transaction ids hold the latest one's hash and time.
+//! Keeps a resource's description once for each change, by comparing it with the latest that the events hold.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use crate::error::Result;
 use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
-use crate::table::{Snapshot, TransactionId};
+use crate::table::{DataFile, Snapshot, Table, layout, retry_on_conflict};
+use crate::task::blocking;
 use crate::text::digest;
+use crate::time::{Span, Timestamp};
+use crate::write::DESCRIPTIONS_TAG;
 
-/// Those that one commit changes.
+const COLUMNS: [&str; 5] = ["occurred_at", "event_type", "destination_id", "resource_id", "attributes"];
+/// The least that fetching a file counts as.
+const REQUEST_BYTES: u64 = 1 << 20;
+/// Files are fetched again each time until they come to more than this. Then the index pays for its own requests.
+const UNINDEXED_BYTES: u64 = 4 * REQUEST_BYTES;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Description {
+    /// Of the destination and the resource's id.
+    resource: u64,
+    at: i64,
+    content: u64,
+}
+
+/// The descriptions in each data file, by its name. A file never changes, so an entry cannot go out of date.
+type Index = BTreeMap<String, Vec<Description>>;
+
+/// The latest description of each resource, as one commit goes on.
 #[derive(Default)]
 pub(super) struct Descriptions {
-    changed: HashMap<String, TransactionId>,
+    /// Read when the first description arrives.
+    latest: Option<HashMap<u64, Description>>,
 }
 
 impl Descriptions {
     /// The events without the descriptions that say nothing new.
-    pub(super) fn only_changed(&mut self, events: &RecordBatch, snapshot: &Snapshot) -> Result<RecordBatch> {
-        let [event_type, destination, id, attributes] =
-            ["event_type", "destination_id", "resource_id", "attributes"].map(|name| events[name].as_string::<i32>());
-        let times = events["occurred_at"].as_primitive::<TimestampMicrosecondType>();
-        let mut keep = Vec::new();
-        for row in 0..events.num_rows() {
-            if ![DESCRIBED, PROJECT_DESCRIBED].contains(&event_type.value(row)) {
-                keep.push(true);
-                continue;
+    pub(super) async fn only_changed(
+        &mut self,
+        events: &RecordBatch,
+        table: &Table,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<RecordBatch> {
+        let latest = match &mut self.latest {
+            Some(latest) => latest,
+            unread => {
+                let mut pinned = Some(snapshot.clone());
+                unread.insert(retry_on_conflict("reading descriptions", || try_read(table, pinned.take())).await?)
             }
-            let destination = if destination.is_valid(row) { destination.value(row) } else { "" };
-            let name = format!("described:{}", digest([destination, id.value(row)]));
-            let time_name = format!("{name}:at");
-            let (hash, at) = ((XxHash64::oneshot(0, attributes.value(row).as_bytes()) >> 1) as i64, times.value(row));
-            let is_new = self.value(&name, snapshot)? != Some(hash);
-            // An older one, from a backfill, is history. It must not be taken for the latest.
-            if is_new && self.value(&time_name, snapshot)? <= Some(at) {
-                for (name, value) in [(name, hash), (time_name, at)] {
-                    let stored = snapshot.transaction_value(&name)?;
-                    self.changed.insert(name.clone(), TransactionId::set(name, stored, value));
-                }
+        };
+        let mut is_new = |description: Description| {
+            let differs = latest.get(&description.resource).is_none_or(|known| known.content != description.content);
+            if differs {
+                keep_if_latest(latest, description);
             }
-            keep.push(is_new);
-        }
+            differs
+        };
+        let keep: Vec<bool> = descriptions_in(events).map(|row| row.is_none_or(&mut is_new)).collect();
         Ok(arrow::compute::filter_record_batch(events, &BooleanArray::from(keep))?)
     }
+}
 
-    fn value(&self, name: &str, snapshot: &Snapshot) -> Result<Option<i64>> {
-        Ok(self.changed.get(name).map(|change| change.value).or(snapshot.transaction_value(name)?))
+/// An older one, from a backfill, is history.
+fn keep_if_latest(latest: &mut HashMap<u64, Description>, description: Description) {
+    if latest.get(&description.resource).is_none_or(|known| known.at <= description.at) {
+        latest.insert(description.resource, description);
     }
+}
 
-    pub(super) fn into_transaction_ids(self) -> impl Iterator<Item = TransactionId> {
-        self.changed.into_values()
+/// For each row, its description if it is one.
+fn descriptions_in(events: &RecordBatch) -> impl Iterator<Item = Option<Description>> {
+    let times = events["occurred_at"].as_primitive::<TimestampMicrosecondType>();
+    let text = move |column: &str, row: usize| {
+        let texts = events[column].as_string::<i32>();
+        if texts.is_valid(row) { texts.value(row) } else { "" }
+    };
+    let event_types = events["event_type"].as_string::<i32>().iter().enumerate();
+    event_types.map(move |(row, event_type)| {
+        matches!(event_type, Some(DESCRIBED | PROJECT_DESCRIBED)).then(|| {
+            let resource = digest([text("destination_id", row), text("resource_id", row)]);
+            Description {
+                resource: u64::from_str_radix(&resource[..16], 16).expect("a digest is in hex"),
+                at: times.value(row),
+                content: XxHash64::oneshot(0, text("attributes", row).as_bytes()),
+            }
+        })
+    })
+}
+
+/// The files that may hold a resource's latest description.
+fn candidates(snapshot: &Snapshot) -> Result<Vec<Arc<DataFile>>> {
+    // Earlier releases tagged no file, but recorded the time of each latest description.
+    let recorded = snapshot.transactions_starting("described:")?.filter(|(name, _)| name.ends_with(":at"));
+    let times: BTreeSet<Timestamp> = recorded.map(|(_, at)| Timestamp::from_micros(at)).collect();
+    let has_time = |span: Span| times.range(span.first..).next().is_some_and(|time| *time <= span.last);
+    let may_hold = |file: &DataFile| file.has_tag(DESCRIPTIONS_TAG) || file.span("occurred_at").is_some_and(has_time);
+    Ok(snapshot.files().filter(|file| may_hold(file)).cloned().collect())
+}
+
+fn cost(files: &[Arc<DataFile>]) -> u64 {
+    files.iter().map(|file| file.size().max(REQUEST_BYTES)).sum()
+}
+
+/// `None` if another process replaced one of the files.
+async fn try_read(table: &Table, snapshot: Option<Arc<Snapshot>>) -> Result<Option<HashMap<u64, Description>>> {
+    let snapshot = match snapshot {
+        Some(snapshot) => snapshot,
+        None => table.latest().await?,
+    };
+    let (mut files, mut index) = (candidates(&snapshot)?, Index::new());
+    if cost(&files) > UNINDEXED_BYTES {
+        let stored = table.store().get_if_present(&layout::descriptions_index()).await?;
+        index = stored.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
+        index.retain(|name, _| snapshot.is_live(name));
+        files.retain(|file| !index.contains_key(&file.name));
     }
+    for file in &files {
+        let batches = match table.fetch(file).await {
+            Ok(fetched) => fetched.batches(Some(&COLUMNS))?,
+            Err(error) if table.was_replaced(&error, std::slice::from_ref(file)).await? => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let read = move || -> Result<Vec<Description>> {
+            let mut found = Vec::new();
+            for batch in batches {
+                found.extend(descriptions_in(&batch?).flatten());
+            }
+            Ok(found)
+        };
+        index.insert(file.name.clone(), blocking(read).await?);
+    }
+    if cost(&files) > UNINDEXED_BYTES {
+        let bytes = postcard::to_allocvec(&index).expect("numbers and names can be encoded");
+        // The index only saves work.
+        let _ = table.store().put(&layout::descriptions_index(), bytes.into()).await;
+    }
+    let mut latest = HashMap::new();
+    for description in index.into_values().flatten() {
+        keep_if_latest(&mut latest, description);
+    }
+    Ok(Some(latest))
 }

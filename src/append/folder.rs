@@ -1,4 +1,6 @@
-//! Which of a folder's files are input, and what their paths say. The same rules hold for a prefix in a bucket. No I/O.
+//! Which of a folder's files are input, and what their paths say. The same rules hold for a prefix in a bucket.
+
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::ingest::Source;
@@ -36,6 +38,25 @@ pub(super) fn select<T>(mut files: Vec<T>, source: Option<Source>, path: impl Fn
 fn is_dbt_artifact(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     DBT_ARTIFACTS.iter().any(|artifact| name.starts_with(artifact)) && name.contains(".json")
+}
+
+/// The path with its folder's links followed. The file itself need not exist.
+pub(super) fn resolved(path: &Path) -> Result<PathBuf> {
+    let resolve = || {
+        let absolute = std::path::absolute(path)?;
+        Ok(absolute.parent().unwrap_or(&absolute).canonicalize()?.join(absolute.file_name().unwrap_or_default()))
+    };
+    resolve().map_err(|error: std::io::Error| Error::input(error.to_string()))
+}
+
+pub(super) fn without_compression(name: &str) -> &str {
+    [".gz", ".zst"].iter().find_map(|extension| name.strip_suffix(extension)).unwrap_or(name)
+}
+
+/// Whether rotation may have given the file `live` this name, such as `app.log.1` or `app.log-20260301.gz`.
+pub(super) fn is_rotation_of(live: &str, name: &str) -> bool {
+    let is_stamp = |rest: &str| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_digit() || ".-_T".contains(c));
+    without_compression(name).strip_prefix(live).is_some_and(is_stamp)
 }
 
 /// The fields that the folders just above a file are named for, as Hive and Spark write `region=eu/`.

@@ -1,25 +1,27 @@
-//! The transaction ids that say a batch or a file has been appended. They are part of the storage format.
-//! Each is a digest, so the log holds no name that a user chose.
+//! What a batch and a file are known by. It is part of the storage format.
+//! Each name is a digest, so the log holds nothing that a user chose.
 
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
+use sha2::{Digest, Sha256};
 use twox_hash::XxHash3_128;
 
-use super::input::Opened;
+use super::file::SharedFile;
+use super::marks::{Compared, Mark, Prefix};
 use crate::error::{Error, Result};
-use crate::ingest::{Content, Rules};
-use crate::table::{Snapshot, TransactionId};
-use crate::task::{blocking, lock};
-use crate::text::digest;
+use crate::ingest::{self, ByteStream, Content, Rules, SNIFF_BYTES, unreadable};
+use crate::table::TransactionId;
+use crate::task::lock;
+use crate::text::{digest, hex};
 use crate::time::DateOrder;
 
 pub(crate) fn batch_id(id: &str, destinations: &[String]) -> TransactionId {
     TransactionId::once(format!("batch:{}", digest(std::iter::once(id).chain(destinations.iter().map(String::as_str)))))
 }
 
-/// A digest of the options that change which events come of an input.
-fn of_rules(rules: &Rules, partition: &[(String, String)]) -> String {
+/// A digest of the options that change which events come of an input, with these destinations and folders.
+pub(super) fn of_rules(rules: &Rules, destinations: &[String], partition: &[(String, String)]) -> String {
     let mut mappings: Vec<String> = rules.mappings.iter().map(ToString::to_string).collect();
     mappings.sort();
     let order = match rules.date_order {
@@ -27,96 +29,89 @@ fn of_rules(rules: &Rules, partition: &[(String, String)]) -> String {
         Some(DateOrder::Mdy) => "mdy",
         None => "",
     };
-    let (source, destinations) = (rules.source.map_or("", |source| source.as_str()), rules.destinations.join("\n"));
+    let (source, destinations) = (rules.source.map_or("", |source| source.as_str()), destinations.join("\n"));
     mappings.extend(partition.iter().map(|(key, value)| format!("/{key}={value}")));
     digest([source, order, &destinations].into_iter().chain(mappings.iter().map(String::as_str)))
 }
 
-pub(super) enum Identity {
-    /// A stream, or a file in a batch that has its own id.
-    None,
-    Loaded,
-    /// Known once the file has been read to its end.
-    New {
-        rules: String,
-        fingerprint: Arc<Mutex<Fingerprint>>,
-    },
+/// The options' part of a [`Mark`].
+pub(super) fn of_options(rules: &Rules) -> u32 {
+    u32::from_str_radix(&of_rules(rules, &[], &[])[..8], 16).expect("a digest is in hex")
 }
 
-/// The bytes read so far.
-#[derive(Default)]
-pub(super) struct Fingerprint {
-    hasher: XxHash3_128,
-    size: u64,
+/// A file's text, as it was when this was made. The file may go on growing.
+#[derive(Debug, Clone)]
+pub(super) struct FileText {
+    pub file: SharedFile,
+    pub size: u64,
+    pub is_compressed: bool,
+    /// A digest of its first record and its `key=value` folders, under which its marks are filed.
+    pub beginning: String,
 }
+
+impl FileText {
+    pub(super) fn open(file: SharedFile, rules: &Rules) -> Result<Self> {
+        let (size, mut start) = (file.metadata()?.len(), Vec::new());
+        ingest::text_of(file.stream(0..size))?.take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        let record = hex(&Sha256::digest(ingest::first_record(&start, &|names| rules.is_header(names))));
+        let folders = rules.partition.iter().flat_map(|(key, value)| [key.as_str(), value.as_str()]);
+        let beginning = digest(std::iter::once(record.as_str()).chain(folders));
+        Ok(Self { size, is_compressed: file.is_compressed()?, beginning, file })
+    }
+
+    /// The bytes as the file has them.
+    pub(super) fn packed(&self) -> ByteStream {
+        self.file.stream(0..self.size)
+    }
+
+    /// A mark of the compressed bytes, which spares decompressing them to tell that they have been appended.
+    pub(super) fn packed_mark(&self, options: u32) -> Result<Option<Mark>> {
+        let mark = || Prefix::of(self.packed()).map(|whole| whole.mark(!options)).map_err(unreadable);
+        self.is_compressed.then(mark).transpose()
+    }
+
+    pub(super) fn compare(&self, marks: Vec<Mark>) -> Result<Compared> {
+        Prefix::default().compare(ingest::text_of(self.packed())?, marks).map_err(unreadable)
+    }
+
+    /// The text to parse, which starts with `seen`. It is hashed as it is read, so its mark is of the very bytes loaded.
+    pub(super) fn content(&self, seen: Option<Mark>) -> Result<(Content, Fingerprint)> {
+        let fingerprint = Fingerprint::default();
+        let text = Hashed { source: ingest::text_of(self.packed())?, seen, fingerprint: fingerprint.clone() };
+        Ok((Content::Text { text: Box::new(text), seen: seen.map_or(0, |mark| mark.length) }, fingerprint))
+    }
+}
+
+/// The hash and the length of the text read so far.
+#[derive(Clone, Default)]
+pub(super) struct Fingerprint(Arc<Mutex<(XxHash3_128, u64)>>);
 
 impl Fingerprint {
-    fn id(&self, rules: &str) -> String {
-        format!("{}{}", prefix(self.size), digest([rules, &format!("{:032x}", self.hasher.finish_128())]))
+    pub(super) fn mark(&self, options: u32) -> Mark {
+        let (hasher, length) = &*lock(&self.0);
+        Mark::new(options, hasher, *length)
     }
 }
 
-fn prefix(size: u64) -> String {
-    format!("file:{size}:")
+struct Hashed {
+    source: ByteStream,
+    /// Until it has been read again.
+    seen: Option<Mark>,
+    fingerprint: Fingerprint,
 }
 
-impl Identity {
-    pub(super) fn into_transaction_id(self) -> Option<TransactionId> {
-        let Self::New { rules, fingerprint } = self else { return None };
-        Some(TransactionId::once(lock(&fingerprint).id(&rules)))
-    }
-}
-
-/// Tells whether the table, or this append, has the file already. If not, it is hashed as it is parsed:
-/// only a file with the size of an earlier one is read twice, and the id is always of the bytes loaded.
-pub(super) async fn of_file(
-    opened: &mut Opened,
-    rules: &Rules,
-    snapshot: &Snapshot,
-    earlier: &[TransactionId],
-) -> Result<Identity> {
-    let Some(mut file) = opened.file.take() else { return Ok(Identity::None) };
-    let unreadable = |error: io::Error| Error::input(format!("{}: {error}", opened.name));
-    let unpartitioned = of_rules(rules, &[]);
-    let (rules, same_size) = (of_rules(rules, &rules.partition), prefix(file.metadata().map_err(unreadable)?.len()));
-    if snapshot.has_transaction_starting(&same_size)? || earlier.iter().any(|other| other.name.starts_with(&same_size))
-    {
-        let hash = move || {
-            let mut hashed = Hashed { source: &mut file, fingerprint: Arc::default() };
-            io::copy(&mut io::BufReader::with_capacity(256 << 10, &mut hashed), &mut io::sink())?;
-            let fingerprint = hashed.fingerprint;
-            file.rewind().map(|()| fingerprint)
-        };
-        let fingerprint = blocking(hash).await.map_err(unreadable)?;
-        let id = lock(&fingerprint).id(&rules);
-        // The first release knew a file without regard to its folders.
-        let is_loaded = snapshot
-            .transaction_value(&id)?
-            .or(snapshot.transaction_value(&lock(&fingerprint).id(&unpartitioned))?)
-            .is_some();
-        if is_loaded || earlier.iter().any(|other| other.name == id) {
-            return Ok(Identity::Loaded);
-        }
-    }
-    let fingerprint = Arc::<Mutex<Fingerprint>>::default();
-    if let Content::Bytes(bytes) = &mut opened.content {
-        let source = std::mem::replace(bytes, Box::new(io::empty()));
-        *bytes = Box::new(Hashed { source, fingerprint: fingerprint.clone() });
-    }
-    Ok(Identity::New { rules, fingerprint })
-}
-
-struct Hashed<R> {
-    source: R,
-    fingerprint: Arc<Mutex<Fingerprint>>,
-}
-
-impl<R: Read> Read for Hashed<R> {
+impl Read for Hashed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.source.read(buffer)?;
-        let mut fingerprint = lock(&self.fingerprint);
-        fingerprint.hasher.write(&buffer[..read]);
-        fingerprint.size += read as u64;
-        Ok(read)
+        let (hasher, length) = &mut *lock(&self.fingerprint.0);
+        let wanted = self.seen.map_or(u64::MAX, |seen| seen.length - *length).min(buffer.len() as u64) as usize;
+        let read = self.source.read(&mut buffer[..wanted])?;
+        hasher.write(&buffer[..read]);
+        *length += read as u64;
+        match self.seen.take_if(|seen| seen.length == *length) {
+            Some(seen) if Mark::new(seen.options, hasher, *length) != seen => {
+                Err(io::Error::other(Error::input("it was rewritten while it was being read").with_hint("try again")))
+            }
+            _ => Ok(read),
+        }
     }
 }

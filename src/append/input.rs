@@ -3,18 +3,19 @@
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
+use super::file::SharedFile;
 use super::folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
-use crate::ingest::{ByteStream, Content, Source};
+use crate::ingest::{ByteStream, Content, Rules, Source};
 use crate::store::{self, Store};
 use crate::task::lock;
 
@@ -30,6 +31,8 @@ enum Origin {
     Path(PathBuf),
     Url(String),
     Object(Store, object_store::path::Path),
+    /// A copy of an object.
+    Downloaded(tempfile::TempPath),
     Bytes(Bytes),
     Batches(Vec<RecordBatch>),
     Events(Vec<Event>),
@@ -42,7 +45,7 @@ pub(crate) struct Opened {
     pub name: String,
     pub content: Content,
     /// The file behind the content, if it has an identity.
-    pub(super) file: Option<File>,
+    pub(super) file: Option<SharedFile>,
 }
 
 impl Input {
@@ -50,7 +53,7 @@ impl Input {
         Self { name: name.into(), origin, is_spent: AtomicBool::new(false) }
     }
 
-    /// A file, or every file in a folder. A file is loaded once: it is known by its bytes.
+    /// A file, or every file in a folder. Each of a file's records is loaded once, also if the file has grown since.
     pub fn path(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         Self::new(path.display().to_string(), Origin::Path(path))
@@ -101,19 +104,34 @@ impl Input {
     }
 
     pub(super) fn is_file(&self) -> bool {
-        matches!(self.origin, Origin::Path(_) | Origin::Object(..))
+        matches!(self.origin, Origin::Path(_) | Origin::Object(..) | Origin::Downloaded(_))
+    }
+
+    /// Whether it can be opened again and again at no cost.
+    pub(super) fn is_on_disk(&self) -> bool {
+        self.regular_file().is_some() || matches!(self.origin, Origin::Downloaded(_))
+    }
+
+    /// The same input, from a copy on disk if it is an object.
+    pub(super) async fn downloaded(self) -> Result<Self> {
+        let Origin::Object(store, path) = &self.origin else { return Ok(self) };
+        let (file, copy) = tempfile::NamedTempFile::new().map_err(|error| self.unreadable(error))?.into_parts();
+        self.download_to(file, store, path).await?;
+        Ok(Self::new(self.name, Origin::Downloaded(copy)))
     }
 
     pub(super) fn is_dbt_manifest(&self) -> bool {
         self.name.ends_with("manifest.json")
     }
 
-    pub(super) fn partition(&self) -> Vec<(String, String)> {
-        match &self.origin {
+    /// The rules with the fields that its folders are named for.
+    pub(super) fn rules(&self, rules: &Rules) -> Arc<Rules> {
+        let partition = match &self.origin {
             Origin::Path(path) => folder::partition(&std::path::absolute(path).unwrap_or_default().to_string_lossy()),
-            Origin::Object(..) => folder::partition(&self.name),
+            Origin::Object(..) | Origin::Downloaded(_) => folder::partition(&self.name),
             _ => Vec::new(),
-        }
+        };
+        Arc::new(Rules { partition, ..rules.clone() })
     }
 
     /// The path, if this is a file that stays where it is.
@@ -132,6 +150,9 @@ impl Input {
             Origin::Stream(reader) => Content::Bytes(lock(reader).take().ok_or_else(|| self.read_twice())?),
             Origin::Path(_) if self.is_spent.load(Ordering::Relaxed) => return Err(self.read_twice()),
             Origin::Path(path) => return self.open_file(File::open(path).map_err(|error| self.unreadable(error))?),
+            Origin::Downloaded(path) => {
+                return self.open_file(File::open(path).map_err(|error| self.unreadable(error))?);
+            }
             Origin::Object(store, path) => return self.open_file(self.download(store, path).await?),
             Origin::Url(url) => {
                 let objects = objects_at(url, None).await?;
@@ -148,12 +169,15 @@ impl Input {
         let is_regular = file.metadata().map_err(|error| self.unreadable(error))?.is_file();
         self.is_spent.store(!is_regular, Ordering::Relaxed);
         let copy = if is_regular { Some(file.try_clone().map_err(|error| self.unreadable(error))?) } else { None };
-        Ok(Opened { name: self.name.clone(), content: Content::Bytes(Box::new(file)), file: copy })
+        Ok(Opened { name: self.name.clone(), content: Content::Bytes(Box::new(file)), file: copy.map(SharedFile::new) })
     }
 
     async fn download(&self, store: &Store, path: &object_store::path::Path) -> Result<File> {
+        self.download_to(tempfile::tempfile().map_err(|error| self.unreadable(error))?, store, path).await
+    }
+
+    async fn download_to(&self, mut file: File, store: &Store, path: &object_store::path::Path) -> Result<File> {
         let unreadable = |error| self.unreadable(error);
-        let mut file = tempfile::tempfile().map_err(unreadable)?;
         let mut body = store.objects().get(path).await?.into_stream();
         while let Some(bytes) = body.try_next().await? {
             file.write_all(&bytes).map_err(unreadable)?;

@@ -1,25 +1,35 @@
 //! Appending: joins `ingest` to `write`, and decides what has been appended before.
 
 mod appender;
+mod cutter;
 mod descriptions;
 mod export;
+mod file;
 mod folder;
 mod follow;
 mod identity;
 mod input;
+mod marks;
+mod old_ids;
 mod options;
+mod reading;
+mod rotation;
 mod tail;
 mod writer;
 
 #[cfg(feature = "serve")]
 pub(crate) use appender::Request;
-pub(crate) use appender::{Appender, nothing_written, read_whole};
-pub(crate) use export::exported;
+pub(crate) use appender::{Appender, nothing_written, own_batches, read_whole};
+pub(crate) use export::{Exporter, MarksAnswer, MarksQuestion};
+#[cfg(feature = "serve")]
+pub(crate) use export::{PREFACED_EVENTS, Preface};
 pub use follow::FollowOptions;
 pub(crate) use follow::follow;
 #[cfg(feature = "serve")]
 pub(crate) use identity::batch_id;
 pub use input::Input;
 pub(crate) use input::Opened;
+#[cfg(feature = "serve")]
+pub(crate) use marks::NewMark;
 pub use options::{AppendOptions, Appended, Outcome};
 pub use writer::{Writer, WriterOptions};

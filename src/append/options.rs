@@ -14,7 +14,7 @@ use crate::time::DateOrder;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct AppendOptions {
-    pub(super) batch_id: Option<String>,
+    pub(crate) batch_id: Option<String>,
     pub(super) progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
     rules: Rules,
 }
@@ -63,6 +63,12 @@ impl AppendOptions {
     /// Called now and then with the number of events read so far.
     pub fn on_progress(mut self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(report));
+        self
+    }
+
+    /// For events that come from another store.
+    pub(crate) fn trusted(mut self) -> Self {
+        self.rules.is_trusted = true;
         self
     }
 

@@ -16,7 +16,7 @@ pub(super) struct Arguments {
     /// The records' shape
     #[arg(long, default_value = "auto", value_parser = source())]
     source: std::option::Option<Source>,
-    /// Commit once under this id, however often it is repeated. Without it, files are known by their bytes
+    /// Commit once under this id, however often it is repeated. Without it, each line of a file is stored once
     #[arg(long, value_name = "ID")]
     batch_id: Option<String>,
     /// Give events this destination, and refuse any that name another

@@ -13,12 +13,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::append::{self, AppendOptions, Appended, Input, Outcome};
+use crate::append::{AppendOptions, Appended, Exporter, Input, MarksAnswer, MarksQuestion, Outcome, nothing_written};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result, causes};
 use crate::event::Resource;
 use crate::monitor::Admission;
 use crate::query::{BOUND_QUERY, BoundQuery, Parameter};
+use crate::table::retry_on_conflict;
 use crate::task::blocking;
 use crate::text::excerpt;
 
@@ -92,31 +93,44 @@ impl Remote {
         options: &AppendOptions,
         destination: Option<&str>,
     ) -> Result<Appended> {
-        let mut total = Appended::default();
-        for export in append::exported(input, options).await? {
-            let mut request = self.post("v1/events", destination).query(&[("source", "runlog")]);
-            if options.quarantines() {
-                request = request.query(&[("on_error", "quarantine")]);
-            }
-            if let Some(id) = &export.batch_id {
-                request = request.header("idempotency-key", header_text(id)?);
-            }
-            let mut appended = self.send_events(request, export.lines).await?;
-            // To the server, what was quarantined here is an event like any other.
-            let quarantined = export.quarantined.min(appended.events);
-            appended.events -= quarantined;
-            appended.quarantined += quarantined;
-            let is_repeat = appended.outcome == Outcome::AlreadyCommitted && appended.skipped == 0;
-            total.files_skipped += u64::from(export.is_file && is_repeat);
-            let outcome = if total.outcome == Outcome::Committed || appended.outcome == Outcome::Empty {
-                total.outcome
-            } else {
-                appended.outcome
-            };
-            total.absorb(appended);
-            total.outcome = outcome;
+        let exporter = Exporter::new(input, options).await.map_err(nothing_written)?;
+        retry_on_conflict("the append", || self.try_append(&exporter, options, destination)).await
+    }
+
+    /// `None` if another writer committed some of a file first.
+    async fn try_append(
+        &self,
+        exporter: &Exporter,
+        options: &AppendOptions,
+        destination: Option<&str>,
+    ) -> Result<Option<Appended>> {
+        let marks = self.ask(exporter.question().await.map_err(nothing_written)?, destination).await?;
+        let mut export = exporter.read(marks).await.map_err(nothing_written)?;
+        let sent_before = self.ask(export.question(), destination).await?;
+        export.leave_out(&sent_before);
+        if let Some(appended) = export.if_already_committed() {
+            return Ok(Some(appended));
         }
-        Ok(total)
+        let (media_type, body) = export.take_body();
+        let mut request = self.post("v1/events", destination).query(&[("source", "runlog")]);
+        if options.quarantines() {
+            request = request.query(&[("on_error", "quarantine")]);
+        }
+        if let Some(id) = &options.batch_id {
+            request = request.header("idempotency-key", header_text(id)?);
+        }
+        let appended = self.send_events(request.header(CONTENT_TYPE, media_type), body).await?;
+        let has_conflicted = export.has_marks() && appended.outcome == Outcome::AlreadyCommitted;
+        Ok((!has_conflicted).then(|| export.summary(appended)))
+    }
+
+    async fn ask(&self, question: MarksQuestion, destination: Option<&str>) -> Result<MarksAnswer> {
+        if question.beginnings.is_empty() && question.batch_ids.is_empty() {
+            return Ok(MarksAnswer::default());
+        }
+        let body = serde_json::to_vec(&question).expect("it has a JSON form");
+        let request = self.post("v1/marks", destination).header(CONTENT_TYPE, "application/json").body(body);
+        self.parse(&self.send(request.timeout(WRITE_TIMEOUT), ErrorKind::Unavailable).await?)
     }
 
     pub(super) async fn query(

@@ -8,7 +8,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 
 use super::catalogue::{self, Severity, Status};
 use super::schema::{self, COUNT_COLUMNS, TEXT_COLUMNS};
-use crate::json::Scanner;
+use crate::json::{Scanner, Value};
 use crate::time::Timestamp;
 
 type Text<'a> = Option<Cow<'a, str>>;
@@ -36,6 +36,8 @@ pub(crate) struct Row<'a> {
     pub source: Text<'a>,
     pub source_event: Text<'a>,
     pub extra: Text<'a>,
+    /// The values of [`COUNT_COLUMNS`], which `ingest` reads from `metrics`.
+    pub counts: [Option<i64>; COUNT_COLUMNS.len()],
     /// The id is a digest of the content, and a second record with that content is a second event.
     pub id_may_repeat: bool,
     /// When an exporter copied it. Two that differ only in this are one event.
@@ -75,23 +77,17 @@ impl Row<'_> {
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>() + self.texts().into_iter().flatten().map(str::len).sum::<usize>()
     }
-
-    /// The values of [`COUNT_COLUMNS`].
-    #[inline]
-    pub(crate) fn counts(&self) -> [Option<i64>; COUNT_COLUMNS.len()] {
-        counts_in(self.metrics.as_deref())
-    }
 }
 
-/// The values of [`COUNT_COLUMNS`] in an event's metrics.
+/// The members of an event's metrics that [`COUNT_COLUMNS`] copy.
 #[inline]
-pub(crate) fn counts_in(metrics: Option<&str>) -> [Option<i64>; COUNT_COLUMNS.len()] {
+pub(crate) fn counts_in(metrics: Option<&str>) -> [Option<Value<'_>>; COUNT_COLUMNS.len()] {
     let mut counts = [None; COUNT_COLUMNS.len()];
     if let Some(metrics) = metrics {
         // Metrics that are not an object have no counts.
         let _ = Scanner::new(metrics).object(|key, value| {
             if let Some(index) = schema::count_column(key) {
-                counts[index] = value.whole_number();
+                counts[index] = Some(value);
             }
         });
     }
@@ -117,7 +113,7 @@ impl BatchBuilder {
 
     #[inline]
     pub(crate) fn push(&mut self, row: &Row<'_>) {
-        self.start(row.occurred_at, row.counts());
+        self.start(row.occurred_at, row.counts);
         for (column, text) in row.texts().into_iter().enumerate() {
             if let Some(text) = text {
                 self.set(column, text);

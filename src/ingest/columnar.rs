@@ -1,13 +1,12 @@
 //! The direct path for Arrow batches and Parquet files of our own shape: from their columns straight into ours.
 
-use super::Rules;
-use super::plan;
 use super::sources::Source;
 use super::sources::runlog::{INTERPRETED, copy, interpret_at};
 use super::tabular::{Column, Columns};
 use super::text::MAX_RECORD;
+use super::{Rules, numbers, plan};
+use crate::event::BatchBuilder;
 use crate::event::schema::{TEXT_COLUMNS, text_column};
-use crate::event::{BatchBuilder, counts_in};
 use crate::json::Value;
 use crate::time::Timestamp;
 
@@ -65,7 +64,7 @@ impl<'a> Columnar<'a> {
         }
         let metrics = copy(const { text_column("metrics") }, value(self.metrics)?);
         let event = interpret_at(Timestamp::from_micros(self.times[row]), interpreted).ok()?;
-        plan::start(&event, counts_in(metrics.as_deref()), rules, builder).ok()?;
+        plan::start(&event, numbers::of_metrics(metrics.as_deref()).ok()?, rules, builder).ok()?;
         if let Some(metrics) = metrics {
             builder.set(const { text_column("metrics") }, &metrics);
         }

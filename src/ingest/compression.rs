@@ -1,11 +1,12 @@
-//! Undoing gzip and zstd, within a bound.
+//! From an input's bytes to its text: undoing gzip and zstd, within a bound, and UTF-16.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::text::{ByteStream, unreadable};
+use super::text::{ByteStream, not_text, unreadable};
 use crate::error::Result;
+use crate::text::decoded;
 
 /// Past this much output, data that expands more than `MAX_EXPANSION` times is refused. Logs expand 5 to 50 times.
 const EXPANSION_GRACE: u64 = 64 << 20;
@@ -27,6 +28,21 @@ pub(crate) fn decompressed(source: ByteStream) -> Result<ByteStream> {
         _ => Box::new(zstd::Decoder::new(counted(source)).map_err(unreadable)?),
     };
     Ok(Box::new(Bounded { source, consumed, produced: 0 }))
+}
+
+/// What an input holds, however it is packed: decompressed, in UTF-8, and without a byte-order mark.
+/// Zeros at its start go too. Truncating a file that a program goes on writing leaves them where its old lines were.
+pub(crate) fn text_of(source: ByteStream) -> Result<ByteStream> {
+    let (mut source, mut has_hole) = (BufReader::new(decompressed(source)?), false);
+    loop {
+        let start = source.fill_buf().map_err(unreadable)?;
+        match start.iter().take_while(|byte| **byte == 0).count() {
+            0 if has_hole && start.is_empty() => return Err(not_text()),
+            0 => return Ok(Box::new(decoded(source))),
+            zeros => source.consume(zeros),
+        }
+        has_hole = true;
+    }
 }
 
 /// The first four bytes, and the whole input again.

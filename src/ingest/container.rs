@@ -6,23 +6,27 @@ use std::io::{self, Read, Seek};
 use arrow::array::RecordBatch;
 
 use super::artifact;
-use super::compression::{decompressed, peek};
-use super::csv::Csv;
+use super::compression::{peek, text_of};
+use super::csv::{self, Csv};
 use super::documents::{Documents, Found};
 use super::record::{Record, with_event};
 use super::tabular::{Batches, Columns};
 use super::text::{Buffered, ByteStream, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large, unreadable};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::json::Value;
-use crate::text::decoded;
+use crate::json::{Scanner, Value};
 
 /// How much of the start is looked at to tell the container.
-const SNIFF_BYTES: u64 = 64 << 10;
+pub(crate) const SNIFF_BYTES: u64 = 64 << 10;
 
 /// What an input holds.
 pub(crate) enum Content {
     Bytes(ByteStream),
+    /// What [`text_of`] gave. The records that end within its first `seen` bytes have been appended before.
+    Text {
+        text: ByteStream,
+        seen: u64,
+    },
     Batches(Vec<RecordBatch>),
     Events(Vec<Event>),
 }
@@ -76,40 +80,52 @@ enum Format {
 pub(crate) struct Container {
     format: Format,
     chunk_bytes: usize,
+    /// How many of the bytes that are yet to be cut have been appended before. A table counts its own.
+    seen: u64,
 }
 
 impl Container {
     /// `is_header` tells a CSV header from the title rows above it.
     pub(crate) fn open(content: Content, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
-        let format = match content {
-            Content::Bytes(source) => Self::detect(source, is_header)?,
-            Content::Batches(batches) => Format::Batches(Batches::in_memory(batches)),
-            Content::Events(events) => Format::Events(events.into()),
-        };
-        Ok(Self { format, chunk_bytes: CHUNK_BYTES })
+        match content {
+            Content::Bytes(source) => Self::detect(text_of(source)?, 0, is_header),
+            Content::Text { text, seen } => Self::detect(text, seen, is_header),
+            Content::Batches(batches) => Ok(Self::new(Format::Batches(Batches::in_memory(batches)), 0)),
+            Content::Events(events) => Ok(Self::new(Format::Events(events.into()), 0)),
+        }
     }
 
-    fn detect(source: ByteStream, is_header: &dyn Fn(&[String]) -> bool) -> Result<Format> {
-        let (magic, mut source) = peek(decompressed(source)?)?;
+    fn new(format: Format, seen: u64) -> Self {
+        Self { format, chunk_bytes: CHUNK_BYTES, seen }
+    }
+
+    fn detect(text: ByteStream, seen: u64, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
+        let (magic, mut source) = peek(text)?;
         if magic == *b"PAR1" {
             // Parquet is read from its end.
             let mut file = tempfile::tempfile().map_err(unreadable)?;
             io::copy(&mut source, &mut file).and_then(|_| file.rewind()).map_err(unreadable)?;
-            return Ok(Format::Batches(Batches::in_parquet(file)?));
+            return Ok(Self::new(Format::Batches(Batches::in_parquet(file)?), 0));
         }
         if let Some((what, advice)) = foreign_format(magic) {
             return Err(Error::input(format!("this is {what}")).with_hint(advice));
         }
-        let mut input = Buffered { source: Box::new(decoded(source)), bytes: Vec::new(), ended: false };
+        let mut input = Buffered { source, bytes: Vec::new(), ended: false };
         input.fill(SNIFF_BYTES as usize)?;
         if artifact::is_large(&mut input)? {
+            // Cutting an artifact changes the offsets, so what follows one that was appended before is read by itself.
+            if seen > 0 {
+                let mut rest = io::Cursor::new(input.bytes).chain(input.source);
+                io::copy(&mut rest.by_ref().take(seen), &mut io::sink()).map_err(unreadable)?;
+                return Self::detect(Box::new(rest), 0, is_header);
+            }
             let pieces = Buffered { source: artifact::in_pieces(input)?, bytes: Vec::new(), ended: false };
-            return Ok(Format::Documents(pieces, Documents::default()));
+            return Ok(Self::new(Format::Documents(pieces, Documents::default()), 0));
         }
         Ok(match sniff(&input.bytes) {
-            Shape::Lines => Format::Lines(input),
-            Shape::Documents => Format::Documents(input, Documents::default()),
-            Shape::Table => Format::Csv(Box::new(Csv::open(input, is_header)?)),
+            Shape::Lines => Self::new(Format::Lines(input), seen),
+            Shape::Documents => Self::new(Format::Documents(input, Documents::default()), seen),
+            Shape::Table => Self::new(Format::Csv(Box::new(Csv::open(input, seen, is_header)?)), 0),
         })
     }
 
@@ -121,6 +137,11 @@ impl Container {
             input.ended = false;
         }
         Self { chunk_bytes, ..self }
+    }
+
+    /// Whether it is a table whose numbers may have a decimal comma.
+    pub(super) fn may_have_decimal_commas(&self) -> bool {
+        matches!(&self.format, Format::Csv(csv) if !csv.is_separated_by_commas())
     }
 
     /// Whether everything has been read from the source, so that what is left is small.
@@ -140,9 +161,15 @@ impl Container {
         };
         text.bytes.clear();
         text.spans.clear();
+        text.is_seen = false;
         match &mut self.format {
-            Format::Lines(input) => next_lines(input, &mut text, self.chunk_bytes)?,
-            Format::Documents(input, documents) => next_documents(input, documents, &mut text, self.chunk_bytes)?,
+            Format::Lines(input) => {
+                next_lines(input, &mut text, self.chunk_bytes, self.seen)?;
+                keep_to_seen_lines(input, &mut text, &mut self.seen);
+            }
+            Format::Documents(input, documents) => {
+                next_documents(input, documents, &mut text, self.chunk_bytes, &mut self.seen)?
+            }
             Format::Csv(csv) => csv.next(&mut text)?,
             Format::Batches(batches) => {
                 let Some(columns) = batches.next()? else { return Ok(false) };
@@ -184,7 +211,7 @@ fn next_events(waiting: &mut VecDeque<Event>, chunk_bytes: usize) -> Vec<Event> 
     events
 }
 
-fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize) -> Result<()> {
+fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize, seen: u64) -> Result<()> {
     // Reading into the caller's buffer leaves the bytes in the cache of the core that will parse them.
     chunk.bytes.append(&mut input.bytes);
     std::mem::swap(&mut input.bytes, &mut chunk.bytes);
@@ -196,6 +223,8 @@ fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize) -
         match memchr::memrchr(b'\n', &input.bytes[searched..]) {
             _ if input.ended => break input.bytes.len(),
             Some(last) => break searched + last + 1,
+            // A follower has passed over this line.
+            None if input.bytes.len() > MAX_RECORD && input.bytes.len() as u64 <= seen => break input.bytes.len(),
             None if input.bytes.len() > MAX_RECORD => return Err(too_large()),
             None => searched = input.bytes.len(),
         }
@@ -205,22 +234,68 @@ fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize) -
     Ok(())
 }
 
+/// If the chunk starts with lines that were appended before, it keeps only those, and gives the rest back.
+fn keep_to_seen_lines(input: &mut Buffered, chunk: &mut TextChunk, seen: &mut u64) {
+    let within = (*seen).min(chunk.bytes.len() as u64);
+    *seen -= within;
+    let end = seen_part(&chunk.bytes, within as usize);
+    if end > 0 {
+        input.bytes.splice(..0, chunk.bytes.drain(end..));
+        chunk.is_seen = true;
+    }
+}
+
+/// How much to leave out of these lines, whose first `seen` bytes were appended before.
+/// A record that was unfinished then is read again, whole.
+pub(crate) fn seen_part(lines: &[u8], seen: usize) -> usize {
+    let (before, after) = lines.split_at(seen);
+    let start = memchr::memrchr(b'\n', before).map_or(0, |end| end + 1);
+    if start == seen {
+        return seen;
+    }
+    let rest_of_line = memchr::memchr(b'\n', after).map_or(after.len(), |end| end + 1);
+    if after[..rest_of_line].trim_ascii().is_empty() {
+        seen + rest_of_line
+    } else if are_whole_records(&before[start..]) {
+        seen
+    } else {
+        start
+    }
+}
+
+fn are_whole_records(line: &[u8]) -> bool {
+    let Ok(line) = str::from_utf8(line) else { return false };
+    let (mut scanner, mut record) = (Scanner::new(line), Record::default());
+    while scanner.peek().is_some() {
+        if record.read(&mut scanner).is_err() {
+            return false;
+        }
+    }
+    true
+}
+
 fn next_documents(
     input: &mut Buffered,
     documents: &mut Documents,
     chunk: &mut TextChunk,
     size: usize,
+    seen: &mut u64,
 ) -> Result<(), Failure> {
     loop {
         let broken = |documents: &Documents, cause| Failure::on_line(documents.line(), Error::input(cause));
         while let Some(Found { line, range }) =
             documents.next(&input.bytes).map_err(|cause| broken(documents, cause))?
         {
+            if range.end as u64 <= *seen {
+                continue;
+            }
             let copy = chunk.bytes.len()..chunk.bytes.len() + range.len();
             chunk.bytes.extend_from_slice(&input.bytes[range]);
             chunk.spans.push(Span { line, original: copy.clone(), json: Ok(copy) });
         }
-        input.bytes.drain(..documents.release());
+        let done = documents.release();
+        input.bytes.drain(..done);
+        *seen = seen.saturating_sub(done as u64);
         if !chunk.spans.is_empty() {
             return Ok(());
         }
@@ -232,6 +307,25 @@ fn next_documents(
         }
         input.fill(size).map_err(|error| Failure::on_line(documents.line(), error))?;
     }
+}
+
+/// The text up to the end of its first record, given its first [`SNIFF_BYTES`]. It stays the same as a file grows.
+pub(crate) fn first_record<'a>(start: &'a [u8], is_header: &dyn Fn(&[String]) -> bool) -> &'a [u8] {
+    let line_end = |from: usize| {
+        let text = start.len() - start[from..].trim_ascii_start().len();
+        memchr::memchr2(b'\n', b'\r', &start[text..]).map_or(start.len(), |length| text + length)
+    };
+    let object_end = |end: usize| match Documents::default().next(&start[..end]) {
+        Ok(Some(found)) => found.range.end,
+        _ => end,
+    };
+    let end = match sniff(start) {
+        _ if start.starts_with(b"PAR1") => start.len(),
+        Shape::Lines => object_end(line_end(0)),
+        Shape::Documents => object_end(start.len()),
+        Shape::Table => line_end(csv::header_end(start, is_header).unwrap_or(0)),
+    };
+    start[..end].trim_ascii_end()
 }
 
 /// Following resumes at a byte offset, which only plain UTF-8 JSON Lines allow.

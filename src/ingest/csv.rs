@@ -3,7 +3,7 @@
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
 use super::record::{is_null_marker, same_key};
-use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large};
+use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, not_text, too_large};
 use crate::error::{Error, Result};
 use crate::json::Object;
 
@@ -106,6 +106,13 @@ struct Header {
 }
 
 impl Header {
+    fn find(start: &[u8], is_header: &dyn Fn(&[String]) -> bool) -> Option<Self> {
+        SEPARATORS
+            .into_iter()
+            .flat_map(|separator| Self::candidates(start, separator, is_header))
+            .max_by_key(Self::rank)
+    }
+
     fn candidates(start: &[u8], separator: u8, is_header: &dyn Fn(&[String]) -> bool) -> Vec<Self> {
         let (mut splitter, mut end, mut candidates) = (Splitter::new(separator, false, Escape::Doubled), 0, Vec::new());
         for rows_above in 0..MAX_TITLE_ROWS {
@@ -128,6 +135,11 @@ impl Header {
     }
 }
 
+/// Where the rows begin, if the text starts with a header that we know.
+pub(super) fn header_end(start: &[u8], is_header: &dyn Fn(&[String]) -> bool) -> Option<usize> {
+    Header::find(start, is_header).filter(|header| header.is_known).map(|header| header.end)
+}
+
 pub(super) struct Csv {
     input: Buffered,
     splitter: Splitter,
@@ -137,18 +149,17 @@ pub(super) struct Csv {
     is_header_known: bool,
     at: usize,
     line: u64,
+    /// How many of the bytes from `at` on have been appended before.
+    seen: u64,
 }
 
 impl Csv {
-    pub(super) fn open(mut input: Buffered, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
+    pub(super) fn open(mut input: Buffered, seen: u64, is_header: &dyn Fn(&[String]) -> bool) -> Result<Self> {
         if input.bytes.contains(&0) {
-            return Err(Error::input("this is not text: it holds zero bytes")
-                .with_hint("save it as UTF-8, or as UTF-16 with a byte-order mark"));
+            return Err(not_text());
         }
         end_last_line(&mut input);
-        let candidates =
-            SEPARATORS.into_iter().flat_map(|separator| Header::candidates(&input.bytes, separator, is_header));
-        let Some(header) = candidates.max_by_key(Header::rank) else {
+        let Some(header) = Header::find(&input.bytes, is_header) else {
             return Err(Error::input(format!(
                 "it is not JSON, and has no CSV header in its first {} KiB",
                 input.bytes.len() >> 10
@@ -168,9 +179,14 @@ impl Csv {
             header: header.names,
             at: 0,
             line: 1,
+            seen,
         };
         csv.advance(header.end);
         Ok(csv)
+    }
+
+    pub(super) fn is_separated_by_commas(&self) -> bool {
+        self.splitter.separator == b','
     }
 
     pub(super) fn next(&mut self, chunk: &mut TextChunk) -> Result<(), Failure> {
@@ -192,6 +208,12 @@ impl Csv {
                 length = first_line;
             }
             if let Some(json) = json.transpose() {
+                // A row that has grown since is read again, whole.
+                let is_seen = rest[..length].trim_ascii_end().len() as u64 <= self.seen;
+                if is_seen != chunk.is_seen && !chunk.spans.is_empty() {
+                    break;
+                }
+                chunk.is_seen = is_seen;
                 let mut append = |bytes: &[u8]| {
                     chunk.bytes.extend_from_slice(bytes);
                     chunk.bytes.len() - bytes.len()..chunk.bytes.len()
@@ -247,6 +269,7 @@ impl Csv {
         let endings = memchr::memchr2_iter(b'\n', b'\r', &bytes[self.at..self.at + length]);
         self.line += endings.filter(|offset| ends_line(self.at + offset)).count() as u64;
         self.at += length;
+        self.seen = self.seen.saturating_sub(length as u64);
     }
 
     /// `None` for a row with nothing in it, and for the header again, as joined files have it.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::numbers::{self, DecimalMark};
 use super::record::{Record, same_key};
 use crate::error::{Error, Result};
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
@@ -113,8 +114,26 @@ impl Mapping {
     }
 }
 
+/// Every CSV cell is text, and a metric is meant as a number.
+fn as_metric<'a>(key: &str, cell: &str, json: &'a str, mark: DecimalMark) -> Result<Cow<'a, str>> {
+    let count = match (COUNT_COLUMNS.iter().position(|(_, metric)| *metric == key), Value::parse(json)) {
+        (Some(position), Ok(value)) => numbers::of_cell(position, cell, value, mark)?,
+        _ => None,
+    };
+    let unquoted = json.trim_matches('"');
+    if Value::parse(unquoted).is_ok_and(|value| value.kind() == Kind::Number) {
+        return Ok(unquoted.trim().into());
+    }
+    Ok(count.map_or(json.into(), |count| count.to_string().into()))
+}
+
 /// The record in our own shape. Sets `matched[i]` if `mappings[i]` found a value.
-pub(super) fn apply(mappings: &[Mapping], record: &Record<'_>, matched: &mut [bool]) -> Result<String> {
+pub(super) fn apply(
+    mappings: &[Mapping],
+    record: &Record<'_>,
+    mark: DecimalMark,
+    matched: &mut [bool],
+) -> Result<String> {
     let (mut shaped, mut extra) = (Object::default(), Object::default());
     let mut keyed = [("metrics", Object::default()), ("attributes", Object::default())];
     for (mapping, matched) in mappings.iter().zip(matched) {
@@ -136,16 +155,7 @@ pub(super) fn apply(mappings: &[Mapping], record: &Record<'_>, matched: &mut [bo
         };
         match (&mapping.key, keyed.iter_mut().find(|(column, _)| *column == mapping.column)) {
             (Some(key), Some(("metrics", metrics))) => {
-                // Every CSV cell is text, and a metric is meant as a number.
-                let unquoted = json.trim_matches('"');
-                metrics.push(
-                    key,
-                    if Value::parse(unquoted).is_ok_and(|v| v.kind() == Kind::Number) {
-                        unquoted.trim()
-                    } else {
-                        &json
-                    },
-                );
+                metrics.push(key, &as_metric(key, mapping.path().unwrap_or(key), &json, mark)?);
             }
             (Some(key), Some((_, attributes))) => attributes.push(key, &json),
             _ => shaped.push(&mapping.column, &json),

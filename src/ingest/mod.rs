@@ -14,10 +14,12 @@ mod csv;
 mod documents;
 mod expansion;
 mod mapping;
+mod numbers;
 mod parse;
 mod plan;
 mod reader;
 mod record;
+mod reserved;
 mod sequence;
 mod sources;
 mod tabular;
@@ -27,12 +29,11 @@ use std::collections::BTreeMap;
 
 #[cfg(feature = "serve")]
 pub(crate) use cells::word_for;
-pub(crate) use compression::decompressed;
-#[cfg(feature = "serve")]
-pub(crate) use compression::is_compressed;
-pub(crate) use container::{Chunk, Content, require_json_lines};
+pub(crate) use compression::{decompressed, is_compressed, text_of};
+pub(crate) use container::{Chunk, Content, SNIFF_BYTES, first_record, require_json_lines, seen_part};
 pub use contract::{Contract, ValueType};
 pub use mapping::Mapping;
+pub(crate) use numbers::{DecimalMark, count, plain_number};
 pub(crate) use parse::{Parser, check_event};
 pub(crate) use reader::{Reader, for_each_record, into_bytes, read_whole};
 pub(crate) use record::{Record, is_null_marker, same_key, time};
@@ -76,6 +77,9 @@ pub(crate) struct Rules {
     pub is_following: bool,
     /// Fields that the input's folders are named for, as in `region=eu/`.
     pub partition: Vec<(String, String)>,
+    pub decimal_mark: DecimalMark,
+    /// The events are runlog's own, or come from another store. They keep their `source`, and may be of any size.
+    pub is_trusted: bool,
     pub dbt_tests: dbt::Tests,
     /// Dates the events that have no time of their own.
     pub clock: Clock,
@@ -96,7 +100,7 @@ impl Rules {
         }
     }
 
-    /// Gives an event the default destination, and refuses one that breaks a rule.
+    /// Gives an event its counts and the default destination, and refuses one that breaks a rule.
     #[inline]
     fn admit(&self, row: &mut Row<'_>) -> Result<()> {
         for identifier in [&mut row.resource_type, &mut row.resource_id, &mut row.run_id, &mut row.destination_id] {
@@ -110,6 +114,7 @@ impl Rules {
         if row.destination_id.is_none() {
             row.destination_id = destination.map(|default| default.to_owned().into());
         }
+        row.counts = numbers::of_metrics(row.metrics.as_deref())?;
         match self.contracts.get(&*row.event_type) {
             Some(contract) => contract.enforce(row),
             None => Ok(()),

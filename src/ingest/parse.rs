@@ -10,6 +10,7 @@ use super::expansion::Expansion;
 use super::plan::Plan;
 use super::record::{Record, with_event};
 use super::sources::{self, Source};
+use super::text::TextChunk;
 use super::{OnError, Rules, mapping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{BatchBuilder, Event, Row};
@@ -43,6 +44,8 @@ pub(crate) struct Parsed {
     /// The rows whose ids must be numbered if they repeat.
     pub(super) may_repeat: Vec<Repeatable>,
     pub(super) has_descriptions: bool,
+    /// Its events were appended before, and only count towards the numbering of those that follow.
+    pub(super) is_seen: bool,
     pub(super) bad: Vec<BadRecord>,
     /// How far the next chunk's line numbers are offset. `None` if more of this chunk follows.
     pub(super) lines: Option<u64>,
@@ -87,7 +90,10 @@ impl Parser {
     /// Gives `emit` one part or more, in order, until it returns false.
     pub(crate) fn parse(&mut self, chunk: &Chunk, mut emit: impl FnMut(Parsed) -> bool) {
         let rules = self.rules.clone();
+        let is_seen = matches!(chunk, Chunk::Text(text) if text.is_seen);
+        let mut emit = |part| emit(Parsed { is_seen, ..part });
         let lines = match chunk {
+            Chunk::Text(text) if is_seen => self.seen(text, &rules.partition, &mut emit),
             Chunk::Text(text) => {
                 let mut scratch = Scratch { partition: &rules.partition, ..Scratch::default() };
                 text.records(|line, original, json| {
@@ -123,6 +129,23 @@ impl Parser {
             }),
         };
         emit(self.part(Some(lines.unwrap_or(0))));
+    }
+
+    /// Counts the lines of a chunk that was appended before. Its records are parsed only if their ids are numbered.
+    fn seen(
+        &mut self,
+        text: &TextChunk,
+        partition: &[(String, String)],
+        emit: &mut impl FnMut(Parsed) -> bool,
+    ) -> Result<u64, ()> {
+        let (mut scratch, mut is_numbered) = (Scratch { partition, ..Scratch::default() }, true);
+        text.records(|_, _, json| {
+            // A bad record was quarantined when it was first read.
+            if is_numbered && json.and_then(|json| self.json(json, &mut scratch)).is_ok() {
+                is_numbered = self.builder.len() == 0 || !self.may_repeat.is_empty();
+            }
+            self.emit_if_full(emit)
+        })
     }
 
     pub(crate) fn parts(&mut self, chunk: &Chunk) -> Vec<Parsed> {
@@ -172,6 +195,7 @@ impl Parser {
             batch: self.builder.finish(),
             may_repeat: std::mem::take(&mut self.may_repeat),
             has_descriptions: std::mem::take(&mut self.has_descriptions),
+            is_seen: false,
             bad: std::mem::take(&mut self.bad),
             lines,
             matched: self.matched.clone(),
@@ -180,7 +204,8 @@ impl Parser {
 
     /// Adds a row or a typed event, or notes that it is bad. An error means that no more should be read.
     fn typed(&mut self, line: u64, record: &Record<'_>) -> Result<(), ()> {
-        let Err(error) = record.check_limits().and_then(|()| self.record(record)) else { return Ok(()) };
+        let within_limits = if self.rules.is_trusted { Ok(()) } else { record.check_limits() };
+        let Err(error) = within_limits.and_then(|()| self.record(record)) else { return Ok(()) };
         let json = record.to_json();
         self.refuse(line, error, json.as_bytes(), Some(&json))
     }
@@ -188,7 +213,7 @@ impl Parser {
     /// Adds all the events of a row or a typed event, or none.
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if !self.rules.mappings.is_empty() {
-            let mapped = mapping::apply(&self.rules.mappings, record, &mut self.matched)?;
+            let mapped = mapping::apply(&self.rules.mappings, record, self.rules.decimal_mark, &mut self.matched)?;
             return self.add_mapped(&[mapped]);
         }
         let mut rows = Vec::new();
@@ -229,7 +254,7 @@ impl Parser {
                 sources::read(self.rules.source, record, &self.rules, rows)?;
                 rows[before..].iter().try_for_each(|row| expansion.add_row(row))?;
             } else {
-                mapped.push(mapping::apply(&self.rules.mappings, record, &mut self.matched)?);
+                mapped.push(mapping::apply(&self.rules.mappings, record, self.rules.decimal_mark, &mut self.matched)?);
             }
         }
         if mapped.is_empty() { self.add(rows) } else { self.add_mapped(&mapped) }

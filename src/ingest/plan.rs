@@ -1,10 +1,10 @@
 //! What to do with every record of one shape, worked out once. It knows where each field lies;
 //! what a field means is left to its source.
 
-use super::Rules;
 use super::record::Record;
 use super::sources::runlog::{INTERPRETED, Interpreted, copy, interpret};
 use super::sources::{self, Source};
+use super::{Rules, numbers};
 use crate::error::Result;
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS, count_column, text_column};
 use crate::event::{BatchBuilder, Status, catalogue};
@@ -88,8 +88,11 @@ impl Direct {
                 *value = offsets.value(json, slot).non_null();
             }
         }
-        let count = |position: usize| offsets.value(json, self.counts[position].as_ref()?).whole_number();
-        start(&interpret(values, rules.date_order)?, [count(0), count(1), count(2)], rules, builder)?;
+        let count = |position: usize| match &self.counts[position] {
+            Some(slot) => numbers::of_metric(position, offsets.value(json, slot)),
+            None => Ok(None),
+        };
+        start(&interpret(values, rules.date_order)?, [count(0)?, count(1)?, count(2)?], rules, builder)?;
         for (column, slot) in &self.copied {
             if let Some(text) = copy(*column, offsets.value(json, slot).non_null()) {
                 builder.set(*column, &text);

@@ -6,6 +6,7 @@ use tokio::sync::mpsc;
 
 use super::Rules;
 use super::container::{Chunk, Container, Content};
+use super::numbers::DecimalMark;
 use super::parse::{Parsed, Parser};
 use super::record::Record;
 use super::sequence::{EventBatch, Sequencer};
@@ -36,6 +37,7 @@ impl Reader {
         let rules = rules.clone();
         blocking(move || {
             let container = Container::open(content, &|names| rules.is_header(names))?;
+            let rules = for_container(rules, &container);
             let workers = if container.is_small() { 1 } else { threads() };
             let feed = Arc::new(Mutex::new(Some((container, sender))));
             // Threads of our own: the runtime would wait at exit for one of its threads that is stuck reading a pipe.
@@ -70,9 +72,21 @@ impl Reader {
     }
 }
 
+fn decimal_mark(container: &Container) -> DecimalMark {
+    if container.may_have_decimal_commas() { DecimalMark::Unknown } else { DecimalMark::Point }
+}
+
+fn for_container(mut rules: Arc<Rules>, container: &Container) -> Arc<Rules> {
+    if rules.decimal_mark != decimal_mark(container) {
+        Arc::make_mut(&mut rules).decimal_mark = decimal_mark(container);
+    }
+    rules
+}
+
 /// Reads an input into memory, on this thread. It is refused if its events take more than `max_bytes`.
 pub(crate) fn read_whole(name: &str, content: Content, rules: Arc<Rules>, max_bytes: usize) -> Result<Vec<EventBatch>> {
     let mut container = Container::open(content, &|names| rules.is_header(names)).map_err(|error| error.at(name))?;
+    let rules = for_container(rules, &container);
     let (mut sequencer, mut parser) = (Sequencer::new(name.to_owned(), rules.clone(), 0), Parser::new(rules));
     let (mut chunk, mut batches, mut bytes) = (Chunk::default(), Vec::new(), 0);
     while container.next(&mut chunk).map_err(|failure| sequencer.locate(failure))? {
@@ -101,9 +115,11 @@ pub(crate) fn for_each_record(
     name: &str,
     content: Content,
     is_header: &dyn Fn(&[String]) -> bool,
-    mut visit: impl FnMut(&Record<'_>) -> Result<()>,
+    mut visit: impl FnMut(&Record<'_>, DecimalMark) -> Result<()>,
 ) -> Result<()> {
     let mut container = Container::open(content, is_header).map_err(|error| error.at(name))?;
+    let mark = decimal_mark(&container);
+    let mut visit = |record: &Record<'_>| visit(record, mark);
     let (mut chunk, mut before) = (Chunk::default(), 0);
     let locate = |error: Error, line: u64| error.at(format!("{name}:{line}"));
     while container.next(&mut chunk).map_err(|failure| locate(failure.error, failure.line.unwrap_or(before + 1)))? {
@@ -134,7 +150,7 @@ pub(crate) fn into_bytes(name: &str, content: Content) -> Result<ByteStream> {
         return Ok(bytes);
     }
     let mut lines = String::new();
-    for_each_record(name, content, &|_| false, |record| {
+    for_each_record(name, content, &|_| false, |record, _| {
         lines.extend([&record.to_json(), "\n"]);
         Ok(())
     })?;

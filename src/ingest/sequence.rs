@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::parse::{BadRecord, Parsed, Repeatable};
 use super::text::{Failure, too_large};
-use super::{OnError, Rules};
+use super::{OnError, Rules, reserved};
 use crate::error::{Error, Result};
 use crate::event::schema::{EVENT_ID, OCCURRED_AT};
 use crate::event::{BatchBuilder, Row};
@@ -47,7 +47,7 @@ pub(crate) struct Sequencer {
     name: String,
     rules: Arc<Rules>,
     lines: u64,
-    /// How often each content id has been seen.
+    /// How often each content id has been seen; for a row of Fivetran's LOG, at its time.
     seen: HashMap<[u32; 2], u32>,
     /// For rows that say when they were synced: the first of each content and time.
     firsts: HashMap<[u32; 2], First>,
@@ -65,10 +65,6 @@ impl Sequencer {
             seen: HashMap::new(),
             firsts: HashMap::new(),
         }
-    }
-
-    pub(crate) fn lines(&self) -> u64 {
-        self.lines
     }
 
     /// For each mapping, whether any record so far had a value for it.
@@ -94,6 +90,8 @@ impl Sequencer {
             *matched |= now;
         }
         let events = self.number_repeats(parsed.batch, &parsed.may_repeat)?;
+        let events = if parsed.is_seen { events.slice(0, 0) } else { events };
+        let events = if self.rules.is_trusted { events } else { reserved::mark_appended(events)? };
         Ok(EventBatch {
             events,
             violations: violations.as_mut().map(BatchBuilder::finish),
@@ -143,13 +141,16 @@ impl Sequencer {
     fn number_repeats(&mut self, batch: RecordBatch, candidates: &[Repeatable]) -> Result<RecordBatch> {
         let ids = batch.column(EVENT_ID).as_string::<i32>();
         let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>();
+        let sources = batch["source"].as_string::<i32>();
         let mut renamed = HashMap::new();
         for &Repeatable { row, synced } in candidates {
             let key = |seed: u64| {
                 let hash = twox_hash::XxHash64::oneshot(seed, ids.value(row).as_bytes());
                 [hash as u32, (hash >> 32) as u32]
             };
-            let count = self.seen.entry(key(0)).or_default();
+            // A LOG row's id leaves out its time. Counted across times, its number would depend on where an export begins.
+            let is_log_row = sources.value(row) == "fivetran";
+            let count = self.seen.entry(key(if is_log_row { times.value(row) as u64 } else { 0 })).or_default();
             let mut number = *count + 1;
             if let Some(synced) = synced {
                 let first = self.firsts.entry(key(times.value(row) as u64)).or_insert(First { synced, number });

@@ -14,6 +14,11 @@ pub(crate) fn too_large() -> Error {
     Error::new(ErrorKind::TooLarge, format!("a record is larger than {} MiB", MAX_RECORD >> 20))
 }
 
+pub(super) fn not_text() -> Error {
+    Error::input("this is not text: it holds zero bytes")
+        .with_hint("save it as UTF-8, or as UTF-16 with a byte-order mark")
+}
+
 pub(crate) fn unreadable(error: io::Error) -> Error {
     let error = match error.downcast::<Error>() {
         Ok(ours) => return ours,
@@ -73,6 +78,8 @@ pub(crate) struct TextChunk {
     pub bytes: Vec<u8>,
     /// Where the records are. With none, each line is one, and lines count on from the chunk before.
     pub spans: Vec<Span>,
+    /// Whether its records have been appended before.
+    pub is_seen: bool,
 }
 
 #[derive(Debug)]
@@ -86,7 +93,7 @@ pub(crate) struct Span {
 
 impl TextChunk {
     pub(crate) fn of_lines(bytes: Vec<u8>) -> Self {
-        Self { bytes, spans: Vec::new() }
+        Self { bytes, ..Self::default() }
     }
 
     /// Hands over each record's line, original bytes and JSON, until `visit` fails.

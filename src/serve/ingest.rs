@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::AsArray;
+use axum::Json;
 use axum::body::Body;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 
@@ -14,7 +16,10 @@ use super::access::Caller;
 use super::body::{self, Limits, Received, overloaded, too_large};
 use super::refusal::{Refusal, permitted, text_of};
 use super::shares::Held;
-use crate::append::{self, AppendOptions, Appended, Request, nothing_written};
+use crate::append::{
+    self, AppendOptions, Appended, MarksAnswer, MarksQuestion, NewMark, PREFACED_EVENTS, Preface, Request,
+    nothing_written,
+};
 use crate::error::{Error, Result};
 use crate::ingest::{self, ByteStream, Content, EventBatch, OnError, Rules, Source};
 use crate::settings::Permission;
@@ -26,6 +31,8 @@ const FIVETRAN_SIGNATURE: &str = "x-fivetran-signature-256";
 const UNVERIFIED: Limits = Limits { bytes: 1 << 20, time: Duration::from_secs(10) };
 /// A request's events may take this many times `max_body`.
 const MAX_EXPANSION: u64 = 4;
+/// A mark is kept for good, so a request brings at most this many for each of its events.
+const MARKS_PER_EVENT: usize = 10;
 /// An answer gives the causes of this many bad records.
 const FAILURES_TOLD: usize = 1000;
 
@@ -120,17 +127,22 @@ impl Shared {
         }
         let rules = self.log.appender().rules(&options)?;
 
+        let has_preface = text_of(headers, header::CONTENT_TYPE) == Some(PREFACED_EVENTS);
         let turn = caller.share.parsers.clone().take().await;
         let (sender, applied) = (caller.clone(), rules.clone());
         // The parsing goes on if the client leaves, and so must keep its turn and its memory.
-        let (batches, memory) = blocking(move || {
+        let (batches, marks, memory) = blocking(move || {
             let _turn = turn;
             let body = expanded(body, is_deflated, limit).map_err(nothing_written)?;
-            let batches = parse(body, limit, read, applied)?;
+            let (preface, body) = if has_preface { split_preface(body)? } else { (Preface::default(), body) };
+            let mut batches = parse(body, limit, read, applied)?;
+            for batch in &mut batches {
+                batch.has_descriptions |= preface.has_descriptions;
+            }
             if !memory.grow_to(&sender.share, batches.iter().map(EventBatch::bytes).sum()) {
                 return Err(overloaded());
             }
-            Ok((batches, memory))
+            Ok((batches, preface.marks, memory))
         })
         .await?;
         let taken = Taken::of(&batches);
@@ -141,8 +153,12 @@ impl Shared {
             None if taken.received == 0 => return Ok(taken),
             _ => {}
         }
-        let batch_id = batch_id.map(|id| append::batch_id(&id, &rules.destinations));
-        let mut appended = self.committer.append(Request { batches, batch_id }, memory).await?;
+        if marks.len() > MARKS_PER_EVENT * taken.received {
+            return Err(nothing_written(Error::input("the preface has too many marks for so few events")).into());
+        }
+        let mut transaction_ids = NewMark::transaction_ids(&marks, &rules.destinations);
+        transaction_ids.extend(batch_id.map(|id| append::batch_id(&id, &rules.destinations)));
+        let mut appended = self.committer.append(Request { batches, transaction_ids }, memory).await?;
         drop(request);
         // The version counts everyone's commits.
         if !caller.may(Permission::Admin) {
@@ -150,6 +166,35 @@ impl Shared {
         }
         Ok(Taken { appended, ..taken })
     }
+}
+
+/// Tells a client how much of its files has been appended, for its own destinations.
+pub(super) async fn marks(
+    State(shared): State<Arc<Shared>>,
+    Query(parameters): Query<Parameters>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<MarksAnswer>, Refusal> {
+    let caller = shared.caller(&headers, Permission::Append)?;
+    let limits = Limits { bytes: shared.log.settings().serve.max_body.as_u64(), time: body::TIMEOUT };
+    let received = body::receive(&headers, body, &caller.share, limits, shared.log.clock()).await?;
+    let rules = shared.log.appender().rules(&options(&caller, parameters)?)?;
+    let snapshot = shared.log.appender().table().latest().await?;
+    let turn = caller.share.parsers.clone().take().await;
+    let answer = move || {
+        let (_turn, received) = (turn, received);
+        let question: MarksQuestion =
+            serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?;
+        question.answer(&snapshot, &rules.destinations)
+    };
+    Ok(Json(blocking(answer).await?))
+}
+
+fn split_preface(body: Bytes) -> Result<(Preface, Bytes)> {
+    let end = memchr::memchr(b'\n', &body).map_or(body.len(), |end| end + 1);
+    let preface =
+        serde_json::from_slice(&body[..end]).map_err(|cause| Error::input(format!("the preface: {cause}")))?;
+    Ok((preface, body.slice(end..)))
 }
 
 /// HMAC-SHA256 of the body, in hex. Fivetran has a header for it, and dbt Cloud sends it bare as the authorization.

@@ -6,6 +6,9 @@ use super::file::DataFile;
 use crate::error::Error;
 use crate::time::Timestamp;
 
+/// The value of an id that counts as absent. Delta cannot delete one, but a checkpoint can leave it out.
+pub(super) const FORGOTTEN: i64 = i64::MIN;
+
 /// Delta's transaction identifier: a named number that commits with the data, if it still has the
 /// value that the writer saw. Batch ids, file positions and turns are all kept this way.
 #[derive(Debug, Clone)]
@@ -26,6 +29,11 @@ impl TransactionId {
     /// A value that moves on from `expected`, and is kept for good.
     pub(crate) fn set(name: impl Into<String>, expected: Option<i64>, value: i64) -> Self {
         Self { name: name.into(), expected, value, expires: false }
+    }
+
+    /// Takes away an id that has this value.
+    pub(crate) fn forget(name: impl Into<String>, expected: i64) -> Self {
+        Self::set(name, Some(expected), FORGOTTEN)
     }
 
     /// A count that goes up by one. Of the writers that saw the same count, only one commits.

@@ -39,6 +39,20 @@ impl Block {
         })
     }
 
+    /// The first row whose name is not before this one.
+    fn position_of(&self, name: &str) -> usize {
+        let (mut low, mut high) = (0, self.names.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.names.value(middle) < name {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+
     fn get(&self, row: usize) -> StoredId<'_> {
         let last_updated = self.last_updated.is_valid(row).then(|| self.last_updated.value(row));
         StoredId { name: self.names.value(row), value: self.values.value(row), last_updated }
@@ -50,7 +64,7 @@ impl IdIndex {
     pub(super) fn new(mut txns: Vec<StructArray>) -> Result<Self, ArrowError> {
         txns.retain(|some| !some.is_empty());
         let index = Self { blocks: txns.iter().map(Block::new).collect::<Result<_, _>>()? };
-        if index.iter().is_sorted_by_key(|id| id.name) {
+        if index.iter_from("").is_sorted_by_key(|id| id.name) {
             return Ok(index);
         }
         let all = arrow::compute::concat(&txns.iter().map(|some| some as &dyn Array).collect::<Vec<_>>())?;
@@ -58,24 +72,13 @@ impl IdIndex {
         Ok(Self { blocks: vec![Block::new(take(&all, &order, None)?.as_struct())?] })
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = StoredId<'_>> {
-        self.blocks.iter().flat_map(|block| (0..block.names.len()).map(|row| block.get(row)))
-    }
-
-    /// The first id whose name is not before this one.
-    pub(super) fn first_from(&self, name: &str) -> Option<StoredId<'_>> {
-        let block = self.blocks.partition_point(|block| block.names.value(block.names.len() - 1) < name);
-        let block = self.blocks.get(block)?;
-        let (mut low, mut high) = (0, block.names.len() - 1);
-        while low < high {
-            let middle = low.midpoint(high);
-            if block.names.value(middle) < name {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        Some(block.get(low))
+    /// The ids from this name on.
+    pub(super) fn iter_from<'a>(&'a self, name: &str) -> impl Iterator<Item = StoredId<'a>> + use<'a> {
+        let first = self.blocks.partition_point(|block| block.names.value(block.names.len() - 1) < name);
+        let mut start = self.blocks.get(first).map_or(0, |block| block.position_of(name));
+        self.blocks[first..]
+            .iter()
+            .flat_map(move |block| (std::mem::take(&mut start)..block.names.len()).map(|row| block.get(row)))
     }
 }
 
@@ -105,8 +108,8 @@ mod tests {
             let index = IdIndex::new(stored.chunks(7).map(|some| block(some).unwrap()).collect()).unwrap();
             for name in (0..100).map(|number| number.to_string()) {
                 assert_eq!(
-                    index.first_from(&name).map(|id| id.name),
-                    names.range(name.clone()..).next().map(String::as_str)
+                    Vec::from_iter(index.iter_from(&name).map(|id| id.name)),
+                    Vec::from_iter(names.range(name.clone()..).map(String::as_str))
                 );
             }
         }

@@ -169,6 +169,18 @@ pub(crate) fn sink_cursor(name: &str) -> Path {
     under(&sink_cursors(), name)
 }
 
+pub(crate) fn sink_claims(name: &str) -> Path {
+    under(&Path::from("state/claims"), name)
+}
+
+pub(crate) fn sink_claim(name: &str, number: u64) -> Path {
+    under(&sink_claims(name), &format!("{number:020}"))
+}
+
+pub(crate) fn number_of_sink_claim(path: &Path) -> Option<u64> {
+    path.filename()?.parse().ok()
+}
+
 /// The monitor of format 1's first release keeps names and run ids here.
 pub(crate) fn old_monitor_cache() -> Path {
     Path::from("state/monitor.json")
@@ -180,6 +192,10 @@ pub(crate) fn monitor_cursor() -> Path {
 
 pub(crate) fn monitor_baselines() -> Path {
     Path::from("state/monitor-baselines")
+}
+
+pub(crate) fn descriptions_index() -> Path {
+    Path::from("state/descriptions")
 }
 
 pub(crate) fn summaries_folder() -> Path {

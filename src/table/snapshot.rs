@@ -9,6 +9,7 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 
 use super::action::{Action, Add, Commit, Metadata, Protocol, Remove, Txn};
+use super::change::FORGOTTEN;
 use super::checkpoint;
 use super::effect::Effect;
 use super::file::{DataFile, decode_name};
@@ -108,8 +109,10 @@ impl Snapshot {
         let is_younger = |millis: i64, life: Duration| Timestamp::from_millis(millis) > now - life;
         let mut removes = self.tombstones()?;
         removes.retain(|_, remove| is_younger(remove.deletion_timestamp.unwrap_or(0), TOMBSTONE_LIFE));
-        let ids =
-            self.transactions()?.filter(|id| id.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE)));
+        // Earlier releases let a file's id expire, after which the file was appended again.
+        let ids = self.transactions("")?.filter(|id| {
+            id.name.starts_with("file:") || id.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE))
+        });
         checkpoint::encode(&[header, adds.collect(), removes.into_values().map(Action::from).collect()], ids)
     }
 
@@ -183,28 +186,32 @@ impl Snapshot {
 
     /// The value last committed under this id.
     pub(crate) fn transaction_value(&self, name: &str) -> Result<Option<i64>> {
-        match self.recent.transactions.get(name) {
-            Some(txn) => Ok(Some(txn.version)),
+        let value = match self.recent.transactions.get(name) {
+            Some(txn) => Some(txn.version),
             None => {
-                Ok(self.checkpointed_transactions()?.first_from(name).filter(|id| id.name == name).map(|id| id.value))
+                self.checkpointed_transactions()?.iter_from(name).next().filter(|id| id.name == name).map(|id| id.value)
             }
-        }
+        };
+        Ok(value.filter(|value| *value != FORGOTTEN))
     }
 
-    pub(crate) fn has_transaction_starting(&self, prefix: &str) -> Result<bool> {
-        let recent = self.recent.transactions.range(Arc::<str>::from(prefix)..).next();
-        Ok(recent.is_some_and(|(name, _)| name.starts_with(prefix))
-            || self.checkpointed_transactions()?.first_from(prefix).is_some_and(|id| id.name.starts_with(prefix)))
+    /// The rest of the name, and the value, of each id that starts with `prefix`.
+    pub(crate) fn transactions_starting<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = (&'a str, i64)>> {
+        Ok(self.transactions(prefix)?.map(move |id| (&id.name[prefix.len()..], id.value)))
     }
 
-    /// By name.
-    fn transactions(&self) -> Result<impl Iterator<Item = StoredId<'_>>> {
+    /// Those that start with `prefix`, by name.
+    fn transactions<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = StoredId<'a>>> {
         let older =
-            self.checkpointed_transactions()?.iter().filter(|id| !self.recent.transactions.contains_key(id.name));
-        let recent = self.recent.transactions.values();
-        let recent =
-            recent.map(|txn| StoredId { name: &txn.app_id, value: txn.version, last_updated: txn.last_updated });
-        Ok(older.merge_by(recent, |a, b| a.name <= b.name))
+            self.checkpointed_transactions()?.iter_from(prefix).take_while(move |id| id.name.starts_with(prefix));
+        let older = older.filter(|id| !self.recent.transactions.contains_key(id.name));
+        let recent = self.recent.transactions.range(Arc::<str>::from(prefix)..);
+        let recent = recent.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, txn)| StoredId {
+            name: &txn.app_id,
+            value: txn.version,
+            last_updated: txn.last_updated,
+        });
+        Ok(older.merge_by(recent, |a, b| a.name <= b.name).filter(|id| id.value != FORGOTTEN))
     }
 
     /// The files that commits have removed, by name.

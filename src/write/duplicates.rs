@@ -7,7 +7,8 @@ use std::time::Duration;
 use arrow::array::{BooleanArray, RecordBatch};
 
 use super::encoding::Encoding;
-use super::ids::{self, Ids};
+use super::ids::{self, Ids, Key};
+use super::log_rows::LogRows;
 use super::rewrite::rewrite;
 use crate::error::Result;
 use crate::table::{Change, DataFile, Revise, Revision, Snapshot, Transaction};
@@ -24,6 +25,9 @@ pub(super) struct Deduplicator {
     encoding: Encoding,
     pub ingested_at: Timestamp,
     ids: Arc<Ids>,
+    log_rows: Arc<LogRows>,
+    /// Stored files that hold rows which ours replace.
+    superseded: Vec<Arc<DataFile>>,
     /// The files of the append's own events, by name. A change can add others beside them.
     pub own_files: HashSet<String>,
     /// Stored files whose ids have been compared with ours.
@@ -40,6 +44,8 @@ impl Deduplicator {
             encoding,
             ingested_at: unique_time(transaction.snapshot(), transaction.table().now()),
             ids: Arc::new(Ids::new()),
+            log_rows: Arc::default(),
+            superseded: Vec::new(),
             own_files: HashSet::new(),
             compared: HashSet::new(),
             days_with_duplicates: HashSet::new(),
@@ -49,6 +55,7 @@ impl Deduplicator {
 
     /// The rows of a batch that repeat no earlier event of this append. They count towards `part`.
     pub(super) fn new_rows(&mut self, batch: &RecordBatch, part: usize) -> Vec<u32> {
+        Arc::make_mut(&mut self.log_rows).add(batch);
         let ids = Arc::make_mut(&mut self.ids);
         let mut rows = Vec::with_capacity(batch.num_rows());
         for (row, key) in ids::keys(batch).enumerate() {
@@ -72,27 +79,53 @@ impl Deduplicator {
             let mut same_day = spans.get(&file.day).into_iter().flatten();
             same_day.any(|ours| file.span("occurred_at").is_none_or(|theirs| theirs.overlaps(*ours)))
         };
-        let table = transaction.table();
+        let (table, columns) = (transaction.table(), self.log_rows.columns());
+        for file in ours {
+            if self.log_rows.is_mixed() && self.compared.insert(file.name.clone()) {
+                for batch in table.fetch(file).await?.batches(Some(&columns))? {
+                    self.note_stored(self.log_rows.placed_in(&batch?, &self.ids), file.day);
+                }
+            }
+        }
         for file in transaction.snapshot().files() {
             if !has_ids(file) || !overlaps(file) || self.compared.contains(&file.name) {
                 continue;
             }
             let batches = match table.fetch(file).await {
-                Ok(fetched) => fetched.batches(Some(&ids::COLUMNS))?,
+                Ok(fetched) => fetched.batches(Some(&columns))?,
                 Err(error) if table.was_replaced(&error, std::slice::from_ref(file)).await? => return Ok(false),
                 Err(error) => return Err(error),
             };
-            let ids = Arc::make_mut(&mut self.ids);
+            let mut is_superseded = false;
             for batch in batches {
-                for part in ids::keys(&batch?).flatten().filter_map(|key| ids.found_stored(key)) {
-                    self.counts[part].stored -= 1;
-                    self.counts[part].skipped += 1;
-                    self.days_with_duplicates.insert(file.day);
-                }
+                let batch = batch?;
+                self.note_stored(ids::keys(&batch).flatten(), file.day);
+                self.note_stored(self.log_rows.placed_in(&batch, &self.ids), file.day);
+                self.note_stored(self.log_rows.renumbered_in(&batch, &self.ids), file.day);
+                is_superseded |= !self.log_rows.replaced_in(&batch).is_empty();
             }
+            self.superseded.extend(is_superseded.then(|| file.clone()));
             self.compared.insert(file.name.clone());
         }
         Ok(true)
+    }
+
+    fn note_stored(&mut self, keys: impl IntoIterator<Item = Key>, day: Option<Day>) {
+        let ids = Arc::make_mut(&mut self.ids);
+        for part in keys.into_iter().filter_map(|key| ids.found_stored(key)) {
+            self.counts[part].stored -= 1;
+            self.counts[part].skipped += 1;
+            self.days_with_duplicates.insert(day);
+        }
+    }
+
+    /// Replaces a stored file with one that lacks the rows which ours replace.
+    async fn supersede(&self, transaction: &Transaction, file: Arc<DataFile>, change: &mut Change) -> Result<()> {
+        let log_rows = self.log_rows.clone();
+        let keep = Arc::new(move |batch: RecordBatch| log_rows.without_replaced(&batch));
+        change.add.extend(rewrite(transaction.table(), std::slice::from_ref(&file), self.encoding, None, keep).await?);
+        change.remove.push(file);
+        Ok(())
     }
 
     /// Replaces one of our files with one that lacks the stored events, and has our current `ingested_at`.
@@ -122,6 +155,11 @@ impl Revise for Deduplicator {
             change.add.iter().filter(|file| self.own_files.contains(&file.name)).cloned().collect();
         if !self.find_stored(transaction, &ours).await? {
             return Ok(Revision::Outdated);
+        }
+        for file in std::mem::take(&mut self.superseded) {
+            if transaction.snapshot().is_live(&file.name) {
+                self.supersede(transaction, file, change).await?;
+            }
         }
         // A commit's rows are found by their `ingested_at`, so no two commits may share one.
         let clashes = transaction.is_taken(self.ingested_at);

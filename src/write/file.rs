@@ -13,10 +13,15 @@ use super::column::{ColumnEncoder, Compressor};
 use super::dictionary::Dictionary;
 use super::encoding::{Compression, Encoding};
 use crate::error::Result;
-use crate::event::catalogue::{PAUSE_EVENTS, PAUSES_TAG};
+use crate::event::catalogue::{DESCRIBED, PAUSE_EVENTS, PAUSES_TAG, PROJECT_DESCRIBED};
 use crate::event::schema::{self, EVENT_ID, EVENT_TYPE, INGESTED_AT, OCCURRED_AT, RESOURCE_ID};
 use crate::table::{NewFile, Stats};
 use crate::time::Timestamp;
+
+/// The tag of a data file that holds the description of a resource or a project.
+pub(crate) const DESCRIPTIONS_TAG: &str = "runlog.descriptions";
+/// Each tag, and the event types that earn it.
+const TAGS: [(&str, &[&str]); 2] = [(PAUSES_TAG, &PAUSE_EVENTS), (DESCRIPTIONS_TAG, &[DESCRIBED, PROJECT_DESCRIBED])];
 
 const ROW_GROUP_ROWS: usize = 131_072;
 /// A larger row group keeps each resource's rows together. They compress better, and a query for one reads fewer pages.
@@ -158,9 +163,10 @@ impl FileEncoder {
                         }
                         name => {
                             let Dictionary { words, keys } = Dictionary::of(&values);
-                            let is_pause = |word: &&[u8]| PAUSE_EVENTS.iter().any(|name| name.as_bytes() == *word);
-                            if index == EVENT_TYPE && words.iter().any(is_pause) {
-                                self.tags.push(PAUSES_TAG);
+                            if index == EVENT_TYPE {
+                                let is_present = |name: &&str| words.contains(&name.as_bytes());
+                                let earned = TAGS.iter().filter(|(_, types)| types.iter().any(is_present));
+                                self.tags.extend(earned.map(|(tag, _)| *tag));
                             }
                             let keys = arranged(keys, &order);
                             encoder.dictionary_text(Dictionary { words, keys }, name == "run_id")?
@@ -226,6 +232,7 @@ mod tests {
                 run_id: run_id.map(Into::into),
                 message: message.map(Into::into),
                 event_id: event_id.map(Into::into),
+                counts: [rows.as_ref().map(|rows| rows.len() as i64), None, None],
                 metrics: rows.map(|rows| format!(r#"{{"rows":{}}}"#, rows.len()).into()),
                 ..Row::default()
             });

@@ -4,6 +4,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
+use sha2::{Digest, Sha256};
 
 /// The columns that identify an event.
 pub(super) const COLUMNS: [&str; 3] = ["occurred_at", "event_id", "destination_id"];
@@ -17,23 +18,27 @@ pub(super) type Key = [u32; 4];
 
 /// The key of each row that has an `event_id`.
 pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<Key>> {
-    use sha2::Digest;
     let column = |name| batch.column_by_name(name).expect("the batch has the identifying columns");
     let times = column("occurred_at").as_primitive::<TimestampMicrosecondType>();
     let (ids, destinations) = (column("event_id").as_string::<i32>(), column("destination_id").as_string::<i32>());
     (0..batch.num_rows()).map(move |row| {
         let id = ids.is_valid(row).then(|| ids.value(row))?;
-        let mut hasher = sha2::Sha256::new();
-        hasher.update(times.value(row).to_le_bytes());
-        hasher.update(id);
-        if destinations.is_valid(row) {
-            // No text holds this byte, so it cannot be moved between the id and the destination.
-            hasher.update([0xff]);
-            hasher.update(destinations.value(row));
-        }
-        let digest = hasher.finalize();
-        Some(std::array::from_fn(|word| u32::from_le_bytes(digest[word * 4..][..4].try_into().expect("4 bytes"))))
+        Some(key(times.value(row), id, destinations.is_valid(row).then(|| destinations.value(row))))
     })
+}
+
+/// A digest of a time, an id and whatever else tells the event from others.
+pub(super) fn key<'a>(time: i64, id: &str, others: impl IntoIterator<Item = &'a str>) -> Key {
+    let mut hasher = Sha256::new();
+    hasher.update(time.to_le_bytes());
+    hasher.update(id);
+    for other in others {
+        // No text holds this byte, so it cannot be moved from one part to the next.
+        hasher.update([0xff]);
+        hasher.update(other);
+    }
+    let digest = hasher.finalize();
+    std::array::from_fn(|word| u32::from_le_bytes(digest[word * 4..][..4].try_into().expect("4 bytes")))
 }
 
 /// Each key, and which part of the append brought it.
@@ -56,6 +61,10 @@ impl Ids {
                 true
             }
         }
+    }
+
+    pub(super) fn contains(&self, key: Key) -> bool {
+        self.shards[shard(key)].contains_key(&key)
     }
 
     /// Notes that the table has this key. If that is news, returns the part that brought it.

@@ -8,6 +8,7 @@ mod file;
 mod flush;
 mod hybrid;
 mod ids;
+mod log_rows;
 mod plain;
 mod rewrite;
 mod spill;
@@ -15,6 +16,7 @@ mod staging;
 
 pub use encoding::Compression;
 pub(crate) use encoding::{COMPACT_TAG, Encoding};
+pub(crate) use file::DESCRIPTIONS_TAG;
 pub(crate) use plain::write_plain;
 pub(crate) use rewrite::{RowFilter, rewrite};
 pub(crate) use staging::{Staged, Staging};

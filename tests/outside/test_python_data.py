@@ -49,6 +49,25 @@ def test_every_kind_of_table_is_stored_alike_and_once(log, runlog, tmp_path):
     assert log.sql(f"SELECT DISTINCT occurred_at, status, row_count = run_id::int, extra FROM {EVENTS}").rows() == [(NOON, "completed", True, None)]
 
 
+def test_a_folder_is_one_commit_and_a_file_that_has_grown_adds_its_new_lines(log, tmp_path):
+    folder = tmp_path / "logs"
+    folder.mkdir()
+
+    def write(name, first, count):
+        (folder / name).write_text("".join(json.dumps(record, default=str) + "\n" for record in records(first, count)))
+
+    write("a.jsonl", 0, 3)
+    write("b.jsonl", 3, 3)
+    (folder / "c.jsonl").write_text("{")
+    with pytest.raises(package.BadInput, match=r"c.jsonl:1"):
+        log.append(folder)
+    write("c.jsonl", 6, 3)
+    assert log.append(folder)[:5] == ("committed", 9, 0, 0, 0)
+    write("c.jsonl", 6, 5)
+    assert log.append(folder)[:5] == ("committed", 2, 0, 0, 2)
+    assert log.sql(f"SELECT count(*) FROM {EVENTS} GROUP BY ingested_at ORDER BY 1").rows() == [(2,), (9,)]
+
+
 def test_a_missing_value_is_null_however_a_library_writes_it(log):
     rows = [{"occurred_at": NOON, "event_type": "x", "message": None, "attributes": {"a": None}, "duration_ms": n} for n in (5, None)]
     for given in [polars.DataFrame(rows), pandas.DataFrame(rows), pandas.DataFrame(rows).to_dict("records")]:

@@ -1,6 +1,6 @@
 //! dbt's artifacts. `tests/outside/test_dbt.py` has the real tool write them.
 
-use runlog::{AppendOptions, ErrorKind, Input, Log, MaintainOptions, Source};
+use runlog::{AppendOptions, EraseOptions, ErrorKind, Event, Input, Log, MaintainOptions, Resource, Source};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -209,4 +209,41 @@ async fn dbt_clouds_webhooks_give_a_jobs_runs() {
         ["completed|3600000", "cancelled|3600000", "failed|3600000"]
     );
     assert_eq!(rows(&log, HEALTH).await, ["nightly|failing|the run errored"]);
+}
+
+fn two_models(at: i64, owner: &str) -> String {
+    let b = json!({"depends_on": {"nodes": ["model.shop.a"]}});
+    manifest(at, json!({"model.shop.a": {"meta": {"owner": owner}}, "model.shop.b": b}))
+}
+
+#[tokio::test]
+async fn a_description_is_compared_with_what_the_events_hold_now() {
+    let (log, edges) = (loaded([two_models(1, "ann")]).await, "SELECT upstream_id, downstream_id FROM lineage");
+    let erase = async |condition| log.erase(condition, &EraseOptions::default().confirmed(true)).await.unwrap();
+    for (at, erased, stored) in [(2, "source = 'dbt'", 2), (3, "resource_id = 'model.shop.b'", 1)] {
+        erase(erased).await;
+        assert_eq!(rows(&log, edges).await, Vec::<String>::new());
+        assert_eq!(append(&log, two_models(at, "ann")).await.unwrap().events, stored);
+        assert_eq!(rows(&log, edges).await, ["model.shop.a|model.shop.b"]);
+    }
+    let by_hand =
+        Event::new("resource.described").occurred_at(hour(4)).resource(&Resource::new("model", "model.shop.b"));
+    log.append([by_hand]).await.unwrap();
+    assert_eq!(append(&log, two_models(5, "ann")).await.unwrap().events, 1);
+    assert_eq!(rows(&log, edges).await, ["model.shop.a|model.shop.b"]);
+}
+
+#[tokio::test]
+async fn the_index_of_descriptions_only_saves_work() {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, index) = (on_disk(folder.path(), "").await, folder.path().join("state/descriptions"));
+    for day in 0..7 {
+        append(&log, two_models(24 * day, &day.to_string())).await.unwrap();
+    }
+    let stored = async |day: i64| append(&log, two_models(24 * day, "6")).await.unwrap().events;
+    assert_eq!((stored(7).await, index.exists()), (0, true));
+    log.erase("resource_id = 'model.shop.b'", &EraseOptions::default().confirmed(true)).await.unwrap();
+    assert_eq!(stored(8).await, 1);
+    std::fs::write(&index, "damaged").unwrap();
+    assert_eq!(stored(9).await, 0);
 }

@@ -1,6 +1,6 @@
 //! What Fivetran's webhooks, log and account tables say of syncs and transformations.
 
-use runlog::{AppendOptions, EraseOptions, Input, Log, MaintainOptions, Resource};
+use runlog::{AppendOptions, EraseOptions, Format, Input, Log, MaintainOptions, Resource};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -202,4 +202,86 @@ async fn imported_model_runs_are_added_up_by_month() {
         import(&log, "transformation_runs", csv.to_owned()).await;
     }
     assert_eq!(one(&log, "SELECT * FROM model_runs_monthly").await, "2026-03|north|j|marts|11|2|13");
+}
+
+/// One sync a day, whose rows differ from the other days' only in their times.
+fn syncs(days: std::ops::Range<u32>) -> String {
+    let sync = |day| {
+        let modified =
+            format!(r#"shop,2026-03-0{day} 09:00:05,,shop,INFO,records_modified,"{{""count"":20,""table"":""t""}}",,"#);
+        format!(
+            "shop,2026-03-0{day} 09:00:00,,shop,INFO,sync_start,,,\n{modified}\n{modified}\n\
+             shop,2026-03-0{day} 09:01:00,,shop,INFO,sync_end,,,\n"
+        )
+    };
+    format!("{HEADER}\n{}", days.map(sync).collect::<String>())
+}
+
+#[tokio::test]
+async fn a_log_counts_once_with_and_without_its_destination_in_either_order() {
+    let (plain, north) = (AppendOptions::default(), AppendOptions::default().destination("north"));
+    for (order, is_imported) in
+        itertools::iproduct!([[&plain, &north, &plain], [&north, &plain, &north]], [true, false])
+    {
+        let log = memory("");
+        log.append([numbered(9)]).await.unwrap();
+        if is_imported {
+            import(&log, "connector", "connector_id,destination_id\nshop,north".to_owned()).await;
+        }
+        for options in order {
+            append_with(&log, syncs(1..3), options).await.unwrap();
+            assert_eq!(one(&log, "SELECT count(*), sum(row_count) FROM runs").await, "2|80");
+            log.maintain(MaintainOptions::default()).await.unwrap();
+        }
+        assert_eq!(rows(&log, "SELECT destination_id, count(*) FROM fivetran_log.log GROUP BY 1").await, ["north|8"]);
+        assert_eq!(one(&log, "SELECT sum(row_count) FROM table_activity").await, "80");
+        assert_eq!(one(&log, "SELECT run_id FROM observability_events WHERE event_type = 'test'").await, "9");
+        assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    }
+}
+
+#[tokio::test]
+async fn both_copies_of_a_log_in_one_append_count_once() {
+    let (folder, log) = (tempfile::tempdir().unwrap(), memory(""));
+    std::fs::create_dir(folder.path().join("destination_id=north")).unwrap();
+    for name in ["log.csv", "destination_id=north/log.csv"] {
+        std::fs::write(folder.path().join(name), syncs(1..2)).unwrap();
+    }
+    assert_eq!(append_file(&log, folder.path()).await.unwrap().events, 4);
+    assert_eq!(rows(&log, "SELECT destination_id, row_count FROM runs").await, ["north|40"]);
+}
+
+#[tokio::test]
+async fn an_id_alone_does_not_replace_a_stored_row() {
+    let log = of_export(&["a,2026-03-01 09:00:00,,shop,INFO,delete_connector,,,"]).await;
+    let id = one(&log, "SELECT event_id FROM observability_events").await;
+    let other = json!({"occurred_at": hour(9), "event_type": "x", "event_id": id, "source": "fivetran"});
+    append_with(&log, other.to_string(), &AppendOptions::default().destination("north")).await.unwrap();
+    assert_eq!(count(&log).await, 2);
+}
+
+#[tokio::test]
+async fn exports_that_begin_at_different_syncs_count_each_once() {
+    let log = memory("");
+    for days in [1..4, 2..5, 3..4] {
+        append(&log, syncs(days)).await.unwrap();
+    }
+    assert_eq!(one(&log, "SELECT count(*), sum(row_count) FROM runs").await, "4|160");
+
+    // Earlier releases numbered the second day's start and end 2, and its steps 3 and 4.
+    let old = memory("");
+    let renumbered = "SELECT * EXCEPT (event_id), left(event_id, 32) || CASE WHEN row_count IS NULL THEN '-2' \
+                      WHEN length(event_id) = 32 THEN '-3' ELSE '-4' END AS event_id \
+                      FROM observability_events WHERE event_date = '2026-03-02'";
+    append(&old, encoded(log.query(renumbered).await.unwrap(), Format::JsonLines).await).await.unwrap();
+    assert_eq!(append(&old, syncs(2..4)).await.unwrap().events, 4);
+}
+
+#[tokio::test]
+async fn an_export_that_grows_by_an_identical_row_keeps_both() {
+    let (file, log, text) = (tempfile::NamedTempFile::new().unwrap(), memory(""), syncs(1..2));
+    for lines in [3, 5] {
+        std::fs::write(file.path(), text.split_inclusive('\n').take(lines).collect::<String>()).unwrap();
+        assert_eq!(append_file(&log, file.path()).await.unwrap().events, 2);
+    }
 }

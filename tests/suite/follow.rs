@@ -1,5 +1,7 @@
 //! Following a file, a pass at a time, as cron would. `tests/outside` kills and signals real followers.
 
+mod growing;
+
 use std::io::Write;
 use std::path::Path;
 

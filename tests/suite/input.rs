@@ -1,5 +1,7 @@
 //! Input as people really have it.
 
+mod numbers;
+
 use std::io::Write;
 
 use runlog::{AppendOptions, DateOrder, ErrorKind, Format, Input, OnError, Outcome};

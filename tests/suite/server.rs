@@ -1,5 +1,7 @@
 //! The server, over real sockets. `tests/outside` tries it with other people's clients.
 
+mod files;
+
 use std::time::Duration;
 
 use futures::future::join_all;

@@ -3,9 +3,9 @@
 use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
-use crate::ingest::Rules;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{Record, fields, filled, json, time};
+use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{Object, Value};
 
 fields! {
@@ -35,10 +35,14 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         (None, None) => ("connection.notified", Some(Severity::Warning)),
     };
     let mut metrics = Object::default();
-    if let Some(rows) = data("recordsCommitted").and_then(Value::whole_number) {
+    if let Some(rows) = data("recordsCommitted")
+        && let Some(rows) = numbers::count("data.recordsCommitted", rows, DecimalMark::Point)?
+    {
         metrics.push("rows", &rows.to_string());
     }
-    if let Some(seconds) = data("durationInSeconds").and_then(Value::whole_number) {
+    if let Some(seconds) = data("durationInSeconds")
+        && let Some(seconds) = numbers::duration("data.durationInSeconds", seconds, DecimalMark::Point)?
+    {
         metrics.push("duration_ms", &seconds.saturating_mul(1000).to_string());
     }
     let occurred_at = match data("finishedAt").or_else(|| data("startedAt")) {

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;
 use crate::event::{Row, Severity};
-use crate::ingest::Rules;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{
     Record, duration_between, fields, filled, is_null_marker, json, name, text, time, trimmed,
 };
+use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{Kind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;
 
@@ -56,8 +56,7 @@ pub(super) fn recognises(record: &Record<'_>) -> bool {
 
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     if !is_log_row(record) {
-        complete(rows.push_mut(envelope(record, rules.date_order)?), record);
-        return Ok(());
+        return complete(rows.push_mut(envelope(record, rules.date_order)?), record);
     }
     let mut cells = Cow::Borrowed(record);
     let is_null = |value: &Value<'_>| value.raw().len() <= 8 && is_null_marker(value.text().as_bytes());
@@ -65,21 +64,21 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         cells.to_mut().fields.retain(|(_, value)| !is_null(value));
     }
     let row = Row { event_id: log_row_id(record), ..log_row(&cells, rules.date_order)? };
-    complete(rows.push_mut(row), &cells);
-    Ok(())
+    complete(rows.push_mut(row), &cells)
 }
 
-fn complete<'a>(row: &mut Row<'a>, record: &Record<'a>) {
+fn complete<'a>(row: &mut Row<'a>, record: &Record<'a>) -> Result<()> {
     row.source = Some("fivetran".into());
     row.resource_type = row.resource_id.is_some().then_some("sync".into());
     let transformation = filled(record.get("transformation_id"));
-    interpret(row);
+    interpret(row)?;
     if let Some(event_type) = row.source_event.as_deref().and_then(transformation_event_type) {
         row.event_type = event_type.into();
         interpret_transformation(row, transformation);
     } else if transformation.is_some() && row.resource_id.is_none() {
         (row.resource_type, row.resource_id) = (Some("transformation".into()), transformation);
     }
+    Ok(())
 }
 
 fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>> {
@@ -176,7 +175,7 @@ fn newer<'a>(new: Option<Value<'a>>, (key, old): (&str, Option<Value<'a>>), rest
 }
 
 /// Fills the columns that come from the event's name and payload.
-fn interpret(row: &mut Row<'_>) {
+fn interpret(row: &mut Row<'_>) -> Result<()> {
     let payload = row.attributes.as_deref().unwrap_or("null");
     let [mut status, mut reason, mut actor, mut message, mut count] = [None; 5];
     let scanned = Scanner::new(payload).object(|key, value| match &*key.text() {
@@ -212,12 +211,14 @@ fn interpret(row: &mut Row<'_>) {
     if row.event_type == "run.failed" || row.severity == Some(Severity::Critical) {
         row.error_message = owned(reason.or(message));
     }
-    if row.event_type == "records_modified" {
-        // A count that came as text is still a count.
-        let count = text(count).filter(|count| Value::parse(count).is_ok_and(|count| count.kind() == Kind::Number));
-        row.metrics = count.map(|count| ["{\"rows\":", &count, "}"].concat().into());
+    if row.event_type == "records_modified"
+        && let Some(count) = count
+    {
+        let count = numbers::count("count", count, DecimalMark::Point)?;
+        row.metrics = count.map(|count| format!("{{\"rows\":{count}}}").into());
     }
     (row.author, row.message) = (owned(actor), owned(message));
+    Ok(())
 }
 
 fn is_failure(status: &str) -> bool {

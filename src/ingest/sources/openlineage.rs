@@ -2,9 +2,9 @@
 
 use crate::error::Result;
 use crate::event::{Row, Severity};
-use crate::ingest::Rules;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{Record, fields, filled, time};
+use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{Node, Object};
 
 fields! {
@@ -55,7 +55,8 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             attributes.push(key, &value.json());
         }
     }
-    let counts = part("outputs").into_iter().flat_map(Node::items).filter_map(row_count);
+    let counts: Vec<_> = part("outputs").into_iter().flat_map(Node::items).map(row_count).collect::<Result<_>>()?;
+    let total = counts.into_iter().flatten().map(i128::from).reduce(|a, b| a + b);
     let error = |key| filled(part("run")?.at(&["facets", "errorMessage", key]).map(Node::value));
     let mut inputs = part("inputs").into_iter().flat_map(Node::items);
     let has_warning = event_type == "run.completed" && inputs.any(has_failed_assertion);
@@ -71,7 +72,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         resource_name: name.map(Into::into),
         run_id: text_at("run", &["runId"]).map(Into::into),
         error_message: error("message").or_else(|| error("stackTrace")).map(|error| error.into_owned().into()),
-        metrics: counts.map(i128::from).reduce(|a, b| a + b).map(|rows| format!("{{\"rows\":{rows}}}").into()),
+        metrics: total.map(|rows| format!("{{\"rows\":{rows}}}").into()),
         attributes: attributes.finish(),
         event_id: ContentId::new().members(tree.top()).finish(),
         source: Some("openlineage".into()),
@@ -83,9 +84,10 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
 }
 
 /// Early producers put the statistics among the dataset's own facets.
-fn row_count(output: Node<'_, '_>) -> Option<i64> {
-    let count = |facets| output.at(&[facets, "outputStatistics", "rowCount"])?.value().whole_number();
-    count("outputFacets").or_else(|| count("facets"))
+fn row_count(output: Node<'_, '_>) -> Result<Option<i64>> {
+    let given = |facets| output.at(&[facets, "outputStatistics", "rowCount"])?.value().non_null();
+    let count = given("outputFacets").or_else(|| given("facets"));
+    count.map_or(Ok(None), |count| numbers::count("rowCount", count, DecimalMark::Point))
 }
 
 /// A tool that checks data reports COMPLETE whatever its checks found.

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use crate::error::Result;
 use crate::event::schema::{COUNT_COLUMNS, text_column};
 use crate::event::{Row, Severity, Status};
-use crate::ingest::Rules;
 use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time, trimmed};
+use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{Kind, Object, Value};
 use crate::time::{DateOrder, Timestamp};
 
@@ -143,8 +143,9 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     });
     let derived = [given.row_count, given.rejected_rows, given.duration_ms, given.ingested_at, given.event_date];
     if derived.iter().any(Option::is_some) {
-        take_counts(&given, row);
-        keep_underived(&mut given, row);
+        let counts = given_counts(&given, rules.decimal_mark)?;
+        take_counts(counts, row);
+        keep_underived(&mut given, counts, row)?;
     }
     row.extra = match json(given.extra) {
         Some(extra) => merge(extra, given.rest),
@@ -153,22 +154,29 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-fn whole_number(value: Value<'_>) -> Option<i64> {
-    Value::parse(&value.text()).ok()?.whole_number()
+type Counts = [Option<i64>; COUNT_COLUMNS.len()];
+
+fn given_counts(given: &Columns<'_>, mark: DecimalMark) -> Result<Counts> {
+    let mut counts = Counts::default();
+    for (position, cell) in [given.row_count, given.rejected_rows, given.duration_ms].into_iter().enumerate() {
+        if let Some(cell) = cell {
+            counts[position] = numbers::of_cell(position, COUNT_COLUMNS[position].0, cell, mark)?;
+        }
+    }
+    Ok(counts)
 }
 
 /// The count columns are copies of metrics, so a given count becomes the metric unless there is one.
 #[cold]
-fn take_counts(given: &Columns<'_>, row: &mut Row<'_>) {
+fn take_counts(counts: Counts, row: &mut Row<'_>) {
     let Ok(own) = Value::parse(row.metrics.as_deref().unwrap_or("{}")) else { return };
     if own.kind() != Kind::Object {
         return;
     }
     let mut members = own.members();
-    let counts = [given.row_count, given.rejected_rows, given.duration_ms];
     let mut added = Vec::new();
     for ((_, metric), count) in COUNT_COLUMNS.into_iter().zip(counts) {
-        if let (Some(count), None) = (count.and_then(whole_number), own.get(metric)) {
+        if let (Some(count), None) = (count, own.get(metric)) {
             members.retain(|(key, _)| key != metric);
             added.push((metric, count));
         }
@@ -185,11 +193,11 @@ fn take_counts(given: &Columns<'_>, row: &mut Row<'_>) {
 
 /// Keeps in `extra` the value of a derived column, unless it is what we would derive anyway.
 #[cold]
-fn keep_underived(given: &mut Columns<'_>, row: &Row<'_>) {
-    let counts = [given.row_count, given.rejected_rows, given.duration_ms];
-    for (((column, _), value), derived) in COUNT_COLUMNS.into_iter().zip(counts).zip(row.counts()) {
-        if let Some(value) = value.filter(|value| derived.is_none() || whole_number(*value) != derived) {
-            given.rest.push(column, &value.json());
+fn keep_underived(given: &mut Columns<'_>, counts: Counts, row: &Row<'_>) -> Result<()> {
+    let derived = numbers::of_metrics(row.metrics.as_deref())?;
+    for (position, cell) in [given.row_count, given.rejected_rows, given.duration_ms].into_iter().enumerate() {
+        if let Some(cell) = cell.filter(|_| derived[position].is_none() || counts[position] != derived[position]) {
+            given.rest.push(COUNT_COLUMNS[position].0, &cell.json());
         }
     }
     let as_time = |value: Value<'_>| crate::time::parse(&value.text(), None).ok();
@@ -201,6 +209,7 @@ fn keep_underived(given: &mut Columns<'_>, row: &Row<'_>) {
     if let Some(ingested) = given.ingested_at.filter(|time| given.source.is_none() || as_time(*time).is_none()) {
         given.rest.push("ingested_at", &ingested.json());
     }
+    Ok(())
 }
 
 /// Joins a given `extra` with the fields that no column holds. If a key is in both, the given one is nested.

@@ -7,10 +7,10 @@ use super::node::{name_of, type_of, writes_rows};
 use super::tested::Tested;
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
-use crate::ingest::Rules;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{Record, fields, filled, name, text, time};
+use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{Kind, Object, Value};
 use crate::text::counted;
 
@@ -51,7 +51,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             resource_type: Some(type_of(&node).to_owned().into()),
             resource_name: Some(name_of(&node).to_owned().into()),
             error_message: trouble.clone().filter(|_| has_failed),
-            metrics: metrics(&node, result),
+            metrics: metrics(&node, result)?,
             attributes: attributes(result, tested.as_ref()),
             event_id: ContentId::new().text(run_id.as_deref().unwrap_or("")).text(&node).finish(),
             resource_id: Some(node),
@@ -114,12 +114,13 @@ fn lateness<'a>(result: Value<'_>) -> Option<Cow<'a, str>> {
     })
 }
 
-fn metrics<'a>(node: &str, result: Value<'_>) -> Option<Cow<'a, str>> {
+fn metrics<'a>(node: &str, result: Value<'_>) -> Result<Option<Cow<'a, str>>> {
     let mut metrics = Object::default();
     // An adapter that does not know says -1.
-    let rows = result.at(&["adapter_response", "rows_affected"]).filter(|rows| rows.whole_number() >= Some(0));
-    if let Some(rows) = rows.filter(|_| writes_rows(node)) {
-        metrics.push("rows", rows.raw());
+    if let Some(rows) = result.at(&["adapter_response", "rows_affected"]).filter(|_| writes_rows(node))
+        && let Some(rows @ 0..) = numbers::count("rows_affected", rows, DecimalMark::Point)?
+    {
+        metrics.push("rows", &rows.to_string());
     }
     if let Some(seconds) = result.get("execution_time").and_then(|seconds| seconds.raw().parse::<f64>().ok()) {
         metrics.push("duration_ms", &((seconds * 1000.0).round() as i64).to_string());
@@ -127,7 +128,7 @@ fn metrics<'a>(node: &str, result: Value<'_>) -> Option<Cow<'a, str>> {
     if let Some(failures) = result.get("failures").filter(|failures| failures.kind() == Kind::Number) {
         metrics.push("failing_rows", failures.raw());
     }
-    metrics.finish()
+    Ok(metrics.finish())
 }
 
 fn attributes<'a>(result: Value<'a>, tested: Option<&Tested>) -> Option<Cow<'a, str>> {

@@ -1,0 +1,27 @@
+//! Only the monitor speaks for incidents and rules. Its events have the source `runlog`, so anyone else's
+//! events of those types get another, and are kept as plain events.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+
+use crate::error::Result;
+use crate::event::catalogue::INCIDENT_EVENTS;
+
+fn is_reserved(event_type: &str) -> bool {
+    INCIDENT_EVENTS.contains(&event_type) || matches!(event_type, "alert.firing" | "alert.resolved")
+}
+
+pub(super) fn mark_appended(events: RecordBatch) -> Result<RecordBatch> {
+    let [event_types, sources] = ["event_type", "source"].map(|name| events[name].as_string::<i32>());
+    if !event_types.iter().flatten().any(is_reserved) {
+        return Ok(events);
+    }
+    let marked = event_types.iter().zip(sources).map(|(event_type, source)| match source {
+        Some("runlog") if event_type.is_some_and(is_reserved) => Some("appended"),
+        other => other,
+    });
+    let mut columns = events.columns().to_vec();
+    columns[events.schema().index_of("source")?] = Arc::new(marked.collect::<StringArray>());
+    Ok(RecordBatch::try_new(events.schema(), columns)?)
+}
