@@ -64,10 +64,10 @@ fn wrong_arguments(text: &str) -> Option<Error> {
     let (name, types) = rest.split_once(")'.")?.0.split_once('(')?;
     let types = types.replace("Utf8View", "text").replace("LargeUtf8", "text").replace("Utf8", "text");
     let hint = match name {
-        "substr" if types.matches("text").count() > 1 => {
-            "for a pattern that is not a constant, use regexp_match(text, pattern)"
+        "substr" if types == "text, text" => "for a pattern that is not a constant, use regexp_match(text, pattern)",
+        _ if types.ends_with("text") || (types.starts_with("text") && !name.starts_with("date_")) => {
+            "cast text to what it holds, as in (metrics ->> 'rows')::bigint"
         }
-        _ if types.contains("text") => "cast text to what it holds, as in (metrics ->> 'rows')::bigint",
         _ => "cast the arguments; SHOW FUNCTIONS lists what each function takes",
     };
     Some(Error::query(format!("{name} does not take ({types})")).with_hint(hint).with_state("42883"))

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Float64Array, StringViewArray};
+use arrow::array::{ArrayRef, Float64Array, StringViewArray};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{binary, try_binary};
 use arrow::datatypes::DataType;
@@ -112,7 +112,7 @@ pub(super) fn finite() -> ScalarUDF {
         "finite",
         |types| types.first().cloned(),
         |arguments| {
-            if floats(&arguments[0])?.iter().flatten().all(f64::is_finite) {
+            if is_finite(&arguments[0])? {
                 return Ok(arguments[0].clone());
             }
             let message = format!("{} has no finite result for this number", texts(&arguments[1])?.value(0));
@@ -121,7 +121,7 @@ pub(super) fn finite() -> ScalarUDF {
     )
 }
 
-/// For two integers of one type.
+/// For two integers, or two floats, of one type.
 pub(super) fn checked(operator: Operator) -> Option<ScalarUDF> {
     let (name, kernel): (_, fn(&_, &_) -> _) = match operator {
         Operator::Plus => ("add", |a, b| numeric::add(a, b)),
@@ -129,7 +129,25 @@ pub(super) fn checked(operator: Operator) -> Option<ScalarUDF> {
         Operator::Multiply => ("multiply", |a, b| numeric::mul(a, b)),
         _ => return None,
     };
-    Some(function(name, |types| types.first().cloned(), move |arguments| Ok(kernel(&arguments[0], &arguments[1])?)))
+    Some(function(
+        name,
+        |types| types.first().cloned(),
+        move |arguments| {
+            let result: ArrayRef = kernel(&arguments[0], &arguments[1])?;
+            if result.data_type().is_floating()
+                && !is_finite(&result)?
+                && is_finite(&arguments[0])?
+                && is_finite(&arguments[1])?
+            {
+                return Err(ArrowError::ArithmeticOverflow(format!("the result of {operator} is out of range")).into());
+            }
+            Ok(result)
+        },
+    ))
+}
+
+fn is_finite(numbers: &ArrayRef) -> datafusion::error::Result<bool> {
+    Ok(floats(numbers)?.iter().flatten().all(f64::is_finite))
 }
 
 /// For any two numbers but integers.

@@ -44,7 +44,7 @@ impl Casts<'_> {
         if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &mut expr
             && let Some(function) = checked(*op)
             && let kind = right.get_type(self.schema)?
-            && kind.is_integer()
+            && (kind.is_integer() || kind.is_floating())
             && kind == left.get_type(self.schema)?
         {
             return Ok(Transformed::yes(function.call(vec![take(left), take(right)])));

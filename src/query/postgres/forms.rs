@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast::{
     FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, UnaryOperator, Value,
 };
 
+use super::arrays::correct_positions;
 use super::literal::items_of;
 use super::sets::has_interval_step;
 use super::types::{exact_constant, of_cast};
@@ -48,7 +49,6 @@ const CALLS: &[(&str, usize, &str)] = &[
     ("array_length", 2, "nullif(CAST(list_length($1, $2) AS INT), 0)"),
     ("array_upper", 2, "nullif(CAST(list_length($1, $2) AS INT), 0)"),
     ("array_lower", 2, "CASE WHEN list_length($1, $2) > 0 THEN 1 END"),
-    ("array_remove", 2, "array_remove_all($1, $2)"),
     ("array_replace", 3, "array_replace_all($1, $2, $3)"),
     ("ceiling", 1, "ceil($1)"),
     ("mod", 2, "(($1) % ($2))"),
@@ -104,6 +104,17 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             None
         }
         Expr::BinaryOp { left, op, right } => of_operator(left, op, right)?,
+        Expr::CompoundFieldAccess { access_chain, .. } => {
+            access_chain.iter_mut().try_for_each(correct_positions)?;
+            None
+        }
+        // The items of a list are brought to the type of what they are compared with, as those of an array are not.
+        Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
+        | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right }
+            if matches!(&**right, Expr::Array(array) if !array.elem.is_empty()) =>
+        {
+            Some(Expr::InList { expr: take(left).into(), list: items(right)?, negated: *op != BinaryOperator::Eq })
+        }
         Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } if string(right).is_some() => {
             **right = Expr::Array(Array { elem: items(right)?, named: true });
             None

@@ -221,7 +221,10 @@ fn to_json() -> ScalarUDF {
 fn json_of(array: &ArrayRef, zone: TimeZone) -> Result<Vec<Option<String>>> {
     let kind = array.data_type();
     if let Some(lists) = array.as_list_opt::<i32>() {
-        return lists.iter().map(|items| items.map(|items| Ok(joined(json_of(&items, zone)?))).transpose()).collect();
+        return lists
+            .iter()
+            .map(|items| items.map(|items| Ok(joined(json_of(&items, zone)?, ","))).transpose())
+            .collect();
     }
     if kind.is_nested() {
         return Err(Error::query(format!("JSON cannot be made of a {kind}")).with_state("0A000").into());
@@ -239,8 +242,8 @@ fn json_of(array: &ArrayRef, zone: TimeZone) -> Result<Vec<Option<String>>> {
     (0..array.len()).map(|row| Ok(texts.get(row)?.map(json))).collect()
 }
 
-fn joined(items: Vec<Option<String>>) -> String {
-    format!("[{}]", items.iter().map(|item| item.as_deref().unwrap_or("null")).collect::<Vec<_>>().join(", "))
+fn joined(items: Vec<Option<String>>, comma: &str) -> String {
+    format!("[{}]", items.iter().map(|item| item.as_deref().unwrap_or("null")).collect::<Vec<_>>().join(comma))
 }
 
 /// `json_array_of(list of JSON)`.
@@ -250,8 +253,9 @@ fn array_of() -> ScalarUDF {
         |types| matches!(types, [DataType::List(_)]).then_some(DataType::Utf8View),
         |arguments| {
             let lists = strictly(&arguments[0], &DataType::new_list(DataType::Utf8, true))?;
-            let join =
-                |items: ArrayRef| joined(items.as_string::<i32>().iter().map(|item| item.map(str::to_owned)).collect());
+            let join = |items: ArrayRef| {
+                joined(items.as_string::<i32>().iter().map(|item| item.map(str::to_owned)).collect(), ", ")
+            };
             Ok(Arc::new(StringViewArray::from_iter(lists.as_list::<i32>().iter().map(|items| items.map(join)))))
         },
     )

@@ -154,10 +154,11 @@ impl Scope {
             {
                 return None;
             }
+            "lag" | "lead" if arguments.len() == 3 => first()?.max(self.kind(&arguments[2])),
             "coalesce" | "nullif" | "greatest" | "least" | "make_array" | "array_concat" | "array_append"
             | "generate_series" => widest()?,
             "as_is" | "abs" | "min" | "max" | "first_value" | "last_value" | "nth_value" | "lag" | "lead"
-            | "array_agg" | "array_element" | "array_slice" | "array_remove_all" | "array_replace_all"
+            | "array_agg" | "array_element" | "array_slice" | "array_remove" | "array_replace_all"
             | "percentile_disc" | "mode" => first()?,
             "sum" => match first()? {
                 Kind::Int2 | Kind::Int4 => Kind::Int8,

@@ -17,7 +17,7 @@ use crate::text::excerpt;
 
 /// Whether [`from_text`] knows more of this type than a cast does.
 pub(super) fn has_own_reading(kind: &DataType) -> bool {
-    is_instant(kind) || is_local(kind) || is_interval(kind) || matches!(kind, DataType::List(_))
+    is_instant(kind) || is_local(kind) || is_interval(kind) || matches!(kind, DataType::List(_) | DataType::Binary)
 }
 
 /// A time with no offset is in `zone`. For a type with no zone, an offset is ignored.
@@ -32,6 +32,11 @@ pub(crate) fn from_text(text: &str, kind: &DataType, zone: TimeZone) -> Result<S
             let items = items.into_iter().map(read).collect::<Result<Vec<_>>>()?;
             ScalarValue::List(ScalarValue::new_list_nullable(&items, item.data_type()))
         }
+        DataType::Binary if let Some(digits) = text.strip_prefix("\\x") => {
+            let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+            let bytes = (0..digits.len()).step_by(2).map(byte).collect::<Option<_>>();
+            ScalarValue::Binary(Some(bytes.ok_or_else(|| unreadable(text, "bytes in hexadecimal", "22023"))?))
+        }
         _ if is_interval(kind) => {
             interval(text).ok_or_else(|| unreadable(text, "an interval such as 2 days 03:00", "22007"))?
         }
@@ -39,7 +44,7 @@ pub(crate) fn from_text(text: &str, kind: &DataType, zone: TimeZone) -> Result<S
             ScalarValue::TimestampMicrosecond(Some(micros_of(text, kind, zone)?), None)
         }
         _ if *kind == NUMERIC => fitting_numeric(text)?.as_ref().into(),
-        _ if kind.is_string() => text.into(),
+        _ if kind.is_string() || *kind == DataType::Binary => text.into(),
         _ => text.trim().into(),
     };
     value.cast_to(kind)
@@ -64,7 +69,8 @@ fn time(text: &str) -> Option<(i64, Option<TimeZone>)> {
     let by_arrow = || Some((string_to_datetime(&Utc, text).ok()?.timestamp_micros(), None));
     let dated =
         NaiveDate::parse_and_remainder(text, "%Y-%m-%d").or_else(|_| NaiveDate::parse_and_remainder(text, "%Y%m%d"));
-    let Ok((date, rest)) = dated else { return by_arrow() };
+    // In `25-01-02`, any part could be the year.
+    let Some((date, rest)) = dated.ok().filter(|_| text.find('-').is_none_or(|at| at >= 4)) else { return by_arrow() };
     let rest = rest.trim_start_matches([' ', 'T', 't']);
     let clock = ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok());
     let (clock, rest) = clock.unwrap_or((NaiveTime::MIN, rest));
@@ -77,7 +83,7 @@ fn time(text: &str) -> Option<(i64, Option<TimeZone>)> {
         name => Some(TimeZone::parse_in_query(name).ok()?),
     };
     let local: DateTime<Utc> = date.and_time(clock).and_utc();
-    Some((local.timestamp_micros(), zone))
+    Some((local.timestamp_micros() + i64::from(local.timestamp_subsec_nanos() % 1000 >= 500), zone))
 }
 
 /// Arrow reads only numbers with units, so `03:00` and `ago` are put that way first.

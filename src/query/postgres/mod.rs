@@ -6,11 +6,12 @@
 //! | While planning an operator | `operators` |
 //! | On the plan, before types are coerced | `numbers` and `peers`, which ask `kinds` |
 //! | On the plan, once every cast is explicit | `casts` |
-//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `format`, `regex` |
+//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `arrays`, `format`, `regex` |
 //! | Aggregates | `sum`, `ordered` |
 //! | Values as text, and from it | `text`, `literal`, `zone` |
 
 mod arithmetic;
+mod arrays;
 mod casts;
 mod clauses;
 mod format;
@@ -72,6 +73,8 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
         numeric::div::create_div_udf(),
         numeric::width_bucket::create_width_bucket_udf(),
         arithmetic::as_numeric(),
+        arrays::remove(),
+        arrays::not_negative(),
         text::as_varchar(),
         format::format(),
         format::quote("quote_literal"),

@@ -168,7 +168,7 @@ impl Headings {
 }
 
 /// The names of the columns that a part of a query uses.
-fn names_in(part: &impl Visit) -> HashSet<String> {
+pub(super) fn names_in(part: &impl Visit) -> HashSet<String> {
     let mut names = HashSet::new();
     let _ = walk::expressions(part, |expr| {
         names.extend(is_column(expr).then(|| name_of(expr)));
@@ -181,10 +181,23 @@ fn names_in(part: &impl Visit) -> HashSet<String> {
 /// DataFusion for the output. Beside an `unnest` it cannot tell the two apart. This numbers each such output, and then
 /// returns the true names of all.
 fn unshadow(query: &mut Query) -> Option<Vec<String>> {
-    let SetExpr::Select(select) = &mut *query.body else { return None };
-    let mut keys = match query.order_by.as_mut().map(|order| &mut order.kind) {
+    let keys = match query.order_by.as_mut().map(|order| &mut order.kind) {
         Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),
         _ => Vec::new(),
+    };
+    unshadow_body(&mut query.body, keys)
+}
+
+/// `keys` are those of its `ORDER BY`.
+fn unshadow_body(body: &mut SetExpr, mut keys: Vec<&mut Expr>) -> Option<Vec<String>> {
+    let select = match body {
+        SetExpr::Select(select) => select,
+        SetExpr::Query(query) if keys.is_empty() => return unshadow(query),
+        SetExpr::SetOperation { left, right, .. } => {
+            unshadow_body(right, Vec::new());
+            return unshadow_body(left, keys);
+        }
+        _ => return None,
     };
     let mut used = names_in(&select.having);
     used.extend(keys.iter().filter(|key| !matches!(key, Expr::Identifier(_))).flat_map(|key| names_in(&**key)));

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::functions_nested::expr_fn::array_compact;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 use datafusion_pg_functions::datetime::justify_interval::create_justify_interval_udf;
@@ -11,6 +12,7 @@ use super::arithmetic::{NUMERIC_DIGITS, approximate, quotient, rounding};
 use super::function::{LOCAL_TIME, is_instant, is_interval};
 use super::kinds::{Kind, Scope};
 use super::peers::as_one_type;
+use super::text::as_text;
 use super::{intervals, json};
 use crate::error::Error;
 use crate::event::schema::timestamp;
@@ -105,6 +107,10 @@ fn round_first(number: &mut Expr, to: &DataType, scope: &Scope) {
 }
 
 fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -> Result<Option<Expr>> {
+    if matches!(op, Operator::And | Operator::Or) {
+        return Ok(None);
+    }
+    widen_real(left, right, scope);
     match op {
         Operator::Divide if scope.kind(left).max(scope.kind(right)) >= Kind::Numeric => {
             return Ok(Some(quotient().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
@@ -127,6 +133,16 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
         _ => {}
     }
     Ok(None)
+}
+
+/// Beside a number of another type a `real` becomes a double, where DataFusion would make a `real` of the other.
+fn widen_real(left: &mut Expr, right: &mut Expr, scope: &Scope) {
+    match (scope.data_type(left), scope.data_type(right)) {
+        (DataType::Float32, DataType::Float32) => {}
+        (DataType::Float32, other) if other.is_numeric() => cast_in_place(left, DataType::Float64),
+        (other, DataType::Float32) if other.is_numeric() => cast_in_place(right, DataType::Float64),
+        _ => {}
+    }
 }
 
 /// A quoted constant beside `jsonb` is that too.
@@ -156,7 +172,16 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
         {
             cast_in_place(time, timestamp());
         }
-        ("coalesce" | "nvl", peers) => as_one_type(peers, scope),
+        // A NULL equals no item.
+        ("array_has_all" | "array_has_any", [list, _]) if scope.data_type(list).is_list() => {
+            *list = array_compact(std::mem::take(list));
+        }
+        ("concat" | "concat_ws", parts) => {
+            for part in parts.iter_mut().filter(|part| scope.data_type(part) == DataType::Boolean) {
+                *part = as_text().call(vec![std::mem::take(part), lit("UTC")]);
+            }
+        }
+        ("coalesce" | "nvl" | "make_array", peers) => as_one_type(peers, scope),
         ("greatest" | "least" | "nullif", peers) => {
             peers.iter_mut().for_each(|peer| justify(peer, scope));
             as_one_type(peers, scope);
@@ -175,23 +200,25 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
 
 fn rounded(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
     let (name, digits) = (call.func.name(), call.args.get(1).cloned());
-    let (kind, is_stored_as_float) = (scope.kind(&call.args[0]), scope.data_type(&call.args[0]).is_floating());
+    let (kind, stored) = (scope.kind(&call.args[0]), scope.data_type(&call.args[0]));
+    // Rounding up can take a digit more.
+    if let DataType::Decimal128(_, places) = stored {
+        cast_in_place(&mut call.args[0], DataType::Decimal128(NUMERIC_DIGITS, places));
+    }
     let mut number = || std::mem::take(&mut call.args[0]);
     let result = match &digits {
         None if kind.is_float() && name == "round" => rounding("round_even")?.call(vec![number(), lit(0)]),
         None if kind.is_float() => return None,
         // PostgreSQL makes a double of an integer here, which is then divided as one.
         None if matches!(kind, Kind::Int2 | Kind::Int4 | Kind::Int8) => cast(number(), DataType::Float64),
-        _ if is_stored_as_float => rounding(name)?.call(vec![number(), digits.clone().unwrap_or(lit(0))]),
+        _ if stored.is_floating() => rounding(name)?.call(vec![number(), digits.clone().unwrap_or(lit(0))]),
         _ => call.func.call(std::mem::take(&mut call.args)),
     };
-    // So that 12.5 to two places is shown as 12.50.
-    Some(match digits {
-        Some(Expr::Literal(ScalarValue::Int64(Some(places)), _))
-            if (1..=MOST_PLACES.into()).contains(&places) && !kind.is_float() =>
-        {
-            cast(result, DataType::Decimal128(NUMERIC_DIGITS, places as i8))
-        }
-        _ => result,
-    })
+    // So that 12.5 to two places is shown as 12.50, and its floor as 12.
+    let places = match digits.unwrap_or(lit(0i64)) {
+        Expr::Literal(ScalarValue::Int64(Some(places)), _) if places <= MOST_PLACES.into() => places.max(0) as i8,
+        _ => return Some(result),
+    };
+    let has_places = !kind.is_float() && (places > 0 || stored.is_decimal());
+    Some(if has_places { cast(result, DataType::Decimal128(NUMERIC_DIGITS, places)) } else { result })
 }

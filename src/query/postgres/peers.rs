@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast};
 
 use super::arithmetic::approximate;
 use super::function::{is_instant, is_interval, is_local};
@@ -22,16 +22,12 @@ fn common(types: &[DataType]) -> Option<DataType> {
     fullest.cloned().or(is_mixed.then_some(DataType::Float64))
 }
 
-/// Returns whether the value had to change.
-fn conform(value: &mut Expr, from: &DataType, to: &DataType) -> bool {
+fn conform(value: &mut Expr, from: &DataType, to: &DataType) {
     if to.is_floating() && (from.is_decimal() || from.is_string()) {
         *value = approximate().call(vec![std::mem::take(value)]);
     } else if !to.is_floating() && from != to && (from.is_string() || is_local(from)) {
         *value = cast(std::mem::take(value), to.clone());
-    } else {
-        return false;
     }
-    true
 }
 
 pub(super) fn as_one_type<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope: &Scope) {
@@ -44,9 +40,15 @@ pub(super) fn as_one_type<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, sco
     }
 }
 
+fn is_quoted(value: &Expr) -> bool {
+    match value {
+        Expr::Alias(named) => is_quoted(&named.expr),
+        other => matches!(other, Expr::Literal(ScalarValue::Utf8(_), _)),
+    }
+}
+
 /// A quoted constant has the type of what is beside it. DataFusion would make text of that instead.
 fn read_quoted(peers: &mut [&mut Expr], scope: &Scope) {
-    let is_quoted = |peer: &Expr| matches!(peer, Expr::Literal(ScalarValue::Utf8(_), _));
     if !peers.iter().any(|peer| is_quoted(peer)) {
         return;
     }
@@ -62,21 +64,47 @@ fn read_quoted(peers: &mut [&mut Expr], scope: &Scope) {
     }
 }
 
-pub(super) fn with_columns_of_one_type(union: Union) -> Result<Union> {
-    let types_of =
-        |column: usize| union.inputs.iter().map(move |input| input.schema().field(column).data_type().clone());
-    let wanted: Vec<Option<DataType>> =
-        (0..union.schema.fields().len()).map(|column| common(&Vec::from_iter(types_of(column)))).collect();
-    let conformed = |input: Arc<LogicalPlan>| {
-        let (mut columns, mut has_changed) = (Vec::new(), false);
-        for ((table, field), to) in input.schema().iter().zip(&wanted) {
-            let mut column = Expr::from((table, field));
-            if to.as_ref().is_some_and(|to| conform(&mut column, field.data_type(), to)) {
-                (column, has_changed) = (column.alias_qualified(table.cloned(), field.name()), true);
+/// The planner has cast each column of `VALUES` already, and a mix of dates and instants to a time with no zone.
+pub(super) fn values_of_one_type(mut rows: Vec<Vec<Expr>>, scope: &Scope) -> Result<LogicalPlan> {
+    for value in rows.iter_mut().flatten() {
+        *value = match std::mem::take(value).unalias() {
+            Expr::Cast(cast)
+                if *cast.field.data_type() == DataType::Timestamp(TimeUnit::Nanosecond, None)
+                    && scope.data_type(&cast.expr).is_temporal() =>
+            {
+                *cast.expr
             }
-            columns.push(column);
+            other => other,
+        };
+    }
+    for column in 0..rows.first().map_or(0, Vec::len) {
+        as_one_type(rows.iter_mut().map(|row| &mut row[column]), scope);
+    }
+    LogicalPlanBuilder::values(rows)?.build()
+}
+
+pub(super) fn union_of_one_type(union: Union) -> Result<LogicalPlan> {
+    let types_of =
+        |column| Vec::from_iter(union.inputs.iter().map(|input| input.schema().field(column).data_type().clone()));
+    let types: Vec<Vec<DataType>> = (0..union.schema.fields().len()).map(types_of).collect();
+    let conformed = |input: Arc<LogicalPlan>| {
+        let mut columns = Vec::new();
+        for ((position, (table, field)), types) in input.schema().iter().enumerate().zip(&types) {
+            let mut column = Expr::from((table, field));
+            let is_constant = matches!(&*input, LogicalPlan::Projection(step) if is_quoted(&step.expr[position]));
+            match (common(types), types.iter().find(|kind| kind.is_numeric())) {
+                (Some(to), _) => conform(&mut column, field.data_type(), &to),
+                (None, Some(number)) if is_constant => column = cast(column, number.clone()),
+                _ => {}
+            }
+            let is_unchanged = matches!(column, Expr::Column(_));
+            columns.push(if is_unchanged { column } else { column.alias_qualified(table.cloned(), field.name()) });
         }
-        Ok(if has_changed { Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input)?)) } else { input })
+        if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
+            return Ok(input);
+        }
+        Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input)?)))
     };
-    Union::try_new_with_loose_types(union.inputs.into_iter().map(conformed).collect::<Result<_>>()?)
+    let inputs = union.inputs.into_iter().map(conformed).collect::<Result<_>>()?;
+    Union::try_new_with_loose_types(inputs).map(LogicalPlan::Union)
 }

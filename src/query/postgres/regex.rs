@@ -400,7 +400,9 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
                 let patterns = texts(&arguments[0])?;
                 let translated =
                     patterns.iter().map(|pattern| pattern.map(|pattern| translate(pattern, "")).transpose());
-                let sources = translated.map(|pattern| Ok(pattern?.map(|pattern| pattern.forward)));
+                // DataFusion turns a plain pattern into LIKE without escaping its backslashes, and leaves a group alone.
+                let guarded = |source: String| if source.contains(r"\\") { format!("({source})") } else { source };
+                let sources = translated.map(|pattern| Ok(pattern?.map(|pattern| guarded(pattern.forward))));
                 Ok(Arc::new(sources.collect::<Result<StringViewArray>>()?))
             },
         ),

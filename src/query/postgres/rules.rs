@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 
 use super::casts::Casts;
@@ -75,8 +75,8 @@ fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Kind>)> {
         sort.expr.iter().try_for_each(|key| numbers::refuse_json(&key.expr, &scope))?;
     }
     let plan = match change(plan.data, |expr| each_node(expr, &|node| numbers::correct(node, &scope)))? {
-        LogicalPlan::Union(union) => LogicalPlan::Union(peers::with_columns_of_one_type(union)?),
-        LogicalPlan::Values(values) => LogicalPlanBuilder::values(values.values)?.build()?,
+        LogicalPlan::Union(union) => peers::union_of_one_type(union)?,
+        LogicalPlan::Values(values) => peers::values_of_one_type(values.values, &scope)?,
         other => other.recompute_schema()?,
     };
     let kinds = scope.kinds_of(&plan);

@@ -1,12 +1,13 @@
 //! The functions that give rows, in `FROM` or among the columns. DataFusion's give one list, which is then unnested.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, Query, Select, SelectItem, TableAliasColumnDef, TableFactor, Visit, VisitMut, VisitorMut,
+    Expr, Ident, Query, Select, SelectItem, TableAlias, TableAliasColumnDef, TableFactor, Visit, VisitMut, VisitorMut,
 };
 
-use super::names::alias_of;
+use super::names::{alias_of, names_in};
 use crate::error::{Error, Result};
 use crate::query::ast::{call, fill, folded, function_name, plain_argument, query_of, string, take};
 use crate::query::walk;
@@ -14,20 +15,13 @@ use crate::query::walk;
 const SETS: [&str; 2] = ["generate_series", "json_object_keys"];
 
 pub(in crate::query) fn expand_sets(node: &mut (impl Visit + VisitMut)) -> Result<()> {
-    let stop_at_value = |expr: &Expr| match expr {
-        Expr::Identifier(name) if folded(name) == "value" => ControlFlow::Break(()),
-        Expr::CompoundIdentifier(names) if names.last().is_some_and(|name| folded(name) == "value") => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    };
-    let names_value = walk::expressions(node, stop_at_value).is_break();
-    walk::visit_mut(node, &mut Sets { names_value }).break_value().map_or(Ok(()), Err)
+    let mut sets = Sets { columns: names_in(node) };
+    walk::visit_mut(node, &mut sets).break_value().map_or(Ok(()), Err)
 }
 
 struct Sets {
-    /// Whether the query names a column `value`, as DataFusion calls that of a series of numbers.
-    names_value: bool,
+    /// The names of the columns that the query uses.
+    columns: HashSet<String>,
 }
 
 impl VisitorMut for Sets {
@@ -75,9 +69,12 @@ impl Sets {
                 let function = name.0.last()?.as_ident().map(folded)?;
                 let given = given.args.iter_mut().map(plain_argument).collect::<Option<Vec<_>>>()?;
                 let is_series = function == "generate_series";
-                let names_columns = alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
+                // DataFusion calls the column of a series of numbers `value`, and a query may use either name.
+                let is_unused =
+                    |alias: &TableAlias| alias.columns.is_empty() && !self.columns.contains(&folded(&alias.name));
+                let is_called_value = self.columns.contains("value") && alias.as_ref().is_none_or(is_unused);
                 let rows = match is_series {
-                    true if self.names_value && !names_columns && !has_interval_step(&given) => return None,
+                    true if is_called_value && !has_interval_step(&given) => return None,
                     true if let Some(rows) = streamed_series(&given) => rows,
                     false if !function.starts_with("json") => return None,
                     _ => selecting(call(&function, given.into_iter().map(take))),

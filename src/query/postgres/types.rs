@@ -28,6 +28,7 @@ pub(super) fn of_cast(value: &mut Expr, to: &mut DataType, how: &CastKind) -> Re
             filled(&format!("as_varchar(left(CAST($1 AS TEXT), {length}))"), [take(value)])
         }
         DataType::Varchar(_) => call("as_varchar", [cast(take(value), DataType::Text)]),
+        DataType::Char(None) | DataType::Character(None) => filled("left(CAST($1 AS TEXT), 1)", [take(value)]),
         DataType::Char(Some(_)) | DataType::Character(Some(_)) => {
             return Err(unsupported("char(n)", "use text").with_state("0A000"));
         }
@@ -81,7 +82,8 @@ fn resolve_name(kind: &mut DataType) {
             let sizes = if sizes.is_empty() { String::new() } else { format!("({})", sizes.join(", ")) };
             *kind = match (name.as_str(), parse_expression(&format!("NULL::{name}{sizes}"))) {
                 ("oid", _) => DataType::BigInt(None),
-                ("name" | "char" | "bpchar" | "unknown" | "sql_identifier" | "character_data", _) => DataType::Text,
+                ("char", _) => DataType::Char(None),
+                ("name" | "bpchar" | "unknown" | "sql_identifier" | "character_data", _) => DataType::Text,
                 (_, Ok(Expr::Cast { mut data_type, .. })) if !matches!(data_type, DataType::Custom(..)) => {
                     resolve_name(&mut data_type);
                     data_type

@@ -1,6 +1,7 @@
 SELECT 1 / 0;
 SELECT 1.0 / 0;
 SELECT 1.5 % 0;
+SELECT 1e308::float8 * 10;
 SELECT exp(1000::float8);
 SELECT 'oops'::jsonb;
 SELECT '{"a": 1, oops'::json ->> 'a';

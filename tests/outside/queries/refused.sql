@@ -33,3 +33,4 @@ more than one way => SELECT regexp_match('abcd', '(a|ab)(c|bcd)(d*)');
 `NATURAL` => SELECT * FROM (SELECT 0 AS x, 1 AS k) a NATURAL JOIN (SELECT 1 AS k) b;
 other than by `=` => SELECT (SELECT count(*) FROM runs o WHERE o.started_at < r.started_at) FROM runs r;
 within a `UNION` => SELECT run_id FROM runs r WHERE EXISTS (SELECT 1 FROM runs o WHERE o.status = r.status UNION SELECT 2);
+negative position => SELECT (ARRAY[1, 2])[-1];

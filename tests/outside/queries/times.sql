@@ -64,6 +64,7 @@ SELECT make_date(2025, 3, 9), make_timestamp(2025, 3, 9, 2, 30, 1.5), make_times
 SELECT run_id, started_at - lag(started_at) OVER (PARTITION BY resource_id ORDER BY started_at) FROM runs;
 SELECT run_id, greatest(started_at, '2025-03-09'), coalesce(ended_at, '2026-01-01'), least(started_at, ended_at), coalesce(ended_at, date '2026-01-01') FROM runs;
 SELECT run_id, lag(started_at, 1, '2025-03-09') OVER w, lead(started_at, 1, date '2025-03-09') OVER w FROM runs WINDOW w AS (PARTITION BY resource_id ORDER BY run_id);
+SELECT t FROM (VALUES (date '2025-03-09'), (timestamptz '2025-03-09 12:00Z')) AS v(t);
 SELECT run_date FROM runs UNION SELECT started_at FROM runs UNION ALL SELECT timestamp '2025-03-09 12:00';
 SELECT run_id, count(*) OVER (ORDER BY started_at::timestamp RANGE INTERVAL '1 day' PRECEDING), count(*) OVER (ORDER BY run_date RANGE INTERVAL '1 day' PRECEDING) FROM runs;
 

@@ -166,12 +166,22 @@ SELECT 1e20::float8 UNION ALL SELECT 0.5 UNION ALL SELECT 1e-20::float8;
 SELECT 1e20::float8 > 0.5, 1e-20::float8 = 0.0, coalesce(NULL::float8, 0.5), greatest(1e-20::float8, 0.0), CASE WHEN true THEN 1e20::float8 ELSE 0.5 END, 1e-20::float8 IN (0.0, 1.0);
 SELECT '0.123456789012345'::numeric::text, t::numeric, t::numeric * t::numeric, (0.1::float8 + 0.2::float8)::numeric = 0.3 FROM (VALUES ('19999.123456789'), ('1e-5')) AS v(t);
 SELECT power(2.5, 2), power(2, 0.5), log(2, 10.5), ln(0.5), sign(0.0), width_bucket(2.5, 0.5, 4.5, 4), round(2.5, 2)::text, round(-0.5), trunc(2.567, 2), ceil(-0.5);
-SELECT run_id, row_count * 0.1, row_count > 0.5 FROM runs;
+SELECT run_id, lag(row_count, 1, 0.5) OVER (ORDER BY run_id), row_count * 0.1, row_count > 0.5 FROM runs;
 SELECT sum(n), sum(DISTINCT n), sum(n) FILTER (WHERE n < 0) FROM (VALUES (4611686018427387903), (4611686018427387903), (-5), (NULL)) AS v(n);
 SELECT status, sum(DISTINCT row_count), sum(DISTINCT duration_ms), sum(row_count) FILTER (WHERE resource_type = 'sync'), sum(row_count * 0.5) FROM runs GROUP BY 1;
 SELECT run_id, sum(row_count) OVER (ORDER BY run_id ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING) FROM runs;
+SELECT round(99.999, 2)::text, ceil(9.5)::text, floor(-9.5)::text, trunc(-1234.567, -1)::text, 9.5::int, 16777217 + 0::real, 0.1::real * 3, 16777217 = 16777216::real;
+SELECT 1 = ANY(ARRAY[1.5, 1]), 1.5 <> ALL(ARRAY[1, 2]), ARRAY[1e20::float8, 0.5];
+SELECT '10' AS x UNION ALL SELECT 9 ORDER BY 1;
+SELECT sum(row_count) AS row_count FROM runs HAVING sum(row_count) > 0 UNION ALL SELECT sum(attempt) AS attempt FROM runs HAVING sum(attempt) > 0 ORDER BY row_count;
+
+-- NULL and positions in arrays, and the reading of text
+SELECT array_remove(ARRAY[1, NULL, 2], NULL), array_remove(ARRAY['a', NULL], 'a'), array_remove(NULL::int[], 1), ARRAY[1, NULL] @> ARRAY[NULL]::int[], ARRAY[NULL::int] && ARRAY[NULL::int];
+SELECT run_id, array_remove(ARRAY[status, destination_id, 'acme'], destination_id), (ARRAY[1, 2, 3])[attempt - 2], (ARRAY[1, 2, 3])[attempt + 1] FROM runs;
+SELECT concat(true, 1.50), 'abc'::char = 'a', '\x4100'::bytea, ' a'::bytea, to_json(ARRAY[1, 2])::text, '2025-01-01 10:00:00.1234567'::timestamp;
 
 -- Regular expressions
+SELECT count(*) FILTER (WHERE resource_name ~ 'here\\'), count(*) FILTER (WHERE resource_name ~* '^orders$'), count(*) FILTER (WHERE resource_name !~ '.*') FROM runs;
 SELECT regexp_replace('price', 'price', '$1 each'), regexp_replace('ab', '(a)(b)', '\2\1x\&\\\3\q'), regexp_replace('abc', 'b*', 'X', 'g'), regexp_replace('Ää', 'ä', '${0}', 'gi'), regexp_replace('a', 'a', NULL);
 SELECT regexp_replace('foobar', 'foo|foobar', 'X'), substring('abcd' from 'a|ab|abc'), regexp_match('ab', '(a?)(ab)?'), regexp_match('foobar!', '(foo|foobar)'), regexp_count('abab', 'a|ab|b');
 SELECT regexp_match('b', '(a)?(b)'), regexp_match('b', '(a*)(b)'), substring('b' from '(a)?(b)'), substring('abc' from 'b'), regexp_match('a', 'x'), regexp_match('aB', '(?i)(b)');
