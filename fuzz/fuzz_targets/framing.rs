@@ -8,6 +8,8 @@ mod error;
 mod event;
 #[path = "../../src/json/mod.rs"]
 mod json;
+#[path = "../../src/secret/mod.rs"]
+mod secret;
 #[path = "../../src/text.rs"]
 mod text;
 #[path = "../../src/time/mod.rs"]

@@ -24,6 +24,7 @@ pub(crate) struct Appender {
     table: Table,
     encoding: Encoding,
     contracts: Arc<BTreeMap<String, Contract>>,
+    masks_passwords: bool,
 }
 
 /// One of several appends that share a commit.
@@ -43,11 +44,15 @@ impl Appender {
             publish,
             is_derived: false,
         };
-        Self { table: Table::new(store, clock, definition), encoding, contracts: Arc::default() }
+        Self { table: Table::new(store, clock, definition), encoding, contracts: Arc::default(), masks_passwords: true }
     }
 
     pub(crate) fn with_contracts(self, contracts: BTreeMap<String, Contract>) -> Self {
         Self { contracts: Arc::new(contracts), ..self }
+    }
+
+    pub(crate) fn with_masking(self, masks_passwords: bool) -> Self {
+        Self { masks_passwords, ..self }
     }
 
     pub(crate) fn table(&self) -> &Table {
@@ -61,7 +66,9 @@ impl Appender {
     /// The rules of an append with these options.
     pub(crate) fn rules(&self, options: &AppendOptions) -> Result<Arc<Rules>> {
         let (contracts, clock) = (BTreeMap::clone(&self.contracts), self.table.clock().clone());
-        Ok(Arc::new(Rules { contracts, clock, dbt_tests: Default::default(), ..options.checked_rules()?.clone() }))
+        let given = options.checked_rules()?.clone();
+        let masks_passwords = self.masks_passwords && !given.is_trusted;
+        Ok(Arc::new(Rules { contracts, clock, masks_passwords, dbt_tests: Default::default(), ..given }))
     }
 
     /// Appends inputs in one commit, which is durable when this returns.
@@ -193,6 +200,9 @@ impl Appender {
         let unchanged = batch.events.num_rows() - events.num_rows();
         staging.push(events, events_part(request)).await?;
         staging.count_skipped(unchanged, events_part(request));
+        if let Some(cut_off) = &batch.cut_off {
+            staging.take_back(cut_off);
+        }
         if let Some(violations) = &batch.violations {
             staging.push(violations.clone(), violations_part(request)).await?;
         }

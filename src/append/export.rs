@@ -113,6 +113,7 @@ impl Exporter {
         let history = if self.has_batch_id { History::Ignored } else { History::Server(answer.marks) };
         let mut reading = Reading::new(&self.inputs, &self.rules, history);
         let (mut parts, mut has_descriptions, mut bytes) = (BTreeMap::<usize, Part>::new(), false, 0);
+        // A cut-off row's event is not taken back, because a token that can only append must not be able to delete.
         while let Some((position, batch)) = reading.next().await? {
             let part = parts.entry(position).or_default();
             let before = part.events.len() + part.violations.len();

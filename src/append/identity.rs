@@ -44,7 +44,8 @@ pub(super) fn of_options(rules: &Rules) -> u32 {
 pub(super) struct FileText {
     pub file: SharedFile,
     pub size: u64,
-    pub is_compressed: bool,
+    is_compressed: bool,
+    is_array: bool,
     /// A digest of its first record and its `key=value` folders, under which its marks are filed.
     pub beginning: String,
 }
@@ -56,7 +57,8 @@ impl FileText {
         let record = hex(&Sha256::digest(ingest::first_record(&start, &|names| rules.is_header(names))));
         let folders = rules.partition.iter().flat_map(|(key, value)| [key.as_str(), value.as_str()]);
         let beginning = digest(std::iter::once(record.as_str()).chain(folders));
-        Ok(Self { size, is_compressed: file.is_compressed()?, beginning, file })
+        let is_array = start.trim_ascii_start().starts_with(b"[");
+        Ok(Self { size, is_compressed: file.is_compressed()?, is_array, beginning, file })
     }
 
     /// The bytes as the file has them.
@@ -77,19 +79,53 @@ impl FileText {
     /// The text to parse, which starts with `seen`. It is hashed as it is read, so its mark is of the very bytes loaded.
     pub(super) fn content(&self, seen: Option<Mark>) -> Result<(Content, Fingerprint)> {
         let fingerprint = Fingerprint::default();
-        let text = Hashed { source: ingest::text_of(self.packed())?, seen, fingerprint: fingerprint.clone() };
+        let text = Hashed {
+            source: ingest::text_of(self.packed())?,
+            seen,
+            is_array: self.is_array,
+            fingerprint: fingerprint.clone(),
+        };
         Ok((Content::Text { text: Box::new(text), seen: seen.map_or(0, |mark| mark.length) }, fingerprint))
     }
 }
 
-/// The hash and the length of the text read so far.
+/// What has been read of a text.
 #[derive(Clone, Default)]
-pub(super) struct Fingerprint(Arc<Mutex<(XxHash3_128, u64)>>);
+pub(super) struct Fingerprint(Arc<Mutex<Progress>>);
+
+#[derive(Default)]
+struct Progress {
+    hasher: XxHash3_128,
+    length: u64,
+    /// Of an array up to its last record, while only its closing bracket follows. An array grows before that bracket.
+    records: Option<Mark>,
+}
 
 impl Fingerprint {
     pub(super) fn mark(&self, options: u32) -> Mark {
-        let (hasher, length) = &*lock(&self.0);
-        Mark::new(options, hasher, *length)
+        let progress = lock(&self.0);
+        Mark { options, ..progress.records.unwrap_or_else(|| progress.mark()) }
+    }
+}
+
+impl Progress {
+    fn mark(&self) -> Mark {
+        Mark::new(0, &self.hasher, self.length)
+    }
+
+    fn extend(&mut self, bytes: &[u8]) {
+        self.hasher.write(bytes);
+        self.length += bytes.len() as u64;
+    }
+
+    fn extend_array(&mut self, bytes: &[u8]) {
+        let (records, rest) = bytes.split_at(memchr::memrchr(b'}', bytes).map_or(0, |last| last + 1));
+        if !records.is_empty() {
+            self.extend(records);
+            self.records = Some(self.mark());
+        }
+        self.extend(rest);
+        self.records.take_if(|_| !rest.iter().all(|byte| *byte == b']' || byte.is_ascii_whitespace()));
     }
 }
 
@@ -97,18 +133,22 @@ struct Hashed {
     source: ByteStream,
     /// Until it has been read again.
     seen: Option<Mark>,
+    is_array: bool,
     fingerprint: Fingerprint,
 }
 
 impl Read for Hashed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (hasher, length) = &mut *lock(&self.fingerprint.0);
-        let wanted = self.seen.map_or(u64::MAX, |seen| seen.length - *length).min(buffer.len() as u64) as usize;
+        let mut progress = lock(&self.fingerprint.0);
+        let wanted = self.seen.map_or(u64::MAX, |seen| seen.length - progress.length).min(buffer.len() as u64) as usize;
         let read = self.source.read(&mut buffer[..wanted])?;
-        hasher.write(&buffer[..read]);
-        *length += read as u64;
-        match self.seen.take_if(|seen| seen.length == *length) {
-            Some(seen) if Mark::new(seen.options, hasher, *length) != seen => {
+        if self.is_array {
+            progress.extend_array(&buffer[..read]);
+        } else {
+            progress.extend(&buffer[..read]);
+        }
+        match self.seen.take_if(|seen| seen.length == progress.length) {
+            Some(seen) if seen.hash != progress.mark().hash => {
                 Err(io::Error::other(Error::input("it was rewritten while it was being read").with_hint("try again")))
             }
             _ => Ok(read),

@@ -11,7 +11,9 @@ use super::csv::{self, Csv};
 use super::documents::{Documents, Found};
 use super::record::{Record, with_event};
 use super::tabular::{Batches, Columns};
-use super::text::{Buffered, ByteStream, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, too_large, unreadable};
+use super::text::{
+    Buffered, ByteStream, CHUNK_BYTES, Failure, MAX_RECORD, Novelty, Span, TextChunk, too_large, unreadable,
+};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::json::{Scanner, Value};
@@ -161,7 +163,7 @@ impl Container {
         };
         text.bytes.clear();
         text.spans.clear();
-        text.is_seen = false;
+        text.novelty = Novelty::New;
         match &mut self.format {
             Format::Lines(input) => {
                 next_lines(input, &mut text, self.chunk_bytes, self.seen)?;
@@ -241,7 +243,7 @@ fn keep_to_seen_lines(input: &mut Buffered, chunk: &mut TextChunk, seen: &mut u6
     let end = seen_part(&chunk.bytes, within as usize);
     if end > 0 {
         input.bytes.splice(..0, chunk.bytes.drain(end..));
-        chunk.is_seen = true;
+        chunk.novelty = Novelty::Seen;
     }
 }
 

@@ -3,7 +3,7 @@
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
 use super::record::{is_null_marker, same_key};
-use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Span, TextChunk, not_text, too_large};
+use super::text::{Buffered, CHUNK_BYTES, Failure, MAX_RECORD, Novelty, Span, TextChunk, not_text, too_large};
 use crate::error::{Error, Result};
 use crate::json::Object;
 
@@ -208,12 +208,19 @@ impl Csv {
                 length = first_line;
             }
             if let Some(json) = json.transpose() {
-                // A row that has grown since is read again, whole.
-                let is_seen = rest[..length].trim_ascii_end().len() as u64 <= self.seen;
-                if is_seen != chunk.is_seen && !chunk.spans.is_empty() {
+                let novelty = match self.seen {
+                    0 => Novelty::New,
+                    seen if rest[..length].trim_ascii_end().len() as u64 <= seen => Novelty::Seen,
+                    _ => Novelty::CutOff,
+                };
+                if novelty != chunk.novelty && !chunk.spans.is_empty() {
                     break;
                 }
-                chunk.is_seen = is_seen;
+                chunk.novelty = novelty;
+                if novelty == Novelty::CutOff {
+                    self.cut_off_row(chunk);
+                    continue;
+                }
                 let mut append = |bytes: &[u8]| {
                     chunk.bytes.extend_from_slice(bytes);
                     chunk.bytes.len() - bytes.len()..chunk.bytes.len()
@@ -225,6 +232,17 @@ impl Csv {
             self.advance(length);
         }
         Ok(())
+    }
+
+    /// Adds the next row as it was when it was appended, before it had its end. It is then read again, whole.
+    fn cut_off_row(&mut self, chunk: &mut TextChunk) {
+        let start = [&self.input.bytes[self.at..][..std::mem::take(&mut self.seen) as usize], b"\n"].concat();
+        if let Some(row) = self.splitter.row(&start)
+            && let Ok(Some(json)) = self.json(row)
+        {
+            chunk.bytes.extend_from_slice(json.as_bytes());
+            chunk.spans.push(Span { line: self.line, original: 0..0, json: Ok(0..json.len()) });
+        }
     }
 
     /// The next row read with backslashes before its quotes, if that is the only reading that makes sense of it.

@@ -80,6 +80,7 @@ pub(crate) struct Rules {
     pub decimal_mark: DecimalMark,
     /// The events are runlog's own, or come from another store. They keep their `source`, and may be of any size.
     pub is_trusted: bool,
+    pub masks_passwords: bool,
     pub dbt_tests: dbt::Tests,
     /// Dates the events that have no time of their own.
     pub clock: Clock,

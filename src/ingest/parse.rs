@@ -10,7 +10,7 @@ use super::expansion::Expansion;
 use super::plan::Plan;
 use super::record::{Record, with_event};
 use super::sources::{self, Source};
-use super::text::TextChunk;
+use super::text::{Novelty, TextChunk};
 use super::{OnError, Rules, mapping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{BatchBuilder, Event, Row};
@@ -44,8 +44,7 @@ pub(crate) struct Parsed {
     /// The rows whose ids must be numbered if they repeat.
     pub(super) may_repeat: Vec<Repeatable>,
     pub(super) has_descriptions: bool,
-    /// Its events were appended before, and only count towards the numbering of those that follow.
-    pub(super) is_seen: bool,
+    pub(super) novelty: Novelty,
     pub(super) bad: Vec<BadRecord>,
     /// How far the next chunk's line numbers are offset. `None` if more of this chunk follows.
     pub(super) lines: Option<u64>,
@@ -90,10 +89,10 @@ impl Parser {
     /// Gives `emit` one part or more, in order, until it returns false.
     pub(crate) fn parse(&mut self, chunk: &Chunk, mut emit: impl FnMut(Parsed) -> bool) {
         let rules = self.rules.clone();
-        let is_seen = matches!(chunk, Chunk::Text(text) if text.is_seen);
-        let mut emit = |part| emit(Parsed { is_seen, ..part });
+        let novelty = if let Chunk::Text(text) = chunk { text.novelty } else { Novelty::New };
+        let mut emit = |part| emit(Parsed { novelty, ..part });
         let lines = match chunk {
-            Chunk::Text(text) if is_seen => self.seen(text, &rules.partition, &mut emit),
+            Chunk::Text(text) if novelty != Novelty::New => self.seen(text, &rules.partition, &mut emit),
             Chunk::Text(text) => {
                 let mut scratch = Scratch { partition: &rules.partition, ..Scratch::default() };
                 text.records(|line, original, json| {
@@ -131,7 +130,7 @@ impl Parser {
         emit(self.part(Some(lines.unwrap_or(0))));
     }
 
-    /// Counts the lines of a chunk that was appended before. Its records are parsed only if their ids are numbered.
+    /// Counts the lines of a chunk that was appended before. Past its first event, it is parsed only if ids are numbered.
     fn seen(
         &mut self,
         text: &TextChunk,
@@ -195,7 +194,7 @@ impl Parser {
             batch: self.builder.finish(),
             may_repeat: std::mem::take(&mut self.may_repeat),
             has_descriptions: std::mem::take(&mut self.has_descriptions),
-            is_seen: false,
+            novelty: Novelty::New,
             bad: std::mem::take(&mut self.bad),
             lines,
             matched: self.matched.clone(),

@@ -8,12 +8,13 @@ use base64::Engine;
 use hashbrown::HashMap;
 
 use super::parse::{BadRecord, Parsed, Repeatable};
-use super::text::{Failure, too_large};
+use super::text::{Failure, Novelty, too_large};
 use super::{OnError, Rules, reserved};
 use crate::error::{Error, Result};
 use crate::event::schema::{EVENT_ID, OCCURRED_AT};
-use crate::event::{BatchBuilder, Row};
+use crate::event::{BatchBuilder, Row, mask_passwords};
 use crate::json::Object;
+use crate::secret;
 
 /// Events in the order of the input.
 #[derive(Debug)]
@@ -21,6 +22,8 @@ pub(crate) struct EventBatch {
     pub events: RecordBatch,
     /// A `contract.violation` for each bad record.
     pub violations: Option<RecordBatch>,
+    /// What an earlier append stored of a row that was unfinished then, and that follows now.
+    pub cut_off: Option<RecordBatch>,
     /// Some of its `resource.described` events count only if they say something new.
     pub has_descriptions: bool,
 }
@@ -77,7 +80,7 @@ impl Sequencer {
     }
 
     pub(crate) fn accept(&mut self, parsed: Parsed) -> Result<EventBatch> {
-        let mut violations = None;
+        let mut violations: Option<BatchBuilder> = None;
         for bad in parsed.bad {
             let line = self.lines + bad.line;
             if !self.rules.quarantines(&bad.error) {
@@ -89,14 +92,21 @@ impl Sequencer {
         for (matched, now) in self.matched.iter_mut().zip(parsed.matched) {
             *matched |= now;
         }
-        let events = self.number_repeats(parsed.batch, &parsed.may_repeat)?;
-        let events = if parsed.is_seen { events.slice(0, 0) } else { events };
-        let events = if self.rules.is_trusted { events } else { reserved::mark_appended(events)? };
-        Ok(EventBatch {
-            events,
-            violations: violations.as_mut().map(BatchBuilder::finish),
-            has_descriptions: parsed.has_descriptions,
-        })
+        let (mut events, mut cut_off) = (parsed.batch.slice(0, 0), None);
+        match parsed.novelty {
+            Novelty::New => {
+                let numbered = self.number_repeats(parsed.batch, &parsed.may_repeat)?;
+                events = self.as_stored(numbered)?;
+            }
+            Novelty::Seen => drop(self.number_repeats(parsed.batch, &parsed.may_repeat)?),
+            Novelty::CutOff => cut_off = Some(self.as_stored(parsed.batch)?),
+        }
+        let violations = violations.map(|mut violations| self.masked(violations.finish()));
+        Ok(EventBatch { events, violations, cut_off, has_descriptions: parsed.has_descriptions })
+    }
+
+    fn as_stored(&self, events: RecordBatch) -> Result<RecordBatch> {
+        Ok(self.masked(if self.rules.is_trusted { events } else { reserved::mark_appended(events)? }))
     }
 
     /// Passes over a line that is too long to keep, recording its start.
@@ -109,7 +119,16 @@ impl Sequencer {
         let events = builder.finish();
         let bad = BadRecord { line: self.lines, error: too_large(), original: start.to_vec(), destination: None };
         self.violation(&mut builder, self.lines, &bad);
-        Ok(EventBatch { events, violations: Some(builder.finish()), has_descriptions: false })
+        Ok(EventBatch {
+            events,
+            violations: Some(self.masked(builder.finish())),
+            cut_off: None,
+            has_descriptions: false,
+        })
+    }
+
+    fn masked(&self, events: RecordBatch) -> RecordBatch {
+        if self.rules.masks_passwords { mask_passwords(&events) } else { events }
     }
 
     fn violation(&self, builder: &mut BatchBuilder, line: u64, bad: &BadRecord) {
@@ -118,9 +137,11 @@ impl Sequencer {
         attributes.push_text("file", &self.name);
         attributes.push("line", &line.to_string());
         attributes.push_text("cause", error.message());
-        match str::from_utf8(original) {
+        let original =
+            if self.rules.masks_passwords { secret::bytes_without_passwords(original) } else { original.into() };
+        match str::from_utf8(&original) {
             Ok(text) => attributes.push_text("original", text),
-            Err(_) => attributes.push_text("original_base64", &base64::prelude::BASE64_STANDARD.encode(original)),
+            Err(_) => attributes.push_text("original_base64", &base64::prelude::BASE64_STANDARD.encode(&original)),
         }
         builder.push(&Row {
             occurred_at: self.rules.clock.timestamp(),

@@ -72,14 +72,24 @@ impl From<Error> for Failure {
     }
 }
 
+/// Whether records have been appended before.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Novelty {
+    #[default]
+    New,
+    /// They only count towards the numbers of the lines, and of the identical records, that follow.
+    Seen,
+    /// The start of a table's row, which an earlier append took for all of it. The whole row follows.
+    CutOff,
+}
+
 /// Whole records, as JSON.
 #[derive(Debug, Default)]
 pub(crate) struct TextChunk {
     pub bytes: Vec<u8>,
     /// Where the records are. With none, each line is one, and lines count on from the chunk before.
     pub spans: Vec<Span>,
-    /// Whether its records have been appended before.
-    pub is_seen: bool,
+    pub novelty: Novelty,
 }
 
 #[derive(Debug)]

@@ -1,17 +1,19 @@
 //! Keeps an append from storing an event twice, and from sharing its `ingested_at` with another commit.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::{BooleanArray, RecordBatch};
 
+use super::cut_off::CutOffEvents;
 use super::encoding::Encoding;
 use super::ids::{self, Ids, Key};
 use super::log_rows::LogRows;
 use super::rewrite::rewrite;
 use crate::error::Result;
 use crate::table::{Change, DataFile, Revise, Revision, Snapshot, Transaction};
+use crate::task::lock;
 use crate::time::{Day, Span, Timestamp};
 
 /// What became of the events of one part of an append.
@@ -26,8 +28,10 @@ pub(super) struct Deduplicator {
     pub ingested_at: Timestamp,
     ids: Arc<Ids>,
     log_rows: Arc<LogRows>,
-    /// Stored files that hold rows which ours replace.
-    superseded: Vec<Arc<DataFile>>,
+    /// Those that have yet to be found.
+    pub cut_off: CutOffEvents,
+    /// Stored files that hold rows which ours replace, each with the cut-off events among them.
+    superseded: Vec<(Arc<DataFile>, CutOffEvents)>,
     /// The files of the append's own events, by name. A change can add others beside them.
     pub own_files: HashSet<String>,
     /// Stored files whose ids have been compared with ours.
@@ -45,6 +49,7 @@ impl Deduplicator {
             ingested_at: unique_time(transaction.snapshot(), transaction.table().now()),
             ids: Arc::new(Ids::new()),
             log_rows: Arc::default(),
+            cut_off: CutOffEvents::default(),
             superseded: Vec::new(),
             own_files: HashSet::new(),
             compared: HashSet::new(),
@@ -88,23 +93,26 @@ impl Deduplicator {
             }
         }
         for file in transaction.snapshot().files() {
-            if !has_ids(file) || !overlaps(file) || self.compared.contains(&file.name) {
+            let may_hold_cut_off = self.cut_off.may_be_in(file);
+            if !(may_hold_cut_off || (has_ids(file) && overlaps(file))) || self.compared.contains(&file.name) {
                 continue;
             }
             let batches = match table.fetch(file).await {
-                Ok(fetched) => fetched.batches(Some(&columns))?,
+                Ok(fetched) => fetched.batches((!may_hold_cut_off).then_some(&columns[..]))?,
                 Err(error) if table.was_replaced(&error, std::slice::from_ref(file)).await? => return Ok(false),
                 Err(error) => return Err(error),
             };
-            let mut is_superseded = false;
+            let (mut has_replaced_rows, mut cut_off) = (false, CutOffEvents::default());
             for batch in batches {
-                let batch = batch?;
+                let batch = if may_hold_cut_off { self.cut_off.take_from(batch?, &mut cut_off)? } else { batch? };
                 self.note_stored(ids::keys(&batch).flatten(), file.day);
                 self.note_stored(self.log_rows.placed_in(&batch, &self.ids), file.day);
                 self.note_stored(self.log_rows.renumbered_in(&batch, &self.ids), file.day);
-                is_superseded |= !self.log_rows.replaced_in(&batch).is_empty();
+                has_replaced_rows |= !self.log_rows.replaced_in(&batch).is_empty();
             }
-            self.superseded.extend(is_superseded.then(|| file.clone()));
+            if has_replaced_rows || !cut_off.is_empty() {
+                self.superseded.push((file.clone(), cut_off));
+            }
             self.compared.insert(file.name.clone());
         }
         Ok(true)
@@ -120,9 +128,17 @@ impl Deduplicator {
     }
 
     /// Replaces a stored file with one that lacks the rows which ours replace.
-    async fn supersede(&self, transaction: &Transaction, file: Arc<DataFile>, change: &mut Change) -> Result<()> {
-        let log_rows = self.log_rows.clone();
-        let keep = Arc::new(move |batch: RecordBatch| log_rows.without_replaced(&batch));
+    async fn supersede(
+        &self,
+        transaction: &Transaction,
+        file: Arc<DataFile>,
+        cut_off: CutOffEvents,
+        change: &mut Change,
+    ) -> Result<()> {
+        let (log_rows, cut_off) = (self.log_rows.clone(), Mutex::new(cut_off));
+        let keep = Arc::new(move |batch: RecordBatch| {
+            log_rows.without_replaced(&lock(&cut_off).take_from(batch, &mut CutOffEvents::default())?)
+        });
         change.add.extend(rewrite(transaction.table(), std::slice::from_ref(&file), self.encoding, None, keep).await?);
         change.remove.push(file);
         Ok(())
@@ -156,9 +172,9 @@ impl Revise for Deduplicator {
         if !self.find_stored(transaction, &ours).await? {
             return Ok(Revision::Outdated);
         }
-        for file in std::mem::take(&mut self.superseded) {
+        for (file, cut_off) in std::mem::take(&mut self.superseded) {
             if transaction.snapshot().is_live(&file.name) {
-                self.supersede(transaction, file, change).await?;
+                self.supersede(transaction, file, cut_off, change).await?;
             }
         }
         // A commit's rows are found by their `ingested_at`, so no two commits may share one.

@@ -1,6 +1,7 @@
 //! From Arrow batches to committed Parquet files.
 
 mod column;
+mod cut_off;
 mod dictionary;
 mod duplicates;
 mod encoding;

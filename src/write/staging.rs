@@ -75,6 +75,11 @@ impl Staging {
         self.deduplicator.counts[part].skipped += count as u64;
     }
 
+    /// Has the commit take out one stored event that is just like each of these.
+    pub(crate) fn take_back(&mut self, cut_off: &RecordBatch) {
+        self.deduplicator.cut_off.add(cut_off);
+    }
+
     /// Adds these rows of a batch, and says whether the buffer is now full.
     fn buffer(&mut self, batch: RecordBatch, rows: &[u32]) -> bool {
         let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>().values();

@@ -97,6 +97,39 @@ async fn a_record_that_was_unfinished_is_read_whole_once_it_has_its_end() {
 }
 
 #[tokio::test]
+async fn a_row_that_was_cut_off_in_its_last_cell_is_replaced_by_the_whole_row() {
+    for (first, second) in [("a", "b"), ("", "")] {
+        let (file, log) = (tempfile::NamedTempFile::new().unwrap(), memory(""));
+        add(
+            file.path(),
+            &format!("occurred_at,event_id,event_type,run_id\n2026-03-01,{first},x,1\n2026-03-01,{second},x,"),
+        );
+        for (more, expected) in
+            [("1", &[1, 1][..]), ("2", &[1, 12]), ("3\n2026-03-01,,x,4", &[1, 4, 123]), ("\n", &[1, 4, 123])]
+        {
+            add(file.path(), more);
+            append_file(&log, file.path()).await.unwrap();
+            assert_eq!(by_sql(&log).await, expected);
+            log.maintain(MaintainOptions::default()).await.unwrap();
+        }
+        assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    }
+}
+
+#[tokio::test]
+async fn an_array_that_is_written_again_with_more_records_adds_only_those() {
+    for (separator, end) in [(",", "]"), (",\n  ", "\n]\n")] {
+        let (file, log) = (tempfile::NamedTempFile::new().unwrap(), memory(""));
+        for (count, outcome) in [(1, Outcome::Committed), (3, Outcome::Committed), (3, Outcome::AlreadyCommitted)] {
+            std::fs::write(file.path(), format!("[{}{end}", lines(0..count).trim_end().replace('\n', separator)))
+                .unwrap();
+            assert_eq!(append_file(&log, file.path()).await.unwrap().outcome, outcome);
+            assert_eq!(by_sql(&log).await, Vec::from_iter(0..count));
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_folder_may_hold_a_log_and_older_copies_of_it() {
     let (folder, log) = (tempfile::tempdir().unwrap(), memory(""));
     for (name, end) in [("a.log", 2), ("b.log", 5), ("b.log.bak", 3)] {
