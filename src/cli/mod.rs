@@ -144,7 +144,7 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Erase(arguments) => erase::run(&log.await?, arguments).await,
         Command::Verify => verify::run(&log.await?).await,
         #[cfg(feature = "serve")]
-        Command::Serve(arguments) => serve::run(log.await?, arguments).await,
+        Command::Serve(arguments) => serve::run(&context, arguments).await,
         Command::Connect(arguments) => connect::run(&log.await?, arguments).await,
     }
 }

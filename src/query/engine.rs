@@ -1,8 +1,12 @@
-//! What all of a store's queries share: the names that SQL can use, and the memory.
+//! What all of a store's queries share: the names that SQL can use, the memory and the disk to spill to.
 
+mod machine;
+
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use serde::Deserialize;
 
@@ -20,13 +24,34 @@ const SPILLS_MERGED_AT_ONCE: usize = 8;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Query {
-    /// Shared by all of a process's queries. Sorts and aggregations spill to disk past it.
+    /// Shared by all the queries of a program or a server. Sorts and aggregations spill to disk past it.
+    /// No more than half of the machine's or the container's memory is used.
     pub memory: ByteSize,
+    /// What those queries may spill to the temporary folder between them. No more than half of what is free is used.
+    pub spill: ByteSize,
 }
 
 impl Default for Query {
     fn default() -> Self {
-        Self { memory: ByteSize::gib(4) }
+        Self { memory: ByteSize::gib(4), spill: ByteSize::gib(4) }
+    }
+}
+
+impl Query {
+    /// For the operators that count their memory: sorts, joins and aggregates.
+    pub(crate) fn counted_bytes(&self) -> u64 {
+        self.memory.as_u64().min(machine::memory() / 2)
+    }
+
+    /// For all the memory of the processes that run a server's queries, with what no operator counts.
+    #[cfg(all(feature = "serve", unix))]
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        const LEAST: u64 = 1 << 30;
+        (self.counted_bytes() / 3).saturating_mul(4).max(LEAST).min(machine::memory() / 3 * 2)
+    }
+
+    pub(crate) fn spill_bytes(&self) -> u64 {
+        self.spill.as_u64().min(machine::temporary_disk() / 2)
     }
 }
 
@@ -58,13 +83,15 @@ pub(crate) struct Engine {
     pub(super) default_schema: &'static str,
     pub(super) memory: usize,
     pub(super) clock: Clock,
+    settings: Query,
     /// Made by the first query.
     runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
 }
 
 impl Engine {
     pub(crate) fn new(relations: Vec<Relation>, default_schema: &'static str, settings: &Query, clock: Clock) -> Self {
-        Self { relations, default_schema, memory: settings.memory.as_u64() as usize, clock, runtime: OnceLock::new() }
+        let memory = settings.counted_bytes() as usize;
+        Self { relations, default_schema, memory, clock, settings: settings.clone(), runtime: OnceLock::new() }
     }
 
     pub(super) fn find(&self, schema: &str, name: &str) -> Option<&Relation> {
@@ -80,24 +107,37 @@ impl Engine {
     }
 
     pub(super) fn runtime(&self, share: Option<&MemoryShare>) -> Result<Arc<RuntimeEnv>> {
-        let build = || {
-            let builder = RuntimeEnvBuilder::new()
-                .with_memory_pool(Arc::new(SplitPool::new(self.memory, None)))
-                .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE);
-            Ok(builder.build_arc()?)
-        };
+        let build = || with_limits(RuntimeEnvBuilder::new(), SplitPool::new(self.memory), self.settings.spill_bytes());
         let whole = self.runtime.get_or_init(build).clone()?;
         let Some(share) = share else { return Ok(whole) };
         let build = || {
-            let pool = SplitPool::new(self.memory / 2, Some(whole.memory_pool.clone()));
-            Ok(RuntimeEnvBuilder::from_runtime_env(&whole).with_memory_pool(Arc::new(pool)).build_arc()?)
+            let pool = SplitPool::within(whole.memory_pool.clone(), self.memory / share.parts, share.ceiling.clone());
+            let spill = whole.disk_manager.max_temp_directory_size() / share.parts as u64;
+            with_limits(RuntimeEnvBuilder::from_runtime_env(&whole), pool, spill)
         };
         share.runtime.get_or_init(build).clone()
     }
 }
 
-/// The sessions that are given this can use only half of the engine's memory between them.
-#[derive(Debug, Default)]
+fn with_limits(builder: RuntimeEnvBuilder, pool: SplitPool, spill_bytes: u64) -> Result<Arc<RuntimeEnv>> {
+    let disk = DiskManagerBuilder::default()
+        .with_max_temp_directory_size(spill_bytes)
+        .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE);
+    Ok(builder.with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk).build_arc()?)
+}
+
+/// The sessions that are given this can use only a part of the engine's memory and spill between them.
+#[derive(Debug)]
 pub(crate) struct MemoryShare {
+    parts: usize,
+    ceiling: Arc<AtomicUsize>,
     runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
+}
+
+impl MemoryShare {
+    /// One of so many equal `parts`. While `ceiling` is fewer bytes than that, its queries spill sooner.
+    #[cfg(feature = "serve")]
+    pub(crate) fn new(parts: usize, ceiling: Arc<AtomicUsize>) -> Self {
+        Self { parts, ceiling, runtime: OnceLock::new() }
+    }
 }

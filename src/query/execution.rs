@@ -1,14 +1,19 @@
 //! Runs a planned query within its limits.
 
+use bytesize::ByteSize;
+use datafusion::config::ConfigNonZeroUsize;
+use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use super::engine::Engine;
-use super::{collected, functions, stop, weight};
-use crate::error::Result;
+use super::{functions, stop, weight};
+use crate::error::{Error, ErrorKind, Result};
 use crate::task::threads;
 
 /// Sizes batches and sorts to fit the engine's memory.
@@ -18,6 +23,10 @@ pub(super) fn config(engine: &Engine) -> SessionConfig {
         SessionConfig::new().with_batch_size((budget >> 15).clamp(64, 8192)).with_target_partitions(threads());
     let execution = &mut config.options_mut().execution;
     execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(budget / 16);
+    // When two inputs of a repartition spill at once, each opens a file. The reader waits for more of the first while
+    // its batch is in the second, and the writers wait for the reader: https://github.com/apache/datafusion/issues/24883.
+    // At this size a file is finished after one batch, so the reader never waits on one.
+    execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("one is not zero");
     config
 }
 
@@ -25,21 +34,33 @@ pub(super) fn config(engine: &Engine) -> SessionConfig {
 pub(super) async fn start(
     mut state: SessionState,
     plan: LogicalPlan,
-    is_for_server: bool,
     stop: Option<CancellationToken>,
 ) -> Result<SendableRecordBatchStream> {
     let results = weight::growing_results(&plan)?;
     let plan = functions::share_growth(plan, results)?;
-    let mut plan = super::with_large_stack(|| state.optimize(&plan))?;
-    let mut rows = weight::most_rows(&plan)?.min(state.config().batch_size());
-    if is_for_server {
-        let guarded = collected::guard(plan)?;
-        (plan, rows) = (guarded.plan, guarded.rows.min(rows));
-    }
+    let plan = super::with_large_stack(|| state.optimize(&plan))?;
+    let rows = weight::most_rows(&plan)?.min(state.config().batch_size());
     *state.config_mut() = state.config().clone().with_batch_size(rows);
     let plan = match stop {
         Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,
         None => state.query_planner().create_physical_plan(&plan, &state).await?,
     };
-    Ok(execute_stream(plan, state.task_ctx())?)
+    let batches = execute_stream(plan, state.task_ctx())?;
+    let spill_limit = ByteSize(state.runtime_env().disk_manager.max_temp_directory_size());
+    let schema = batches.schema();
+    Ok(Box::pin(RecordBatchStreamAdapter::new(
+        schema,
+        batches.map_err(move |error| name_spill_limit(error, spill_limit)),
+    )))
+}
+
+/// DataFusion reports its limit on spill as a failed write, which only its words tell from any other.
+fn name_spill_limit(error: DataFusionError, limit: ByteSize) -> DataFusionError {
+    if !error.to_string().contains("datafusion.runtime.max_temp_directory_size") {
+        return error;
+    }
+    Error::new(ErrorKind::TooLarge, format!("the query would spill more than {limit} to disk"))
+        .with_hint("raise query.spill in the settings, or free space in the temporary folder")
+        .with_state("53100")
+        .into()
 }

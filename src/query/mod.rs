@@ -2,7 +2,6 @@
 //! It is told which tables and views exist.
 
 pub(crate) mod ast;
-mod collected;
 mod commits;
 mod condition;
 mod dialect;

@@ -22,7 +22,7 @@ const MEASURED_ROWS: usize = 1000;
 const AS_TEXT: FormatOptions<'static> = FormatOptions::new().with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
 
 /// A format for results. Times are RFC 3339 in UTC, and JSON columns are text.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Format {
     /// Aligned columns, for people.

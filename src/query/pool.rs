@@ -1,25 +1,36 @@
 //! The memory that queries share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use datafusion::error::Result;
-use datafusion::execution::memory_pool::{
-    FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation,
-};
+use bytesize::ByteSize;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation};
 
 /// Half for operators that can spill, and half for those that cannot. In one pool the first would
 /// take it all, and a sort that had spilled without trouble would then fail in its final merge.
 #[derive(Debug)]
 pub(super) struct SplitPool {
-    spilling: FairSpillPool,
+    spilling: SpillingHalf,
     fixed: GreedyMemoryPool,
     /// The pool that this is a part of.
     whole: Option<Arc<dyn MemoryPool>>,
 }
 
 impl SplitPool {
-    pub(super) fn new(bytes: usize, whole: Option<Arc<dyn MemoryPool>>) -> Self {
-        Self { spilling: FairSpillPool::new(bytes / 2), fixed: GreedyMemoryPool::new(bytes / 2), whole }
+    pub(super) fn new(bytes: usize) -> Self {
+        Self::build(bytes, Arc::new(AtomicUsize::new(usize::MAX)), None)
+    }
+
+    /// While `ceiling` is below `bytes`, operators spill as if the pool were only that large.
+    pub(super) fn within(whole: Arc<dyn MemoryPool>, bytes: usize, ceiling: Arc<AtomicUsize>) -> Self {
+        Self::build(bytes, ceiling, Some(whole))
+    }
+
+    fn build(bytes: usize, ceiling: Arc<AtomicUsize>, whole: Option<Arc<dyn MemoryPool>>) -> Self {
+        let spilling =
+            SpillingHalf { pool_bytes: bytes, ceiling, consumers: AtomicUsize::new(0), reserved: AtomicUsize::new(0) };
+        Self { spilling, fixed: GreedyMemoryPool::new(bytes / 2), whole }
     }
 
     fn half(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
@@ -67,5 +78,81 @@ impl MemoryPool for SplitPool {
 
     fn reserved(&self) -> usize {
         self.spilling.reserved() + self.fixed.reserved()
+    }
+}
+
+/// An operator may always have an equal part, and more while it leaves as much free as it holds.
+///
+/// DataFusion's `FairSpillPool` gives only the equal part. A query on a few views has hundreds of operators, most of
+/// them idle, so that part can be less than one batch, and the query spills or fails with the pool all but empty.
+#[derive(Debug)]
+struct SpillingHalf {
+    pool_bytes: usize,
+    ceiling: Arc<AtomicUsize>,
+    consumers: AtomicUsize,
+    reserved: AtomicUsize,
+}
+
+impl SpillingHalf {
+    fn bytes(&self) -> usize {
+        self.pool_bytes.min(self.ceiling.load(Relaxed)) / 2
+    }
+}
+
+impl std::fmt::Display for SpillingHalf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} for operators that can spill", ByteSize(self.bytes() as u64))
+    }
+}
+
+impl MemoryPool for SpillingHalf {
+    fn name(&self) -> &str {
+        "spilling"
+    }
+
+    fn register(&self, _: &MemoryConsumer) {
+        self.consumers.fetch_add(1, Relaxed);
+    }
+
+    fn unregister(&self, _: &MemoryConsumer) {
+        self.consumers.fetch_sub(1, Relaxed);
+    }
+
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+        self.reserved.fetch_add(bytes, Relaxed);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+        self.reserved.fetch_sub(bytes, Relaxed);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let wanted = reservation.size().saturating_add(bytes);
+        let equal_part = self.bytes() / self.consumers.load(Relaxed).max(1);
+        let left_free = self.bytes().saturating_sub(self.reserved().saturating_add(bytes));
+        if wanted > equal_part.max(left_free) {
+            let (name, wanted) = (reservation.consumer().name(), ByteSize(wanted as u64));
+            return Err(DataFusionError::ResourcesExhausted(format!("{name} needs {wanted} of the {self}")));
+        }
+        self.grow(reservation, bytes);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.reserved.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn idle_operators_do_not_starve_a_busy_one_and_keep_their_own_part() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::new(2000));
+        let operators = Vec::from_iter((0..100).map(|_| MemoryConsumer::new("").with_can_spill(true).register(&pool)));
+        assert!(operators[0].try_grow(500).is_ok() && operators[0].try_grow(1).is_err());
+        assert!(operators[1].try_grow(250).is_ok() && operators[1].try_grow(1).is_err());
+        assert!(operators[2..].iter().all(|operator| operator.try_grow(10).is_ok()));
     }
 }

@@ -78,7 +78,6 @@ impl Session {
     }
 
     /// A server's store is not mistyped but waiting for its first event, so its tables are empty.
-    /// And its memory is shared, so the values that a query collects are kept small.
     #[cfg(feature = "serve")]
     pub(crate) fn for_server(self) -> Self {
         Self { is_for_server: true, ..self }
@@ -187,7 +186,7 @@ impl Session {
 
     /// With `stop`, the work ends soon after that is cancelled.
     pub(crate) async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
-        let batches = execution::start(self.state(), plan, self.is_for_server, stop).await?;
+        let batches = execution::start(self.state(), plan, stop).await?;
         Ok(Rows::new(batches, self.context.clone()))
     }
 }

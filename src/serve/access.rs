@@ -7,9 +7,8 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::shares::{Pools, Share};
+use super::viewer::Viewer;
 use crate::error::{Error, Result};
-use crate::log::Log;
-use crate::query::Session;
 use crate::settings::{Permission, Token};
 
 #[derive(Debug)]
@@ -31,15 +30,14 @@ impl Caller {
         self.may(Permission::Admin) || self.destinations.iter().any(|own| own == destination)
     }
 
-    /// A session that sees only what this caller may, and with `destination`, only that one's part of it.
-    pub(super) fn session(&self, log: &Log, destination: Option<String>) -> Result<Session> {
+    /// Sees only what this caller may, and with `destination`, only that one's part of it.
+    pub(super) fn viewer(&self, destination: Option<String>) -> Viewer {
         let is_admin = self.may(Permission::Admin);
-        let scope = match destination {
+        let destinations = match destination {
             Some(named) => Some(Vec::from_iter(self.is_for(&named).then_some(named))),
             None => (!is_admin).then(|| self.destinations.clone()),
         };
-        let memory = self.share.query_memory.as_ref().filter(|_| !is_admin);
-        Ok(log.catalog().session_within(scope, memory)?.for_server())
+        Viewer { name: self.name.clone(), destinations, parts: if self.share.has_rivals && !is_admin { 2 } else { 1 } }
     }
 }
 

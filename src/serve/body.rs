@@ -1,7 +1,10 @@
 //! Receiving a request's body within its sender's share of memory, and within a time.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMicrosecondType;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
@@ -12,11 +15,15 @@ use super::refusal::{Refusal, text_of};
 use super::shares::{Held, Share};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind};
+use crate::ingest::EventBatch;
+use crate::time::MICROS_PER_DAY;
 
 /// A client that stops sending must not hold its share for good.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 /// A parsed request takes at least this much memory, however small its body.
 const LEAST_BYTES: usize = 16 << 10;
+/// Each day is a file, and every other request waits for the commit that writes them. This is over ten years.
+const MAX_DAYS: usize = 4000;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
@@ -71,6 +78,16 @@ async fn read(body: Body, share: &Share, limit: u64) -> Result<(Bytes, Held), Re
     }
     let (bytes, memory) = kept.ok_or_else(overloaded)?;
     Ok((bytes.into(), memory))
+}
+
+pub(super) fn require_few_days(batches: &[EventBatch]) -> Result<(), Error> {
+    let times = batches.iter().map(|batch| batch.events["occurred_at"].as_primitive::<TimestampMicrosecondType>());
+    let days = times.flat_map(|times| times.values().iter()).map(|time| time.div_euclid(MICROS_PER_DAY));
+    if itertools::Itertools::dedup(days).collect::<HashSet<_>>().len() <= MAX_DAYS {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::TooLarge, format!("the events fall on more than {MAX_DAYS} different days"))
+        .with_hint("send fewer at a time; nothing was written"))
 }
 
 pub(super) fn overloaded() -> Refusal {

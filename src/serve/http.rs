@@ -14,10 +14,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::body::{self, Limits, Received};
 use super::metrics::Counter;
+use super::queries::Task;
 use super::refusal::{Refusal, text_of};
 use super::{Shared, assets, resources, routes};
-use crate::error::{Error, ErrorKind};
-use crate::query::{BOUND_QUERY, BoundQuery, Format, parse_one};
+use crate::error::Error;
+use crate::query::{BOUND_QUERY, Format};
 use crate::settings::Permission;
 
 const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };
@@ -28,6 +29,7 @@ const TEXT_ROWS: &str = "application/vnd.runlog.rows";
 pub(super) fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
         .route("/v1/events", post(routes::events))
+        .route("/v1/marks", post(super::ingest::marks))
         .route("/v1/logs", post(routes::otlp))
         .route("/api/v1/lineage", post(routes::lineage))
         .route("/api/v1/lineage/batch", post(routes::lineage_batch))
@@ -130,12 +132,8 @@ async fn sql(
     if options.destination.as_ref().is_some_and(|named| !caller.is_for(named)) {
         return Err(Refusal::other_destination());
     }
-    let sql = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
-    let query = if text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with(BOUND_QUERY)) {
-        serde_json::from_str(&sql).map_err(|cause| Error::query(format!("not a query with parameters: {cause}")))?
-    } else {
-        BoundQuery { sql, parameters: Vec::new() }
-    };
+    let text = String::from_utf8(body.into()).map_err(|_| Error::query("the query is not UTF-8"))?;
+    let is_bound = text_of(&headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with(BOUND_QUERY));
     let accept = text_of(&headers, header::ACCEPT).unwrap_or("");
     let (format, content_type) = if accept.contains("text/csv") {
         (if options.spreadsheet { Format::SpreadsheetCsv } else { Format::Csv }, "text/csv; charset=utf-8")
@@ -146,26 +144,21 @@ async fn sql(
     } else {
         (Format::JsonLines, "application/x-ndjson")
     };
-    let (log, reader) = (shared.log.clone(), caller.clone());
-    let mut parts = shared.queries.stream(&caller, |stop| async move {
-        let (session, _memory) = (reader.session(&log, options.destination)?, memory);
-        Ok(session.run(parse_one(&query.sql)?, &query.parameters, Some(stop)).await?.encode(format))
-    });
-    let mut held = Vec::new();
-    while held.len() < HELD_BYTES {
-        // The query is what is too large here, not the request.
-        let part = parts.try_next().await.map_err(|error| match error.kind() {
-            ErrorKind::TooLarge => Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, error },
-            _ => error.into(),
-        })?;
-        let Some(part) = part else { return Ok(([(header::CONTENT_TYPE, content_type)], held).into_response()) };
-        held.extend(part);
+    let mut parts = shared.queries.stream(&caller, options.destination, Task::Sql { text, is_bound, format });
+    let (mut held, mut length) = (Vec::new(), 0);
+    while length < HELD_BYTES {
+        let Some(part) = parts.try_next().await.map_err(Refusal::of_query)? else {
+            let whole = Body::from_stream(stream::iter(held));
+            let length = [(header::CONTENT_LENGTH, length.to_string())];
+            return Ok(([(header::CONTENT_TYPE, content_type)], length, whole).into_response());
+        };
+        length += part.len();
+        held.push(Ok(part));
     }
     // A client that reads slowly is still using one of its requests.
     let parts = parts.inspect(move |_| {
-        let _ = &request;
+        let _ = (&request, &memory);
     });
     // A later failure breaks the connection, so a client cannot take part of a result for the whole.
-    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter([Ok(held)]).chain(parts)))
-        .into_response())
+    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(held).chain(parts))).into_response())
 }

@@ -136,6 +136,7 @@ impl Shared {
             let body = expanded(body, is_deflated, limit).map_err(nothing_written)?;
             let (preface, body) = if has_preface { split_preface(body)? } else { (Preface::default(), body) };
             let mut batches = parse(body, limit, read, applied)?;
+            body::require_few_days(&batches)?;
             for batch in &mut batches {
                 batch.has_descriptions |= preface.has_descriptions;
             }

@@ -18,6 +18,7 @@ mod routes;
 mod shares;
 mod timers;
 mod transport;
+mod viewer;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -32,7 +33,10 @@ use self::access::Access;
 use self::committer::Committer;
 use self::connections::{Capacity, Listener};
 use self::metrics::Metrics;
+pub(crate) use self::queries::Launch;
 use self::queries::Queries;
+#[cfg(unix)]
+pub(crate) use self::queries::settings_from_server;
 use self::shares::Pools;
 use crate::error::{Error, Result};
 use crate::log::Log;
@@ -49,6 +53,7 @@ pub struct Server {
     http: TcpListener,
     postgres: Option<TcpListener>,
     warn: Warn,
+    launch: Option<Launch>,
 }
 
 /// What every request shares.
@@ -68,7 +73,7 @@ impl Server {
         let tls = tls(&log.settings().serve)?;
         log.catalog().events().latest().await?;
         let (http, postgres) = (listen(http, &access)?, postgres.map(|address| listen(address, &access)).transpose()?);
-        Ok(Self { log, access, capacity, tls, http, postgres, warn: Arc::new(|_| {}) })
+        Ok(Self { log, access, capacity, tls, http, postgres, warn: Arc::new(|_| {}), launch: None })
     }
 
     /// Where HTTP is served, such as `http://127.0.0.1:8080`.
@@ -88,15 +93,54 @@ impl Server {
         Self { warn: Arc::new(warn), ..self }
     }
 
+    /// Runs each query in a child process, which is killed if it takes more than its share of memory, disk or time.
+    /// Without this, queries run in this process, and SQL that is written to exhaust its memory can end it.
+    ///
+    /// `command` must start a program that opens the same store with the same settings, and calls
+    /// [`Server::answer_queries`]. Its standard input is the server's to set. A process answers many queries, one at a time.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let log = runlog::Log::open("s3://bucket/prefix").await?;
+    /// if std::env::args().any(|argument| argument == "--answer-queries") {
+    ///     return Ok(runlog::Server::answer_queries(log).await?);
+    /// }
+    /// let program = std::env::current_exe()?;
+    /// let server = runlog::Server::bind(log, "127.0.0.1:8080", None).await?.isolate_queries(move || {
+    ///     let mut command = std::process::Command::new(&program);
+    ///     command.arg("--answer-queries");
+    ///     command
+    /// });
+    /// server.run(std::future::pending()).await?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(unix)]
+    #[must_use]
+    pub fn isolate_queries(self, command: impl Fn() -> std::process::Command + Send + Sync + 'static) -> Self {
+        self.launching(Launch { command: Box::new(command), settings: None })
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn launching(self, launch: Launch) -> Self {
+        Self { launch: Some(launch), ..self }
+    }
+
+    /// Answers the queries of the server that started this process, and ends the process when that server has gone.
+    /// See [`Server::isolate_queries`].
+    #[cfg(unix)]
+    pub async fn answer_queries(log: Log) -> Result<()> {
+        queries::answer_server(log).await
+    }
+
     /// Serves until `stop` completes, then finishes the requests in progress.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { log, access, capacity, tls, http, postgres, warn } = self;
+        let Self { log, access, capacity, tls, http, postgres, warn, launch } = self;
         let failed = |error: std::io::Error| Error::unavailable(format!("the server failed: {error}"));
-        let (settings, metrics) = (log.settings(), Arc::<Metrics>::default());
+        let metrics = Arc::<Metrics>::default();
         let shared = Arc::new(Shared {
             access,
             committer: Committer::start(log.appender().clone(), metrics.clone()),
-            queries: Queries::start(&settings.serve, log.clock().clone(), metrics.clone()).map_err(failed)?,
+            queries: Queries::start(&log, launch, metrics.clone()).map_err(failed)?,
             metrics,
             log: log.clone(),
         });

@@ -23,6 +23,14 @@ impl Refusal {
         Self { status, error: Error::input(message) }
     }
 
+    /// When a query fails as too large, it is the work that is, and not the request.
+    pub(super) fn of_query(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::TooLarge => Self { status: StatusCode::UNPROCESSABLE_ENTITY, error },
+            _ => error.into(),
+        }
+    }
+
     pub(super) fn other_destination() -> Self {
         Self::new(StatusCode::FORBIDDEN, "this token is not for that destination")
     }

@@ -85,7 +85,7 @@ pub(super) async fn outlook(
     let caller = shared.caller(&headers, Permission::Read)?;
     let (key, log) = (named.key_for(&caller)?, shared.log.clone());
     let _request = caller.share.requests.try_acquire().map_err(|_| body::overloaded())?;
-    apart(&shared, async move { Outlook::of(log.catalog(), &key).await }).await.map(Json)
+    apart(&shared, &caller, async move { Outlook::of(log.catalog(), &key).await }).await.map(Json)
 }
 
 /// Answers once the change is durable.
@@ -98,7 +98,7 @@ pub(super) async fn control(
     let (order, _request): (Order, _) = json_body(&shared, &caller, &headers, body).await?;
     let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses());
     let author = caller.name.as_deref().unwrap_or(LOCAL_AUTHOR).to_owned();
-    apart(&shared, async move { pauses.control_one(control, key, &author).await }).await?;
+    apart(&shared, &caller, async move { pauses.control_one(control, key, &author).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -131,14 +131,14 @@ async fn json_body<T: DeserializeOwned>(
     Ok((serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?, received.request))
 }
 
-/// On the threads for queries, since working out the runs can take long.
+/// On the threads for queries and in the caller's turn, since working out the runs takes time and memory.
 async fn apart<T: Send + 'static>(
     shared: &Shared,
+    caller: &Caller,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T, Refusal> {
-    let done = shared.queries.spawn(work).await.map_err(|crash| Error::unavailable(crash.to_string()))?;
-    done.map_err(|error| match error.kind() {
+    shared.queries.run(caller, work).await.map_err(|error| match error.kind() {
         ErrorKind::NotFound => Refusal { status: StatusCode::NOT_FOUND, error },
-        _ => error.into(),
+        _ => Refusal::of_query(error),
     })
 }

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connections::Capacity;
-use crate::query::MemoryShare;
+use crate::error::{Error, ErrorKind, Result};
 use crate::settings::SettingsBuilder;
 use crate::task::threads;
 
 /// For all the bodies whose signatures have yet to be checked.
 const UNVERIFIED_BYTES: usize = 8 << 20;
 const LEAST_OWN_BYTES: usize = 1 << 20;
+const KEPT_BYTES: usize = 128 << 20;
 
 /// What all callers draw on.
 pub(super) struct Pools {
     bytes: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
+    long_statements: Arc<Semaphore>,
     queries: Arc<Semaphore>,
     capacity: Capacity,
     callers: usize,
@@ -28,12 +30,15 @@ pub(super) struct Share {
     own_bytes: Arc<Semaphore>,
     common_bytes: Arc<Semaphore>,
     most_bytes: usize,
+    pub kept: KeptBytes,
     pub parsers: Turns,
+    /// For splitting a long message of SQL, whose tokens take a hundred times its size.
+    pub long_statements: Turns,
     pub queries: Turns,
     pub requests: Arc<Semaphore>,
     pub postgres_connections: Arc<Semaphore>,
-    /// `None` for the only caller.
-    pub query_memory: Option<MemoryShare>,
+    /// Whether there are other callers to leave room for.
+    pub has_rivals: bool,
 }
 
 fn permits(count: usize) -> Arc<Semaphore> {
@@ -47,6 +52,7 @@ impl Pools {
                 (settings.memory.as_u64() / 3).max(settings.serve.max_body.as_u64()).min(u32::MAX.into()) as usize
             ),
             parsers: permits(threads()),
+            long_statements: permits(1),
             queries: permits(settings.serve.max_queries),
             capacity,
             callers: settings.token.len(),
@@ -62,12 +68,14 @@ impl Pools {
             own_bytes: permits(own),
             common_bytes: self.bytes.clone(),
             most_bytes: common,
+            kept: KeptBytes { free: permits(KEPT_BYTES) },
+            long_statements: Turns { own: permits(1), common: self.long_statements.clone() },
             // Parsing is brief, so it is enough that a caller cannot fill the queue.
             parsers: Turns { own: permits(threads()), common: self.parsers.clone() },
             queries: Turns { own: permits(part(self.queries.available_permits())), common: self.queries.clone() },
             requests: permits(if has_rivals { part(self.capacity.http) } else { Semaphore::MAX_PERMITS }),
             postgres_connections: permits(part(self.capacity.postgres - 1)),
-            query_memory: has_rivals.then(MemoryShare::default),
+            has_rivals,
         }
     }
 
@@ -94,6 +102,30 @@ impl Turns {
     /// The turn lasts until the result is dropped.
     pub(super) async fn take(self) -> impl Send {
         (self.own.acquire_owned().await, self.common.acquire_owned().await)
+    }
+}
+
+/// The memory for what a caller's queries leave with the server: results that its clients have yet to take, and their
+/// prepared statements and parameters. Bytes are held until their permit is dropped.
+#[derive(Debug, Clone)]
+pub(super) struct KeptBytes {
+    free: Arc<Semaphore>,
+}
+
+impl KeptBytes {
+    /// Waits until the caller's clients have taken enough. No part counts for all, since its own statement holds some.
+    pub(super) async fn reserve(&self, bytes: usize) -> OwnedSemaphorePermit {
+        self.free.clone().acquire_many_owned(bytes.min(KEPT_BYTES / 2) as u32).await.expect("it is never closed")
+    }
+
+    pub(super) fn try_reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_many_owned(bytes.min(KEPT_BYTES) as u32).map_err(|_| {
+            Error::new(
+                ErrorKind::TooLarge,
+                "this user's statements, parameters and unread results take too much memory",
+            )
+            .with_hint("close some cursors or prepared statements")
+        })
     }
 }
 

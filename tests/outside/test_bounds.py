@@ -3,97 +3,24 @@
 import contextlib
 import gzip
 import json
-import socket
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import psycopg
 import pytest
 import requests
-from harness import EVENTS, connect, eventually, lines, metric, peak_so_far, post
+from capped import Server
+from harness import EVENTS, connect, eventually, lines, metric, post
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-TOKENS = [("rogue", ["read", "append"], ["rogue"]), ("steady", ["read", "append"], ["steady"]), ("admin", ["admin"], [])]
-MEMORY = 2 * 10**9
 CROSS_JOIN = f"SELECT count(*) FROM {EVENTS} a, {EVENTS} b WHERE a.row_count + b.row_count = -1"
-
-
-class Server:
-    def __init__(self, runlog):
-        runlog.configure("query.memory = '1GiB'\nserve.query_timeout = '1h'", TOKENS)
-        runlog("emit", "created")
-        self.process, self.url, self.port = runlog.serve(under=["prlimit", "--nofile=256"])
-        self.appended = 0
-        threading.Thread(target=self.cap_memory, daemon=True).start()
-
-    def peak(self):
-        return peak_so_far(self.process.pid)
-
-    def cap_memory(self):
-        """As a container would. A limit on address space would count the threads' unused stacks."""
-        while self.process.returncode is None:
-            if self.peak() > MEMORY:
-                self.process.kill()
-            time.sleep(0.01)
-
-    def steady_round(self):
-        """The other tenant appends and queries, on new connections to both ports."""
-        answer = post(f"{self.url}/v1/events", lines([self.appended]), "steady")
-        assert answer.ok, answer.text
-        self.appended += 1
-        count = f"SELECT count(*) AS n FROM {EVENTS}"
-        assert post(f"{self.url}/v1/sql", count, "steady").json() == {"n": self.appended}
-        with connect(self.port, "steady") as database:
-            assert database.execute(count).fetchall() == [(self.appended,)]
-
-    @contextlib.contextmanager
-    def beside_steady(self):
-        """The other tenant works throughout, and does a whole round before this ends."""
-        stop = threading.Event()
-
-        def work():
-            while not stop.wait(0.2):
-                self.steady_round()
-            self.steady_round()
-
-        with ThreadPoolExecutor(1) as pool:
-            working = pool.submit(work)
-            try:
-                yield
-            finally:
-                stop.set()
-            working.result()
-
-    def send(self, stack, data=b"", port=None):
-        """Opens a connection, sends this, and leaves it open."""
-        connection = stack.enter_context(socket.create_connection(("127.0.0.1", port or int(self.url.split(":")[-1])), 60))
-        # The server may already have refused it.
-        with contextlib.suppress(ConnectionError):
-            connection.sendall(data)
-        return connection
-
-    def running_queries(self):
-        ended = metric(self.url, "queries_ended", "admin")
-        return metric(self.url, "queries", "admin") - ended
-
-    def is_idle(self):
-        def ticks():
-            return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
-
-        before = ticks()
-        time.sleep(0.5)
-        return ticks() - before < 5
 
 
 @pytest.fixture
 def server(runlog):
-    started = Server(runlog)
+    started = Server(runlog, "serve.query_timeout = '1h'")
     yield started
-    print(f"the server's memory peaked at {started.peak() >> 20} MiB")
-    assert started.process.poll() is None and started.peak() < MEMORY
+    started.assert_survived()
 
 
 def head(route, length, header="Authorization: Bearer rogue-secret"):
@@ -106,11 +33,13 @@ def test_small_requests_that_stand_for_gigabytes_are_refused(server):
     dbt = {"metadata": {"generated_at": "2026-03-01T00:00:00Z", "env": "x" * 2**20}, "results": [{"unique_id": "model.a.b", "status": "success"}] * 5000}
     empty = ExportLogsServiceRequest()
     empty.resource_logs.add()
+    every_day = "\n".join(json.dumps({"occurred_at": str(date(1950, 1, 1) + timedelta(n)), "event_type": "x"}) for n in range(9999))
     bodies = [
         ("/v1/logs", json.dumps(otlp).encode(), "application/json"),
         ("/v1/events", json.dumps(dbt).encode(), "application/json"),
         ("/v1/logs", empty.SerializeToString() * 10_000_000, "application/x-protobuf"),
         ("/v1/events?on_error=quarantine", b"{}\n" * 4_000_000, "application/json"),
+        ("/v1/events", every_day.encode(), "application/json"),
     ]
     with server.beside_steady():
         for route, body, kind in bodies:
@@ -130,20 +59,6 @@ def test_sql_that_is_too_large_to_plan_or_to_hold_is_refused(server):
             with pytest.raises(psycopg.Error, match="too large|would make more than"):
                 database.execute(sql)
     eventually(server.is_idle)
-
-
-def test_a_collected_value_is_not_copied_without_limit(server):
-    forms = {
-        "SELECT max(cardinality(s)) AS n FROM (SELECT array_agg(value) OVER () AS s FROM range({0}))": 3,
-        "SELECT max(length(s)) AS n FROM (SELECT string_agg('ab', ',') OVER (ORDER BY value) AS s FROM range({0}))": 8,
-        "SELECT max(s[1 + value % 2]) AS n FROM (SELECT array_agg(value ORDER BY value) AS s FROM range({0})), range(8000)": 1,
-        "SELECT max(strpos(s, value::text)) AS n FROM (SELECT string_agg('012345', '') AS s FROM range({0})), range(8000)": 6,
-        "SELECT max((SELECT array_agg(value ORDER BY value) FROM range({0}))[1 + value % 2]) AS n FROM range(8000)": 1,
-    }
-    for sql, small in forms.items():
-        assert post(f"{server.url}/v1/sql", sql.format(3), "rogue").json() == {"n": small}, sql
-        assert post(f"{server.url}/v1/sql", sql.format(200_000), "rogue").status_code == 422, sql
-    server.steady_round()
 
 
 def test_many_statements_in_one_message_do_not_wait_for_each_other(server):

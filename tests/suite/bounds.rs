@@ -111,3 +111,34 @@ async fn a_long_constant_comes_in_short_batches() {
         assert!(result.try_next().await.unwrap().unwrap().num_rows() < 100, "{rows}");
     }
 }
+
+#[tokio::test]
+async fn a_sort_that_would_spill_past_the_limit_is_refused_and_frees_the_disk() {
+    let log = memory("query.memory = '48MiB'\nquery.spill = '64MiB'");
+    log.append([numbered(1)]).await.unwrap();
+    let sorted = async |rows: usize| {
+        let sql = format!("SELECT repeat('x', 1000) || value AS wide FROM range({rows}) ORDER BY wide DESC");
+        log.query(&sql).await?.try_fold(0, async |count, batch| Ok(count + batch.num_rows())).await
+    };
+    let error = sorted(200_000).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::TooLarge && error.message().contains("spill more than 64"), "{error}");
+    assert_eq!(sorted(20_000).await.unwrap(), 20_000);
+}
+
+/// A scope's join deals out both sides among partitions, and with so little memory each batch goes through a spill file.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn partitions_that_spill_at_the_same_time_do_not_wait_for_each_other() {
+    let log = memory("query.memory = '2MiB'");
+    append_with(&log, serde_json::to_vec(&numbered(1)).unwrap(), &AppendOptions::default().destination("acme"))
+        .await
+        .unwrap();
+    let rows = ["SELECT value % 7 AS key, repeat('x', 20000) || value AS wide FROM range(400)"; 8].join(" UNION ALL ");
+    let sql = format!(
+        "SELECT count(*), max(octet_length(coalesce(run_id, wide))) FROM observability_events RIGHT JOIN ({rows}) AS made ON key::text = run_id"
+    );
+    for round in 0..30 {
+        let answer = async { cells(log.scope(["acme"]).query(&sql).await?).await };
+        let answer = tokio::time::timeout(std::time::Duration::from_secs(60), answer).await;
+        assert_eq!(answer.unwrap_or_else(|_| panic!("round {round} hangs")).unwrap(), [["3200", "20003"]]);
+    }
+}

@@ -10,14 +10,14 @@ use crate::query::postgres::TimeZone;
 use crate::query::{Unparsed, literal, parse_one};
 
 /// What a query's rows are for.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(super) enum Purpose {
     Rows,
     Copy(CopyFormat),
     Declare(Declared),
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct Declared {
     pub name: String,
     pub is_binary: bool,

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::ConnectionHandle;
 use datafusion_postgres::pgwire::messages::data::{NoData, ParameterDescription};
 use datafusion_postgres::pgwire::messages::extendedquery::{
@@ -13,16 +12,15 @@ use datafusion_postgres::pgwire::messages::response::{EmptyQueryResponse, Transa
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 
 use super::command::{Declared, SessionCommand};
-use super::cursor::{Cursor, Formats};
-use super::query::Query;
-use super::reader::{Prepared, Reader};
+use super::cursor::{Cursor, PreparedQuery};
+use super::reader::{BoundValues, Prepared, Reader};
 use super::replies::Client;
+use super::request::Formats;
 use super::values;
 use crate::error::{Error, ErrorKind, Result};
-use crate::query::Unparsed;
 use crate::text::excerpt;
 
-/// What one connection may keep. A plan takes memory in proportion to its SQL.
+/// What one connection may keep.
 const MOST_STATEMENTS: usize = 1000;
 const MOST_STATEMENT_BYTES: usize = 4 << 20;
 const MOST_PORTALS: usize = 64;
@@ -39,12 +37,20 @@ pub(super) struct Connection {
 
 struct Portal {
     prepared: Arc<Prepared>,
-    values: Vec<ScalarValue>,
+    values: BoundValues,
     formats: Formats,
+    /// Each `FETCH` from a declared cursor has formats of its own.
+    is_declared: bool,
     /// Of a query that has been started.
     cursor: Option<Cursor>,
     /// It outlives its transaction.
     is_held: bool,
+}
+
+impl Portal {
+    fn new(prepared: Arc<Prepared>, values: BoundValues, formats: Formats) -> Self {
+        Self { prepared, values, formats, is_declared: false, cursor: None, is_held: false }
+    }
 }
 
 fn missing(what: &str, name: &str, state: &'static str) -> Error {
@@ -123,7 +129,7 @@ impl Connection {
 
     /// Each statement is planned when its turn comes, since those before it may change the settings.
     async fn simple(&mut self, sql: &str, client: &mut impl Client) -> Result<()> {
-        let statements = Unparsed::split(sql)?;
+        let statements = self.reader.split(sql).await?;
         if statements.is_empty() {
             return client.reply(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
         }
@@ -139,14 +145,14 @@ impl Connection {
             if let Some(query) = self.rows_of(&prepared)? {
                 client.describe(&query.columns, &formats).await?;
             }
-            self.open(String::new(), Portal { prepared, values: Vec::new(), formats, cursor: None, is_held: false })?;
+            self.open(String::new(), Portal::new(prepared, BoundValues::default(), formats))?;
             self.execute("", usize::MAX, client).await?;
         }
         Ok(())
     }
 
     async fn parse(&mut self, Parse { name, query: sql, type_oids, .. }: Parse) -> Result<()> {
-        let (name, mut statements) = (name.unwrap_or_default(), Unparsed::split(&sql)?);
+        let (name, mut statements) = (name.unwrap_or_default(), self.reader.split(&sql).await?);
         self.statements.remove(&name);
         let bytes: usize = self.statements.values().map(|(_, bytes)| bytes).sum();
         if !name.is_empty() && (self.statements.len() >= MOST_STATEMENTS || bytes + sql.len() > MOST_STATEMENT_BYTES) {
@@ -198,16 +204,13 @@ impl Connection {
                 self.reader.zone(),
             )
         };
-        let values = types.iter().enumerate().map(read).collect::<Result<_>>()?;
+        let values = self.reader.keep(&types.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?)?;
         let formats = Formats { codes: bind.result_column_format_codes };
-        self.open(
-            bind.portal_name.unwrap_or_default(),
-            Portal { prepared, values, formats, cursor: None, is_held: false },
-        )
+        self.open(bind.portal_name.unwrap_or_default(), Portal::new(prepared, values, formats))
     }
 
     /// The query whose rows a statement sends, if it sends any.
-    fn rows_of(&mut self, prepared: &Prepared) -> Result<Option<Arc<Query>>> {
+    fn rows_of(&mut self, prepared: &Prepared) -> Result<Option<Arc<PreparedQuery>>> {
         Ok(match prepared {
             Prepared::Query(query) => Some(query.clone()),
             Prepared::Session(SessionCommand::Fetch { cursor, is_move: false, .. }) => {
@@ -239,24 +242,29 @@ impl Connection {
         let (Prepared::Query(query) | Prepared::Copy(query, _)) = &*portal.prepared else {
             return Err(missing("cursor", name, "34000"));
         };
-        Ok(portal.cursor.get_or_insert_with(|| self.reader.start(query, std::mem::take(&mut portal.values))))
+        let formats = match &*portal.prepared {
+            Prepared::Copy(_, format) => vec![Formats::all(format.is_binary())],
+            _ if portal.is_declared => vec![Formats::all(false), Formats::all(true)],
+            _ => vec![portal.formats.clone()],
+        };
+        Ok(portal.cursor.get_or_insert_with(|| self.reader.start(query, &portal.values, formats)))
     }
 
     async fn execute(&mut self, name: &str, most_rows: usize, client: &mut impl Client) -> Result<()> {
-        let (zone, portal) = (self.reader.zone(), self.portal(name)?);
+        let portal = self.portal(name)?;
         let (prepared, formats) = (portal.prepared.clone(), portal.formats.clone());
         let tag = match &*prepared {
-            Prepared::Query(_) => match client.rows(self.cursor(name)?, &formats, zone, most_rows).await? {
+            Prepared::Query(_) => match client.rows(self.cursor(name)?, &formats, most_rows).await? {
                 sent if sent == most_rows => return client.reply(Reply::PortalSuspended(PortalSuspended::new())).await,
                 sent => format!("SELECT {sent}"),
             },
-            Prepared::Copy(_, format) => format!("COPY {}", client.copy(self.cursor(name)?, format, zone).await?),
+            Prepared::Copy(_, format) => format!("COPY {}", client.copy(self.cursor(name)?, format).await?),
             Prepared::Declare(query, Declared { name, is_binary, is_held }) => {
                 let (values, prepared) = (portal.values.clone(), Arc::new(Prepared::Query(query.clone())));
                 let is_held = *is_held || client.transaction_status() == TransactionStatus::Idle;
                 self.open(
                     name.clone(),
-                    Portal { prepared, values, formats: Formats::all(*is_binary), cursor: None, is_held },
+                    Portal { is_declared: true, is_held, ..Portal::new(prepared, values, Formats::all(*is_binary)) },
                 )?;
                 "DECLARE CURSOR".to_owned()
             }
@@ -264,11 +272,11 @@ impl Connection {
                 return client.reply(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
             }
             Prepared::Session(SessionCommand::Fetch { cursor, rows, is_move: false }) => {
-                format!("FETCH {}", client.rows(self.cursor(cursor)?, &formats, zone, *rows).await?)
+                format!("FETCH {}", client.rows(self.cursor(cursor)?, &formats, *rows).await?)
             }
             Prepared::Session(SessionCommand::Fetch { cursor, rows, is_move: true }) => {
                 let (cursor, mut moved) = (self.cursor(cursor)?, 0);
-                while moved < *rows && cursor.next(&formats, zone).await?.is_some() {
+                while moved < *rows && cursor.skip().await? {
                     moved += 1;
                 }
                 format!("MOVE {moved}")

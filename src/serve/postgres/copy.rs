@@ -9,13 +9,13 @@ use crate::error::Result;
 /// The signature, no flags and no extension.
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(super) enum CopyFormat {
     Binary,
     Lines(Lines),
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct Lines {
     has_header: bool,
     delimiter: u8,
@@ -24,7 +24,7 @@ pub(super) struct Lines {
     csv: Option<Quoting>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 struct Quoting {
     quote: u8,
     escape: u8,

@@ -2,70 +2,107 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use bytes::BytesMut;
+use bytes::{Buf, Bytes, BytesMut};
+use datafusion_postgres::pgwire::api::Type;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::query::Query;
-use super::values::Cells;
-use crate::error::Result;
-use crate::query::postgres::TimeZone;
+use super::query::Column;
+use super::refusal::unsupported;
+use super::request::{Formats, Source};
+use crate::error::{Error, Result};
 
-/// Which columns are sent as binary. A client gives a code for none, for all at once, or for each.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Formats {
-    pub codes: Vec<i16>,
-}
-
-impl Formats {
-    pub(super) fn all(is_binary: bool) -> Self {
-        Self { codes: vec![is_binary.into()] }
-    }
-
-    pub(super) fn is_binary(&self, position: usize) -> bool {
-        self.codes.get(if self.codes.len() == 1 { 0 } else { position }) == Some(&1)
-    }
+/// A query as a connection keeps it. Its plan is in the process that described it.
+#[derive(Debug)]
+pub(super) struct PreparedQuery {
+    pub source: Arc<Source>,
+    pub parameters: Vec<Type>,
+    pub columns: Vec<Column>,
+    pub _kept: OwnedSemaphorePermit,
 }
 
 pub(super) struct Cursor {
-    pub query: Arc<Query>,
-    batches: BoxStream<'static, Result<RecordBatch>>,
-    /// The batch in hand, and its next row.
-    batch: Option<(RecordBatch, usize)>,
-    /// Its columns, as they were last asked for.
-    ready: Option<(Formats, TimeZone, Vec<Cells>)>,
+    pub query: Arc<PreparedQuery>,
+    parts: BoxStream<'static, Result<Bytes>>,
+    /// Each row comes once in each of these.
+    formats: Vec<Formats>,
+    /// The rows in hand.
+    part: Bytes,
     /// A client that goes on after an error must not take it for the end.
-    failure: Option<crate::error::Error>,
+    failure: Option<Error>,
 }
 
 impl Cursor {
-    pub(super) fn new(query: Arc<Query>, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        Self { query, batches: Box::pin(futures::StreamExt::fuse(batches)), batch: None, ready: None, failure: None }
+    pub(super) fn new(
+        query: Arc<PreparedQuery>,
+        parts: BoxStream<'static, Result<Bytes>>,
+        formats: Vec<Formats>,
+    ) -> Self {
+        Self { query, parts: Box::pin(futures::StreamExt::fuse(parts)), formats, part: Bytes::new(), failure: None }
+    }
+
+    /// Whether there is another row, which is then in hand.
+    async fn has_row(&mut self) -> Result<bool> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if self.part.is_empty() {
+            // The next part may be waiting for the memory that this one counts for.
+            self.part = Bytes::new();
+            let part = self.parts.try_next().await.inspect_err(|error| self.failure = Some(error.clone()))?;
+            self.part = part.unwrap_or_default();
+        }
+        Ok(!self.part.is_empty())
+    }
+
+    /// Passes over a row. False at the end.
+    pub(super) async fn skip(&mut self) -> Result<bool> {
+        let has_row = self.has_row().await?;
+        if has_row {
+            for _ in &self.formats {
+                let length = self.part.get_u32() as usize;
+                self.part.advance(length);
+            }
+        }
+        Ok(has_row)
     }
 
     /// Each value of the next row, after its length.
-    pub(super) async fn next(&mut self, formats: &Formats, zone: TimeZone) -> Result<Option<BytesMut>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        while self.batch.as_ref().is_none_or(|(batch, row)| *row == batch.num_rows()) {
-            let batch = self.batches.try_next().await.inspect_err(|error| self.failure = Some(error.clone()))?;
-            (self.batch, self.ready) = (batch.map(|batch| (batch, 0)), None);
-            if self.batch.is_none() {
-                return Ok(None);
+    pub(super) async fn next(&mut self, wanted: &Formats) -> Result<Option<BytesMut>> {
+        if !self.has_row().await? {
+            return Ok(None);
+        }
+        let mut row = BytesMut::new();
+        if self.formats == std::slice::from_ref(wanted) {
+            let mut rest = &self.part[..];
+            let length = rest.get_u32() as usize;
+            row.extend_from_slice(&rest[..length]);
+        } else {
+            self.pick_values(wanted, &mut row)?;
+        }
+        self.skip().await?;
+        Ok(Some(row))
+    }
+
+    /// Takes each value of the row in hand from a copy of the row that has it in the format wanted.
+    fn pick_values(&self, wanted: &Formats, row: &mut BytesMut) -> Result<()> {
+        let (mut rest, mut copies) = (&self.part[..], Vec::with_capacity(self.formats.len()));
+        for _ in &self.formats {
+            let length = rest.get_u32() as usize;
+            copies.push(&rest[..length]);
+            rest.advance(length);
+        }
+        for column in 0..self.query.columns.len() {
+            let mut picked = None;
+            for (copy, formats) in copies.iter_mut().zip(&self.formats) {
+                // The length of NULL is -1.
+                let length = 4 + usize::try_from((&copy[..]).get_i32()).unwrap_or(0);
+                let value = copy.split_off(..length);
+                if formats.is_binary(column) == wanted.is_binary(column) {
+                    picked = value;
+                }
             }
+            row.extend_from_slice(picked.ok_or_else(|| unsupported("fetching in a format other than the portal's"))?);
         }
-        let (batch, row) = self.batch.as_mut().expect("the loop ends with one");
-        if !self.ready.as_ref().is_some_and(|ready| (&ready.0, ready.1) == (formats, zone)) {
-            let columns = batch.columns().iter().zip(&self.query.columns).enumerate();
-            let cells =
-                columns.map(|(at, (array, column))| Cells::new(array, &column.wire, formats.is_binary(at), zone));
-            self.ready = Some((formats.clone(), zone, cells.collect::<Result<_>>()?));
-        }
-        let mut out = BytesMut::with_capacity(256);
-        for cells in self.ready.iter().flat_map(|(.., columns)| columns) {
-            cells.write(*row, &mut out)?;
-        }
-        *row += 1;
-        Ok(Some(out))
+        Ok(())
     }
 }

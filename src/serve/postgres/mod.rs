@@ -4,8 +4,9 @@
 //! | Step | Files |
 //! |---|---|
 //! | Messages | `login`, `connection`, `replies`, `refusal` |
-//! | From SQL to a plan | `command`, `reader`, `catalog/`, `query` |
-//! | From a plan to rows | `cursor`, `values`, `types`, `copy` |
+//! | To a query's process and back | `reader`, `request`, `cursor` |
+//! | From SQL to a plan | `command`, `planner`, `catalog/`, `query` |
+//! | From a plan to rows | `planner`, `values`, `types`, `copy` |
 //!
 //! What PostgreSQL's SQL means is in `query::postgres`.
 
@@ -15,10 +16,12 @@ mod connection;
 mod copy;
 mod cursor;
 mod login;
+mod planner;
 mod query;
 mod reader;
 mod refusal;
 mod replies;
+mod request;
 mod settings;
 mod types;
 mod values;
@@ -32,21 +35,21 @@ use datafusion_postgres::pgwire::api::cancel::{CancelHandler, DefaultCancelHandl
 use datafusion_postgres::pgwire::api::{ClientInfo, ConnectionManager, METADATA_USER, PgWireConnectionState};
 use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireResult};
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
-use datafusion_postgres::pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use datafusion_postgres::pgwire::tokio::server::negotiate_tls;
 use futures::{SinkExt, StreamExt};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::OnceCell;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use self::catalog::Catalog;
 use self::connection::Connection;
 use self::login::Login;
+pub(super) use self::planner::Planner;
 use self::reader::Reader;
 use self::refusal::{fatal, wire_error};
+use self::replies::Socket;
+pub(super) use self::request::Request;
 use self::settings::Settings;
 use super::Shared;
 use super::access::Caller;
@@ -61,7 +64,6 @@ struct Port {
     shared: Arc<Shared>,
     tls: Option<TlsAcceptor>,
     manager: Arc<ConnectionManager>,
-    catalog: Arc<OnceCell<Arc<Catalog>>>,
 }
 
 pub(super) async fn serve(
@@ -74,7 +76,7 @@ pub(super) async fn serve(
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         TlsAcceptor::from(Arc::new(config))
     });
-    let port = Port { shared, tls, manager: Arc::new(ConnectionManager::new()), catalog: Arc::default() };
+    let port = Port { shared, tls, manager: Arc::new(ConnectionManager::new()) };
     while let Some((socket, slot)) = stopping.run_until_cancelled(listener.accept()).await {
         let Ok((socket, watch)) = duplicate(socket) else { continue };
         let port = port.clone();
@@ -88,8 +90,6 @@ pub(super) async fn serve(
         }));
     }
 }
-
-type Socket = Framed<MaybeTls, PgWireMessageServerCodec<String>>;
 
 impl Port {
     async fn talk(&self, socket: TcpStream, slot: &Slot) -> PgWireResult<()> {
@@ -108,7 +108,7 @@ impl Port {
         let _held =
             (permit.map_err(|_| fatal("53300", "this user has too many connections"))?, slot.busy(Duration::ZERO));
         let settings = Settings::at_start(client.metadata().iter()).map_err(|error| wire_error(&error))?;
-        let mut connection = Connection::new(Reader::new(self.shared.clone(), caller, self.catalog.clone(), settings));
+        let mut connection = Connection::new(Reader::new(self.shared.clone(), caller, settings));
         // After an error in the extended protocol, everything up to the next Sync is passed over.
         let mut has_failed = false;
         while let Some(message) = next_message(client).await? {

@@ -1,31 +1,53 @@
-//! A client's session: who it is, its settings, and the planning and running of its queries within the server's limits.
+//! A client's session: who it is, its settings, and having its queries planned and run within the server's limits.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
-use tokio::sync::OnceCell;
+use futures::TryStreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+use uuid::Uuid;
 
-use super::catalog::Catalog;
 use super::command::{self, Declared, Purpose, SessionCommand};
 use super::copy::CopyFormat;
-use super::cursor::Cursor;
-use super::query::{self, Query};
+use super::cursor::{Cursor, PreparedQuery};
+use super::query::Column;
+use super::request::{Description, Execution, Formats, Request, Source, encode_values};
 use super::settings::Settings;
 use crate::error::{Error, Result};
+use crate::query::Unparsed;
 use crate::query::postgres::TimeZone;
-use crate::query::{Session, Unparsed};
 use crate::serve::Shared;
 use crate::serve::access::Caller;
+use crate::serve::queries::Task;
 use crate::settings::Permission;
-use crate::task::lock;
+use crate::task::{blocking, lock};
+
+/// A longer message is split off the threads for ingest, and in turn.
+const SHORT_MESSAGE_BYTES: usize = 16 << 10;
+
+/// One statement of a message.
+pub(super) enum Unprepared {
+    /// An error is not reported until the statements before it have run.
+    Session(Result<SessionCommand>),
+    Query {
+        sql: Arc<str>,
+        position: usize,
+    },
+}
+
+/// The values of a portal's parameters.
+#[derive(Clone, Default)]
+pub(super) struct BoundValues {
+    encoded: Arc<[u8]>,
+    _kept: Option<Arc<OwnedSemaphorePermit>>,
+}
 
 #[derive(Debug)]
 pub(super) enum Prepared {
-    Query(Arc<Query>),
-    Copy(Arc<Query>, CopyFormat),
-    Declare(Arc<Query>, Declared),
+    Query(Arc<PreparedQuery>),
+    Copy(Arc<PreparedQuery>, CopyFormat),
+    Declare(Arc<PreparedQuery>, Declared),
     Session(SessionCommand),
 }
 
@@ -38,25 +60,16 @@ impl Prepared {
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Reader {
     shared: Arc<Shared>,
     caller: Arc<Caller>,
-    /// The port's, made for its first query.
-    catalog: Arc<OnceCell<Arc<Catalog>>>,
-    settings: Arc<Mutex<Settings>>,
-    /// Made for the client's first query.
-    session: Arc<OnceLock<Arc<Session>>>,
+    connection: u128,
+    settings: Mutex<Settings>,
 }
 
 impl Reader {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        caller: Arc<Caller>,
-        catalog: Arc<OnceCell<Arc<Catalog>>>,
-        settings: Settings,
-    ) -> Self {
-        Self { shared, caller, catalog, settings: Arc::new(Mutex::new(settings)), session: Arc::default() }
+    pub(super) fn new(shared: Arc<Shared>, caller: Arc<Caller>, settings: Settings) -> Self {
+        Self { shared, caller, connection: Uuid::new_v4().as_u128(), settings: Mutex::new(settings) }
     }
 
     pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
@@ -77,32 +90,41 @@ impl Reader {
         async move { crate::clock::expiry(&mut timer).await }
     }
 
-    pub(super) async fn prepare(&self, statement: Unparsed, declared: Vec<u32>) -> Result<Prepared> {
+    /// The statements of a message. Its tokens are not kept, since they are far larger than its text.
+    pub(super) async fn split(&self, sql: &str) -> Result<Vec<Unprepared>> {
+        let sql: Arc<str> = sql.into();
+        if sql.len() <= SHORT_MESSAGE_BYTES {
+            return split(&sql);
+        }
+        let turn = self.caller.share.long_statements.clone().take().await;
+        blocking(move || {
+            let _turn = turn;
+            split(&sql)
+        })
+        .await
+    }
+
+    pub(super) async fn prepare(&self, statement: Unprepared, declared_types: Vec<u32>) -> Result<Prepared> {
         if !self.caller.may(Permission::Read) {
             return Err(Error::query("this needs a token that can read").with_state("42501"));
         }
-        if let Some(command) = command::of_session(&statement)? {
-            return Ok(Prepared::Session(command));
-        }
-        // Even parsing needs the stack of the threads for queries.
-        let reader = self.clone();
-        self.shared.queries.run(&self.caller, async move { reader.plan(statement, &declared).await }).await
-    }
+        let (sql, position) = match statement {
+            Unprepared::Session(command) => return command.map(Prepared::Session),
+            Unprepared::Query { sql, position } => (sql, position),
+        };
+        let (statement, settings) = (Uuid::new_v4().as_u128(), self.settings().all().clone());
+        let source =
+            Arc::new(Source { connection: self.connection, statement, sql, position, declared_types, settings });
+        let mut kept = self.caller.share.kept.try_reserve(source.bytes())?;
+        let task = Task::Postgres(Box::new(Request { source: source.clone(), execution: None }));
+        let answer = self.shared.queries.stream(&self.caller, None, task).map_ok(Vec::from).try_concat().await?;
+        kept.merge(self.caller.share.kept.try_reserve(answer.len())?);
 
-    async fn plan(&self, statement: Unparsed, declared: &[u32]) -> Result<Prepared> {
-        let catalog = self.catalog.get_or_try_init(|| Catalog::of(&self.shared.log)).await?;
-        if self.session.get().is_none() {
-            let session = self.caller.session(&self.shared.log, None)?;
-            catalog.install(&session, self.caller.name.as_deref(), &self.settings)?;
-            self.session.get_or_init(|| Arc::new(session));
-        }
-        let session = self.session.get().expect("it has just been set");
-        session.set_zone(self.zone());
-        let words: HashSet<String> = statement.words().collect();
-        let (mut statement, purpose) = command::with_query(statement)?;
-        let search_path = self.settings().search_path();
-        catalog.resolve(&mut statement, &search_path);
-        let query = Arc::new(query::plan(session, statement, declared, &words).await?);
+        let Description { purpose, parameters, columns } = Description::decode(&answer)?;
+        let wire = |id| Type::from_oid(id).unwrap_or(Type::TEXT);
+        let parameters = parameters.into_iter().map(wire).collect();
+        let columns = columns.into_iter().map(|(name, id)| Column { name, wire: wire(id) }).collect();
+        let query = Arc::new(PreparedQuery { source, parameters, columns, _kept: kept });
         Ok(match purpose {
             Purpose::Rows => Prepared::Query(query),
             Purpose::Copy(format) => Prepared::Copy(query, format),
@@ -110,16 +132,27 @@ impl Reader {
         })
     }
 
-    /// It holds one of the caller's turns until all but its last rows have been read.
-    pub(super) fn start(&self, query: &Arc<Query>, values: Vec<ScalarValue>) -> Cursor {
-        tracing::info!(protocol = "postgresql", "request");
-        let (session, planned) = (self.session.get().expect("the query was planned in it").clone(), query.clone());
-        session.set_zone(self.zone());
-        let batches = self.shared.queries.stream(&self.caller, |stop| async move {
-            let plan = planned.plan.clone();
-            session.refresh();
-            session.execute(if values.is_empty() { plan } else { plan.with_param_values(values)? }, Some(stop)).await
-        });
-        Cursor::new(query.clone(), batches)
+    pub(super) fn keep(&self, values: &[ScalarValue]) -> Result<BoundValues> {
+        let encoded = encode_values(values)?;
+        let kept = self.caller.share.kept.try_reserve(encoded.len())?;
+        Ok(BoundValues { encoded: encoded.into(), _kept: Some(Arc::new(kept)) })
     }
+
+    /// Starts a query whose rows will be asked for in any of these `formats`.
+    /// It holds one of the caller's turns until all but its last rows have been read.
+    pub(super) fn start(&self, query: &Arc<PreparedQuery>, values: &BoundValues, formats: Vec<Formats>) -> Cursor {
+        tracing::info!(protocol = "postgresql", "request");
+        let settings = self.settings().all().clone();
+        let execution = Execution { values: values.encoded.clone(), formats: formats.clone(), settings };
+        let task = Task::Postgres(Box::new(Request { source: query.source.clone(), execution: Some(execution) }));
+        Cursor::new(query.clone(), self.shared.queries.stream(&self.caller, None, task), formats)
+    }
+}
+
+fn split(sql: &Arc<str>) -> Result<Vec<Unprepared>> {
+    let unprepared = |(position, statement): (usize, &Unparsed)| match command::of_session(statement).transpose() {
+        Some(command) => Unprepared::Session(command),
+        None => Unprepared::Query { sql: sql.clone(), position },
+    };
+    Ok(Unparsed::split(sql)?.iter().enumerate().map(unprepared).collect())
 }

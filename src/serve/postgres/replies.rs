@@ -7,27 +7,47 @@ use datafusion_postgres::pgwire::messages::copy::{CopyData, CopyDone, CopyOutRes
 use datafusion_postgres::pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use datafusion_postgres::pgwire::messages::response::{CommandComplete, ReadyForQuery};
 use datafusion_postgres::pgwire::messages::startup::ParameterStatus;
+use datafusion_postgres::pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
 use futures::{Sink, SinkExt};
+use tokio_util::codec::Framed;
 
 use super::copy::CopyFormat;
-use super::cursor::{Cursor, Formats};
+use super::cursor::Cursor;
 use super::query::Column;
 use super::refusal::without_nul;
+use super::request::Formats;
 use super::types::size_of;
 use crate::error::{Error, Result};
-use crate::query::postgres::TimeZone;
 
 fn gone(error: std::io::Error) -> Error {
     Error::unavailable(format!("the client cannot be written to: {error}"))
 }
 
-impl<C: ClientInfo + Sink<Reply, Error = std::io::Error> + Unpin> Client for C {}
+/// A larger row is sent at once.
+const BUFFERED_ROW_BYTES: usize = 256 << 10;
+
+pub(super) type Socket = Framed<MaybeTls, PgWireMessageServerCodec<String>>;
+
+impl Client for Socket {
+    async fn reply_with_row(&mut self, reply: Reply, bytes: usize) -> Result<()> {
+        self.reply(reply).await?;
+        if bytes > BUFFERED_ROW_BYTES {
+            self.send_buffered().await?;
+            *self.write_buffer_mut() = BytesMut::new();
+        }
+        Ok(())
+    }
+}
 
 /// A client's socket. What is sent is buffered until the client is told that we are ready, or asks for it.
 pub(super) trait Client: ClientInfo + Sink<Reply, Error = std::io::Error> + Unpin {
     async fn reply(&mut self, reply: Reply) -> Result<()> {
         self.feed(reply).await.map_err(gone)
     }
+
+    /// A row counts against its caller's share only until the next is asked for. So when this returns, a large one has
+    /// been sent, and the room that it took in the buffer is free.
+    async fn reply_with_row(&mut self, reply: Reply, bytes: usize) -> Result<()>;
 
     async fn send_buffered(&mut self) -> Result<()> {
         self.flush().await.map_err(gone)
@@ -62,19 +82,20 @@ pub(super) trait Client: ClientInfo + Sink<Reply, Error = std::io::Error> + Unpi
     }
 
     /// Returns how many were sent.
-    async fn rows(&mut self, cursor: &mut Cursor, formats: &Formats, zone: TimeZone, most: usize) -> Result<usize> {
+    async fn rows(&mut self, cursor: &mut Cursor, formats: &Formats, most: usize) -> Result<usize> {
         let mut sent = 0;
         while sent < most
-            && let Some(row) = cursor.next(formats, zone).await?
+            && let Some(row) = cursor.next(formats).await?
         {
-            self.reply(Reply::DataRow(DataRow::new(row, cursor.query.columns.len() as i16))).await?;
+            let bytes = row.len();
+            self.reply_with_row(Reply::DataRow(DataRow::new(row, cursor.query.columns.len() as i16)), bytes).await?;
             sent += 1;
         }
         Ok(sent)
     }
 
     /// Clients count on PostgreSQL's framing: a message for each line, and the binary header with the first row.
-    async fn copy(&mut self, cursor: &mut Cursor, format: &CopyFormat, zone: TimeZone) -> Result<usize> {
+    async fn copy(&mut self, cursor: &mut Cursor, format: &CopyFormat) -> Result<usize> {
         let (query, is_binary) = (cursor.query.clone(), format.is_binary());
         let (formats, count) = (Formats::all(is_binary), query.columns.len());
         let start = CopyOutResponse::new(is_binary.into(), count as i16, vec![is_binary.into(); count]);
@@ -84,7 +105,7 @@ pub(super) trait Client: ClientInfo + Sink<Reply, Error = std::io::Error> + Unpi
         if !is_binary {
             self.copy_data(&mut data).await?;
         }
-        while let Some(row) = cursor.next(&formats, zone).await? {
+        while let Some(row) = cursor.next(&formats).await? {
             format.write_row(count, &row, &mut data);
             self.copy_data(&mut data).await?;
             sent += 1;
@@ -95,6 +116,9 @@ pub(super) trait Client: ClientInfo + Sink<Reply, Error = std::io::Error> + Unpi
     }
 
     async fn copy_data(&mut self, data: &mut BytesMut) -> Result<()> {
-        if data.is_empty() { Ok(()) } else { self.reply(Reply::CopyData(CopyData::new(data.split().freeze()))).await }
+        match data.len() {
+            0 => Ok(()),
+            bytes => self.reply_with_row(Reply::CopyData(CopyData::new(std::mem::take(data).freeze())), bytes).await,
+        }
     }
 }

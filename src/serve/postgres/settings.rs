@@ -91,6 +91,11 @@ impl Settings {
         Ok(settings)
     }
 
+    /// With the values that another's [`Self::all`] gave.
+    pub(super) fn showing(current: BTreeMap<String, String>) -> Self {
+        Self { current, ..Self::default() }
+    }
+
     pub(super) fn get(&self, name: &str) -> Result<&str> {
         let unknown = || Error::query(format!("there is no setting {}", excerpt(name))).with_state("42704");
         self.current.get(&name.to_lowercase()).map(String::as_str).ok_or_else(unknown)
