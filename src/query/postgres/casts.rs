@@ -19,8 +19,9 @@ use super::{intervals, times};
 use crate::error::Error;
 use crate::event::schema::timestamp;
 
+const FIELD_FUNCTIONS: [&str; 4] = ["extract_field", "extract_whole", "date_part_field", "date_part_whole"];
 /// The fields of a time that DataFusion reads as PostgreSQL does. It is faster, and skips files by the year.
-const STOCK_FIELDS: [&str; 9] = ["year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
+const STOCK_FIELDS: [&str; 10] = ["epoch", "year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
 /// Where PostgreSQL fails, these would give infinity or NaN.
 const PARTIAL_FUNCTIONS: [&str; 10] = ["sqrt", "ln", "log", "log2", "log10", "exp", "power", "asin", "acos", "acosh"];
 
@@ -192,26 +193,23 @@ impl Casts<'_> {
                 *time = cast(take(time), DataType::Timestamp(*unit, Some(zone.label().into())));
             }
         };
-        if let ("extract_whole" | "date_part_whole", [Expr::Literal(field, _), time, _]) =
-            (call.func.name(), &mut call.args[..])
+        if let (name, [Expr::Literal(field, _), time, _]) = (call.func.name(), &mut call.args[..])
+            && FIELD_FUNCTIONS.contains(&name)
             && let Some(field) = field.try_as_str().flatten().map(str::to_lowercase)
             && STOCK_FIELDS.contains(&field.as_str())
             && (is_instant(&types[1]) || is_local(&types[1]))
         {
             label(time, &types[1]);
-            return Ok(Some(cast(date_part().call(vec![lit(field), take(time)]), DataType::Int64)));
+            let value = date_part().call(vec![lit(field), take(time)]);
+            return Ok(Some(cast(value, call.func.return_type(&types)?)));
         }
         if self.other_zone().is_none() {
             return Ok(None);
         }
         match (call.func.name(), &mut call.args[..]) {
             ("time_series", [.., named]) if is_instant(&types[0]) => *named = self.zone_name(),
-            (
-                "extract_field" | "extract_whole" | "date_part_field" | "date_part_whole" | "json_of" | "read_as",
-                [.., named],
-            ) => {
-                *named = self.zone_name();
-            }
+            (name, [.., named]) if FIELD_FUNCTIONS.contains(&name) => *named = self.zone_name(),
+            ("json_of" | "read_as", [.., named]) => *named = self.zone_name(),
             ("format" | "quote_literal", values) => {
                 for (value, _) in values.iter_mut().zip(&types).filter(|(_, kind)| is_instant(kind)) {
                     *value = as_text().call(vec![take(value), self.zone_name()]);

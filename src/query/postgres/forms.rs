@@ -52,6 +52,7 @@ const CALLS: &[(&str, usize, &str)] = &[
     ("array_replace", 3, "array_replace_all($1, $2, $3)"),
     ("ceiling", 1, "ceil($1)"),
     ("mod", 2, "(($1) % ($2))"),
+    ("from_unixtime", 1, "to_timestamp($1)"),
     ("log", 1, "log10($1)"),
 ];
 

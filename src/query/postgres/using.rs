@@ -35,7 +35,15 @@ pub(super) fn parts(join: &mut JoinOperator) -> Option<(Kept, &mut JoinConstrain
 /// Writes out what each key stands for, and what `*` does.
 pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
-    if !select.from.iter_mut().any(|from| has_misread_key(from, has_wildcard)) {
+    let is_plain = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
+    // `* EXCEPT` is not PostgreSQL's, and keeps DataFusion's order where it has the right key.
+    let has_plain_wildcard = select.projection.iter().any(is_plain);
+    let is_misread = |kept| match kept {
+        Kept::Matching => has_plain_wildcard,
+        Kept::Left => has_wildcard,
+        Kept::Right | Kept::Both => true,
+    };
+    if !select.from.iter_mut().any(|from| has_key(from, &is_misread)) {
         return Ok(());
     }
     let (mut keys, mut every_column) = (Keys::default(), Vec::new());
@@ -66,20 +74,20 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
     Ok(())
 }
 
-fn has_misread_key(from: &mut TableWithJoins, has_wildcard: bool) -> bool {
-    let is_misread = |(kept, on): (Kept, &mut JoinConstraint)| {
-        matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural)
-            && (has_wildcard || matches!(kept, Kept::Right | Kept::Both))
+/// Whether a join of a kind that passes the test has `USING` or is `NATURAL`.
+fn has_key(from: &mut TableWithJoins, test: &dyn Fn(Kept) -> bool) -> bool {
+    let passes = |(kept, on): (Kept, &mut JoinConstraint)| {
+        matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural) && test(kept)
     };
     let is_within = |table: &mut TableFactor| match table {
-        TableFactor::NestedJoin { table_with_joins, .. } => has_misread_key(table_with_joins, has_wildcard),
+        TableFactor::NestedJoin { table_with_joins, .. } => has_key(table_with_joins, test),
         _ => false,
     };
     is_within(&mut from.relation)
         || from
             .joins
             .iter_mut()
-            .any(|join| is_within(&mut join.relation) || parts(&mut join.join_operator).is_some_and(is_misread))
+            .any(|join| is_within(&mut join.relation) || parts(&mut join.join_operator).is_some_and(passes))
 }
 
 fn unsupported() -> Error {
