@@ -24,7 +24,7 @@ pub struct Thresholds {
     pub zombie_after: Option<Duration>,
     /// Failures in a row that raise `sync.consecutive_failures`; 0 for never.
     pub alert_after: Option<u32>,
-    /// Failures in a row that raise `sync.auto_paused`; 0 for never.
+    /// Failures in a row that pause a job, with `sync.auto_paused`. Unset or 0, none is paused.
     pub pause_after: Option<u32>,
     /// The longest expected time between runs; zero for never due.
     #[serde(with = "humantime_serde")]
@@ -158,7 +158,7 @@ impl Declarations {
         Declared {
             zombie_after: values().find_map(|values| values.zombie_after),
             alert_after: values().find_map(|values| values.alert_after).unwrap_or(3),
-            pause_after: values().find_map(|values| values.pause_after).unwrap_or(5),
+            pause_after: values().find_map(|values| values.pause_after).unwrap_or(0),
             due: sections().find_map(Section::due),
             time_zone: sections().find_map(|section| section.zone),
             grace: values().find_map(|values| values.grace),

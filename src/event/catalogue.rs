@@ -101,6 +101,9 @@ pub(crate) const INCIDENT_UPDATED: &str = "incident.updated";
 pub(crate) const INCIDENT_RESOLVED: &str = "incident.resolved";
 pub(crate) const INCIDENT_EVENTS: [&str; 3] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCIDENT_RESOLVED];
 
+/// The `source` of the monitor's events. An appended event about an incident or a rule never has it.
+pub(crate) const MONITOR_SOURCE: &str = "runlog";
+
 /// What a vendor sends to try a webhook.
 pub(crate) const WEBHOOK_TESTED: &str = "webhook.tested";
 

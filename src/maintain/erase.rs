@@ -12,15 +12,12 @@ use super::quotes::{Subjects, has_quotes};
 use crate::account::AccountTable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
-use crate::monitor::PASSES;
+use crate::monitor::TURNS;
 use crate::query::Condition;
 use crate::table::{Change, DataFile, Fetched, Snapshot, Table, TransactionId, layout, retry_on_conflict};
 use crate::task::blocking;
-use crate::time::DAY;
+use crate::time::{DAY, Day};
 use crate::write::rewrite;
-
-/// Counts erasures of events. By this the first release, if it shares the store, knows that its monitor's cache is out of date.
-const ERASURES: &str = "erasures";
 
 /// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
 #[derive(Debug, Clone, Default)]
@@ -71,17 +68,21 @@ impl Maintainer<'_> {
             return Ok(erased);
         }
         // Such a file may hold the rows to erase, and also the last copy of others.
-        if let Some(name) = table.unclaimed_files().await?.first() {
-            return Err(Error::new(ErrorKind::Corrupt, table.recovery_advice(name)).with_hint("nothing was erased"));
+        for table in std::iter::once(table).chain(options.table.map(|_| self.catalog.events())) {
+            if let Some(name) = table.unclaimed_files().await?.first() {
+                return Err(Error::new(ErrorKind::Corrupt, table.recovery_advice(name)).with_hint("nothing was erased"));
+            }
         }
         erased.rows = retry_on_conflict("erasing", || self.erase_live(table, &condition, options)).await?;
         if options.confirmed {
-            erased.files_deleted =
-                retry_on_conflict("erasing", || erase_leftovers(table, &condition, options.table.is_none())).await?;
+            let by_condition = || erase_leftovers(table, Some(&condition), options.table.is_none());
+            erased.files_deleted = retry_on_conflict("erasing", by_condition).await?;
             table.republish().await?;
-            // Runs also hold the names of imported connections.
-            let has_names = table.name() == self.catalog.account().connectors().name();
-            if options.table.is_none() || (has_names && self.catalog.events().latest().await?.version.is_some()) {
+            if self.catalog.events().latest().await?.version.is_some() {
+                if options.table.is_some() {
+                    erased.files_deleted += self.erase_rules_rows().await?;
+                }
+                // The derived tables hold rules' rows, and the names of imported connections.
                 self.catalog.runs().purge().await?;
             }
             table.clean_temporary_files(true).await?;
@@ -92,17 +93,38 @@ impl Maintainer<'_> {
         Ok(erased)
     }
 
+    /// A rule may have copied any account row, on any day. Returns how many files were deleted.
+    async fn erase_rules_rows(&self) -> Result<u64> {
+        let events = self.catalog.events();
+        retry_on_conflict("erasing", || self.unquote_live()).await?;
+        let deleted = retry_on_conflict("erasing", || erase_leftovers(events, None, true)).await?;
+        events.republish().await?;
+        Ok(deleted)
+    }
+
+    /// `None` if a monitor wrote, or another process replaced one of the files, first.
+    async fn unquote_live(&self) -> Result<Option<()>> {
+        let table = self.catalog.events();
+        let transaction = table.begin().await?;
+        let (snapshot, mut change) = (transaction.snapshot().clone(), Change::new("DELETE"));
+        let planned = async {
+            let subjects = Subjects::default();
+            let files = files_that_quote(table, snapshot.files().cloned().collect(), &subjects).await?;
+            self.rewrite_events(&snapshot, files, None, subjects, &mut change).await
+        };
+        if let Err(error) = planned.await {
+            return abandon(table, &snapshot, &change, error).await;
+        }
+        Ok(transaction.commit(change).await?.map(drop))
+    }
+
     /// `None` if another process replaced one of the files first.
     async fn erase_live(&self, table: &Table, condition: &Condition, options: &EraseOptions) -> Result<Option<u64>> {
         let transaction = table.begin().await?;
         let (snapshot, mut change) = (transaction.snapshot().clone(), Change::new("DELETE"));
         let rows = match self.plan_erasure(table, &snapshot, condition, options, &mut change).await {
             Ok(rows) => rows,
-            Err(error) => {
-                table.discard(&change.add).await;
-                let files: Vec<_> = snapshot.files().cloned().collect();
-                return if table.was_replaced(&error, &files).await? { Ok(None) } else { Err(error) };
-            }
+            Err(error) => return abandon(table, &snapshot, &change, error).await,
         };
         if change.remove.is_empty() {
             return Ok(Some(rows));
@@ -121,8 +143,6 @@ impl Maintainer<'_> {
             }
             return Ok(committed.map(|_| rows));
         }
-        let erasures = transaction.snapshot().transaction_value(ERASURES)?;
-        change.transaction_ids.push(TransactionId::increment(ERASURES, erasures));
         Ok(self.appender.record_within(transaction, vec![record], change).await?.map(|_| rows))
     }
 
@@ -135,35 +155,81 @@ impl Maintainer<'_> {
         options: &EraseOptions,
         change: &mut Change,
     ) -> Result<u64> {
-        let passes = snapshot.transaction_value(PASSES)?.filter(|_| options.table.is_none());
+        let is_events = options.table.is_none();
         let (mut rows, mut files, mut subjects) = (0, Vec::new(), Subjects::default());
         for file in condition.candidates(snapshot)? {
             let matches;
-            (matches, subjects) = find_matches(table, &file, condition, subjects, passes.is_some()).await?;
+            (matches, subjects) = find_matches(table, &file, condition, subjects, is_events).await?;
             rows += matches;
             files.extend((matches > 0).then_some(file));
         }
         if !options.confirmed || files.is_empty() {
             return Ok(rows);
         }
-        let subjects = Arc::new(subjects);
-        if passes.is_some() {
-            files.extend(files_that_quote(table, snapshot, &files, &subjects).await?);
-            // A monitor that read the erased rows must look again.
-            change.transaction_ids.push(TransactionId::increment(PASSES, passes));
-        }
-        for file in files {
-            let (condition, subjects, day) = (condition.clone(), subjects.clone(), file.day);
-            let keep = move |batch: RecordBatch| {
-                let kept = filter_record_batch(&batch, &arrow::compute::not(&condition.matches(&batch, day)?)?)?;
-                Ok(if passes.is_some() { subjects.unquote(&kept)?.unwrap_or(kept) } else { kept })
-            };
-            let encoding = self.appender.encoding().compact();
-            change.add.extend(rewrite(table, std::slice::from_ref(&file), encoding, None, Arc::new(keep)).await?);
-            change.remove.push(file);
+        if is_events {
+            let later = files_since(table, snapshot, &files);
+            files.extend(files_that_quote(table, later, &subjects).await?);
+            self.rewrite_events(snapshot, files, Some(condition), subjects, change).await?;
+        } else {
+            let condition = condition.clone();
+            self.rewrite_files(table, files, change, move |batch, day| without_matches(&batch, &condition, day))
+                .await?;
         }
         Ok(rows)
     }
+
+    /// Replaces files of events in `change`, without the rows that match and without quotes of the subjects.
+    async fn rewrite_events(
+        &self,
+        snapshot: &Snapshot,
+        files: Vec<Arc<DataFile>>,
+        condition: Option<&Condition>,
+        subjects: Subjects,
+        change: &mut Change,
+    ) -> Result<()> {
+        // A monitor that read the erased rows must look again.
+        for turn in TURNS {
+            change.transaction_ids.push(TransactionId::increment(turn, snapshot.transaction_value(turn)?));
+        }
+        let condition = condition.cloned();
+        let keep = move |batch: RecordBatch, day| {
+            let kept = match &condition {
+                Some(condition) => without_matches(&batch, condition, day)?,
+                None => batch,
+            };
+            Ok(subjects.unquote(&kept)?.unwrap_or(kept))
+        };
+        self.rewrite_files(self.catalog.events(), files, change, keep).await
+    }
+
+    /// Replaces each file in `change` with what `keep` makes of its batches, given its day.
+    async fn rewrite_files(
+        &self,
+        table: &Table,
+        files: Vec<Arc<DataFile>>,
+        change: &mut Change,
+        keep: impl Fn(RecordBatch, Option<Day>) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (keep, encoding) = (Arc::new(keep), self.appender.encoding().compact());
+        for file in files {
+            let (keep, day) = (keep.clone(), file.day);
+            let keep = Arc::new(move |batch| keep(batch, day));
+            change.add.extend(rewrite(table, std::slice::from_ref(&file), encoding, None, keep).await?);
+            change.remove.push(file);
+        }
+        Ok(())
+    }
+}
+
+/// Deletes the files of a change that could not be finished. `None` if that was because another process replaced a file.
+async fn abandon<T>(table: &Table, snapshot: &Snapshot, change: &Change, error: Error) -> Result<Option<T>> {
+    table.discard(&change.add).await;
+    let files: Vec<_> = snapshot.files().cloned().collect();
+    if table.was_replaced(&error, &files).await? { Ok(None) } else { Err(error) }
+}
+
+fn without_matches(batch: &RecordBatch, condition: &Condition, day: Option<Day>) -> Result<RecordBatch> {
+    Ok(filter_record_batch(batch, &arrow::compute::not(&condition.matches(batch, day)?)?)?)
 }
 
 /// Counts a file's matching rows, and with `notes_subjects` adds their resources.
@@ -191,18 +257,22 @@ async fn find_matches(
 }
 
 /// The other files in which the monitor may have quoted rows of the `matching` ones.
-async fn files_that_quote(
-    table: &Table,
-    snapshot: &Snapshot,
-    matching: &[Arc<DataFile>],
-    subjects: &Subjects,
-) -> Result<Vec<Arc<DataFile>>> {
+fn files_since(table: &Table, snapshot: &Snapshot, matching: &[Arc<DataFile>]) -> Vec<Arc<DataFile>> {
     // An event may be dated ahead of the monitor's clock.
     let from =
         matching.iter().filter_map(|file| file.day).min().map(|day| (day.start().min(table.now()) - 2 * DAY).day());
     let names: HashSet<&str> = matching.iter().map(|file| file.name.as_str()).collect();
+    snapshot.files().filter(|file| file.day >= from && !names.contains(file.name.as_str())).cloned().collect()
+}
+
+/// Those of the candidates that quote any of the subjects, or hold a rule's rows.
+async fn files_that_quote(
+    table: &Table,
+    candidates: Vec<Arc<DataFile>>,
+    subjects: &Subjects,
+) -> Result<Vec<Arc<DataFile>>> {
     let mut files = Vec::new();
-    for file in snapshot.files().filter(|file| file.day >= from && !names.contains(file.name.as_str())) {
+    for file in &candidates {
         let fetched = table.fetch(file).await?;
         if !may_quote(&fetched)? {
             continue;
@@ -222,11 +292,14 @@ fn may_quote(events: &Fetched) -> Result<bool> {
 }
 
 /// Deletes the files that are not live and hold a match, or among the events a quote. The others stay, for the readers that are using them.
-async fn erase_leftovers(table: &Table, condition: &Condition, is_events: bool) -> Result<Option<u64>> {
+async fn erase_leftovers(table: &Table, condition: Option<&Condition>, is_events: bool) -> Result<Option<u64>> {
     let mut tainted = Vec::new();
     for leftover in table.leftovers().await? {
         let is_tainted = async {
-            let (matches, _) = find_matches(table, &leftover.file, condition, Subjects::default(), false).await?;
+            let (matches, _) = match condition {
+                Some(condition) => find_matches(table, &leftover.file, condition, Subjects::default(), false).await?,
+                None => Default::default(),
+            };
             Ok::<_, Error>(matches > 0 || (is_events && may_quote(&table.fetch(&leftover.file).await?)?))
         };
         match is_tainted.await {

@@ -1,25 +1,29 @@
-//! Rules in SQL.
+//! One rule in SQL, and the event that its rows call for.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash64;
 
+use super::pass_time::{PassTime, apart};
 use crate::error::Result;
 use crate::event::{Event, Severity};
-use crate::query::{Encoder, Format, Session};
+use crate::query::{Encoder, Format, Session, parse_one};
 use crate::runs::{Firing, NoticeKind, Summary};
+use crate::secret::without_passwords;
 use crate::text::{counted, shortened};
 use crate::time::{HOUR, Timestamp};
 
 const ROWS_SHOWN: usize = 5;
 const COLUMNS_SHOWN: usize = 12;
 const CHARACTERS_SHOWN: usize = 200;
-/// So many rows are compared with those of the last pass. Past them, only the count is.
+/// How many rows are compared with those of the last pass. Past them, only the count is.
 const ROWS_COMPARED: usize = 1000;
-/// After so many tellings a rule tells at most once an hour, since a row that holds a count is new on every pass.
+/// After this many events a firing rule has at most one an hour, since a row that holds a count is new on every pass.
 const PROMPT_TELLINGS: u32 = 4;
 
 /// A rule in SQL.
@@ -33,12 +37,15 @@ pub struct Alert {
     pub sql: String,
     /// Of `alert.firing`, which is otherwise a warning.
     pub severity: Option<Severity>,
+    /// How long its query may run. Thirty seconds if unset.
+    #[serde(default, with = "humantime_serde")]
+    pub timeout: Option<Duration>,
 }
 
 impl Alert {
     /// A rule that fires while `sql` returns rows.
     pub fn new(name: impl Into<String>, sql: impl Into<String>) -> Self {
-        Self { name: name.into(), sql: sql.into(), severity: None }
+        Self { name: name.into(), sql: sql.into(), severity: None, timeout: None }
     }
 }
 
@@ -51,24 +58,30 @@ struct Matches {
     new_rows: Vec<Value>,
 }
 
+/// The time of a rule's latest event.
+pub(super) fn last_change(summary: &Summary) -> Option<Timestamp> {
+    summary.last(NoticeKind::Firing).max(summary.last(NoticeKind::Resolved))
+}
+
 /// The event for a rule that has started or stopped returning rows, or returns new ones, and its type.
 pub(super) async fn check(
     alert: &Alert,
     session: &Session,
     summary: &Summary,
-    now: Timestamp,
+    time: PassTime,
+    stop: &CancellationToken,
 ) -> Result<Option<(&'static str, Event)>> {
     let firing = summary.said.firing.as_ref().filter(|_| summary.is_firing());
     let known = firing.and_then(|firing| firing.value.row_hashes.as_deref()).unwrap_or_default();
-    let matches = run(alert, session, known).await?;
+    let matches = run(alert, session, known, stop).await?;
     // A change must sort after the last one, even if this machine's clock is behind.
-    let last = summary.last(NoticeKind::Firing).max(summary.last(NoticeKind::Resolved));
-    let at = last.map_or(now, |last| now.max(last.next()));
+    let at = last_change(summary).map_or(time.date(), |last| time.date().max(last.next()));
     if matches.count == 0 {
         let event = Event::at(at, "alert.resolved").message(format!("{} returns no rows", alert.name));
         return Ok(firing.map(|_| ("alert.resolved", event)));
     }
-    if firing.is_some_and(|firing| !has_news(&firing.value, &matches, now >= firing.at + HOUR)) {
+    let has_rested = firing.is_some_and(|firing| apart(time.now, firing.at.min(firing.value.written_at)) >= HOUR);
+    if firing.is_some_and(|firing| !has_news(&firing.value, &matches, has_rested)) {
         return Ok(None);
     }
     let some_new = if firing.is_some() { ", some of them new" } else { "" };
@@ -93,8 +106,8 @@ fn has_news(firing: &Firing, matches: &Matches, has_rested: bool) -> bool {
 }
 
 /// `known` is in order.
-async fn run(alert: &Alert, session: &Session, known: &[u32]) -> Result<Matches> {
-    let mut rows = session.query(&alert.sql).await?;
+async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &CancellationToken) -> Result<Matches> {
+    let mut rows = session.run(parse_one(&alert.sql)?, &[], Some(stop.clone())).await?;
     let (mut matches, mut copies) = (Matches::default(), HashMap::<u64, u64>::new());
     while let Some(batch) = rows.try_next().await? {
         let compared = batch.slice(0, batch.num_rows().min(ROWS_COMPARED.saturating_sub(matches.count as usize)));
@@ -114,10 +127,18 @@ async fn run(alert: &Alert, session: &Session, known: &[u32]) -> Result<Matches>
     Ok(matches)
 }
 
+/// A sink could not tell that the start of a URL holds a password, so a text is masked before it is cut.
+fn cut(text: &str) -> Value {
+    if text.chars().nth(CHARACTERS_SHOWN).is_none() {
+        return text.into();
+    }
+    shortened(&without_passwords(text), CHARACTERS_SHOWN).into()
+}
+
 fn shown(row: &str) -> Value {
     let short = |cell: Value| match cell {
-        Value::String(text) => shortened(&text, CHARACTERS_SHOWN).into(),
-        Value::Array(_) | Value::Object(_) => shortened(&cell.to_string(), CHARACTERS_SHOWN).into(),
+        Value::String(text) => cut(&text),
+        Value::Array(_) | Value::Object(_) => cut(&cell.to_string()),
         other => other,
     };
     let cells: Map<String, Value> = serde_json::from_str(row).unwrap_or_default();

@@ -1,11 +1,11 @@
 //! Which incident each resource in trouble belongs to. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::trouble::{Trouble, Troubles};
 use crate::runs::incident::{Incident, Member, TroubleKind};
-use crate::runs::{ResourceKey, Summary};
+use crate::runs::{CLOCK_SKEW, ResourceKey, Summary};
 use crate::time::Timestamp;
 
 /// Trouble that returns within this time is the same incident, flapping.
@@ -40,13 +40,24 @@ pub(super) fn current(summaries: &BTreeMap<ResourceKey, Summary>, now: Timestamp
         let Some(latest) = &summary.said.incident else { continue };
         let incident = &*latest.value;
         let has_recovered = incident.merged_into.is_none() && incident.closed_by.is_none();
-        if incident.resolved_at.is_none_or(|at| has_recovered && now < Timestamp::from(at) + FLAP) {
+        let is_just_before = |at: Timestamp| (at - CLOCK_SKEW..at + FLAP).contains(&now);
+        if incident.resolved_at.is_none_or(|at| has_recovered && is_just_before(at.into())) {
             let (before, root) = (Some(Before { incident, at: latest.at }), key_of(incident.root(), key));
             groups.push(Group { before, root, origins: Vec::new(), members: Vec::new() });
         }
     }
     groups.sort_by_key(|group| group.before.map(|before| before.incident.opened_at));
     groups
+}
+
+/// The resources that an open incident has as in trouble.
+pub(super) fn in_open_incidents(summaries: &BTreeMap<ResourceKey, Summary>) -> HashSet<ResourceKey> {
+    let mut resources = HashSet::new();
+    for (key, summary) in summaries {
+        let members = summary.said.incident.iter().flat_map(|latest| &latest.value.resources);
+        resources.extend(members.filter(|member| member.in_trouble).map(|member| key_of(member, key)));
+    }
+    resources
 }
 
 struct Placer<'a, 'b> {

@@ -2,23 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
 use super::graph::Graph;
 use super::grouping::{self, FLAP, Group, key_of};
+use super::pass_time::{PassTime, apart};
 use super::trouble::{Trouble, Troubles};
 use crate::declared::Declarations;
 use crate::event::Severity;
 use crate::event::catalogue::{INCIDENT_OPENED, INCIDENT_RESOLVED, INCIDENT_UPDATED};
 use crate::runs::incident::{ClosedBy, Incident, Member, TroubleKind};
-use crate::runs::{NoticeKind, ResourceKey, Summary};
-use crate::text::digest;
+use crate::runs::{NoticeKind, PausedBy, ResourceKey, Summary};
+use crate::text::{digest, shortened};
 use crate::time::{DAY, Timestamp};
 
 /// Something that flaps is broken for good once it has failed this often in a row.
 const FAILURES_THAT_END_FLAPPING: usize = 3;
 const MAX_OWNERS: usize = 10;
+const MAX_NAME_CHARACTERS: usize = 300;
 
 /// An event to write.
 pub(super) struct Revision {
@@ -32,7 +33,7 @@ pub(super) struct Reviser<'a> {
     pub summaries: &'a BTreeMap<ResourceKey, Summary>,
     pub troubles: &'a Troubles<'a>,
     pub declarations: &'a Declarations,
-    pub now: Timestamp,
+    pub time: PassTime,
     /// Trouble that was last seen before this is old history.
     pub news_from: Timestamp,
 }
@@ -41,7 +42,7 @@ impl Reviser<'_> {
     pub(super) fn revise(&self) -> Vec<Revision> {
         let graph =
             if self.troubles.is_empty() { Graph::default() } else { Graph::new(self.summaries, self.declarations) };
-        let current = grouping::current(self.summaries, self.now);
+        let current = grouping::current(self.summaries, self.time.now);
         let groups = grouping::place(current, self.summaries, self.troubles, &graph.origins(self.troubles));
         let mut revised: Vec<Option<Incident>> = groups.iter().map(|group| self.still_open(group)).collect();
         let mut belongs_to = HashMap::new();
@@ -68,32 +69,45 @@ impl Reviser<'_> {
             Some(_) => INCIDENT_UPDATED,
         };
         // It must sort after the last one, even if this machine's clock is behind.
-        let at = group.before.map_or(self.now, |before| self.now.max(before.at.next()));
+        let at = group.before.map_or(self.time.date(), |before| self.time.date().max(before.at.next()));
         Some(Revision { event_type, at, root: group.root, incident })
     }
 
-    fn date(&self) -> DateTime<Utc> {
-        self.now.to_datetime()
+    fn is_muted(&self, key: &ResourceKey) -> bool {
+        self.summaries.get(key).and_then(Summary::muted_until) > Some(self.time.now)
     }
 
-    fn is_muted(&self, key: &ResourceKey) -> bool {
-        self.summaries.get(key).and_then(Summary::muted_until) > Some(self.now)
+    fn is_paused_by_setting(&self, key: &ResourceKey) -> bool {
+        self.summaries.get(key).and_then(Summary::auto_paused_by) == Some(PausedBy::Setting)
+    }
+
+    /// Whether the incident began, or any of its trouble ended, after this pass's time.
+    fn is_behind(&self, incident: &Incident, root: &ResourceKey) -> bool {
+        let in_trouble = incident.resources.iter().filter(|member| member.in_trouble);
+        let recoveries = in_trouble.filter_map(|member| self.summaries.get(&key_of(member, root))?.recovered_at());
+        recoveries.chain([incident.opened_at.into()]).any(|time| self.time.precedes(time))
     }
 
     /// An incident in which nothing is in trouble any more. `successor` is the one that its root is in now.
     fn emptied(&self, group: &Group<'_>, successor: Option<&String>) -> Option<Incident> {
-        let mut incident = group.before.map(|before| before.incident.clone()).filter(|it| it.resolved_at.is_none())?;
-        for member in &mut incident.resources {
-            member.in_trouble = false;
+        let before = group.before.filter(|before| before.incident.resolved_at.is_none())?;
+        if successor.is_none() && self.is_behind(before.incident, &group.root) {
+            return None;
         }
-        let quiet_since = incident.quiet_since.unwrap_or(self.date());
+        let (mut incident, now) = (before.incident.clone(), self.time.now);
+        for member in &mut incident.resources {
+            (member.in_trouble, member.paused) = (false, false);
+        }
+        // A pass that was ahead may have left a time that has yet to come.
+        let quiet_since = incident.quiet_since.map_or(now, |since| now.max(before.at).min(since.into())).to_datetime();
         incident.closed_by = self.closed_by(&group.root, incident.opened_at.into());
         let has_recovered = successor.is_none() && incident.closed_by.is_none();
-        if incident.flapping && has_recovered && self.now < Timestamp::from(quiet_since) + FLAP {
+        if incident.flapping && has_recovered && now < Timestamp::from(quiet_since) + FLAP {
             return Some(Incident { quiet_since: Some(quiet_since), announce: false, ..incident });
         }
         incident.muted = self.is_muted(&group.root);
         incident.announce = incident.announced_at.is_some() && !incident.muted && successor.is_none();
+        incident.opened_at = incident.opened_at.min(quiet_since);
         Some(Incident { resolved_at: Some(quiet_since), merged_into: successor.cloned(), ..incident })
     }
 
@@ -114,7 +128,7 @@ impl Reviser<'_> {
     fn still_open(&self, group: &Group<'_>) -> Option<Incident> {
         let first = &self.troubles[group.origins.first()?];
         let before = group.before.map(|before| before.incident);
-        let mut incident = before.cloned().unwrap_or_else(|| new_incident(&group.root, first, self.now));
+        let mut incident = before.cloned().unwrap_or_else(|| new_incident(&group.root, first, self.time.now));
         if incident.resolved_at.take().is_some() {
             (incident.flapping, incident.announced_at) = (true, None);
             incident.announced_size = incident.resources.len();
@@ -123,12 +137,26 @@ impl Reviser<'_> {
         incident.quiet_since = None;
         incident.resources = self.members(group, &incident.resources);
         incident.severity = troubles().map(|trouble| trouble.severity).fold(incident.severity, Severity::max);
-        incident.historical &= troubles().all(|trouble| trouble.latest < self.news_from);
+        let is_newly_paused = |member: &Member| {
+            member.in_trouble && !member.paused && self.is_paused_by_setting(&key_of(member, &group.root))
+        };
+        let has_new_pause = incident.resources.iter().any(is_newly_paused);
+        // What an earlier pass found old is no news to one that is behind it.
+        let news_from =
+            group.before.map_or(self.news_from, |before| self.news_from.max(before.at.min(self.time.clock) - DAY));
+        incident.historical &= !has_new_pause && troubles().all(|trouble| trouble.latest < news_from);
         incident.muted = group.origins.iter().all(|origin| self.is_muted(origin));
         let is_rerooted = before.is_some_and(|before| key_of(before.root(), &group.root) != group.root);
-        incident.announce = !incident.muted && !incident.historical && (is_rerooted || self.is_news(group, &incident));
+        let is_news = is_rerooted || has_new_pause || self.is_news(group, &incident);
+        incident.announce = !incident.muted && !incident.historical && is_news;
         if incident.announce {
-            (incident.announced_at, incident.announced_size) = (Some(self.date()), incident.resources.len());
+            // A rule's event may be dated later than this pass, and must not look new to the next.
+            let firings = troubles().filter(|trouble| trouble.kind == TroubleKind::Firing);
+            let told_at = firings.map(|firing| firing.latest).fold(self.time.date(), Timestamp::max);
+            (incident.announced_at, incident.announced_size) = (Some(told_at.to_datetime()), incident.resources.len());
+            for member in &mut incident.resources {
+                member.paused = member.in_trouble && self.is_paused_by_setting(&key_of(member, &group.root));
+            }
         }
         // The cause is left alone while only its numbers change.
         if let Some(trouble) = self.troubles.get(&group.root)
@@ -149,22 +177,30 @@ impl Reviser<'_> {
         let mut troubles = group.members.iter().map(|key| &self.troubles[key]);
         let has_grown = incident.resources.len() > incident.announced_size;
         let (Some(before), Some(told_at)) = (group.before, incident.announced_at.map(Timestamp::from)) else {
-            let has_lasted = |it: &Trouble| self.now >= it.began + FLAP || it.failures >= FAILURES_THAT_END_FLAPPING;
+            let has_lasted =
+                |it: &Trouble| apart(self.time.now, it.began) >= FLAP || it.failures >= FAILURES_THAT_END_FLAPPING;
             return !incident.flapping || has_grown || troubles.any(has_lasted);
         };
         let has_new_rows = troubles.any(|trouble| trouble.kind == TroubleKind::Firing && trouble.latest > told_at);
         // An old incident must not swallow what breaks behind it.
-        let has_spread = has_grown && self.now >= told_at + DAY;
+        let has_spread = has_grown && apart(self.time.now, told_at) >= DAY;
         incident.severity > before.incident.severity || has_new_rows || has_spread
     }
 
     /// The root, the others that have been members in their order, and then the new ones.
     fn members(&self, group: &Group<'_>, earlier: &[Member]) -> Vec<Member> {
         let in_trouble: BTreeSet<&ResourceKey> = group.members.iter().copied().collect();
+        let told_paused: BTreeSet<ResourceKey> =
+            earlier.iter().filter(|member| member.paused).map(|member| key_of(member, &group.root)).collect();
         let earlier = earlier.iter().map(|member| key_of(member, &group.root));
         let all = [group.root.clone()].into_iter().chain(earlier).chain(in_trouble.iter().map(|key| (*key).clone()));
         let member = |key: ResourceKey| Member {
-            resource_name: self.summaries.get(&key).and_then(Summary::name).map(str::to_owned),
+            resource_name: self
+                .summaries
+                .get(&key)
+                .and_then(Summary::name)
+                .map(|name| shortened(name, MAX_NAME_CHARACTERS).into_owned()),
+            paused: told_paused.contains(&key) && self.is_paused_by_setting(&key),
             in_trouble: in_trouble.contains(&key),
             resource_type: key.kind.unwrap_or_default(),
             resource_id: key.id.unwrap_or_default(),
@@ -186,7 +222,7 @@ fn new_incident(root: &ResourceKey, trouble: &Trouble, now: Timestamp) -> Incide
     let id = digest([destination, kind, id, &trouble.signature, &trouble.began.rfc3339(), &now.rfc3339()]);
     Incident {
         incident_id: format!("inc_{}", &id[..16]),
-        opened_at: trouble.began.to_datetime(),
+        opened_at: trouble.began.min(now).to_datetime(),
         resolved_at: None,
         closed_by: None,
         trouble: trouble.kind,

@@ -35,9 +35,14 @@ pub(super) fn zombie(
         (None, Some(longest)) => (2 * longest).max(HOUR),
         (None, None) => SILENT_WITHOUT_HISTORY,
     };
+    if silent_for.is_zero() {
+        return None;
+    }
+    // Whatever the settings say, a run is not dead before it has missed a heartbeat of its own.
+    let silent_for = silent_for.max(2 * summary.rare_heartbeats.interval_of(run).unwrap_or_default());
     let at = run.last_seen_at + silent_for;
-    let is_dead = run.started_at.is_some() && !silent_for.is_zero() && at <= now;
-    is_dead.then(|| Signal { kind: Kind::Zombie { run_id: run.run_id.clone(), silent_for }, at })
+    (run.started_at.is_some() && at <= now)
+        .then(|| Signal { kind: Kind::Zombie { run_id: run.run_id.clone(), silent_for }, at })
 }
 
 /// For a resource that is neither running nor paused. `first_event_at` is the whole store's.

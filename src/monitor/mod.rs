@@ -2,9 +2,10 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `pass`, `cursor`, `signal` | One look at the store, and its events |
+//! | `pass`, `pass_time`, `cursor`, `signal` | One look at the store, and its events |
 //! | `baselines`, `rhythm`, `usual`, `week` | What is learned from recent runs |
-//! | `streaks`, `late`, `anomalies`, `alerts` | Each kind of signal |
+//! | `streaks`, `late`, `anomalies` | Each kind of signal |
+//! | `rules`, `alerts` | Rules in SQL, which run after the rest |
 //! | `trouble`, `graph`, `grouping`, `incidents`, `why` | From trouble to its cause |
 //! | `outlook` | What is expected of one resource, for the dashboard |
 //! | `pause`, `pattern` | What people do to resources |
@@ -20,9 +21,11 @@ mod late;
 #[cfg(feature = "serve")]
 mod outlook;
 mod pass;
+mod pass_time;
 mod pattern;
 mod pause;
 mod rhythm;
+mod rules;
 mod signal;
 mod streaks;
 mod trouble;
@@ -32,8 +35,9 @@ mod why;
 
 use chrono::{DateTime, Utc};
 
-use self::cursor::Cursor;
 use self::pass::{Found, Pass};
+use self::pass_time::PassTime;
+use self::rules::{RULE_COMMITS, Rules};
 use crate::append::Appender;
 use crate::catalog::Catalog;
 use crate::error::Result;
@@ -52,7 +56,9 @@ pub use why::Explanation;
 pub(crate) use why::why;
 
 /// Counts the passes that wrote something. Of monitors that race, one commits and the others look again.
-pub(crate) const PASSES: &str = "monitor";
+const PASSES: &str = "monitor";
+/// A commit that moves these transaction ids makes any running monitor read the store again before it writes.
+pub(crate) const TURNS: [&str; 2] = [PASSES, RULE_COMMITS];
 
 pub(crate) struct Monitor<'a> {
     pub catalog: &'a Catalog,
@@ -63,41 +69,56 @@ pub(crate) struct Monitor<'a> {
 enum Wrote {
     /// A zombie ends its run, so everything else is worked out from the runs as they are after it.
     Zombies(Monitored),
-    TheRest(Monitored),
+    SignalsAndIncidents(Monitored),
 }
 
 impl Monitor<'_> {
     pub(crate) async fn run(&self, now: DateTime<Utc>) -> Result<Monitored> {
         self.catalog.events().finish_publishing().await?;
-        let mut zombies = Vec::new();
-        let mut monitored = loop {
-            match retry_on_conflict("the monitor", || self.look(now.into(), zombies.is_empty())).await? {
-                Wrote::Zombies(report) => zombies = report.signals,
-                Wrote::TheRest(report) => break report,
-            }
-        };
-        if !monitored.signals.is_empty() {
-            self.catalog.runs().refresh().await?;
+        let (now, mut monitored) = (now.into(), Monitored::default());
+        self.signals_and_incidents(now, &mut monitored).await?;
+        let before_rules = monitored.signals.len();
+        Rules { catalog: self.catalog, appender: self.appender, now }.check(self.alerts, &mut monitored).await?;
+        if monitored.signals.len() > before_rules {
+            self.signals_and_incidents(now, &mut monitored).await?;
         }
-        monitored.signals.splice(..0, zombies);
         let (signals, incidents) = (monitored.signals.len(), monitored.incidents.len());
         tracing::info!(signals, incidents, failed_rules = monitored.failures.len(), "monitor pass");
         Ok(monitored)
     }
 
+    /// All that it adds to the report is durable, and in the stored tables, when this returns.
+    async fn signals_and_incidents(&self, now: Timestamp, report: &mut Monitored) -> Result<()> {
+        let mut for_zombies = true;
+        let written = loop {
+            match retry_on_conflict("the monitor", || Box::pin(self.look(now, for_zombies))).await? {
+                Wrote::Zombies(written) => report.signals.extend(written.signals),
+                Wrote::SignalsAndIncidents(written) => break written,
+            }
+            for_zombies = false;
+        };
+        if !written.signals.is_empty() || !written.incidents.is_empty() {
+            self.catalog.runs().refresh().await?;
+        }
+        report.signals.extend(written.signals);
+        report.incidents.extend(written.incidents);
+        Ok(())
+    }
+
     /// `None` if another monitor wrote something first.
     async fn look(&self, now: Timestamp, for_zombies: bool) -> Result<Option<Wrote>> {
         let view = self.catalog.runs().refresh().await?;
-        let pass = Pass::begin(self.catalog, &view, now).await?;
+        let pass = Pass::begin(self.catalog, &view, PassTime { now, clock: self.catalog.events().now() }).await?;
         let zombies = if for_zombies { pass.zombies() } else { Found::default() };
         if !zombies.events.is_empty() {
             return Ok(self.commit(&view, zombies).await?.map(Wrote::Zombies));
         }
-        let report = self.commit(&view, pass.the_rest(self.alerts).await?).await?;
-        if report.is_some() {
-            Cursor::new(&view.events, now).save(self.catalog.events().store()).await?;
+        let cursor = pass.next_cursor();
+        let report = self.commit(&view, pass.signals_and_incidents(self.alerts).await?).await?;
+        if let Some(cursor) = cursor.filter(|_| report.is_some()) {
+            cursor.save(self.catalog.events().store()).await?;
         }
-        Ok(report.map(Wrote::TheRest))
+        Ok(report.map(Wrote::SignalsAndIncidents))
     }
 
     async fn commit(&self, view: &View, found: Found) -> Result<Option<Monitored>> {

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 
-use super::alerts::{self, Alert};
+use super::alerts::Alert;
 use super::baselines::Baselines;
 use super::cursor::Cursor;
 use super::incidents::Reviser;
+use super::pass_time::PassTime;
 use super::signal::{Kind, Measure, Signal};
-use super::{anomalies, late, streaks, trouble};
-use crate::append::{Input, read_whole};
+use super::{anomalies, grouping, late, streaks, trouble};
+use crate::append::own_batches;
 use crate::catalog::Catalog;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::event::{Event, Resource};
 use crate::runs::incident::TroubleKind;
 use crate::runs::{self, ResourceKey, Run, Summary, View, lineage};
@@ -45,7 +46,7 @@ pub(super) struct Found {
 pub(super) struct Pass<'a> {
     catalog: &'a Catalog,
     view: &'a View,
-    now: Timestamp,
+    time: PassTime,
     summaries: BTreeMap<ResourceKey, Summary>,
     open: Vec<Run>,
     cursor: Option<Cursor>,
@@ -53,15 +54,23 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) async fn begin(catalog: &'a Catalog, view: &'a View, now: Timestamp) -> Result<Self> {
+    pub(super) async fn begin(catalog: &'a Catalog, view: &'a View, time: PassTime) -> Result<Self> {
         let (store, declarations) = (catalog.events().store(), catalog.declarations());
         let (cursor, open) = tokio::try_join!(Cursor::load(store, &view.events), view.open_runs())?;
         let mut summaries = view.summaries()?;
-        let baselines = Baselines::current(store, view, &summaries, declarations, cursor.as_ref(), now).await?;
+        let baselines = Baselines::current(store, view, &summaries, declarations, cursor.as_ref(), time.now).await?;
         for key in lineage::never_seen(&summaries, declarations) {
             summaries.insert(key, Summary::default());
         }
-        Ok(Self { catalog, view, now, summaries, open, cursor, baselines })
+        Ok(Self { catalog, view, time, summaries, open, cursor, baselines })
+    }
+
+    /// What to store once this pass has committed. One that is behind the last, or ahead of its clock, leaves
+    /// everything to be judged again.
+    pub(super) fn next_cursor(&self) -> Option<Cursor> {
+        let time = self.time;
+        let is_behind = self.cursor.as_ref().is_some_and(|last| time.now < last.now && time.has_come(last.now));
+        (!is_behind && time.has_come(time.now)).then(|| Cursor::new(&self.view.events, time.now))
     }
 
     pub(super) fn zombies(&self) -> Found {
@@ -71,22 +80,21 @@ impl<'a> Pass<'a> {
             let (Some(resource), Some(summary)) = (run.resource.resource(), summary) else { continue };
             let declared = self.catalog.declarations().of(&resource);
             let baseline = self.baselines.of(&run.resource, &declared);
-            if let Some(signal) = late::zombie(run, summary, &declared, baseline, self.now) {
+            if let Some(signal) = late::zombie(run, summary, &declared, baseline, self.time.now) {
                 found.add(&run.resource, summary, &signal, None);
             }
         }
         found
     }
 
-    /// Every other signal, and then the incidents as they are after them.
-    pub(super) async fn the_rest(mut self, alerts: &[Alert]) -> Result<Found> {
+    /// Every signal but zombies and rules, and then the incidents as they are after them.
+    pub(super) async fn signals_and_incidents(mut self, alerts: &[Alert]) -> Result<Found> {
         let mut found = Found::default();
         self.find_streaks(&mut found).await?;
         self.find_late(&mut found);
         self.find_anomalies(&mut found).await?;
-        self.check_alerts(alerts, &mut found).await?;
         if !found.events.is_empty() {
-            let batches = read_whole(Input::events(found.events.clone()), Default::default()).await?;
+            let batches = own_batches(found.events.clone()).await?;
             runs::add_notices(&mut self.summaries, &Vec::from_iter(batches.into_iter().map(|batch| batch.events)));
         }
         self.revise_incidents(alerts, &mut found).await?;
@@ -107,25 +115,33 @@ impl<'a> Pass<'a> {
         // A summary has the latest results. Older ones are read only if they may have changed.
         let mut further_back = BTreeMap::new();
         for (key, summary) in &self.summaries {
-            let since = self.unjudged_from(summary).unwrap_or(self.now).min(self.now);
+            let since = self.unjudged_from(summary).unwrap_or(self.time.now).min(self.time.now);
             if !summary.recent_results().reach_back_to(since) {
                 further_back.insert(key.clone(), since);
             }
         }
         let mut older = self.view.results_since(further_back).await?;
+        let mut signals = Vec::new();
         for (key, resource, summary) in self.watched() {
-            let results = older.remove(key).unwrap_or_else(|| summary.recent_results());
-            for signal in streaks::derive(summary, &results, &self.catalog.declarations().of(&resource), self.now) {
-                // One shard's success is no recovery while others may still fail.
-                let is_latest_recovery = signal.kind == Kind::Recovered && Some(signal.at) == summary.last_success_at();
-                if is_latest_recovery && self.view.is_unsettled(key, signal.at, &self.open).await? {
-                    continue;
-                }
-                if matches!(signal.kind, Kind::AutoPaused { .. }) {
-                    found.paused.insert(key.clone());
-                }
-                found.add(key, summary, &signal, None);
+            let results = older.remove(key).map_or_else(|| summary.recent_results(), |older| summary.corrected(older));
+            let derived = streaks::derive(summary, &results, &self.catalog.declarations().of(&resource), self.time);
+            signals.extend(derived.into_iter().map(|signal| (key, summary, signal)));
+        }
+        // One shard's success is no recovery while others may still fail.
+        let is_latest_recovery = |summary: &Summary, signal: &Signal| {
+            signal.kind == Kind::Recovered && Some(signal.at) == summary.last_success_at()
+        };
+        let recoveries = signals.iter().filter(|(_, summary, signal)| is_latest_recovery(summary, signal));
+        let recoveries = recoveries.map(|(key, _, signal)| ((*key).clone(), signal.at)).collect();
+        let unsettled = self.view.unsettled(&recoveries, &self.open).await?;
+        for (key, summary, signal) in signals {
+            if is_latest_recovery(summary, &signal) && unsettled.contains(key) {
+                continue;
             }
+            if matches!(signal.kind, Kind::AutoPaused { .. }) {
+                found.paused.insert(key.clone());
+            }
+            found.add(key, summary, &signal, None);
         }
         Ok(())
     }
@@ -134,7 +150,7 @@ impl<'a> Pass<'a> {
         let started = self.open.iter().filter(|run| run.started_at.is_some());
         let running: HashSet<&ResourceKey> = started.map(|run| &run.resource).collect();
         let spans = self.view.events.files().filter_map(|file| file.span("occurred_at"));
-        let first_event_at = spans.map(|span| span.first).min().unwrap_or(self.now);
+        let first_event_at = spans.map(|span| span.first).min().unwrap_or(self.time.now);
         let (removed, named) = (lineage::removed_nodes(&self.summaries), self.named_in_settings());
         for (key, resource, summary) in self.watched() {
             let last_began_at = summary.last_began_at();
@@ -151,7 +167,7 @@ impl<'a> Pass<'a> {
                 last_began_at.is_none() && summary.is_stale() && named.get(&resource) == Some(&true);
             if has_run_elsewhere {
                 let kind = Kind::Retired { reason: "it runs in another destination" };
-                found.add(key, summary, &Signal { kind, at: self.now }, None);
+                found.add(key, summary, &Signal { kind, at: self.time.date() }, None);
                 continue;
             }
             // What has never run is due only if the settings name it, and not by its type.
@@ -159,7 +175,7 @@ impl<'a> Pass<'a> {
             if is_expected && !summary.is_paused() && !found.paused.contains(key) && !running.contains(key) {
                 let declared = self.catalog.declarations().of(&resource);
                 let baseline = self.baselines.of(key, &declared);
-                if let Some(signal) = late::stale(summary, &declared, baseline, first_event_at, self.now) {
+                if let Some(signal) = late::stale(summary, &declared, baseline, first_event_at, self.time.now) {
                     found.add(key, summary, &signal, None);
                 }
             }
@@ -177,14 +193,14 @@ impl<'a> Pass<'a> {
     }
 
     async fn find_anomalies(&self, found: &mut Found) -> Result<()> {
-        let unjudged = |(key, _, summary)| Some((key, self.unjudged_from(summary)?.max(self.now - WEEK)));
+        let unjudged = |(key, _, summary)| Some((key, self.unjudged_from(summary)?.max(self.time.now - WEEK)));
         let wanted: Vec<(&ResourceKey, Timestamp)> = self.watched().filter_map(unjudged).collect();
         let mut signals = Vec::new();
         for some in wanted.chunks(RESOURCES_AT_ONCE) {
             for ((key, _), mut runs) in some.iter().zip(self.view.samples(some, false).await?) {
                 let Some(resource) = key.resource() else { continue };
                 let (summary, declared) = (&self.summaries[*key], self.catalog.declarations().of(&resource));
-                runs.retain(|run| run.ended_at <= self.now);
+                runs.retain(|run| run.ended_at <= self.time.now);
                 for measure in [Measure::Rows, Measure::Seconds] {
                     let of_measure =
                         anomalies::find(measure, &runs, summary, &declared, self.baselines.of(key, &declared));
@@ -200,32 +216,15 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    async fn check_alerts(&self, alerts: &[Alert], found: &mut Found) -> Result<()> {
-        let session = self.catalog.session(None)?.at(self.now);
-        for alert in alerts {
-            let resource = Resource::new(trouble::ALERT, &alert.name);
-            let summary = self.summaries.get(&ResourceKey::new(&resource, None)).cloned().unwrap_or_default();
-            match alerts::check(alert, &session, &summary, self.now).await {
-                Ok(None) => {}
-                Ok(Some((event_type, event))) => {
-                    found.events.push(event.resource(&resource).triggered_by("system"));
-                    found.report.signals.push((event_type.to_owned(), resource));
-                }
-                Err(error) if matches!(error.kind(), ErrorKind::BadQuery | ErrorKind::TooLarge) => {
-                    found.report.failures.push(error.at(format!("alert {}", alert.name)));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
     async fn revise_incidents(&self, alerts: &[Alert], found: &mut Found) -> Result<()> {
-        let (summaries, declarations, now) = (&self.summaries, self.catalog.declarations(), self.now);
-        let troubles = trouble::all(summaries, alerts, declarations, now);
+        let (summaries, declarations, time) = (&self.summaries, self.catalog.declarations(), self.time);
+        let (mut troubles, now) = (trouble::all(summaries, alerts, declarations), time.now);
+        // Trouble that began after this pass's time is left to a later pass, unless an earlier one has found it.
+        let in_incidents = grouping::in_open_incidents(summaries);
+        troubles.retain(|key, trouble| !time.precedes(trouble.began) || in_incidents.contains(*key));
         // What happened while no monitor ran is news all the same.
         let news_from = self.cursor.as_ref().map_or(now, |cursor| cursor.now.min(now)) - DAY;
-        let revisions = Reviser { summaries, troubles: &troubles, declarations, now, news_from }.revise();
+        let revisions = Reviser { summaries, troubles: &troubles, declarations, time, news_from }.revise();
 
         let last_failure = |root: &ResourceKey| {
             troubles.get(root).filter(|it| it.kind == TroubleKind::Failing).map(|it| (root.clone(), it.latest))

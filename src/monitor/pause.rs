@@ -188,7 +188,11 @@ impl Pauses {
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
     pub(crate) async fn is_paused(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
         let pauses = self.catalog.runs().pauses_of(&ResourceKey::new(resource, destination)).await?;
-        Ok(pauses.is_paused_by_hand() || pauses.own.is_auto_paused())
+        Ok(pauses.is_paused_by_hand() || self.is_held_automatically(resource, &pauses.own))
+    }
+
+    fn is_held_automatically(&self, resource: &Resource, summary: &Summary) -> bool {
+        summary.is_held_automatically(self.catalog.declarations().of(resource).pause_after)
     }
 
     /// A trial is durably taken when this returns, and of jobs that race for it one gets it.
@@ -197,7 +201,9 @@ impl Pauses {
         if pauses.is_paused_by_hand() {
             return Ok(Admission::PausedByHand);
         }
-        let Some(pause) = pauses.own.said.auto_pause.as_ref().filter(|_| pauses.own.is_auto_paused()) else {
+        let Some(pause) =
+            pauses.own.said.auto_pause.as_ref().filter(|_| self.is_held_automatically(resource, &pauses.own))
+        else {
             return Ok(Admission::Free);
         };
         let (events, now) = (self.catalog.events(), self.catalog.events().now());

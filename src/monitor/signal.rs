@@ -22,6 +22,7 @@ pub(super) enum Kind {
     Streak { failures: u32 },
     AutoPaused { failures: u32 },
     AutoResumed,
+    PauseTurnedOff,
     Recovered,
     Stale { last_run_at: Option<Timestamp>, due_at: Timestamp, message: String },
     Odd { measure: Measure, value: f64, low: f64, high: f64, when: String },
@@ -56,7 +57,7 @@ impl Signal {
             Kind::Zombie { .. } => "run.zombie",
             Kind::Streak { .. } => "sync.consecutive_failures",
             Kind::AutoPaused { .. } => "sync.auto_paused",
-            Kind::AutoResumed => "resource.resumed",
+            Kind::AutoResumed | Kind::PauseTurnedOff => "resource.resumed",
             Kind::Recovered => "sync.recovered",
             Kind::Stale { .. } => "resource.stale",
             Kind::Odd { measure: Measure::Rows, .. } => "run.volume_anomaly",
@@ -78,8 +79,12 @@ impl Signal {
             }
             Kind::AutoPaused { failures } => event
                 .metric("failures", *failures)
+                .attribute("pause_after", *failures)
                 .message(format!("paused after {failures} failures in a row; one run an hour is let through")),
             Kind::AutoResumed => auto_resumed(self.at),
+            Kind::PauseTurnedOff => {
+                auto_resumed(self.at).message("pause_after is not set, so the automatic pause is lifted")
+            }
             Kind::Recovered => event.message("succeeded again"),
             Kind::Stale { last_run_at, due_at, message } => event
                 .attribute("last_run_at", last_run_at.map(Timestamp::rfc3339))

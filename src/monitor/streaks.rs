@@ -1,12 +1,14 @@
 //! Failure streaks, automatic pauses and recoveries. No I/O.
 
+use super::pass_time::PassTime;
 use super::signal::{Kind, Signal};
 use crate::declared::Declared;
-use crate::runs::{NoticeKind, Results, Summary};
+use crate::runs::{NoticeKind, PausedBy, Results, Summary};
 use crate::time::Timestamp;
 
 /// The signals that a resource's results call for and that it lacks.
-pub(super) fn derive(summary: &Summary, results: &Results, limits: &Declared<'_>, now: Timestamp) -> Vec<Signal> {
+pub(super) fn derive(summary: &Summary, results: &Results, limits: &Declared<'_>, time: PassTime) -> Vec<Signal> {
+    let now = time.now;
     let successes = within(&results.successes, Timestamp::MIN, now);
     let mut signals = streaks(summary, results, limits, now);
     let mut streaks = summary.notices(NoticeKind::Streak);
@@ -15,8 +17,11 @@ pub(super) fn derive(summary: &Summary, results: &Results, limits: &Declared<'_>
     streaks.sort_unstable();
     signals.extend(recoveries(&streaks, successes, summary.notices(NoticeKind::Recovered)));
     if let Some(paused_at) = summary.last(NoticeKind::AutoPaused).filter(|_| summary.is_auto_paused()) {
-        let first_success = within(successes, paused_at, now).first();
-        signals.extend(first_success.map(|at| Signal { kind: Kind::AutoResumed, at: *at }));
+        if let Some(&at) = within(successes, paused_at, now).first() {
+            signals.push(Signal { kind: Kind::AutoResumed, at });
+        } else if limits.pause_after == 0 && summary.auto_paused_by() != Some(PausedBy::OtherTool) {
+            signals.push(Signal { kind: Kind::PauseTurnedOff, at: time.date().max(paused_at.next()) });
+        }
     }
     signals
 }

@@ -8,6 +8,7 @@ use crate::declared::Declarations;
 use crate::event::Severity;
 use crate::runs::incident::TroubleKind;
 use crate::runs::{NoticeKind, ResourceKey, Summary};
+use crate::secret::without_passwords;
 use crate::time::Timestamp;
 
 pub(super) const ALERT: &str = "alert";
@@ -35,7 +36,6 @@ pub(super) fn all<'a>(
     summaries: &'a BTreeMap<ResourceKey, Summary>,
     alerts: &[Alert],
     declarations: &Declarations,
-    now: Timestamp,
 ) -> Troubles<'a> {
     let mut troubles = Troubles::new();
     for (key, summary) in summaries {
@@ -47,9 +47,9 @@ pub(super) fn all<'a>(
         if summary.is_stale() && summary.last_run_at().is_none() && is_undeclared() {
             continue;
         }
-        let rule = || alerts.iter().find(|alert| kind == ALERT && alert.name == *id);
+        let rule = || alerts.iter().find(|alert| kind == ALERT && key.destination.is_none() && alert.name == *id);
         let trouble = failing(id, summary).or_else(|| firing(rule()?, summary)).or_else(|| lesser(summary));
-        troubles.extend(trouble.filter(|trouble| trouble.began <= now).map(|trouble| (key, trouble)));
+        troubles.extend(trouble.map(|trouble| (key, trouble)));
     }
     troubles
 }
@@ -57,7 +57,7 @@ pub(super) fn all<'a>(
 fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
     let streak = summary.streak();
     let (began, latest) = (*streak.first()?, *streak.last()?);
-    let line = summary.last_error().and_then(cause::line_of);
+    let line = summary.last_error().and_then(line_of);
     let mut trouble = plain(TroubleKind::Failing, began, line.as_deref().unwrap_or("failed, and gave no reason"));
     trouble.signature = cause::signature(&trouble.cause, &[id, summary.name().unwrap_or(id)]);
     Some(Trouble {
@@ -67,6 +67,12 @@ fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
         failures: streak.len(),
         ..trouble
     })
+}
+
+/// A sink could not tell that the start of a URL holds a password, so a line is masked before it is cut.
+fn line_of(error: &str) -> Option<String> {
+    let line = cause::line_of(error)?;
+    if line.ends_with('…') { cause::line_of(&without_passwords(error)) } else { Some(line) }
 }
 
 fn firing(rule: &Alert, summary: &Summary) -> Option<Trouble> {

@@ -15,7 +15,6 @@ use crate::runs::incident::TroubleKind;
 use crate::runs::{ResourceKey, Summary};
 use crate::schedule::Zone;
 use crate::text::printable;
-use crate::time::Timestamp;
 
 const WAITING_SHOWN: usize = 30;
 
@@ -50,7 +49,7 @@ pub(crate) async fn why(
 ) -> Result<Vec<Explanation>> {
     let events = catalog.events();
     let summaries = catalog.runs().view(events.existing().await?).await?.summaries()?;
-    let troubles = trouble::all(&summaries, alerts, catalog.declarations(), Timestamp::MAX);
+    let troubles = trouble::all(&summaries, alerts, catalog.declarations());
     let graph = Graph::new(&summaries, catalog.declarations());
     let mut incidents = BTreeMap::new();
     for group in grouping::current(&summaries, events.now()) {

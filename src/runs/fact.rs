@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::columns::{resources, texts, times};
 use super::incident;
 use super::key::{Family, ResourceRef};
-use crate::event::catalogue::{DESCRIBED, INCIDENT_EVENTS, PROJECT_DESCRIBED};
+use crate::event::catalogue::{DESCRIBED, INCIDENT_EVENTS, MONITOR_SOURCE, PROJECT_DESCRIBED};
 use crate::json::Value;
+use crate::text::without_middle;
 use crate::time::Timestamp;
 
 /// The columns of the events that facts and notices are read from.
@@ -36,6 +37,13 @@ pub(super) const COLUMNS: &[&str] = &[
 ];
 
 pub(super) const OPENLINEAGE: &str = "openlineage";
+
+/// How much of a name, an error or any other text but an id the derived tables keep. The event has all of it.
+const MAX_TEXT_BYTES: usize = 64 << 10;
+
+pub(super) fn kept(text: &str) -> String {
+    without_middle(text, MAX_TEXT_BYTES).into_owned()
+}
 
 /// How a run ended. Of two endings at one instant, the later in this list counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,6 +102,7 @@ pub(super) struct Fact<'a> {
     pub rejected_rows: Option<i64>,
     pub duration_ms: Option<i64>,
     pub attributes: Option<&'a str>,
+    pub ingested_at: Timestamp,
 }
 
 impl<'a> Fact<'a> {
@@ -154,15 +163,15 @@ impl NoticeKind {
             "delete_connector" | "delete_connection" if source == Some("fivetran") => Self::Retired,
             "table.deleted" if source == Some("bobsled") => Self::Retired,
             "resource.muted" => Self::Muted,
-            "alert.firing" => Self::Firing,
-            "alert.resolved" => Self::Resolved,
+            "alert.firing" if source == Some(MONITOR_SOURCE) => Self::Firing,
+            "alert.resolved" if source == Some(MONITOR_SOURCE) => Self::Resolved,
             DESCRIBED => Self::Described,
             PROJECT_DESCRIBED => Self::ProjectDescribed,
             "run.volume_anomaly" => Self::OddVolume,
             "run.volume_normal" => Self::UsualVolume,
             "run.duration_anomaly" => Self::OddDuration,
             "run.duration_normal" => Self::UsualDuration,
-            _ if INCIDENT_EVENTS.contains(&event_type) => Self::Incident,
+            _ if INCIDENT_EVENTS.contains(&event_type) && source == Some(MONITOR_SOURCE) => Self::Incident,
             _ => return None,
         })
     }

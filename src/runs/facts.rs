@@ -5,9 +5,11 @@ use arrow::array::RecordBatch;
 use super::amend::amended;
 use super::columns::{numbers, resources, run_ids, texts, times};
 use super::fact::{Ending, Fact, NoticeKind, Role};
+use crate::time::Timestamp;
 
 pub(super) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
     let (at, resource, run_id) = (times(batch, "occurred_at"), resources(batch), run_ids(batch));
+    let ingested_at = times(batch, "ingested_at");
     let [event_type, status, extra, name, source, source_event, severity, error_message, attributes] = [
         "event_type",
         "status",
@@ -47,6 +49,7 @@ pub(super) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             rejected_rows: rejected_rows(row),
             duration_ms: duration_ms(row),
             attributes: attributes(row),
+            ingested_at: ingested_at(row).unwrap_or(Timestamp::MAX),
         };
         amended(fact, extra(row))
     })

@@ -9,7 +9,6 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use super::columns::{Builder, resources, texts, times};
 use super::connections::{Connections, SYNC, State};
-use super::fact::NoticeKind;
 use super::key::{ResourceKey, ResourceRef};
 use super::outcome::Verdict;
 use super::summary::Summary;
@@ -34,16 +33,13 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn last_verdict(&self) -> Option<Verdict> {
-        self.summary.runs.verdicts.last().map(|verdict| verdict.value)
+        self.summary.last_verdict().map(|verdict| verdict.value)
     }
 
     /// `None` for what is no row of the table: something without an id, or that has only stray steps or alerts.
     fn health(&self) -> Option<&'static str> {
-        use NoticeKind::{AutoPaused, Muted, Paused, Resumed, Retired, Stale};
         let summary = self.summary;
-        let has_notice =
-            [Paused, AutoPaused, Resumed, Stale, Retired, Muted].iter().any(|kind| summary.last(*kind).is_some());
-        if self.key.id.is_none() || (summary.last_run_at().is_none() && !has_notice) {
+        if self.key.id.is_none() || !summary.has_health() {
             return None;
         }
         let worst_first = [
@@ -70,7 +66,7 @@ impl Resources {
             .text("resource_name", |row| row.summary.name().or(row.key.id.as_deref()))
             .text("health", Row::health)
             .text("last_status", |row| row.last_verdict()?.ending().status())
-            .time("last_outcome_at", |row| row.summary.runs.verdicts.last().map(|verdict| verdict.at))
+            .time("last_outcome_at", |row| row.summary.last_verdict().map(|verdict| verdict.at))
             .time("last_success_at", |row| row.summary.last_success_at())
             .number("failure_streak", |row| Some(row.summary.streak().len() as i64))
             .flag("running", |row| row.summary.is_running())

@@ -39,6 +39,10 @@ impl View {
         Ok(self.resources.summaries(|_| true)?.into_iter().collect())
     }
 
+    pub(crate) fn summaries_of_type(&self, kind: &str) -> Result<BTreeMap<ResourceKey, Summary>> {
+        Ok(self.resources.summaries(|key| key.kind == Some(kind))?.into_iter().collect())
+    }
+
     #[cfg(feature = "serve")]
     pub(crate) fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {
         Ok(self.resources.summaries(|other| other == key.borrowed())?.remove(key))
@@ -62,13 +66,20 @@ impl View {
         Ok(runs)
     }
 
-    /// Whether the resource's outcome of this time may yet change, because its parent or another of its runs is `open`.
-    pub(crate) async fn is_unsettled(&self, resource: &ResourceKey, at: Timestamp, open: &[Run]) -> Result<bool> {
-        let ended = self.runs_ending_at(&HashSet::from([(resource.clone(), at)])).await?;
-        let parents: Vec<String> = ended.into_values().filter_map(|run| run.parent_run_id).collect();
-        let is_parent = |id: &Option<String>| id.as_ref().is_some_and(|id| parents.contains(id));
-        let mut near = open.iter().filter(|run| run.resource.destination == resource.destination);
-        Ok(near.any(|run| is_parent(&run.run_id) || (run.resource == *resource && is_parent(&run.parent_run_id))))
+    /// The resources whose outcome of the given time may yet change, because its parent or another of its runs is `open`.
+    pub(crate) async fn unsettled(
+        &self,
+        outcomes: &HashSet<(ResourceKey, Timestamp)>,
+        open: &[Run],
+    ) -> Result<HashSet<ResourceKey>> {
+        let open_ids: HashSet<_> = open.iter().map(|run| (&run.resource.destination, &run.run_id)).collect();
+        let open_children: HashSet<_> = open.iter().map(|run| (&run.resource, &run.parent_run_id)).collect();
+        let is_unsettled = |run: &Run| {
+            run.parent_run_id.is_some()
+                && (open_ids.contains(&(&run.resource.destination, &run.parent_run_id))
+                    || open_children.contains(&(&run.resource, &run.parent_run_id)))
+        };
+        Ok(self.runs_ending_at(outcomes).await?.into_values().filter(is_unsettled).map(|run| run.resource).collect())
     }
 
     /// For each resource, its results as far back as the streak that was going at its time.

@@ -103,6 +103,9 @@ pub(crate) struct Member {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
     pub in_trouble: bool,
+    /// Whether it is paused after its failures, and people have been told so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 impl Member {
@@ -194,7 +197,7 @@ pub(super) fn members_to_batch(rows: &[Row<'_>]) -> RecordBatch {
         .text("resource_type", |(_, member)| Some(&member.resource_type))
         .text("resource_id", |(_, member)| Some(&member.resource_id))
         .text("resource_name", |(_, member)| Some(member.name()))
-        .flag("is_root", |(row, member)| *member == row.incident.root())
+        .flag("is_root", |(row, member)| std::ptr::eq(*member, row.incident.root()))
         .flag("in_trouble", |(row, member)| member.in_trouble && row.incident.resolved_at.is_none())
         .finish()
 }

@@ -6,7 +6,7 @@
 //! | `fact`, `facts`, `details`, `amend`, `horizon` | What an event says, and whether it counts yet |
 //! | `connections` | What Fivetran's imported connections add |
 //! | `assemble`, `progress`, `run` | What a run is |
-//! | `outcome`, `summary`, `said`, `links`, `health` | What runs and notices say of their resource |
+//! | `outcome`, `summary`, `said`, `links`, `heartbeats`, `misdated`, `health` | What runs and notices say of their resource |
 //! | `lineage`, `incident` | More tables, which are worked out from the summaries and not stored |
 //! | `build` | Deriving from all events |
 //! | `update`, `reassemble`, `lookup` | Deriving from the stored tables and the new events |
@@ -24,6 +24,7 @@ mod fact;
 mod facts;
 mod files;
 mod health;
+mod heartbeats;
 mod history;
 mod horizon;
 pub(crate) mod incident;
@@ -32,6 +33,7 @@ mod latest;
 pub(crate) mod lineage;
 mod links;
 mod lookup;
+mod misdated;
 mod outcome;
 mod pause;
 mod progress;
@@ -53,8 +55,9 @@ use std::sync::{Arc, Mutex};
 pub(crate) use fact::NoticeKind;
 pub(crate) use history::add_notices;
 pub(crate) use key::ResourceKey;
+pub(crate) use misdated::CLOCK_SKEW;
 pub(crate) use run::Run;
-pub(crate) use said::Firing;
+pub(crate) use said::{Firing, PausedBy};
 pub(crate) use samples::Sample;
 pub(crate) use summary::{Results, Summary};
 pub(crate) use upkeep::Holding;

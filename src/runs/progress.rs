@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::details::{self, Details};
-use super::fact::{Ending, Fact, OPENLINEAGE, Role};
+use super::fact::{Ending, Fact, OPENLINEAGE, Role, kept};
 use super::key::ResourceRef;
 use super::run::Run;
 use crate::event::Severity;
@@ -14,8 +14,10 @@ pub(super) const LOOK_BACK: Duration = WEEK;
 
 #[derive(Debug)]
 pub(super) struct Progress {
-    /// Its counts are the sums of its steps, until it is finished.
     pub run: Run,
+    /// The sums of its steps' counts, which need not fit the columns.
+    row_count: Option<i128>,
+    rejected_rows: Option<i128>,
     /// The totals of the last outcome that the run itself reported.
     reported: Option<Totals>,
     /// Whether it has had any event other than `run.zombie`.
@@ -53,12 +55,13 @@ impl Progress {
     pub(super) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
         let run_id = run_id.map(str::to_owned);
         let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
-        Self { run, reported: None, is_seen: false }
+        Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false }
     }
 
     /// Carries on with an open run, whose row holds all that is known of it.
     pub(super) fn resume(run: Run) -> Self {
-        Self { run, reported: None, is_seen: true }
+        let (row_count, rejected_rows) = (run.row_count.map(i128::from), run.rejected_rows.map(i128::from));
+        Self { run, row_count, rejected_rows, reported: None, is_seen: true }
     }
 
     pub(super) fn is_lineage(&self) -> bool {
@@ -103,8 +106,8 @@ impl Progress {
 
     pub(super) fn step(&mut self, step: &Step<impl AsRef<str>>) {
         self.see(step.at, step.name.as_ref().map(AsRef::as_ref));
-        add(&mut self.run.row_count, step.row_count);
-        add(&mut self.run.rejected_rows, step.rejected_rows);
+        add(&mut self.row_count, step.row_count);
+        add(&mut self.rejected_rows, step.rejected_rows);
     }
 
     fn see(&mut self, at: Timestamp, name: Option<&str>) {
@@ -161,11 +164,14 @@ impl Progress {
         self.run.ended_at = Some(fact.at);
         self.run.ending = Some(ending);
         self.run.severity = fact.severity.map(str::to_owned);
-        self.run.error_message = fact.error_message.as_deref().map(str::to_owned);
+        self.run.error_message = fact.error_message.as_deref().map(kept);
     }
 
     pub(super) fn finish(self) -> Run {
         let mut run = self.run;
+        // A sum that BIGINT cannot hold is unknown. An error would let one run stop every reader.
+        run.row_count = self.row_count.and_then(|sum| sum.try_into().ok());
+        run.rejected_rows = self.rejected_rows.and_then(|sum| sum.try_into().ok());
         // An outcome's totals already include what its steps reported.
         if let Some(reported) = self.reported {
             let measured = match (run.started_at, run.ended_at) {
@@ -184,12 +190,12 @@ impl Progress {
 /// Keeps the latest value that is given.
 fn replace(value: &mut Option<String>, given: Option<&str>) {
     if given.is_some() && given != value.as_deref() {
-        *value = given.map(str::to_owned);
+        *value = given.map(kept);
     }
 }
 
-fn add(total: &mut Option<i64>, count: Option<i64>) {
+fn add(total: &mut Option<i128>, count: Option<i64>) {
     if let Some(count) = count {
-        *total = Some(total.unwrap_or(0).saturating_add(count));
+        *total = Some(total.unwrap_or(0) + i128::from(count));
     }
 }

@@ -54,7 +54,9 @@ impl Affected<'_> {
             let summaries = self.involved().filter_map(|resource| summaries.get(&resource));
             spans.extend(summaries.filter_map(|summary| summary.strays.claimable(self.family.run_id, self.since)));
         }
-        let can_resume = |stored: &Stored| stored.run.is_open() && stored.run.last_event_at < self.since;
+        // A row does not hold a sum that has left BIGINT's range.
+        let has_sums = !self.involved().filter_map(|resource| summaries.get(&resource)).any(|it| it.has_huge_counts);
+        let can_resume = |stored: &Stored| has_sums && stored.run.is_open() && stored.run.last_event_at < self.since;
         if spans.is_empty() && self.replay.is_none() && self.replaced().all(can_resume) {
             return false;
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::fact::{Notice, NoticeKind};
+use super::fact::{Notice, NoticeKind, kept};
 use super::incident::Incident;
 use super::latest::{Dated, keep_latest};
 use crate::json::Value;
@@ -21,6 +21,8 @@ pub(crate) struct Said {
     /// When the automatic pause was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_pause: Option<Dated<Timestamp>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) paused_by: Option<Dated<PausedBy>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) description: Option<Dated<Description>>,
     /// The nodes of a dbt project.
@@ -39,6 +41,29 @@ pub(crate) struct Said {
     pub firing: Option<Dated<Firing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incident: Option<Dated<Box<Incident>>>,
+}
+
+/// Where a `sync.auto_paused` came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum PausedBy {
+    /// The monitor, because `pause_after` is set.
+    Setting,
+    /// The monitor of a release that paused jobs unasked.
+    OldDefault,
+    /// It was appended.
+    OtherTool,
+}
+
+impl PausedBy {
+    fn of(notice: &Notice<'_>) -> Self {
+        if notice.attribute("pause_after").is_some() {
+            Self::Setting
+        } else if notice.message.is_some_and(|message| message.starts_with("paused after ")) {
+            Self::OldDefault
+        } else {
+            Self::OtherTool
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,21 +97,25 @@ pub(crate) struct Firing {
     pub matches: u64,
     /// How often it has been told since it began to fire.
     pub tellings: u32,
+    pub written_at: Timestamp,
 }
 
 impl Said {
     pub(super) fn add(&mut self, notice: &Notice<'_>) {
-        let (at, message) = (notice.at, notice.message.map(str::to_owned));
-        let text = |key| notice.attribute(key).map(|value| value.text().into_owned());
+        let (at, message) = (notice.at, notice.message.map(kept));
+        let text = |key| notice.attribute(key).map(|value| kept(&value.text()));
         let time = |key| time::parse(&text(key)?, None).ok();
         if let Some(name) = notice.name {
-            keep_latest(&mut self.name, at, name.to_owned());
+            keep_latest(&mut self.name, at, kept(name));
         }
         match notice.kind {
             NoticeKind::Muted => {
                 keep_latest(&mut self.mute, at, Mute { since: time("since").unwrap_or(at), until: time("until") })
             }
-            NoticeKind::AutoPaused => keep_latest(&mut self.auto_pause, at, notice.written_at.max(at)),
+            NoticeKind::AutoPaused => {
+                keep_latest(&mut self.auto_pause, at, notice.written_at.max(at));
+                keep_latest(&mut self.paused_by, at, PausedBy::of(notice));
+            }
             NoticeKind::Described => {
                 let depends_on = parsed(notice.attribute("depends_on")).unwrap_or_default();
                 let description = Description { owner: text("owner"), relation: text("relation"), depends_on };
@@ -110,6 +139,7 @@ impl Said {
                     row_hashes: parsed(notice.attribute("row_hashes")),
                     matches: parsed(notice.attribute("matches")).unwrap_or(0),
                     tellings: parsed(notice.attribute("tellings")).unwrap_or(1),
+                    written_at: notice.written_at,
                 };
                 keep_latest(&mut self.firing, at, firing);
             }

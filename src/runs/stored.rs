@@ -16,7 +16,7 @@ use crate::table::{Snapshot, TransactionId, layout};
 use crate::write::{Encoding, write_plain};
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
-const DEFINITION: i64 = 4;
+const DEFINITION: i64 = 5;
 
 /// The transaction ids, in the order of [`Basis::values`].
 const NAMES: [&str; 9] = [

@@ -1,18 +1,21 @@
 //! What is kept of a resource's runs and notices: enough to give its health, and to take in a
 //! change without reading its history. Runs can be added and removed in any order. No I/O.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::connections::State;
-use super::fact::{Fact, Notice, NoticeKind, Role};
+use super::fact::{Ending, Fact, Notice, NoticeKind, Role};
+use super::heartbeats::RareHeartbeats;
 use super::latest::{Dated, Latest, keep_latest};
 use super::links::Links;
+use super::misdated::{MAX_AHEAD, Misdated};
 use super::outcome::{Outcome, Verdict};
 use super::run::Run;
-use super::said::Said;
+use super::said::{PausedBy, Said};
 use super::strays::StrayIndex;
 use crate::time::{HOUR, Timestamp, WEEK};
 
@@ -20,6 +23,8 @@ use crate::time::{HOUR, Timestamp, WEEK};
 const USUAL_GAPS: std::ops::RangeInclusive<usize> = 4..=10;
 /// How many changes are remembered apart.
 const CHANGES_KEPT: usize = 4;
+/// It takes billions of smaller counts to leave BIGINT's range.
+const HUGE_COUNT: u64 = 1 << 32;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -30,6 +35,12 @@ pub(crate) struct Summary {
     /// Whether its latest run was recorded by runlog itself, which can hold a job back.
     is_own: Option<Dated<bool>>,
     pub last_heartbeat_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "RareHeartbeats::is_empty")]
+    pub rare_heartbeats: RareHeartbeats,
+    misdated: Misdated,
+    /// Whether a step has had a count so large that a run's sum may not fit its column.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_huge_counts: bool,
     /// Of an imported connection.
     pub(super) imported: Option<State>,
     pub(super) strays: StrayIndex,
@@ -47,10 +58,10 @@ pub(super) struct OfRuns {
     open_with_id: i64,
     open_without_id: Vec<Timestamp>,
     starts: Latest<Timestamp, 16>,
-    pub verdicts: Latest<Dated<Verdict>, 4>,
-    pub errors: Latest<Dated<Option<String>>, 3>,
+    verdicts: Latest<Dated<Verdict>, 4>,
+    errors: Latest<Dated<Option<String>>, 3>,
     successes: Latest<Timestamp, 16>,
-    /// All those from the oldest of `successes` on, in order.
+    /// All those that can have followed the oldest of `successes`, in order.
     failures: Vec<Timestamp>,
 }
 
@@ -124,7 +135,7 @@ impl OfRuns {
             self.failures.insert(self.failures.partition_point(|failure| *failure <= at), at);
         }
         if let Some(horizon) = self.successes.horizon() {
-            self.failures.drain(..self.failures.partition_point(|failure| failure < horizon));
+            self.failures.drain(..self.failures.partition_point(|failure| *failure < *horizon - MAX_AHEAD));
         }
     }
 
@@ -187,13 +198,25 @@ impl Summary {
             Role::Step if fact.is_sign_of_life() => self.strays.add_sign_of_life(fact.at),
             Role::Step | Role::Zombie => {}
         }
+        match fact.role {
+            Role::Start | Role::Heartbeat => self.rare_heartbeats.add(fact),
+            Role::End(ending) => self.misdated.add(fact, ending),
+            Role::Zombie => self.misdated.add(fact, Ending::Failed),
+            Role::Step => {
+                let mut counts = fact.row_count.into_iter().chain(fact.rejected_rows);
+                self.has_huge_counts |= counts.any(|count| count.unsigned_abs() >= HUGE_COUNT);
+            }
+        }
     }
 
     /// Whether it is more than a name in some events: it has run, or has a state of its own.
     pub(crate) fn is_watched(&self) -> bool {
-        use NoticeKind::{AutoPaused, Firing, Muted, Paused, Resumed, Retired, Stale};
-        let has_state = [Paused, AutoPaused, Resumed, Stale, Retired, Muted, Firing].map(|kind| self.last(kind));
-        self.last_run_at().is_some() || has_state.iter().any(Option::is_some)
+        self.has_health() || self.last(NoticeKind::Firing).is_some()
+    }
+
+    pub(super) fn has_health(&self) -> bool {
+        let states = [NoticeKind::Stale, NoticeKind::Retired, NoticeKind::Muted].map(|kind| self.last(kind));
+        self.last_run_at().is_some() || self.is_paused() || states.iter().any(Option::is_some)
     }
 
     pub(crate) fn is_own(&self) -> bool {
@@ -250,6 +273,17 @@ impl Summary {
         paused > lifted.max(self.imported.map(|state| state.at))
     }
 
+    /// Where its automatic pause came from, if it has one.
+    pub(crate) fn auto_paused_by(&self) -> Option<PausedBy> {
+        self.said.paused_by.as_ref().filter(|_| self.is_auto_paused()).map(|latest| latest.value)
+    }
+
+    /// Whether an automatic pause keeps it from running. A job need not have the monitor's settings, so its own
+    /// `pause_after` decides only for a pause that nobody may have asked for.
+    pub(crate) fn is_held_automatically(&self, pause_after: u32) -> bool {
+        self.auto_paused_by().is_some_and(|origin| origin != PausedBy::OldDefault || pause_after > 0)
+    }
+
     /// A run that was already going does not bring it back.
     pub(crate) fn is_retired(&self) -> bool {
         let deleted = self.imported.filter(|state| state.is_deleted).map(|state| state.at);
@@ -278,11 +312,21 @@ impl Summary {
 
     /// When its last outcome was, if that was blocked.
     pub(crate) fn blocked_at(&self) -> Option<Timestamp> {
-        self.runs.verdicts.last().filter(|last| last.value == Verdict::Blocked).map(|last| last.at)
+        self.last_verdict().filter(|last| last.value == Verdict::Blocked).map(|last| last.at)
+    }
+
+    pub(super) fn last_verdict(&self) -> Option<Dated<Verdict>> {
+        let corrected = |verdict: &Dated<Verdict>| Dated {
+            at: self.misdated.counts_from(verdict.at, verdict.value.is_success()),
+            value: verdict.value,
+        };
+        // Outcomes that are dated ahead may have crowded it out.
+        let last_failure = self.streak().last().map(|at| Dated { at: *at, value: Verdict::Failed });
+        self.runs.verdicts.values().map(corrected).chain(last_failure).max()
     }
 
     pub(crate) fn last_error(&self) -> Option<&str> {
-        self.runs.errors.last()?.value.as_deref()
+        self.runs.errors.values().max_by_key(|error| self.misdated.counts_from(error.at, false))?.value.as_deref()
     }
 
     pub(crate) fn last_began_at(&self) -> Option<Timestamp> {
@@ -309,14 +353,26 @@ impl Summary {
     }
 
     pub(crate) fn last_success_at(&self) -> Option<Timestamp> {
-        self.runs.successes.last().copied()
+        if self.misdated.is_empty() {
+            return self.runs.successes.last().copied();
+        }
+        self.recent_results().successes.last().copied()
+    }
+
+    /// The first success after its last failure, as far as that is kept.
+    pub(crate) fn recovered_at(&self) -> Option<Timestamp> {
+        let Results { successes, failures, .. } = self.recent_results();
+        successes.into_iter().find(|success| Some(success) >= failures.last())
     }
 
     /// The failures since the last success or resume, in order.
-    pub(crate) fn streak(&self) -> &[Timestamp] {
+    pub(crate) fn streak(&self) -> Cow<'_, [Timestamp]> {
         let fresh_at = self.last_success_at().max(self.last(NoticeKind::Resumed));
-        let failures = &self.runs.failures;
-        &failures[failures.partition_point(|failure| Some(*failure) <= fresh_at)..]
+        if self.misdated.is_empty() {
+            let failures = &self.runs.failures;
+            return failures[failures.partition_point(|failure| Some(*failure) <= fresh_at)..].into();
+        }
+        self.recent_results().failures.into_iter().filter(|failure| Some(*failure) > fresh_at).collect()
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -330,11 +386,21 @@ impl Summary {
 
     pub(crate) fn recent_results(&self) -> Results {
         let OfRuns { successes, failures, .. } = &self.runs;
-        Results {
-            from: successes.horizon().copied(),
-            successes: successes.values().copied().collect(),
-            failures: failures.clone(),
+        let from = successes.horizon().copied();
+        let mut successes: Vec<Timestamp> = successes.values().copied().collect();
+        if !self.misdated.is_empty() {
+            // Those that are dated ahead may have crowded it out.
+            successes.extend(self.misdated.last_timely_success().filter(|success| Some(*success) < from));
         }
+        self.corrected(Results { from, successes, failures: failures.clone() })
+    }
+
+    /// Its results, with each that is dated ahead at the time from which it counts.
+    pub(crate) fn corrected(&self, mut results: Results) -> Results {
+        results.from = results.from.map(|from| self.misdated.counts_from(from, true));
+        self.misdated.correct(&mut results.successes, true);
+        self.misdated.correct(&mut results.failures, false);
+        results
     }
 
     /// Latest first.

@@ -72,7 +72,7 @@ def test_thirty_jobs_that_fail_five_times_from_one_cause_and_recover_make_two_me
     assert f"<https://runlog.example.com/#/incident?id={incident['incident_id']}|Dashboard>" in json.dumps(opened)
     assert resolved["text"].startswith("Resolved after") and resolved["text"].endswith("cron/job0, and 29 others with it")
     assert runlog.sql("SELECT DISTINCT health FROM resource_health") == [{"health": "healthy"}]
-    assert runlog.sql(f"SELECT count(*) AS n FROM {EVENTS} WHERE event_type = 'sync.auto_paused'") == [{"n": 30}]
+    assert runlog.sql(f"SELECT count(*) AS n FROM {EVENTS} WHERE event_type = 'sync.auto_paused'") == [{"n": 0}]
 
 
 def test_many_hostile_incidents_are_one_message_that_mentions_nobody(runlog, receiver):

@@ -137,7 +137,7 @@ def test_a_bad_token_gets_the_form_again_and_an_empty_store_says_how_to_fill_it(
 
 
 def test_a_token_that_may_append_acts_in_its_own_name(runlog, page):
-    runlog.configure(account.SETTINGS, account.TOKENS)
+    runlog.configure("monitor.pause_after = 5\n" + account.SETTINGS, account.TOKENS)
     for destination in ["acme", "globex"]:
         for _ in range(5):
             runlog("emit", "run.failed", "--resource", "job/a", "--destination", destination)

@@ -39,7 +39,7 @@ async fn health_and_the_pause_check_take_few_requests_after_400_days_and_write_n
     maintain(&store.log("")).await;
     for is_paused in [false, true] {
         store.play(Script::default());
-        assert_eq!(rows(&store.log(""), "SELECT * FROM resource_health").await.len(), 2);
+        assert_eq!(rows(&store.log(""), "SELECT * FROM resource_health").await.len(), 1 + usize::from(is_paused));
         let for_health = store.play(Script::default());
         assert_eq!(store.log("").is_paused(&Resource::new("sync", "b"), None).await.unwrap(), is_paused);
         let for_pause = store.play(Script::default());
@@ -147,7 +147,7 @@ async fn retention_drops_old_runs_and_keeps_the_states_that_still_hold() {
         assert_eq!(rows(&log, "SELECT run_id FROM runs ORDER BY 1").await, ["8", "9"]);
         assert_eq!(
             rows(&log, "SELECT resource_id, health, muted_until IS NULL FROM resource_health ORDER BY 1").await,
-            ["a|failing|true", "b|healthy|true", "muted|healthy|false", "paused|paused|true", "retired|retired|true"]
+            ["a|failing|true", "muted|healthy|false", "paused|paused|true", "retired|retired|true"]
         );
     }
 }

@@ -275,7 +275,10 @@ fn health(runs: &[&Run], events: &[&Event]) -> Option<Health> {
     let (paused_at, resumed_at) = (last("resource.paused").max(last("sync.auto_paused")), last("resource.resumed"));
     let time = |run: &Run| run.ended_at.or(run.started_at).or(Some(run.last_seen_at));
     let last_run_at = runs.iter().filter_map(|run| time(run)).max();
-    last_run_at.or(paused_at).or(resumed_at).or(last("resource.stale")).or(last("resource.retired"))?;
+    last_run_at
+        .or(paused_at.filter(|_| paused_at > resumed_at))
+        .or(last("resource.stale"))
+        .or(last("resource.retired"))?;
 
     let outcomes = outcomes(runs);
     let last_verdict = outcomes.last().and_then(|outcome| outcome.worst.verdict());

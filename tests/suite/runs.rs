@@ -173,13 +173,27 @@ async fn each_history_calls_for_its_signals() {
         (&[failed, "run.cancelled", failed, failed], 3, &["sync.consecutive_failures|3"]),
         (&[failed, failed, failed, "sync.consecutive_failures", completed], 4, &["sync.recovered|4"]),
         (&[failed, failed, "resource.resumed", failed], 3, &[]),
-        (&[failed; 5], 99, &["sync.consecutive_failures|2", "sync.auto_paused|4"]),
+        (&[failed; 5], 99, &["sync.consecutive_failures|2"]),
         (&[failed, failed, failed, failed, failed, completed], 5, &["sync.consecutive_failures|2", "sync.recovered|5"]),
         (&[completed; 48], 50, &["resource.stale|48"]),
         (&[completed, completed, completed, completed, completed, "resource.stale"], 99, &[]),
     ];
     for (event_types, now, expected) in cases {
         assert_eq!(signals_of("", event_types, now).await, expected, "{event_types:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_sum_of_counts_is_exact_or_null() {
+    let log = memory("");
+    let steps = [(i64::MAX, "9223372036854775807"), (5, "NULL"), (1, "NULL"), (-10, "9223372036854775803")];
+    log.append([of_sync("run.started", 0)]).await.unwrap();
+    for ((count, sum), hours) in steps.into_iter().zip(1..) {
+        log.append([of_sync("event.volume", hours).metric("rows", count).metric("rows_rejected", count)])
+            .await
+            .unwrap();
+        assert_eq!(one(&log, "SELECT row_count, rejected_rows FROM runs").await, format!("{sum}|{sum}"));
+        log.monitor(hour(hours)).await.unwrap();
     }
 }
 

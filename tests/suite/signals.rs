@@ -8,6 +8,7 @@ use runlog::{Clock, Control, Event, Log, Resource, Settings};
 use serde_json::json;
 
 use crate::cli::Shell;
+use crate::faulty::Faulty;
 use crate::support::*;
 
 fn at(text: &str) -> DateTime<Utc> {
@@ -267,10 +268,53 @@ fn outcome(event_type: &str, time: DateTime<Utc>) -> Event {
     Event::new(event_type).occurred_at(time).resource(&job())
 }
 
+#[tokio::test]
+async fn a_runs_own_heartbeat_interval_counts() {
+    for settings in ["", "monitor.zombie_after = '1h'"] {
+        let log = memory(settings);
+        let start =
+            |id: String, seconds| outcome("run.started", hour(0)).run_id(id).attribute("heartbeat_seconds", seconds);
+        log.append([start("rare".to_owned(), 7200.0), start("usual".to_owned(), 300.0)]).await.unwrap();
+        // More than are kept at hand.
+        log.append((0..100).map(|shard| start(format!("shard{shard}"), 7200.0).resource_id("b"))).await.unwrap();
+        let zombies = "SELECT run_id FROM runs WHERE status = 'failed' ORDER BY 1";
+        for minutes in [70, 239] {
+            log.monitor(hour(0) + Duration::minutes(minutes)).await.unwrap();
+            assert_eq!(rows(&log, zombies).await, ["usual"], "{settings}");
+        }
+        log.monitor(hour(4)).await.unwrap();
+        assert_eq!(rows(&log, zombies).await.len(), 102, "{settings}");
+    }
+}
+
+const PAUSES: &str = "monitor.pause_after = 5";
+
+#[tokio::test]
+async fn nothing_is_paused_unless_pause_after_is_set() {
+    let log = memory("");
+    log.append((0..50).map(|at| outcome("run.failed", hour(at)))).await.unwrap();
+    log.monitor(hour(50)).await.unwrap();
+    assert!(log.may_run(&job(), None).await.unwrap());
+    assert_eq!(one(&log, "SELECT health FROM resource_health").await, "failing");
+}
+
+#[tokio::test]
+async fn a_pause_from_when_that_was_the_default_holds_only_with_pause_after() {
+    let (store, clock) = (Faulty::default(), Clock::manual(hour(5)));
+    let [unset, set] = ["", PAUSES].map(|settings| store.log_with_clock(settings, clock.clone()));
+    let pause = outcome("sync.auto_paused", hour(4))
+        .message("paused after 5 failures in a row; one run an hour is let through");
+    set.append((0..5).map(|at| outcome("run.failed", hour(at))).chain([pause])).await.unwrap();
+    set.monitor(clock.now()).await.unwrap();
+    assert!(unset.may_run(&job(), None).await.unwrap() && !set.may_run(&job(), None).await.unwrap());
+    unset.monitor(clock.now()).await.unwrap();
+    assert_eq!(one(&set, "SELECT health, failure_streak FROM resource_health").await, "failing|5");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_automatic_pause_lets_one_trial_through_each_hour_until_one_succeeds() {
     let clock = Clock::manual(hour(100));
-    let log = memory("").with_clock(clock.clone());
+    let log = memory(PAUSES).with_clock(clock.clone());
     log.append((0..5).map(|at| outcome("run.failed", hour(at)))).await.unwrap();
     log.monitor(clock.now()).await.unwrap();
     let admitted = async || {
@@ -289,7 +333,7 @@ async fn an_automatic_pause_lets_one_trial_through_each_hour_until_one_succeeds(
 #[tokio::test]
 async fn a_pause_by_hand_holds_through_trials_and_successes() {
     let clock = Clock::manual(hour(100));
-    let log = memory("").with_clock(clock.clone());
+    let log = memory(PAUSES).with_clock(clock.clone());
     log.append((0..5).map(|at| outcome("run.failed", hour(at)))).await.unwrap();
     log.monitor(clock.now()).await.unwrap();
     log.control(Control::Pause, "sync/*", None, "on-call").await.unwrap();
@@ -301,7 +345,7 @@ async fn a_pause_by_hand_holds_through_trials_and_successes() {
 
 #[tokio::test]
 async fn another_tools_job_is_never_paused() {
-    let log = memory("");
+    let log = memory(PAUSES);
     let failure =
         |at| json!({"event": "sync_end", "created": hour(at), "connector_id": "c", "data": {"status": "FAILURE"}});
     append(&log, (0..6).map(|at| format!("{}\n", failure(at))).collect::<String>()).await.unwrap();
@@ -314,7 +358,7 @@ async fn another_tools_job_is_never_paused() {
 fn a_wrapped_trial_that_succeeds_lifts_the_pause_at_once() {
     let shell = Shell::new();
     let pause = async {
-        let log = on_disk(&shell.0.path().join("runlog-data"), "").await;
+        let log = on_disk(&shell.0.path().join("runlog-data"), PAUSES).await;
         let log = log.with_clock(Clock::manual(Utc::now() - Duration::hours(2)));
         log.append((0..5).map(|at| outcome("run.failed", hour(at)))).await.unwrap();
         log.monitor(hour(5)).await.unwrap();
