@@ -76,7 +76,9 @@ impl Log {
         let encoding =
             Encoding::new(values.compression, values.memory.as_u64(), values.maintain.target_file_size.as_u64());
         let account = Account::new(&store, &clock, encoding, values.publish);
-        let appender = Appender::new(store, clock, encoding, values.publish).with_contracts(values.contract.clone());
+        let appender = Appender::new(store, clock, encoding, values.publish)
+            .with_contracts(values.contract.clone())
+            .with_masking(values.mask_secrets);
         let options = catalog::Options {
             fivetran_schema: &values.fivetran_schema,
             tiers: &values.tier,
@@ -182,7 +184,7 @@ impl Log {
 
     /// Appends the signals and incidents that history calls for at `now` and does not have yet, and brings the stored
     /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
-    /// once, however many monitors run.
+    /// once, however many monitors run. Rules run last, each within its time limit.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
         Monitor { catalog: self.catalog(), appender: self.appender(), alerts: &self.settings().alert }.run(now).await
     }
@@ -232,6 +234,7 @@ impl Log {
 
     /// Sends each sink in the settings what is new to it. Sinks are fed side by side, and one that
     /// fails has its error in its own report. HTTP sinks get each event at least once, stores exactly once.
+    /// A sink that another deliverer is at work on is left to it.
     pub async fn deliver(&self, options: &DeliverOptions) -> Result<Vec<Delivered>> {
         self.deliverer().run(options).await
     }

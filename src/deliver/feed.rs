@@ -11,9 +11,11 @@ use super::cursor::{Position, Step};
 use super::sink::Sink;
 use super::slices::Slices;
 use crate::error::Result;
-use crate::event::schema::TEXT_COLUMNS;
-use crate::json::{Object, Value};
+use crate::event::schema::{ID_COLUMNS, TEXT_COLUMNS};
+use crate::json::{Object, Value, map_strings};
 use crate::query::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
+use crate::runs::ResourceKey;
+use crate::secret::without_passwords;
 use crate::table::Table;
 use crate::text::digest;
 use crate::time::{self, Timestamp};
@@ -25,6 +27,8 @@ pub(super) struct Outgoing {
     pub id: String,
     pub position: Position,
     pub ingested_at: Timestamp,
+    /// As it is stored, whatever is masked in `json`.
+    pub resource: ResourceKey,
     /// Every column, with `metrics`, `attributes` and `extra` as JSON values rather than text.
     pub json: String,
 }
@@ -57,6 +61,8 @@ pub(super) struct Feed<'a> {
     previous: Option<Position>,
     /// Events up to here were sent by an earlier pass.
     reached: Option<Position>,
+    /// `None` if passwords are kept, and otherwise the columns that are sent as they are.
+    unmasked: Option<&'static [&'static str]>,
 }
 
 impl<'a> Feed<'a> {
@@ -67,6 +73,7 @@ impl<'a> Feed<'a> {
         sink: &Sink,
         done: Option<u64>,
         step: &Step,
+        masks_passwords: bool,
     ) -> Result<Option<Self>> {
         let snapshot = session.snapshot(table).await?;
         let condition = sink.condition.as_deref().map(|sql| Condition::parse(session, table, sql)).transpose();
@@ -93,6 +100,8 @@ impl<'a> Feed<'a> {
         let is_young = is_young(sink, (done.is_none() && step.replay.is_none()).then_some(step.began));
         let mut slices = Slices::of(table, session, events.clone(), &is_young).await?;
         slices.spans.retain(|span| step.reached.as_ref().is_none_or(|reached| span.last >= reached.occurred_at));
+        // A receiver tells events apart by their ids. A message only shows them.
+        let ids: &[&str] = if sink.gets_messages() { &[] } else { &ID_COLUMNS };
         let texts = TEXT_COLUMNS.map(|column| format!("coalesce({column}, chr(30))")).join(", ");
         let sql = format!(
             "SELECT *, md5(concat_ws(chr(31), CAST(ingested_at AS BIGINT), {texts})) AS digest
@@ -109,6 +118,7 @@ impl<'a> Feed<'a> {
             ready: VecDeque::new(),
             previous: None,
             reached: step.reached.clone(),
+            unmasked: masks_passwords.then_some(ids),
         }))
     }
 
@@ -128,7 +138,8 @@ impl<'a> Feed<'a> {
             let Some(span) = self.slices.spans.pop_front() else { return Ok(None) };
             let within = col("occurred_at").between(time_literal(span.first), time_literal(span.last));
             let events = self.events.clone().and(within);
-            self.rows = Some(self.session.query_filtered(self.table.name(), events, &self.sql).await?);
+            // The future is large, and every caller's stack frame would hold it.
+            self.rows = Some(Box::pin(self.session.query_filtered(self.table.name(), events, &self.sql)).await?);
         }
     }
 
@@ -149,6 +160,7 @@ impl<'a> Feed<'a> {
 
     fn outgoing(&mut self, line: &str) -> Outgoing {
         let (mut json, mut ingested_at) = (Object::default(), Timestamp::default());
+        let mut resource = ResourceKey::default();
         let mut position = Position { occurred_at: Timestamp::default(), digest: String::new(), copy: 0 };
         for (column, value) in Value::parse(line).map(Value::members).unwrap_or_default() {
             let text = value.text();
@@ -164,10 +176,19 @@ impl<'a> Feed<'a> {
             // Inside the event a payload is one level deeper, which may be one too many; it then stays text.
             let nested =
                 matches!(&*column, "metrics" | "attributes" | "extra").then(|| format!("[{text}]")).unwrap_or_default();
-            json.push(
-                &column,
-                &Value::parse(&nested).ok().and_then(|nested| nested.items().pop()).unwrap_or(value).json(),
-            );
+            let cell = Value::parse(&nested).ok().and_then(|nested| nested.items().pop()).unwrap_or(value).json();
+            // Events that were stored before passwords were masked still hold them.
+            if self.unmasked.is_some_and(|unmasked| !unmasked.contains(&&*column)) {
+                json.push(&column, &map_strings(&cell, without_passwords));
+            } else {
+                json.push(&column, &cell);
+            }
+            match &*column {
+                "destination_id" => resource.destination = value.non_null().map(|_| text.into_owned()),
+                "resource_type" => resource.kind = value.non_null().map(|_| text.into_owned()),
+                "resource_id" => resource.id = value.non_null().map(|_| text.into_owned()),
+                _ => {}
+            }
         }
         if let Some(previous) = &self.previous
             && previous.occurred_at == position.occurred_at
@@ -186,7 +207,7 @@ impl<'a> Feed<'a> {
                 &position.copy.to_string()
             ])
         );
-        Outgoing { id, position, ingested_at, json: json.finish().unwrap_or_default().into_owned() }
+        Outgoing { id, position, ingested_at, resource, json: json.finish().unwrap_or_default().into_owned() }
     }
 }
 

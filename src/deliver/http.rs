@@ -1,5 +1,6 @@
 //! Posting to a sink, with bounded retries. A sink's URL may be a secret, so no error holds it.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,9 +10,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AF
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 
 use super::sink::Sink;
-use crate::clock::Clock;
+use crate::clock::{Clock, Stopwatch};
 use crate::error::{Error, Result, causes};
 use crate::secret;
+use crate::task::lock;
 use crate::text::printable;
 
 const TRIES: u32 = 5;
@@ -41,6 +43,9 @@ pub(super) struct Endpoint {
     /// A receiver may quote any of these in its reason.
     secrets: Vec<String>,
     pub clock: Clock,
+    /// The least time from one answer to the next request.
+    pace: Duration,
+    since_answer: Mutex<Option<Stopwatch>>,
 }
 
 /// `google.rpc.Status`, in which an OTLP receiver gives its reason.
@@ -75,12 +80,30 @@ impl Endpoint {
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("runlog/", env!("CARGO_PKG_VERSION")))
             .build();
-        Ok(Self { client: client.map_err(describe)?, url, secrets, clock: clock.clone() })
+        Ok(Self {
+            client: client.map_err(describe)?,
+            url,
+            secrets,
+            clock: clock.clone(),
+            pace: Duration::ZERO,
+            since_answer: Mutex::default(),
+        })
+    }
+
+    pub(super) fn paced(self, pace: Duration) -> Self {
+        Self { pace, ..self }
+    }
+
+    pub(super) async fn keep_pace(&self) {
+        let rest = lock(&self.since_answer).as_ref().and_then(|since| self.pace.checked_sub(since.elapsed()));
+        if let Some(rest) = rest.filter(|rest| !rest.is_zero()) {
+            self.clock.back_off(rest).await;
+        }
     }
 
     /// A receiver's own words, made short and safe to show and to store.
     pub(super) fn quote(&self, text: &str) -> String {
-        let masked = secret::masked(text, self.secrets.clone());
+        let masked = secret::masked(text, &self.secrets);
         let line = masked.split_whitespace().collect::<Vec<_>>().join(" ");
         printable(&line.chars().take(REASON_CHARACTERS).collect::<String>()).into_owned()
     }
@@ -101,7 +124,10 @@ impl Endpoint {
         let mut tried = 0;
         loop {
             tried += 1;
-            let (failure, asked) = match request(self.client.post(self.url.clone())).send().await {
+            self.keep_pace().await;
+            let answer = request(self.client.post(self.url.clone())).send().await;
+            *lock(&self.since_answer) = Some(self.clock.stopwatch());
+            let (failure, asked) = match answer {
                 Err(error) => (describe(error), None),
                 Ok(mut response) if response.status().is_success() => {
                     return Ok(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default()));

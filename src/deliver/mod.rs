@@ -5,6 +5,7 @@
 //! has to be kept for a sink that lags.
 
 mod backlog;
+mod claim;
 mod cursor;
 mod feed;
 mod http;
@@ -25,16 +26,16 @@ use std::fmt;
 
 pub(crate) use backlog::Backlogs;
 use chrono::{DateTime, Utc};
-pub(crate) use mutes::mute_until;
 pub use sink::{Sends, Sink, SinkKind};
 
+use self::claim::Claim;
 use self::cursor::Cursor;
 use self::feed::Feed;
 use self::mutes::Mutes;
 use self::sender::{Sender, deferred};
 use self::target::Target;
 use crate::account::Tier;
-use crate::append::Appender;
+use crate::append::{AppendOptions, Appender};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::table::layout;
@@ -84,6 +85,8 @@ pub struct Delivered {
     pub refused: u64,
     /// Its reason for the last of those.
     pub reason: Option<String>,
+    /// Whether the sink was left to another deliverer that was at work on it.
+    pub busy: bool,
     /// Why delivery stopped early. What is left waits for the next pass.
     pub error: Option<Error>,
 }
@@ -123,13 +126,56 @@ impl Deliverer<'_> {
         if store.get_if_present(&path).await?.is_none() {
             return Err(Error::input(format!("no sink named {name:?} has a cursor in this store")));
         }
+        claim::forget(store, name).await?;
         store.delete(&path).await
     }
 
     async fn deliver_to(&self, sink: &Sink, options: &DeliverOptions, report: &mut Delivered) -> Result<()> {
         let events = self.catalog.events();
-        let store = events.store();
         let target = Target::open(sink, self.appender, self.dashboard_url).await?;
+        if options.replay_from.is_none() && self.is_up_to_date(sink, &target).await? {
+            return Ok(());
+        }
+        let Some(claim) = Claim::take(events, &sink.name).await? else {
+            report.busy = true;
+            let refusal = Error::unavailable("another deliverer is at work on it, so nothing was sent again");
+            return if options.replay_from.is_some() { Err(refusal) } else { Ok(()) };
+        };
+        let work = async {
+            let sent = self.send_new(sink, &target, options, report).await;
+            // The next holder does not know when the last request was made.
+            target.keep_pace().await;
+            sent
+        };
+        claim.hold_for(Box::pin(work)).await
+    }
+
+    /// A pass that has nothing to do need not claim the sink, and writes nothing.
+    async fn is_up_to_date(&self, sink: &Sink, target: &Target) -> Result<bool> {
+        let events = self.catalog.events();
+        let (mut cursor, snapshot) = tokio::try_join!(Cursor::load(events.store(), &sink.name), events.latest())?;
+        cursor.belong_to(snapshot.table_id());
+        let has_all_events = cursor.step.is_none() && cursor.done >= snapshot.version;
+        Ok(has_all_events && self.account_to_copy(target, &cursor).await?.is_none())
+    }
+
+    /// The state of the account tables, if the sink copies them and they have changed since it last did.
+    async fn account_to_copy(&self, target: &Target, cursor: &Cursor) -> Result<Option<String>> {
+        let Target::Store(tenant) = target else { return Ok(None) };
+        Ok(tenant.account_state(self.catalog, self.tiers).await?.filter(|state| *state != cursor.account))
+    }
+
+    /// For the holder of the sink's claim.
+    async fn send_new(
+        &self,
+        sink: &Sink,
+        target: &Target,
+        options: &DeliverOptions,
+        report: &mut Delivered,
+    ) -> Result<()> {
+        let events = self.catalog.events();
+        let store = events.store();
+        let masks_passwords = self.appender.rules(&AppendOptions::default())?.masks_passwords;
         let mut cursor = Cursor::load(store, &sink.name).await?;
         let session = self.catalog.session(sink.destination.clone().map(|destination| vec![destination]))?;
         let snapshot = session.snapshot(events).await?;
@@ -141,14 +187,14 @@ impl Deliverer<'_> {
             return Err(deferred(until));
         }
 
-        let mut sender = Sender::new(self.appender, sink, &target, cursor, report, options.drop_refused);
+        let mut sender = Sender::new(self.appender, sink, target, cursor, report, options.drop_refused);
+        if sink.tells_people() && !sink.sends_incidents() {
+            sender.mutes = Some(Mutes::new(self.catalog.runs(), snapshot.clone()));
+        }
         while let Some(step) = sender.cursor.next_step(newest, COMMITS_PER_STEP, events.now())
             && Some(step.until) <= snapshot.version
         {
-            let feed = Feed::open(events, &session, sink, sender.cursor.done, &step).await?;
-            if feed.is_some() && sink.tells_people() && !sink.sends_incidents() {
-                sender.mutes = Mutes::load(self.catalog, &snapshot).await?;
-            }
+            let feed = Box::pin(Feed::open(events, &session, sink, sender.cursor.done, &step, masks_passwords)).await?;
             let is_worth_saving = feed.is_some() || step.until == newest;
             let sent = sender.send_step(feed, step).await;
             if is_worth_saving {
@@ -158,9 +204,11 @@ impl Deliverer<'_> {
         }
         sender.require_settled()?;
         let mut cursor = sender.cursor;
-        if let Target::Store(tenant) = &target
-            && tenant.copy_account(self.catalog, self.tiers, &mut cursor.account).await?
+        if let Target::Store(tenant) = target
+            && let Some(state) = self.account_to_copy(target, &cursor).await?
         {
+            Box::pin(tenant.copy_account(self.catalog)).await?;
+            cursor.account = state;
             cursor.save(store, &sink.name).await?;
         }
         Ok(())
@@ -181,6 +229,8 @@ impl fmt::Display for Delivered {
         }
         if let Some(error) = &self.error {
             write!(f, "; stopped: {}", error.message())?;
+        } else if self.busy {
+            f.write_str("; another deliverer is at work on it")?;
         }
         Ok(())
     }

@@ -5,44 +5,32 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::feed::Outgoing;
-use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::runs::ResourceKey;
-use crate::table::{Snapshot, TransactionId};
-use crate::time::{DAY, Timestamp};
+use crate::runs::{ResourceKey, Runs};
+use crate::table::Snapshot;
+use crate::time::Timestamp;
 
-/// When the last of all mutes ends. With it, most passes need not read any resource.
-const MUTED_UNTIL: &str = "muted_until";
-
-/// What a commit that mutes something must record.
-pub(crate) fn mute_until(events: &Snapshot, until: Timestamp) -> Result<TransactionId> {
-    let known = events.transaction_value(MUTED_UNTIL)?;
-    Ok(TransactionId::set(MUTED_UNTIL, known, known.unwrap_or(0).max(until.micros())))
+pub(super) struct Mutes<'a> {
+    runs: &'a Runs,
+    events: Arc<Snapshot>,
+    /// Read when it is first needed, since most passes have nothing to send.
+    by_resource: Option<HashMap<ResourceKey, Range<Timestamp>>>,
 }
 
-#[derive(Default)]
-pub(super) struct Mutes {
-    by_resource: HashMap<ResourceKey, Range<Timestamp>>,
-}
-
-impl Mutes {
-    pub(super) async fn load(catalog: &Catalog, events: &Arc<Snapshot>) -> Result<Self> {
-        let until = events.transaction_value(MUTED_UNTIL)?.map(Timestamp::from_micros);
-        if until.is_none_or(|until| until + DAY < catalog.events().now()) {
-            return Ok(Self::default());
-        }
-        Ok(Self { by_resource: catalog.runs().view(events.clone()).await?.mutes()? })
+impl<'a> Mutes<'a> {
+    pub(super) fn new(runs: &'a Runs, events: Arc<Snapshot>) -> Self {
+        Self { runs, events, by_resource: None }
     }
 
-    /// Whether it was appended while its resource was muted. The mute itself is told.
-    pub(super) fn cover(&self, event: &Outgoing) -> bool {
-        if self.by_resource.is_empty() || event.text("event_type").as_deref() == Some("resource.muted") {
-            return false;
+    /// Whether the event was appended while its resource was muted. The mute itself is told.
+    pub(super) async fn cover(&mut self, event: &Outgoing) -> Result<bool> {
+        if event.resource.id.is_none() || event.text("event_type").as_deref() == Some("resource.muted") {
+            return Ok(false);
         }
-        let [destination, kind, id] =
-            ["destination_id", "resource_type", "resource_id"].map(|column| event.text(column).map(Into::into));
-        self.by_resource
-            .get(&ResourceKey { destination, kind, id })
-            .is_some_and(|mute| mute.contains(&event.ingested_at))
+        let mutes = match &self.by_resource {
+            Some(mutes) => mutes,
+            None => self.by_resource.insert(Box::pin(self.runs.view(self.events.clone())).await?.mutes()?),
+        };
+        Ok(mutes.get(&event.resource).is_some_and(|mute| mute.contains(&event.ingested_at)))
     }
 }

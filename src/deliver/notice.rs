@@ -48,8 +48,20 @@ impl Notice {
                 };
                 format!("{ended} after {}: {root}{others}", lasting(std::time::Duration::from_mins(minutes)))
             }
-            None => format!("{root} is {}{others}", incident.trouble.in_words()),
+            None => format!("{root} is {}{others}{}", incident.trouble.in_words(), self.pauses()),
         }
+    }
+
+    /// The end of a headline that says which jobs are no longer run. It is empty if none is paused.
+    fn pauses(&self) -> String {
+        let paused: Vec<&Member> = self.incident.resources.iter().filter(|member| member.paused).collect();
+        let who = match paused[..] {
+            [] => return String::new(),
+            [only] if only == self.incident.root() && self.incident.affected().is_empty() => "it is".to_owned(),
+            [only] => format!("{} is", shortened(&only.label(), 80)),
+            _ => format!("{} are", counted(paused.len() as u64, "job")),
+        };
+        format!("; {who} paused until a trial run succeeds")
     }
 
     /// `None` if only the root is.

@@ -38,14 +38,16 @@ pub(super) struct Sender<'a> {
     pub cursor: Cursor,
     /// How far everything is sent or refused for good.
     settled: Cursor,
-    since_saved: Stopwatch,
+    /// `None` until this pass has stored the cursor.
+    since_saved: Option<Stopwatch>,
     /// Refused since the sink last accepted anything, and its last reason.
     doubtful: Vec<Outgoing>,
     reason: String,
     /// Skipped since the cursor was last settled.
     too_old: u64,
     refusals: Refusals,
-    pub mutes: Mutes,
+    /// For a sink that muted resources' events are kept from.
+    pub mutes: Option<Mutes<'a>>,
 }
 
 impl<'a> Sender<'a> {
@@ -65,12 +67,12 @@ impl<'a> Sender<'a> {
             believes_refusals: drop_refused || target.refuses_only_bad_events(),
             settled: cursor.clone(),
             cursor,
-            since_saved: appender.table().clock().stopwatch(),
+            since_saved: None,
             doubtful: Vec::new(),
             reason: String::new(),
             too_old: 0,
             refusals: Refusals::default(),
-            mutes: Mutes::default(),
+            mutes: None,
         }
     }
 
@@ -80,7 +82,7 @@ impl<'a> Sender<'a> {
             self.cursor.step = Some(step);
             self.settle();
             while self.send_batch(&mut feed).await? {
-                if self.since_saved.elapsed() > SAVE_EVERY {
+                if self.since_saved.as_ref().is_some_and(|since| since.elapsed() > SAVE_EVERY) {
                     self.save().await?;
                 }
             }
@@ -94,9 +96,9 @@ impl<'a> Sender<'a> {
 
     /// Stores the refusals, and then the cursor that has passed them.
     pub(super) async fn save(&mut self) -> Result<()> {
-        self.refusals.commit(self.appender).await?;
+        Box::pin(self.refusals.commit(self.appender)).await?;
         self.settled.save(self.appender.table().store(), &self.sink.name).await?;
-        self.since_saved = self.appender.table().clock().stopwatch();
+        self.since_saved = Some(self.appender.table().clock().stopwatch());
         Ok(())
     }
 
@@ -122,7 +124,9 @@ impl<'a> Sender<'a> {
         let (limits, mut batch, mut bytes) = (self.target.batch_limits(), Vec::new(), 0);
         while batch.len() < limits.events && bytes < limits.bytes {
             let Some(event) = feed.next().await? else { break };
-            if self.mutes.cover(&event) {
+            if let Some(mutes) = &mut self.mutes
+                && mutes.cover(&event).await?
+            {
                 self.report.muted += 1;
                 continue;
             }
@@ -132,10 +136,15 @@ impl<'a> Sender<'a> {
         if batch.is_empty() {
             return Ok(false);
         }
-        let mut waiting = vec![&batch[..]];
+        // What is sent while the cursor cannot be stored, as on a full disk, would be sent again by every pass.
+        if self.since_saved.is_none() {
+            self.save().await?;
+        }
+        let together = if batch.len() < limits.fewest_together { 1 } else { batch.len() };
+        let mut waiting: Vec<&[Outgoing]> = batch.chunks(together).rev().collect();
         while let Some(events) = waiting.pop() {
             match self.send(events).await? {
-                None => self.confirm_refusals().await?,
+                None => self.confirm_refusals(events).await?,
                 Some(_) if events.len() > 1 => {
                     let (first, second) = events.split_at(events.len() / 2);
                     waiting.extend([second, first]);
@@ -160,8 +169,13 @@ impl<'a> Sender<'a> {
     }
 
     /// The sink works now, but it may not have a moment ago, so each doubtful event gets one more try.
-    async fn confirm_refusals(&mut self) -> Result<()> {
+    async fn confirm_refusals(&mut self, accepted: &[Outgoing]) -> Result<()> {
         for event in std::mem::take(&mut self.doubtful) {
+            // An incident's older state must not follow its newer: it would page for what is resolved.
+            let is_same_incident = |later: &Outgoing| later.attribute("incident_id") == event.attribute("incident_id");
+            if self.sink.sends_incidents() && accepted.iter().any(is_same_incident) {
+                continue;
+            }
             let event = [event];
             if let Some(reason) = self.send(&event).await? {
                 self.refuse(&event, 1, reason);

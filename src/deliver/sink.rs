@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED};
+use crate::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED, MONITOR_SOURCE};
 
 /// What a sink is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -127,6 +127,11 @@ impl Sink {
         matches!(self.kind, SinkKind::Webhook | SinkKind::Slack | SinkKind::Pagerduty)
     }
 
+    /// Whether it gets messages that are written from events, and not the events themselves.
+    pub(super) fn gets_messages(&self) -> bool {
+        matches!(self.kind, SinkKind::Slack | SinkKind::Pagerduty)
+    }
+
     pub(super) fn sends_incidents(&self) -> bool {
         self.send == Some(Sends::Incidents) || self.kind == SinkKind::Pagerduty
     }
@@ -149,6 +154,6 @@ impl Sink {
             SinkKind::Pagerduty => format!("{} OR {ends_announced}", is("announce")),
             _ => format!("NOT ({} OR {}) OR {ends_announced}", is("muted"), is("historical")),
         };
-        format!("{of_incident} AND ({wanted})")
+        format!("{of_incident} AND source = '{MONITOR_SOURCE}' AND ({wanted})")
     }
 }

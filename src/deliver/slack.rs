@@ -2,6 +2,8 @@
 //!
 //! Users' text goes only into plain-text blocks. Those have no markup, so it can neither format, link nor mention.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
@@ -12,14 +14,23 @@ use super::notice::{Link, Notice, row_lines};
 use crate::cause;
 use crate::error::Result;
 use crate::schedule::Zone;
-use crate::text::counted;
+use crate::text::{counted, shortened};
 
 /// Slack refuses a section of more than 3,000 characters.
 const MAX_BYTES: usize = 2000;
-/// Each takes up to seven blocks, and Slack refuses more than 50.
+/// Slack refuses a message with more.
+const MAX_BLOCKS: usize = 50;
+/// Each takes up to six blocks.
 const INCIDENTS_IN_FULL: usize = 6;
+/// Slack may drop what comes faster.
+pub(super) const PACE: Duration = Duration::from_secs(1);
+/// Events that wait together are folded into one message, with a block for each.
+pub(super) const FEWEST_FOLDED: usize = 4;
+pub(super) const MOST_FOLDED: usize = 30;
+const FOLDED_LINE_CHARACTERS: usize = 300;
 
-pub(super) async fn send_event(endpoint: &Endpoint, event: &Outgoing) -> Result<Reply> {
+/// An event's headline, cause, rows and context. Any may be empty.
+fn lines_of(event: &Outgoing) -> [String; 4] {
     let joined = |columns: &[&str], separator| columns.iter().filter_map(|column| event.text(column)).join(separator);
     let resource =
         event.text("resource_name").map_or_else(|| joined(&["resource_type", "resource_id"], "/"), Into::into);
@@ -29,8 +40,24 @@ pub(super) async fn send_event(endpoint: &Endpoint, event: &Outgoing) -> Result<
     let rows = event.attribute("rows").filter(|_| event.text("event_type").as_deref() == Some("alert.firing"));
     let rows = rows.map(|rows| row_lines(&rows)).unwrap_or_default();
     let context = joined(&["occurred_at", "destination_id", "run_id", "author"], " · ");
-    let blocks = [headline.trim(), &detail, &rows, &context].into_iter().filter_map(section).collect();
-    post(endpoint, &format!("{}\n{detail}", headline.trim()), blocks).await
+    [headline.trim().to_owned(), detail, rows, context]
+}
+
+/// One message, for one event or more.
+pub(super) async fn send_events(endpoint: &Endpoint, events: &[Outgoing]) -> Result<Reply> {
+    let all: Vec<[String; 4]> = events.iter().map(lines_of).collect();
+    let [headline, detail, ..] = &all[0];
+    if let [lines] = &all[..] {
+        let blocks = lines.iter().filter_map(|line| section(line)).collect();
+        return post(endpoint, &format!("{headline}\n{detail}"), blocks).await;
+    }
+    let folded = |lines: &[String; 4]| {
+        let lines = lines.iter().filter(|line| !line.is_empty());
+        section(&lines.map(|line| shortened(line, FOLDED_LINE_CHARACTERS)).join("\n"))
+    };
+    let summary = format!("{}: {headline}\n{detail}", counted(all.len() as u64, "event"));
+    let blocks = all.iter().filter_map(folded).collect();
+    post(endpoint, &summary, blocks).await
 }
 
 /// One message for them all, with the latest of each incident.
@@ -45,8 +72,13 @@ pub(super) async fn send_incidents(endpoint: &Endpoint, dashboard: Option<&str>,
     let mut blocks =
         in_full.iter().map(|notice| blocks_of(notice, dashboard)).collect_vec().join(&json!({"type": "divider"}));
     if !others.is_empty() {
-        let headlines = others.iter().map(Notice::headline).join("\n");
-        blocks.extend(section(&format!("And {} more:\n{headlines}", others.len())));
+        let lines = [format!("And {} more:", others.len())].into_iter().chain(others.iter().map(Notice::headline));
+        let fills = |text: String, line: String| match text.len() + line.len() < MAX_BYTES {
+            true => Ok(format!("{text}\n{line}")),
+            false => Err((text, line)),
+        };
+        let room = MAX_BLOCKS - blocks.len();
+        blocks.extend(lines.coalesce(fills).take(room).filter_map(|text| section(&text)));
     }
     let mut summary = first.headline();
     if notices.len() > 1 {

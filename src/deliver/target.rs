@@ -12,6 +12,8 @@ use crate::secret;
 pub(super) struct BatchLimits {
     pub events: usize,
     pub bytes: usize,
+    /// Fewer events than this get a request each.
+    pub fewest_together: usize,
 }
 
 pub(super) enum Target {
@@ -35,11 +37,13 @@ impl Target {
         let endpoint = || Endpoint::new(&url, sink, secret.as_deref(), source.table().clock());
         Ok(match sink.kind {
             SinkKind::Webhook => Self::Webhook(endpoint()?, secret.as_deref().map(webhook::Signer::new).transpose()?),
-            SinkKind::Slack if sink.sends_incidents() => Self::SlackIncidents { endpoint: endpoint()?, dashboard },
+            SinkKind::Slack if sink.sends_incidents() => {
+                Self::SlackIncidents { endpoint: endpoint()?.paced(slack::PACE), dashboard }
+            }
             SinkKind::Pagerduty => {
                 Self::Pagerduty { endpoint: endpoint()?, key: secret.clone().unwrap_or_default(), dashboard }
             }
-            SinkKind::Slack => Self::Slack(endpoint()?),
+            SinkKind::Slack => Self::Slack(endpoint()?.paced(slack::PACE)),
             SinkKind::Otlp => Self::Otlp(endpoint()?, secret.clone()),
             SinkKind::Store => Self::Store(Box::new(tenant::Tenant::open(&url, sink, secret, source).await?)),
         })
@@ -47,9 +51,21 @@ impl Target {
 
     pub(super) fn batch_limits(&self) -> BatchLimits {
         match self {
-            Self::Webhook(..) | Self::Slack(_) | Self::Pagerduty { .. } => BatchLimits { events: 1, bytes: 1 },
-            Self::Otlp(..) => BatchLimits { events: 512, bytes: 2 << 20 },
-            Self::SlackIncidents { .. } | Self::Store(_) => BatchLimits { events: usize::MAX, bytes: 16 << 20 },
+            Self::Webhook(..) | Self::Pagerduty { .. } => BatchLimits { events: 1, bytes: 1, fewest_together: 1 },
+            Self::Slack(_) => {
+                BatchLimits { events: slack::MOST_FOLDED, bytes: 16 << 20, fewest_together: slack::FEWEST_FOLDED }
+            }
+            Self::Otlp(..) => BatchLimits { events: 512, bytes: 2 << 20, fewest_together: 1 },
+            Self::SlackIncidents { .. } | Self::Store(_) => {
+                BatchLimits { events: usize::MAX, bytes: 16 << 20, fewest_together: 1 }
+            }
+        }
+    }
+
+    /// Waits until the sink may be sent another request.
+    pub(super) async fn keep_pace(&self) {
+        if let Self::Slack(endpoint) | Self::SlackIncidents { endpoint, .. } = self {
+            endpoint.keep_pace().await;
         }
     }
 
@@ -61,7 +77,7 @@ impl Target {
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
         match self {
             Self::Webhook(endpoint, signer) => webhook::send(endpoint, signer.as_ref(), &events[0]).await,
-            Self::Slack(endpoint) => slack::send_event(endpoint, &events[0]).await,
+            Self::Slack(endpoint) => slack::send_events(endpoint, events).await,
             Self::SlackIncidents { endpoint, dashboard } => {
                 slack::send_incidents(endpoint, dashboard.as_deref(), events).await
             }
@@ -69,7 +85,7 @@ impl Target {
                 pagerduty::send(endpoint, key, dashboard.as_deref(), &events[0]).await
             }
             Self::Otlp(endpoint, token) => otlp::send(endpoint, token.as_deref(), events).await,
-            Self::Store(tenant) => tenant.send(events).await,
+            Self::Store(tenant) => Box::pin(tenant.send(events)).await,
         }
     }
 }

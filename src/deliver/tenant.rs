@@ -10,6 +10,7 @@ use crate::account::{Account, TABLES, Tier};
 use crate::append::{AppendOptions, Appender, Input};
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::catalogue::INCIDENT_EVENTS;
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
 use crate::json::{Kind, Object};
 use crate::store::Store;
@@ -17,6 +18,17 @@ use crate::text::{digest, hex};
 
 /// An event cannot be stored, or stored once, without these.
 const UNMASKABLE: [&str; 5] = ["event_type", "severity", "status", "event_id", "destination_id"];
+
+/// Whether a column of an incident's event is to be blocked or hashed, when the sink does that to `listed`.
+fn masks_in_incident(listed: &str, column: &str) -> bool {
+    match column {
+        // It says whether the monitor wrote the event.
+        "source" => false,
+        "message" => matches!(listed, "message" | "error_message"),
+        "attributes" => matches!(listed, "attributes" | "resource_type" | "resource_id" | "resource_name"),
+        _ => listed == column,
+    }
+}
 
 pub(super) struct Tenant {
     appender: Appender,
@@ -58,7 +70,7 @@ impl Tenant {
     /// An event without an id gets its delivery id, so the tenant's store takes each once however often it is sent.
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
         let lines: String = events.iter().map(|event| self.masked(event) + "\n").collect();
-        match self.appender.append(vec![Input::bytes(lines)], &AppendOptions::default()).await {
+        match self.appender.append(vec![Input::bytes(lines)], &AppendOptions::default().trusted()).await {
             Err(error) if matches!(error.kind(), ErrorKind::BadInput | ErrorKind::TooLarge) => {
                 Ok(Reply::Refused(error.message().to_owned()))
             }
@@ -68,8 +80,11 @@ impl Tenant {
 
     fn masked(&self, event: &Outgoing) -> String {
         let mut masked = Object::default();
+        let is_incident = event.text("event_type").is_some_and(|name| INCIDENT_EVENTS.contains(&&*name));
         for (column, value) in event.columns() {
-            let is_in = |list: &[String]| list.iter().any(|name| *name == column);
+            let is_in = |list: &[String]| {
+                list.iter().any(|name| if is_incident { masks_in_incident(name, &column) } else { *name == column })
+            };
             // The tenant's store derives these again, from whatever is left.
             let is_derived = matches!(&*column, "ingested_at" | "event_date")
                 || COUNT_COLUMNS.iter().any(|(name, _)| *name == column);
@@ -90,24 +105,26 @@ impl Tenant {
         masked.finish().unwrap_or_default().into_owned()
     }
 
-    /// Copies the destination's rows if any table or the rate card has changed since `state`. Says whether it did.
-    pub(super) async fn copy_account(&self, source: &Catalog, tiers: &[Tier], state: &mut String) -> Result<bool> {
-        let Some(destination) = &self.sink.destination else { return Ok(false) };
-        let tables = || TABLES.iter().filter(|spec| spec.destination.is_some());
-        let mut now = format!("{tiers:?}");
-        for spec in tables() {
-            now += &format!("{:?}", source.account().table(spec).latest().await?.version);
+    /// A digest that changes with any account table or the rate card. `None` if this sink copies no account rows.
+    pub(super) async fn account_state(&self, source: &Catalog, tiers: &[Tier]) -> Result<Option<String>> {
+        if self.sink.destination.is_none() {
+            return Ok(None);
         }
-        let now = digest([&*now]);
-        if *state == now {
-            return Ok(false);
+        let mut state = format!("{tiers:?}");
+        for spec in TABLES.iter().filter(|spec| spec.destination.is_some()) {
+            state += &format!("{:?}", source.account().table(spec).latest().await?.version);
         }
-        for spec in tables().filter(|spec| spec.is_importable()) {
+        Ok(Some(digest([&*state])))
+    }
+
+    /// Copies the destination's account and usage rows.
+    pub(super) async fn copy_account(&self, source: &Catalog) -> Result<()> {
+        let Some(destination) = &self.sink.destination else { return Ok(()) };
+        for spec in TABLES.iter().filter(|spec| spec.destination.is_some() && spec.is_importable()) {
             let sql = format!("SELECT * FROM \"{}\".{}", source.fivetran_schema(), spec.name);
             let rows = source.session(Some(vec![destination.clone()]))?.query(&sql).await?.batches().await?;
             self.account.import(spec, Input::batches(rows).named(spec.name), None, Some(destination)).await?;
         }
-        *state = now;
-        Ok(true)
+        Ok(())
     }
 }
