@@ -1,5 +1,7 @@
 //! Every storage call of every write fails, in every way, and a repeat must leave each event there once.
 
+mod pager;
+
 use futures::{StreamExt, stream};
 use rand::prelude::*;
 use runlog::object_store::ObjectStoreExt;

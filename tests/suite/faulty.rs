@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use rand::prelude::*;
 use runlog::object_store::memory::InMemory;
 use runlog::object_store::path::Path;
 use runlog::object_store::*;
@@ -27,8 +28,21 @@ pub struct Script {
     /// Which calls fail, by their number. A range with no end is a crash.
     pub faults: Vec<(Range<usize>, Fault)>,
     pub ignores_conditions: bool,
+    /// No object whose path starts with this text can be written.
+    pub full_under: Option<&'static str>,
     /// The first call that starts with this text waits at the gate.
     pub held: Option<(&'static str, Arc<Gate>)>,
+}
+
+impl Script {
+    /// Up to three of the first `calls` go wrong, or the processes die at one.
+    pub fn random(rng: &mut StdRng, calls: usize) -> Self {
+        let faults = (0..rng.random_range(1..4)).map(|_| {
+            let (call, fault) = (rng.random_range(0..calls), *[Fault::Before, Fault::After].choose(rng).unwrap());
+            (call..if rng.random_bool(0.3) { usize::MAX } else { call + 1 }, fault)
+        });
+        Self { faults: faults.collect(), ..Self::default() }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -117,6 +131,9 @@ impl std::fmt::Display for Faulty {
 impl ObjectStore for Faulty {
     async fn put_opts(&self, path: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
         let verb = if options.mode == PutMode::Create { "create" } else { "put" };
+        if self.script.lock().unwrap().full_under.is_some_and(|start| path.as_ref().starts_with(start)) {
+            return Err(Error::Generic { store: "faulty", source: "no space left".into() });
+        }
         if self.script.lock().unwrap().ignores_conditions {
             options.mode = PutMode::Overwrite;
         }

@@ -7,15 +7,15 @@ use futures::{StreamExt, stream};
 use rand::prelude::*;
 use runlog::chrono::{Duration, Utc};
 use runlog::object_store::ObjectStoreExt;
-use runlog::{EraseOptions, Event, MaintainOptions, Resource, Result, Severity};
+use runlog::{EraseOptions, Event, Log, MaintainOptions, Resource, Result, Severity};
 
-use crate::faulty::{Fault, Faulty, Script};
+use crate::faulty::{Faulty, Script};
 use crate::plain::Answers;
 use crate::readers::contents;
 use crate::support::*;
 
 /// The odd millisecond keeps a zombie's time apart from those of other events.
-const SETTINGS: &str = "maintain.keep_replaced = '0s'\nmonitor.zombie_after = '10h 1ms'";
+const SETTINGS: &str = "maintain.keep_replaced = '0s'\nmonitor.zombie_after = '10h 1ms'\nmonitor.pause_after = 5";
 const DAY: i64 = 86_400;
 const DAYS: i64 = 30;
 
@@ -148,13 +148,18 @@ impl Chore {
     }
 }
 
-/// Up to three calls go wrong, or the process dies.
-fn random_faults(rng: &mut StdRng) -> Script {
-    let faults = (0..rng.random_range(1..4)).map(|_| {
-        let (call, fault) = (rng.random_range(0..250), *[Fault::Before, Fault::After].choose(rng).unwrap());
-        (call..if rng.random_bool(0.3) { usize::MAX } else { call + 1 }, fault)
-    });
-    Script { faults: faults.collect(), ..Script::default() }
+/// Whether a pause with no destination is later than every resume with none or with this one.
+async fn is_paused_everywhere(log: &Log, resource: &Resource, destination: Option<&str>) -> bool {
+    let latest = format!(
+        "SELECT event_type FROM observability_events
+         WHERE resource_id = '{}' AND ((event_type = 'resource.paused' AND destination_id IS NULL)
+            OR (event_type = 'resource.resumed' AND (attributes ->> 'automatic') IS NULL
+                AND (destination_id IS NULL OR destination_id = '{}')))
+         ORDER BY occurred_at DESC LIMIT 1",
+        resource.id,
+        destination.unwrap_or_default()
+    );
+    one(log, &latest).await == "resource.paused"
 }
 
 async fn check(seed: u64) {
@@ -179,7 +184,7 @@ async fn check(seed: u64) {
         if !is_race || is_first {
             append().await.unwrap();
         }
-        store.play(if has_faults { random_faults(&mut rng) } else { Script::default() });
+        store.play(if has_faults { Script::random(&mut rng, 250) } else { Script::default() });
         let (done, _) = tokio::join!(futures::future::join_all(chores.iter().map(|chore| chore.run(&store))), append());
         store.play(Script::default());
         assert!(has_faults || done.iter().all(Result::is_ok), "{story}: {done:?}");
@@ -189,7 +194,8 @@ async fn check(seed: u64) {
         Answers::of_runlog(&reader, None).await.assert_is(&expected, &story);
         if let Some(health) = expected.health.choose(&mut rng) {
             let (resource, destination) = health.resource();
-            assert_eq!(store.log("").is_paused(&resource, destination).await.unwrap(), health.paused, "{story}");
+            let is_paused = health.paused || is_paused_everywhere(&reader, &resource, destination).await;
+            assert_eq!(store.log("").is_paused(&resource, destination).await.unwrap(), is_paused, "{story}");
         }
         Answers::of_runlog(&reader, Some("one")).await.assert_is(&expected.of_tenant("one"), &story);
     }

@@ -1,5 +1,9 @@
 //! One incident for each cause, and when people are told of it.
 
+mod delivery;
+mod passes;
+pub mod receiver;
+
 use std::time::Duration as Wait;
 
 use futures::future::join_all;
@@ -37,6 +41,16 @@ async fn told(log: &Log, events: impl IntoIterator<Item = Event>, now: i64) -> V
         minute(now).to_rfc3339()
     );
     rows(log, &sql).await
+}
+
+fn assert_in_no_file(folder: &std::path::Path, text: &str) {
+    for path in files_under(folder).iter().filter(|path| path.extension().is_some_and(|it| it == "parquet")) {
+        let reader =
+            parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(std::fs::File::open(path).unwrap(), 999);
+        let batches = Vec::from_iter(reader.unwrap().map(Result::unwrap));
+        let cells = runlog::arrow::util::pretty::pretty_format_batches(&batches).unwrap();
+        assert!(!cells.to_string().contains(text), "{path:?}");
+    }
 }
 
 const NOTHING: [&str; 0] = [];
@@ -143,9 +157,9 @@ async fn trouble_of_long_ago_explains_nothing_new() {
 
 #[tokio::test]
 async fn an_incident_closed_by_hand_says_so_and_the_next_failure_is_news() {
-    let log = memory("").with_clock(Clock::manual(minute(2)));
+    let log = memory("");
     told(&log, [failed("a", 0, "x")], 1).await;
-    log.control(Control::Resume, "job/a", None, "on-call").await.unwrap();
+    log.with_clock(Clock::manual(minute(2))).control(Control::Resume, "job/a", None, "on-call").await.unwrap();
     assert_eq!(told(&log, [], 3).await, ["resolved a"]);
     let closed_by =
         "SELECT attributes ->> 'closed_by' FROM observability_events WHERE event_type = 'incident.resolved'";
@@ -178,9 +192,12 @@ async fn old_history_tells_nobody_but_what_happened_while_no_monitor_ran_does() 
 
 #[tokio::test]
 async fn a_mute_holds_back_an_incident_and_all_behind_it_until_it_ends() {
-    let log = memory(CHAIN).with_clock(Clock::manual(minute(0)));
+    let log = memory(CHAIN);
     log.append([completed("a", -5)]).await.unwrap();
-    log.control(Control::Mute(Wait::from_hours(72)), "job/a", None, "on-call").await.unwrap();
+    log.with_clock(Clock::manual(minute(0)))
+        .control(Control::Mute(Wait::from_hours(72)), "job/a", None, "on-call")
+        .await
+        .unwrap();
     assert_eq!(told(&log, [failed("a", 1, "x"), failed("b", 2, "y")], 3).await, NOTHING);
     assert_eq!(rows(&log, INCIDENTS).await, ["a|1|false"]);
     assert_eq!(told(&log, [], 71 * 60).await, NOTHING);
@@ -211,11 +228,7 @@ async fn retention_keeps_an_open_incident_and_erase_reaches_its_cause() {
     told(&log, events, 2).await;
     log.erase("error_message LIKE '%ann@%'", &EraseOptions::default().confirmed(true)).await.unwrap();
     assert_eq!(rows(&log, "SELECT resource_id, cause FROM incidents ORDER BY 1").await, ["a|NULL", "z|disk full"]);
-    for path in files_under(folder.path()).iter().filter(|path| path.extension().is_some_and(|it| it == "parquet")) {
-        let reader =
-            parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(std::fs::File::open(path).unwrap(), 999);
-        assert!(!format!("{:?}", Vec::from_iter(reader.unwrap())).contains("ann@"), "{path:?}");
-    }
+    assert_in_no_file(folder.path(), "ann@");
 
     clock.advance(Wait::from_hours(24 * 30));
     log.maintain(MaintainOptions::default().retain(Wait::from_hours(48))).await.unwrap();
@@ -227,7 +240,7 @@ async fn racing_monitors_keep_each_failing_resource_in_exactly_one_open_incident
     let ids = ["a", "b", "c", "d", "e"];
     for seed in 0..4 {
         let (mut rng, store) = (StdRng::seed_from_u64(seed), Faulty::default());
-        let (mut settings, mut now) = ("monitor = { every = '0s', pause_after = 0 }\n".to_owned(), 0);
+        let (mut settings, mut now) = ("monitor = { every = '0s' }\n".to_owned(), 0);
         for id in ids {
             settings += &format!("resource.'job/{id}'.after = ['job/{}']\n", ids.choose(&mut rng).unwrap());
         }
