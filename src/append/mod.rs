@@ -1,4 +1,12 @@
 //! Appending: joins `ingest` to `write`, and decides what has been appended before.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `input`, `folder`, `file`, `options` | What can be appended, and how |
+//! | `identity`, `marks`, `old_ids`, `reading` | Which of a file's records are new |
+//! | `appender`, `descriptions`, `writer` | Committing events |
+//! | `export` | Reading files for a server to commit |
+//! | `follow`, `rotation`, `tail`, `pipe`, `cutter`, `waiting` | Following a file or a pipe |
 
 mod appender;
 mod cutter;
@@ -12,9 +20,11 @@ mod input;
 mod marks;
 mod old_ids;
 mod options;
+mod pipe;
 mod reading;
 mod rotation;
 mod tail;
+mod waiting;
 mod writer;
 
 #[cfg(feature = "serve")]

@@ -23,7 +23,8 @@ pub(crate) enum DecimalMark {
 
 /// The number as JSON would write it. `None` for text that is not made of digits and separators.
 pub(crate) fn plain_number(name: &str, text: &str, mark: DecimalMark) -> Result<Option<String>> {
-    let given = text.trim();
+    let narrow: String = text.chars().map(from_full_width).collect();
+    let given = narrow.trim();
     let unsigned = given.strip_prefix(['+', '-']).unwrap_or(given);
     if !unsigned.chars().all(|c| c.is_ascii_digit() || SEPARATORS.contains(&c)) {
         let has_exponent = Value::parse(given).is_ok_and(|value| value.kind() == Kind::Number);
@@ -51,6 +52,14 @@ pub(crate) fn plain_number(name: &str, text: &str, mark: DecimalMark) -> Result<
     Ok(Some(if fraction.is_empty() { format!("{sign}{whole}") } else { format!("{sign}{whole}.{fraction}") }))
 }
 
+/// East Asian keyboards type `１２，０００`.
+fn from_full_width(character: char) -> char {
+    match character {
+        '！'..='～' => char::from_u32(character as u32 - ('！' as u32 - '!' as u32)).unwrap_or(character),
+        _ => character,
+    }
+}
+
 /// Groups of three, or of two before the last, as India has them.
 fn are_thousands(groups: &[&str]) -> bool {
     let [first, middle @ .., last] = groups else { return false };
@@ -61,14 +70,14 @@ fn are_thousands(groups: &[&str]) -> bool {
 }
 
 fn has_digit(text: &str) -> bool {
-    text.bytes().any(|byte| byte.is_ascii_digit())
+    text.chars().any(char::is_numeric)
 }
 
 fn ambiguous(name: &str, text: &str) -> Error {
     let (thousands, fraction) = (text.replace(['.', ','], ""), text.replace(',', "."));
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
     Error::input(format!("{name} {} could be {thousands} or {fraction}", excerpt(text)))
-        .with_hint("export it without separators of thousands, or with commas between the cells")
+        .with_hint("write thousands without a separator; if these are decimals, put commas between the cells")
 }
 
 fn refused(name: &str, text: &str, wanted: &str) -> Error {

@@ -160,7 +160,8 @@ fn plain_reading(line: &[u8]) -> Option<Reading> {
     };
     let metrics: serde_json::Value = serde_json::from_str(raw("metrics").unwrap_or("null")).unwrap();
     let count = |key: &str| {
-        let whole = metrics[key].as_f64().filter(|count| count.fract() == 0.0 && count.abs() < 1e15);
+        let number = metrics[key].as_f64().or_else(|| metrics[key].as_str()?.parse().ok());
+        let whole = number.filter(|count| count.fract() == 0.0 && count.abs() < 1e15);
         whole.map(|count| (count as i64).to_string())
     };
     let filled = |key: &str| string(key).filter(|text: &String| !text.trim_ascii().is_empty());

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::*;
 
 /// The cell, and what it means in a table with commas and in one with semicolons. `None` is a refusal.
-const CELLS: [(&str, Option<i64>, Option<i64>); 14] = [
+const CELLS: [(&str, Option<i64>, Option<i64>); 16] = [
     ("1200", Some(1200), Some(1200)),
     (" +0012 ", Some(12), Some(12)),
     ("12.0", Some(12), Some(12)),
@@ -20,6 +20,8 @@ const CELLS: [(&str, Option<i64>, Option<i64>); 14] = [
     ("12,00,000", Some(1_200_000), Some(1_200_000)),
     ("1'200", Some(1200), Some(1200)),
     ("1,2,3", None, None),
+    ("１２００", Some(1200), Some(1200)),
+    ("١٢", None, None),
     ("12k", None, None),
 ];
 
