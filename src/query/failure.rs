@@ -40,6 +40,16 @@ impl From<DataFusionError> for Error {
                     .with_hint("use a join or a window")
                     .with_state("0A000")
             }
+            DataFusionError::NotImplemented(text) if text.starts_with("Conflicting ordering requirements") => {
+                Error::query("aggregates of one SELECT cannot each have their own ORDER BY")
+                    .with_hint("compute each in a WITH query, and join those")
+                    .with_state("0A000")
+            }
+            DataFusionError::NotImplemented(text) if text.contains("used as a sliding accumulator") => {
+                Error::query("this aggregate's frame must start at UNBOUNDED PRECEDING")
+                    .with_hint("use count(*) FILTER (WHERE ...), min, max, sum or array_agg over that frame")
+                    .with_state("0A000")
+            }
             root if let Some(error) = wrong_arguments(&root.strip_backtrace()) => error,
             root if let Some((_, why)) = root.strip_backtrace().rsplit_once(INTERNAL) => {
                 let why = why.split("\nThis issue was likely caused").next().unwrap_or(why).trim_end_matches('.');

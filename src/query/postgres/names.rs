@@ -181,26 +181,32 @@ pub(super) fn names_in(part: &impl Visit) -> HashSet<String> {
 /// DataFusion for the output. Beside an `unnest` it cannot tell the two apart. This numbers each such output, and then
 /// returns the true names of all.
 fn unshadow(query: &mut Query) -> Option<Vec<String>> {
-    let keys = match query.order_by.as_mut().map(|order| &mut order.kind) {
+    let keys: Vec<&mut Expr> = match query.order_by.as_mut().map(|order| &mut order.kind) {
         Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),
         _ => Vec::new(),
     };
-    unshadow_body(&mut query.body, keys)
+    let (bare, within): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| matches!(key, Expr::Identifier(_)));
+    let names = unshadow_body(&mut query.body, within.iter().flat_map(|key| names_in(&**key)).collect())?;
+    for key in bare {
+        if let Some(index) = names.iter().position(|name| *name == name_of(key)) {
+            *key = filled(&(index + 1).to_string(), []);
+        }
+    }
+    Some(names)
 }
 
-/// `keys` are those of its `ORDER BY`.
-fn unshadow_body(body: &mut SetExpr, mut keys: Vec<&mut Expr>) -> Option<Vec<String>> {
+/// `used` has the names within the expressions of its `ORDER BY`.
+fn unshadow_body(body: &mut SetExpr, mut used: HashSet<String>) -> Option<Vec<String>> {
     let select = match body {
         SetExpr::Select(select) => select,
-        SetExpr::Query(query) if keys.is_empty() => return unshadow(query),
+        SetExpr::Query(query) => return unshadow(query),
         SetExpr::SetOperation { left, right, .. } => {
-            unshadow_body(right, Vec::new());
-            return unshadow_body(left, keys);
+            unshadow_body(right, HashSet::new());
+            return unshadow_body(left, HashSet::new());
         }
         _ => return None,
     };
-    let mut used = names_in(&select.having);
-    used.extend(keys.iter().filter(|key| !matches!(key, Expr::Identifier(_))).flat_map(|key| names_in(&**key)));
+    used.extend(names_in(&select.having));
     let stop_at_unnest = |expr: &Expr| match expr {
         Expr::Function(function) if function_name(function) == "unnest" => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
@@ -217,9 +223,6 @@ fn unshadow_body(body: &mut SetExpr, mut keys: Vec<&mut Expr>) -> Option<Vec<Str
         if matches!(item, SelectItem::ExprWithAlias { .. }) && inputs.contains(name) && used.contains(name) {
             give_name(item, format!("{name}:{position}"));
             has_renamed = true;
-            for key in keys.iter_mut().filter(|key| matches!(key, Expr::Identifier(bare) if folded(bare) == *name)) {
-                **key = filled(&position.to_string(), []);
-            }
         }
     }
     let mut taken = HashSet::new();

@@ -34,3 +34,5 @@ more than one way => SELECT regexp_match('abcd', '(a|ab)(c|bcd)(d*)');
 other than by `=` => SELECT (SELECT count(*) FROM runs o WHERE o.started_at < r.started_at) FROM runs r;
 within a `UNION` => SELECT run_id FROM runs r WHERE EXISTS (SELECT 1 FROM runs o WHERE o.status = r.status UNION SELECT 2);
 negative position => SELECT (ARRAY[1, 2])[-1];
+different `ORDER BY`s => SELECT string_agg(run_id, ',' ORDER BY run_id), string_agg(status, ',' ORDER BY status) FROM runs;
+whose start moves => SELECT bool_or(retried) OVER (ORDER BY run_id ROWS 1 PRECEDING) FROM runs;

@@ -155,6 +155,7 @@ SELECT count, sum FROM (SELECT count(*), sum(row_count) AS sum FROM runs GROUP B
 SELECT row_count::text FROM runs WHERE row_count > 0 ORDER BY row_count;
 SELECT -n, n - 100, n / 2, -cardinality(ARRAY[n]) FROM (SELECT rank() OVER (ORDER BY run_id) AS n FROM runs) AS s;
 SELECT 1 AS k, unnest(ARRAY[t.k, 2]) AS u, t.k + 1 AS v, t.k AS w FROM (SELECT 5 AS k) AS t;
+(SELECT t.k + 1 AS k, unnest(ARRAY[t.k, 2]) AS u, t.k AS w FROM (SELECT 5 AS k) AS t) UNION ALL (SELECT 1 AS k, unnest(ARRAY[t.k]), t.k FROM (SELECT 7 AS k) AS t) ORDER BY k, u;
 SELECT a.run_id, b.run_id FROM runs a, LATERAL (SELECT run_id FROM runs WHERE resource_id = a.resource_id ORDER BY started_at LIMIT 1) b;
 SELECT run_id, EXISTS (SELECT 1 FROM runs b WHERE b.status = a.status), destination_id IN (SELECT 'acme') FROM runs a;
 
