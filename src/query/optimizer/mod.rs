@@ -4,15 +4,20 @@
 //! |---|---|
 //! | `subqueries` | Turns subqueries into joins, in place of DataFusion's rules. |
 //! | `correlation` | Separates a subquery's rows from its references to the outer query, or refuses it. |
-//! | `steps` | Builds the steps of a plan for the others. |
-//! | `values`, `unnest` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested rows. |
+//! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested or joined rows. |
+//! | `lists` | Keeps two `IN` lists from being merged. |
 //! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
+//! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
 //! | `unname` | Speeds up distinct aggregates. |
+//! | `steps` | Builds the steps of a plan for the others. |
 //!
 //! `tests/outside/test_generated_sql.py` looks for such faults, and keeps a query for each that it has found.
 
+mod constants;
 mod correlation;
+mod lists;
 mod namesakes;
+mod sort_keys;
 mod steps;
 mod subqueries;
 mod unname;
@@ -30,14 +35,17 @@ use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
+use constants::ForgetConstants;
+use lists::KeepListsApart;
 use namesakes::StopAtNamesakes;
+
 use steps::Steps;
 use unname::UnnameAggregates;
 
 pub(super) fn configure(options: &mut ConfigOptions) {
     // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // Its two planners disagree on whether some `CASE` can be NULL, and this check would fail the query for that.
+    // Its two planners disagree on whether a column of `DISTINCT ON` can be NULL, and this check would fail the query for that.
     options.execution.skip_physical_aggregate_schema_check = true;
 }
 
@@ -67,6 +75,8 @@ impl AnalyzerRule for Corrections {
                     .transform_data(|step| subqueries::to_joins(step, &steps))
             })?;
             subqueries::refuse_outer_references(&corrected.data)?;
+            let corrected = corrected
+                .transform_data(|plan| plan.transform_up_with_subqueries(|step| sort_keys::to_columns(step, &steps)))?;
             // Coercing also works out again which columns are unique, and which can be NULL.
             if corrected.transformed {
                 TypeCoercion::new().analyze(corrected.data, options)
@@ -85,6 +95,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
             | "decorrelate_predicate_subquery"
             | "scalar_subquery_to_join"
             | "decorrelate_lateral_join" => {}
+            "simplify_expressions" => rules.extend([Arc::new(KeepListsApart) as _, rule]),
             "single_distinct_aggregation_to_group_by" => rules.extend([Arc::new(UnnameAggregates) as _, rule]),
             _ => rules.push(rule),
         }
@@ -93,13 +104,13 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
 }
 
 fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
-        *rule = Arc::new(StopAtNamesakes(rule.clone()));
+    let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> = Vec::new();
+    for rule in PhysicalOptimizer::new().rules {
+        match rule.name() {
+            "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtNamesakes(rule))),
+            "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
+            _ => rules.push(rule),
+        }
     }
     rules
-}
-
-pub(super) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    Optimizer::new().rules
 }

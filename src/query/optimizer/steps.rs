@@ -3,12 +3,15 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Window, grouping_set, lit,
+    Aggregate, ColumnarValue, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Volatility, Window,
+    create_udf, grouping_set, lit,
 };
 use itertools::Itertools;
 
@@ -16,6 +19,7 @@ use crate::error::{Error, ErrorKind};
 
 /// `NOT IN` reads its subquery twice, so a plan doubles with each one that is within another.
 const MAX_COPIED_STEPS: usize = 10_000;
+const OPAQUE: &str = "opaque";
 
 /// A plan, and its new columns.
 pub(super) type Extended = (LogicalPlan, Vec<Expr>);
@@ -133,6 +137,42 @@ pub(super) fn substitute(expr: &Expr, schema: &DFSchema, values: &[Expr]) -> Res
 
 pub(super) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?))
+}
+
+/// Drops the columns that have been added after these.
+pub(super) fn only(plan: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
+    if plan.schema().fields().len() == columns.len() { Ok(plan) } else { project(plan, columns) }
+}
+
+/// Replaces the input of a step that has one.
+pub(super) fn with_input(step: LogicalPlan, input: LogicalPlan) -> Result<LogicalPlan> {
+    step.map_children(|_| Ok(Transformed::yes(input.clone())))?.data.recompute_schema()
+}
+
+/// Changes a step's expressions. Later steps know them by their old names.
+pub(super) fn map_named(
+    step: LogicalPlan,
+    mut change: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let (names, is_sort) = (NamePreserver::new(&step), matches!(step, LogicalPlan::Sort(_)));
+    let mut change_named = |expr: Expr| -> Result<Transformed<Expr>> {
+        let name = names.save(&expr);
+        Ok(change(expr)?.update_data(|expr| if is_sort { expr } else { name.restore(expr) }))
+    };
+    step.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(&mut change_named),
+        _ => change_named(expr),
+    })
+}
+
+/// The same value, from a function that the optimizer cannot see through.
+pub(super) fn opaque(value: Expr, kind: DataType) -> Expr {
+    let same = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
+    create_udf(OPAQUE, vec![kind.clone()], kind, Volatility::Immutable, same).call(vec![value])
+}
+
+pub(super) fn is_opaque(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.name() == OPAQUE)
 }
 
 pub(super) fn filter(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {

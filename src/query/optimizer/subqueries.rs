@@ -9,14 +9,15 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr::SetQuantifier;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, when,
 };
 
 use super::correlation::{Need, Separated, is_correlated, join_conditions, refusal, separate, separate_scalar};
-use super::steps::{Steps, all, columns_of, columns_used, filter, has, join, project, step_has};
+use super::steps::{
+    Steps, all, columns_of, columns_used, filter, has, join, map_named, only, project, step_has, with_input,
+};
 
 /// A reference to an outer query that is left once every step has been rewritten is one that no join could take.
 pub(super) fn refuse_outer_references(plan: &LogicalPlan) -> Result<()> {
@@ -56,16 +57,13 @@ pub(super) fn to_joins(step: LogicalPlan, steps: &Steps) -> Result<Transformed<L
         | LogicalPlan::Window(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Distinct(_) => {
-            let (mut outer, names) = (Outer { plan: step.inputs()[0].clone(), steps }, NamePreserver::new(&step));
-            let step = step.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(Transformed::yes(name.restore(outer.value(expr)?)))
-            })?;
-            step.data.map_children(|_| Ok(Transformed::yes(outer.plan.clone())))?.data.recompute_schema()?
+            let mut outer = Outer { plan: step.inputs()[0].clone(), steps };
+            let step = map_named(step, |expr| outer.value(expr).map(Transformed::yes))?;
+            with_input(step.data, outer.plan)?
         }
         _ => return Err(misplaced()),
     };
-    Ok(Transformed::yes(if plan.schema().fields().len() == columns.len() { plan } else { project(plan, columns)? }))
+    only(plan, columns).map(Transformed::yes)
 }
 
 /// The result may have more columns than the input.

@@ -1,0 +1,124 @@
+//! DataFusion believes that a column which is constant on one side of an outer join is constant in its result, where it
+//! can also be NULL. It then skips a sort by that column. And after any join, it can lose track of the order of a column
+//! that is constant only within each partition, and fail the query.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::JoinType;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{AcrossPartitions, EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+
+/// Must run before sorts are added and removed.
+#[derive(Debug)]
+pub(super) struct ForgetConstants;
+
+impl PhysicalOptimizerRule for ForgetConstants {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let corrected = plan.transform_up(|step| {
+            let Some(kind) = join_type(&*step) else { return Ok(Transformed::no(step)) };
+            let mut are_optional =
+                [JoinType::Right, JoinType::Left].map(|outer| kind == outer || kind == JoinType::Full).into_iter();
+            step.map_children(|side| {
+                let must_forget = is_misleading(side.equivalence_properties(), are_optional.next() == Some(true));
+                Ok(if must_forget { Transformed::yes(ForgetExec::over(side)) } else { Transformed::no(side) })
+            })
+        });
+        Ok(corrected?.data)
+    }
+
+    fn name(&self) -> &str {
+        "forget_constants"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn join_type(step: &dyn ExecutionPlan) -> Option<JoinType> {
+    (step.downcast_ref::<HashJoinExec>().map(|join| *join.join_type()))
+        .or_else(|| step.downcast_ref::<NestedLoopJoinExec>().map(|join| *join.join_type()))
+        .or_else(|| step.downcast_ref::<SortMergeJoinExec>().map(SortMergeJoinExec::join_type))
+}
+
+/// Whether what is known of a join's side would mislead the steps after it. NULLs can stand in for an optional side.
+fn is_misleading(known: &EquivalenceProperties, is_optional: bool) -> bool {
+    let constants = known.constants();
+    if !is_optional {
+        return constants.iter().any(|constant| constant.across_partitions == AcrossPartitions::Heterogeneous);
+    }
+    // That two columns are equal stays true when both become NULL. That one equals `coalesce(other, 0)` does not.
+    !constants.is_empty() || known.eq_group().iter().any(|equals| equals.iter().any(|expr| !expr.is::<Column>()))
+}
+
+/// The rows of its input, with nothing known of their values or their order.
+#[derive(Debug)]
+struct ForgetExec {
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl ForgetExec {
+    fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        let nothing = EquivalenceProperties::new(input.schema());
+        let properties = Arc::new(PlanProperties::clone(input.properties()).with_eq_properties(nothing));
+        Arc::new(Self { input, properties })
+    }
+}
+
+impl DisplayAs for ForgetExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for ForgetExec {
+    fn name(&self) -> &str {
+        "ForgetExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Self::over(children.remove(0)))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        FilterDescription::from_children(filters, &self.children())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.input.execute(partition, context)
+    }
+}

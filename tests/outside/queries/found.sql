@@ -1,0 +1,62 @@
+-- Each of these once had wrong rows or failed. They read the events of generated_sql.py.
+
+-- NOT IN, ANY and ALL: with a correlation, with NULLs, and as values.
+SELECT a.run_id FROM observability_events a WHERE a.event_type NOT IN (SELECT b.author FROM observability_events b WHERE b.row_count = a.duration_ms);
+SELECT a.run_id FROM observability_events a WHERE a.row_count = ALL (SELECT b.row_count FROM observability_events b WHERE b.run_id = a.author);
+SELECT a.row_count IN (SELECT b.rejected_rows FROM observability_events b WHERE b.run_id = a.run_id), a.row_count NOT IN (SELECT row_count FROM observability_events) FROM observability_events a;
+SELECT run_id FROM observability_events WHERE author <> ANY ((SELECT 'a') UNION ALL (SELECT NULL::text));
+
+-- A correlated condition beneath a window, HAVING, LIMIT or grouping sets.
+SELECT a.run_id FROM observability_events a WHERE a.row_count IN (SELECT count(*) OVER () FROM observability_events b WHERE b.row_count = a.duration_ms);
+SELECT (SELECT max(b.row_count) FROM observability_events b WHERE b.rejected_rows = a.row_count HAVING min(b.row_count) IS NULL) FROM observability_events a;
+SELECT (SELECT b.duration_ms FROM observability_events b WHERE b.run_id = a.run_id ORDER BY b.occurred_at DESC LIMIT 1) FROM observability_events a;
+SELECT a.run_id, l.n FROM observability_events a LEFT JOIN LATERAL (SELECT count(*) AS n FROM observability_events b WHERE b.row_count = a.duration_ms) l ON l.n < 3;
+SELECT a.run_id FROM observability_events a WHERE 3 IN (SELECT count(*) FROM observability_events b WHERE b.run_id = a.run_id GROUP BY GROUPING SETS ((author), (row_count)));
+
+-- A correlation that is an equality only once it is simplified, or that passes over a table.
+SELECT (SELECT min(b.row_count) FROM observability_events b WHERE (b.run_id = a.run_id AND b.author = 'a') OR (b.run_id = a.run_id AND b.author = 'b')) FROM observability_events a;
+SELECT a.run_id, l.n FROM observability_events a, (SELECT 1) AS b JOIN LATERAL (SELECT row_count AS n FROM observability_events c WHERE c.run_id = a.run_id) l ON true;
+
+-- A subquery in ON.
+SELECT b.run_id FROM observability_events a LEFT JOIN observability_events b ON b.row_count = a.duration_ms AND EXISTS (SELECT 1 FROM observability_events c WHERE c.run_id = a.resource_id);
+SELECT b.author FROM observability_events a RIGHT JOIN observability_events b ON a.duration_ms = (SELECT count(*) % 5 FROM observability_events c, LATERAL (SELECT 1 FROM observability_events d WHERE d.author = c.author) l);
+
+-- A subquery that gives one value for the whole query.
+SELECT (SELECT event_type FROM observability_events WHERE row_count > 9) IS NULL;
+SELECT (SELECT max(n) FROM generate_series(1, 5) AS g(n)) AS a, (SELECT max(n) FROM generate_series(1, 6) AS g(n)) AS b;
+
+-- Keys that were unique before unnest.
+SELECT DISTINCT k FROM (SELECT k, unnest(l) FROM (SELECT run_id AS k, array_agg(row_count) AS l FROM observability_events GROUP BY 1) a) b;
+SELECT k, u FROM (SELECT k, unnest(l) AS u FROM (SELECT run_id AS k, array_agg(row_count) AS l FROM observability_events GROUP BY 1) a) b ORDER BY k, u DESC;
+SELECT k, count(*) OVER (ORDER BY k) FROM (SELECT k, unnest(l) FROM (SELECT run_id AS k, array_agg(row_count) AS l FROM observability_events GROUP BY 1) a) b;
+
+-- A constant on the optional side of an outer join.
+SELECT m.most FROM observability_events a LEFT JOIN (SELECT max(duration_ms) AS most FROM observability_events) m ON a.duration_ms = m.most ORDER BY 1;
+SELECT m.five FROM (SELECT 5 AS five) m RIGHT JOIN observability_events a ON a.duration_ms >= m.five ORDER BY 1 LIMIT 4;
+
+-- A constant of each partition, after a join.
+SELECT rank() OVER (PARTITION BY n ORDER BY n DESC), min(1) OVER (ORDER BY n DESC) FROM (SELECT count(*) AS n FROM observability_events) a JOIN (SELECT count(*) AS m FROM observability_events) b ON n = m;
+
+-- A sort key with a function within a function.
+SELECT row_count FROM observability_events ORDER BY abs(row_count - 2), 1;
+SELECT row_count, rank() OVER (PARTITION BY abs(duration_ms - 2) ORDER BY abs(row_count - 2)) FROM observability_events;
+SELECT string_agg(author, '' ORDER BY abs(row_count - 2), author) FROM observability_events;
+
+-- Two lists for one column.
+SELECT row_count FROM observability_events WHERE NOT (row_count IN (1, 2, 3, 7) AND row_count IN (4, 5, 6, 8));
+SELECT row_count FROM (SELECT * FROM observability_events WHERE row_count IN (1, 2, 3, 7)) a WHERE row_count NOT IN (4, 5, NULL, 8);
+SELECT row_count FROM observability_events WHERE row_count IN (duration_ms, 7, 8, 9) AND row_count IN (rejected_rows, 1, 2, 3);
+SELECT row_count NOT IN (1, 2, 3, 7) OR row_count NOT IN (4, 5, 6, 8), (row_count = 1 OR row_count = 2) AND (row_count = 3 OR row_count = 5) FROM observability_events;
+
+-- A column that one planner takes for nullable, and the other does not.
+SELECT * FROM (SELECT DISTINCT ON (n) n FROM (SELECT count(*) AS n FROM observability_events GROUP BY author) a ORDER BY n) b UNION SELECT count(*) FROM observability_events;
+
+-- A join's filter, pushed towards two columns of one name.
+SELECT x.* FROM (VALUES (0::bigint)) s(k) JOIN (SELECT a.row_count AS other, b.row_count FROM observability_events a JOIN observability_events b ON a.duration_ms = b.duration_ms GROUP BY 1, 2) x ON s.k = x.row_count;
+
+-- A rank is signed.
+SELECT -n FROM (SELECT rank() OVER (ORDER BY run_id) AS n FROM observability_events) a;
+
+-- An output that is named like an input, beside unnest.
+SELECT a.k AS was, 1 AS k, unnest(ARRAY[1, 2]) FROM (SELECT row_count AS k FROM observability_events) a;
+SELECT 1, 2, 3 UNION ALL SELECT a.k AS was, 1 AS k, unnest(ARRAY[1, 2]) FROM (SELECT row_count AS k FROM observability_events) a;
