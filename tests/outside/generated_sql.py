@@ -152,8 +152,8 @@ class Generator:
     def grouped(self, types, rest, columns, outer):
         keys = [] if self.chance(0.6 if outer else 0.2) else self.some(columns, 3)
         names = [key.sql for key in keys]
-        extra = []
-        if keys and self.chance(0.05 if outer else 0.35):
+        extra, has_sets = [], keys and self.chance(0.05 if outer else 0.35)
+        if has_sets:
             sets = ", ".join(f"({', '.join(self.rng.sample(names, self.rng.randint(0, len(names))))})" for _ in range(self.rng.randint(1, 3)))
             whole = ", ".join(names)
             forms = [f"ROLLUP ({whole})", f"CUBE ({whole})", f"GROUPING SETS (({whole}), {sets})", f"{names[0]}, ROLLUP ({whole})"]
@@ -170,6 +170,10 @@ class Generator:
         values = [self.value(result.type, [result, *keys, *extra], keys) if keys or index else result.sql for index, result in enumerate(results)]
         if keys and types[0] == INTEGER and self.chance(0.1):
             values[0] = f"rank() OVER (ORDER BY {results[0].sql}{self.direction()})"
+        if has_sets:
+            # PostgreSQL itself can skip a sort by a key that was constant before the sets, unless they are in a subquery.
+            table, shown = self.derived(f"(SELECT {listed(values)}{rest})", types)
+            return self.select([column.sql for column in shown], f" FROM {table}")
         return self.select(values, rest)
 
     def aggregate(self, type, columns):

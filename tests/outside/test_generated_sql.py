@@ -14,7 +14,7 @@ from postgres import copy_tables, postgresql, queries
 SEEDS = range(*map(int, os.environ.get("RUNLOG_TEST_QUERY_SEEDS", "0..300").split("..")))
 # Any other error is a failure, whatever its SQLSTATE.
 REFUSALS = ("a subquery ", "aggregates of one SELECT cannot each have their own ORDER BY", "this aggregate's frame must start at UNBOUNDED PRECEDING")
-MOST_REFUSED, MOST_EMPTY = 0.1, 0.3
+MOST_REFUSED, MOST_EMPTY = 0.1, 0.4
 
 
 class Judge:

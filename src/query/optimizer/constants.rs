@@ -1,6 +1,6 @@
-//! DataFusion believes that a column which is constant on one side of an outer join is constant in its result, where it
-//! can also be NULL. It then skips a sort by that column. And after any join, it can lose track of the order of a column
-//! that is constant only within each partition, and fail the query.
+//! DataFusion believes that a column which is constant, or equal to another, stays so when an outer join or a grouping
+//! set puts NULLs in it. It then skips a sort by that column. It also skips such a sort before a join or a union, cannot
+//! see afterwards that the rows are in order, and fails the query.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use datafusion::logical_expr::JoinType;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{AcrossPartitions, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 
 /// Must run before sorts are added and removed.
@@ -24,6 +26,9 @@ pub(super) struct ForgetConstants;
 impl PhysicalOptimizerRule for ForgetConstants {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let corrected = plan.transform_up(|step| {
+            if has_misleading_result(&*step) {
+                return Ok(Transformed::yes(ForgetExec::over(step)));
+            }
             let Some(kind) = join_type(&*step) else { return Ok(Transformed::no(step)) };
             let mut are_optional =
                 [JoinType::Right, JoinType::Left].map(|outer| kind == outer || kind == JoinType::Full).into_iter();
@@ -42,6 +47,12 @@ impl PhysicalOptimizerRule for ForgetConstants {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn has_misleading_result(step: &dyn ExecutionPlan) -> bool {
+    let is_known = |input: &&Arc<dyn ExecutionPlan>| !input.equivalence_properties().eq_group().is_empty();
+    step.downcast_ref::<AggregateExec>().is_some_and(|aggregate| aggregate.group_expr().has_grouping_set())
+        || (step.is::<UnionExec>() && step.children().iter().any(is_known))
 }
 
 fn join_type(step: &dyn ExecutionPlan) -> Option<JoinType> {
@@ -107,6 +118,10 @@ impl ExecutionPlan for ForgetExec {
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
+    }
+
+    fn supports_limit_pushdown(&self) -> bool {
+        true
     }
 
     fn gather_filters_for_pushdown(

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `subqueries` | Turns subqueries into joins, in place of DataFusion's rules. |
 //! | `correlation` | Separates a subquery's rows from its references to the outer query, or refuses it. |
-//! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested or joined rows. |
+//! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested, joined or grouped rows. |
 //! | `lists` | Keeps two `IN` lists from being merged. |
 //! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |

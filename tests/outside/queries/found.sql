@@ -34,6 +34,12 @@ SELECT k, count(*) OVER (ORDER BY k) FROM (SELECT k, unnest(l) FROM (SELECT run_
 SELECT m.most FROM observability_events a LEFT JOIN (SELECT max(duration_ms) AS most FROM observability_events) m ON a.duration_ms = m.most ORDER BY 1;
 SELECT m.five FROM (SELECT 5 AS five) m RIGHT JOIN observability_events a ON a.duration_ms >= m.five ORDER BY 1 LIMIT 4;
 
+-- Keys that were equal before grouping sets.
+SELECT * FROM (SELECT a, b FROM (SELECT row_count AS a, duration_ms AS b FROM observability_events WHERE row_count = duration_ms) s GROUP BY CUBE (a, b)) g ORDER BY a, b DESC;
+
+-- Constants and equal columns in the sides of a union.
+SELECT max(author), min(author), true FROM observability_events UNION ALL SELECT run_id, run_id, true FROM observability_events ORDER BY 3, 2 NULLS FIRST, 1 DESC;
+
 -- A constant of each partition, after a join.
 SELECT rank() OVER (PARTITION BY n ORDER BY n DESC), min(1) OVER (ORDER BY n DESC) FROM (SELECT count(*) AS n FROM observability_events) a JOIN (SELECT count(*) AS m FROM observability_events) b ON n = m;
 
