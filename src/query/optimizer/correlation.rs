@@ -10,18 +10,16 @@ use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, ColumnarValue, Distinct, DistinctOn, Expr, ExprFunctionExt, ExprSchemable, GroupingSet,
-    Join, JoinType, Limit, LogicalPlan, Operator, SortExpr, Volatility, Window, WindowFrame, binary_expr, create_udf,
-    lit, when,
+    Aggregate, BinaryExpr, ColumnarValue, Distinct, DistinctOn, Expr, ExprSchemable, GroupingSet, Join, JoinType,
+    Limit, LogicalPlan, Operator, SortExpr, Volatility, Window, binary_expr, create_udf, lit, when,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use itertools::Itertools;
 
-use super::steps::{Steps, columns_of, filter, join, substitute};
+use super::steps::{Steps, columns_of, filter, join, numbering, substitute};
 use crate::error::Error;
 
 /// What the outer query can tell about a subquery's rows. The less that is, the more shapes can be separated.
@@ -273,8 +271,7 @@ impl Separated {
     fn slice(self, groups: Vec<Expr>, skip: u64, last: Option<u64>, steps: &Steps) -> Result<Self> {
         let sorted_by = self.order.iter().map(|key| key.expr.clone());
         let keys = self.partition(&sorted_by.chain(groups.clone()).collect_vec())?;
-        let number = row_number().partition_by([keys, groups].concat()).order_by(self.order.clone());
-        let number = number.window_frame(WindowFrame::new(Some(true))).build()?;
+        let number = numbering([keys, groups].concat(), self.order.clone())?;
         let (rows, mut numbers) = steps.window(self.rows, vec![number])?;
         let number = numbers.remove(0);
         let bounds = last.map(|last| number.clone().lt_eq(lit(last))).into_iter().chain([number.gt(lit(skip))]);

@@ -7,6 +7,7 @@
 //! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested, joined or grouped rows. |
 //! | `lists` | Keeps two `IN` lists from being merged. |
 //! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
+//! | `offsets` | Keeps the order that an `OFFSET` counts by. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
 //! | `unname` | Speeds up distinct aggregates. |
 //! | `steps` | Builds the steps of a plan for the others. |
@@ -17,6 +18,7 @@ mod constants;
 mod correlation;
 mod lists;
 mod namesakes;
+mod offsets;
 mod sort_keys;
 mod steps;
 mod subqueries;
@@ -39,6 +41,7 @@ use constants::ForgetConstants;
 use lists::KeepListsApart;
 use namesakes::StopAtNamesakes;
 
+use offsets::OffsetsToFilters;
 use steps::Steps;
 use unname::UnnameAggregates;
 
@@ -95,6 +98,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
             | "decorrelate_predicate_subquery"
             | "scalar_subquery_to_join"
             | "decorrelate_lateral_join" => {}
+            "push_down_limit" => rules.extend([rule, Arc::new(OffsetsToFilters) as _]),
             "simplify_expressions" => rules.extend([Arc::new(KeepListsApart) as _, rule]),
             "single_distinct_aggregation_to_group_by" => rules.extend([Arc::new(UnnameAggregates) as _, rule]),
             _ => rules.push(rule),

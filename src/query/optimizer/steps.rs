@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Volatility, Window,
-    create_udf, grouping_set, lit,
+    Aggregate, ColumnarValue, Expr, ExprFunctionExt, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Projection,
+    SortExpr, Volatility, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, create_udf, grouping_set, lit,
 };
 use itertools::Itertools;
 
@@ -137,6 +138,13 @@ pub(super) fn substitute(expr: &Expr, schema: &DFSchema, values: &[Expr]) -> Res
 
 pub(super) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?))
+}
+
+/// `row_number()`, which needs no coercion.
+pub(super) fn numbering(partition: Vec<Expr>, order: Vec<SortExpr>) -> Result<Expr> {
+    let unbounded = WindowFrameBound::Preceding(ScalarValue::UInt64(None));
+    let frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, unbounded, WindowFrameBound::CurrentRow);
+    row_number().partition_by(partition).order_by(order).window_frame(frame).build()
 }
 
 /// Drops the columns that have been added after these.

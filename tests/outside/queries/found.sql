@@ -35,13 +35,18 @@ SELECT m.most FROM observability_events a LEFT JOIN (SELECT max(duration_ms) AS 
 SELECT m.five FROM (SELECT 5 AS five) m RIGHT JOIN observability_events a ON a.duration_ms >= m.five ORDER BY 1 LIMIT 4;
 
 -- Keys that were equal before grouping sets.
-SELECT * FROM (SELECT a, b FROM (SELECT row_count AS a, duration_ms AS b FROM observability_events WHERE row_count = duration_ms) s GROUP BY CUBE (a, b)) g ORDER BY a, b DESC;
+SELECT * FROM (SELECT a, b, count(*) AS n FROM (SELECT row_count AS a, row_count AS b FROM observability_events) s GROUP BY CUBE (a, b)) g ORDER BY a, b DESC, n;
 
 -- Constants and equal columns in the sides of a union.
 SELECT max(author), min(author), true FROM observability_events UNION ALL SELECT run_id, run_id, true FROM observability_events ORDER BY 3, 2 NULLS FIRST, 1 DESC;
 
 -- A constant of each partition, after a join.
 SELECT rank() OVER (PARTITION BY n ORDER BY n DESC), min(1) OVER (ORDER BY n DESC) FROM (SELECT count(*) AS n FROM observability_events) a JOIN (SELECT count(*) AS m FROM observability_events) b ON n = m;
+
+-- OFFSET without LIMIT.
+SELECT * FROM (SELECT duration_ms, author FROM observability_events ORDER BY 1, 2 OFFSET 2) a ORDER BY author DESC NULLS LAST, duration_ms;
+SELECT count(*), max(n) FROM (SELECT DISTINCT ON (duration_ms) duration_ms AS n FROM observability_events ORDER BY duration_ms DESC OFFSET 2) a;
+SELECT run_id FROM observability_events ORDER BY abs(duration_ms - 2), occurred_at OFFSET 15;
 
 -- A sort key with a function within a function.
 SELECT row_count FROM observability_events ORDER BY abs(row_count - 2), 1;
