@@ -7,6 +7,7 @@
 //! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested, joined or grouped rows. |
 //! | `lists` | Keeps two `IN` lists from being merged. |
 //! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
+//! | `totals` | Keeps a filter from being pushed beneath a grand total. |
 //! | `offsets` | Keeps the order that an `OFFSET` counts by. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
 //! | `unname` | Speeds up distinct aggregates. |
@@ -22,6 +23,7 @@ mod offsets;
 mod sort_keys;
 mod steps;
 mod subqueries;
+mod totals;
 mod unname;
 mod unnest;
 mod values;
@@ -43,11 +45,14 @@ use namesakes::StopAtNamesakes;
 
 use offsets::OffsetsToFilters;
 use steps::Steps;
+use totals::StopAtTotals;
 use unname::UnnameAggregates;
 
 pub(super) fn configure(options: &mut ConfigOptions) {
     // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // `SELECT DISTINCT ... LIMIT` would fail if its input turned out to be sorted.
+    options.optimizer.enable_distinct_aggregation_soft_limit = false;
     // Its two planners disagree on whether a column of `DISTINCT ON` can be NULL, and this check would fail the query for that.
     options.execution.skip_physical_aggregate_schema_check = true;
 }
@@ -99,6 +104,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
             | "scalar_subquery_to_join"
             | "decorrelate_lateral_join" => {}
             "push_down_limit" => rules.extend([rule, Arc::new(OffsetsToFilters) as _]),
+            "push_down_filter" => rules.push(Arc::new(StopAtTotals(rule))),
             "simplify_expressions" => rules.extend([Arc::new(KeepListsApart) as _, rule]),
             "single_distinct_aggregation_to_group_by" => rules.extend([Arc::new(UnnameAggregates) as _, rule]),
             _ => rules.push(rule),

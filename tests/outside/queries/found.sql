@@ -43,6 +43,14 @@ SELECT max(author), min(author), true FROM observability_events UNION ALL SELECT
 -- A constant of each partition, after a join.
 SELECT rank() OVER (PARTITION BY n ORDER BY n DESC), min(1) OVER (ORDER BY n DESC) FROM (SELECT count(*) AS n FROM observability_events) a JOIN (SELECT count(*) AS m FROM observability_events) b ON n = m;
 
+-- A condition on a grand total that names none of its columns.
+SELECT * FROM (SELECT 3 AS c, count(*) FROM observability_events) a WHERE c < 3;
+SELECT count(*) FROM observability_events WHERE run_id > 'a' HAVING (SELECT max(row_count) FROM observability_events) > 9;
+SELECT count(*) FROM observability_events WHERE run_id > 'a' GROUP BY ROLLUP (run_id) HAVING (SELECT max(row_count) FROM observability_events) > 9;
+
+-- DISTINCT with LIMIT, of rows that are sorted.
+SELECT count(*) FROM (SELECT DISTINCT c, max(c) OVER (ORDER BY c DESC ROWS 2 PRECEDING) FROM (SELECT lag(row_count) OVER (ORDER BY row_count DESC NULLS LAST) AS c FROM observability_events) a LIMIT 2) b;
+
 -- OFFSET without LIMIT.
 SELECT * FROM (SELECT duration_ms, author FROM observability_events ORDER BY 1, 2 OFFSET 2) a ORDER BY author DESC NULLS LAST, duration_ms;
 SELECT count(*), max(n) FROM (SELECT DISTINCT ON (duration_ms) duration_ms AS n FROM observability_events ORDER BY duration_ms DESC OFFSET 2) a;
