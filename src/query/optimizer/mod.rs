@@ -42,7 +42,6 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use constants::ForgetConstants;
 use lists::KeepListsApart;
 use namesakes::StopAtNamesakes;
-
 use offsets::OffsetsToFilters;
 use steps::Steps;
 use totals::StopAtTotals;
@@ -53,7 +52,7 @@ pub(super) fn configure(options: &mut ConfigOptions) {
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // `SELECT DISTINCT ... LIMIT` would fail if its input turned out to be sorted.
     options.optimizer.enable_distinct_aggregation_soft_limit = false;
-    // Its two planners disagree on whether a column of `DISTINCT ON` can be NULL, and this check would fail the query for that.
+    // This check would fail a query because the two planners disagree on whether `DISTINCT ON` can give NULL.
     options.execution.skip_physical_aggregate_schema_check = true;
 }
 
