@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::output::Tails;
 use super::process::Ended;
+use super::run::RecordedRun;
 use crate::event::{Event, Status};
 use crate::json::{Kind, Scanner};
 use crate::text::decoded;
@@ -46,8 +47,8 @@ fn is_explained_by_output(tails: &Tails) -> bool {
     tells_of_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
 }
 
-/// Adds what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`.
-pub(super) fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -> Event {
+/// Gives the run what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`. Returns any other text.
+pub(super) fn read_metrics(run: &RecordedRun, file: &Path) -> Option<String> {
     let read = || std::io::read_to_string(decoded(std::io::Read::take(std::fs::File::open(file)?, 1 << 20)));
     let text = read().unwrap_or_else(|error| format!("({error})"));
     let mut rest = text.trim_start();
@@ -57,21 +58,16 @@ pub(super) fn with_metrics(mut event: Event, file: &Path, warn: &dyn Fn(&str)) -
         match (scanner.value(), line.split_once('=')) {
             (Ok(object), _) if object.kind() == Kind::Object => {
                 for (key, value) in object.members() {
-                    event = event.typed_metric(&key, value.raw());
+                    run.metric(key.into_owned(), value.raw().to_owned());
                 }
                 rest = rest[scanner.offset()..].trim_start();
             }
             (_, Some((key, value))) if !line.starts_with('{') => {
-                event = event.typed_metric(key.trim(), value.trim());
+                run.metric(key.trim().to_owned(), value.trim().to_owned());
                 rest = after.trim_start();
             }
-            _ => {
-                warn(
-                    "the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics",
-                );
-                return event.attribute("unread_metrics", rest);
-            }
+            _ => return Some(rest.to_owned()),
         }
     }
-    event
+    None
 }

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::recorder::{Admitted, Recorder};
 use crate::clock::{Clock, Stopwatch};
 use crate::event::{Event, Status};
+use crate::ingest::{Rules, check_event};
 use crate::monitor::auto_resumed;
 use crate::task::lock;
 use crate::text::ordered_id;
@@ -32,7 +33,7 @@ pub(crate) struct RecordedRun {
 }
 
 struct Open {
-    /// Each with its value as JSON.
+    /// Each with its value as it was given.
     metrics: Vec<(String, String)>,
     _heartbeats: AbortOnDropHandle<()>,
 }
@@ -104,7 +105,11 @@ impl RecordedRun {
         let mut outcome = self.event(&format!("run.{}", status.as_str()));
         outcome = outcome.metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64);
         for (key, text) in &metrics {
-            outcome = outcome.typed_metric(key, text);
+            // A count that cannot be read, such as "1,2,3", must not cost the run its outcome.
+            outcome = match check_event(&Event::new("metric").typed_metric(key, text), &Rules::default()) {
+                Ok(()) => outcome.typed_metric(key, text),
+                Err(_) => outcome.attribute(format!("unread_{key}"), text.as_str()),
+            };
         }
         let outcome = self.recorder.masks().event(describe(outcome));
         self.recorder.record(&outcome);

@@ -5,7 +5,7 @@ use std::io::ErrorKind::NotFound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::outcome::{status, with_ending, with_metrics};
+use super::outcome::{read_metrics, status, with_ending};
 use super::output::Tails;
 use super::process::{self, Ended};
 use super::recorder::{Admitted, Recorder};
@@ -60,9 +60,12 @@ async fn run(job: &Job, admitted: &Admitted, warn: &(dyn Fn(&str) + Sync)) -> En
         let code = if error.kind() == NotFound { 127 } else { 126 };
         Ended { code, tails: Tails { errors, ..Tails::default() }, ..Ended::default() }
     });
-    run.finish(status(&ended), |outcome| match &metrics {
-        Ok(file) => with_metrics(with_ending(outcome, &ended), file.path(), warn),
-        Err(_) => with_ending(outcome, &ended),
+    let unread = metrics.ok().and_then(|file| read_metrics(&run, file.path()));
+    if unread.is_some() {
+        warn("the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics");
+    }
+    run.finish(status(&ended), |outcome| {
+        with_ending(outcome, &ended).maybe(|outcome, text| outcome.attribute("unread_metrics", text), unread)
     });
     ended
 }
