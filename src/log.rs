@@ -123,7 +123,7 @@ impl Log {
     /// Appends the JSON Lines of a file as it grows, or of a stream as they come, until the stream
     /// ends or `stop` completes. What has been read is committed before this returns.
     ///
-    /// A file's position is part of each commit, so following it again, even after a crash, neither
+    /// How far a file has been read is part of each commit, so following it again, even after a crash, neither
     /// loses nor repeats a line. A line counts once its line ending is written.
     pub async fn follow(
         &self,

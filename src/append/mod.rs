@@ -42,4 +42,5 @@ pub(crate) use input::Opened;
 #[cfg(feature = "serve")]
 pub(crate) use marks::NewMark;
 pub use options::{AppendOptions, Appended, Outcome};
-pub use writer::{Writer, WriterOptions};
+pub(crate) use writer::Buffer;
+pub use writer::WriterOptions;

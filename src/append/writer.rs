@@ -44,7 +44,7 @@ impl WriterOptions {
 /// Buffers events and commits them in the background, by size or age. Clones share the buffer, and dropping the last
 /// starts a flush. If the store fails, the events stay and are tried again, never stored twice.
 #[derive(Clone)]
-pub struct Writer {
+pub(crate) struct Buffer {
     commands: mpsc::UnboundedSender<Command>,
     /// A permit for each free byte of the buffer.
     room: Arc<Semaphore>,
@@ -65,7 +65,7 @@ struct Buffered {
     written_at: Timestamp,
 }
 
-impl Writer {
+impl Buffer {
     pub(crate) fn start(appender: &Appender, options: WriterOptions) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (failures, failure) = watch::channel(None);
@@ -138,7 +138,7 @@ impl Writer {
     }
 }
 
-impl std::fmt::Debug for Writer {
+impl std::fmt::Debug for Buffer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Writer").field("buffered_bytes", &(self.capacity - self.room.available_permits())).finish()
     }

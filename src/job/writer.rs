@@ -8,7 +8,7 @@ use super::masks::Masks;
 use super::recorder::{Admitted, Recorder};
 use super::run::RecordedRun;
 use super::target::StoreTarget;
-use crate::append::{Writer as Buffer, WriterOptions};
+use crate::append::{Buffer, WriterOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Status};
 

@@ -22,8 +22,7 @@ pub(crate) fn from_env(variable: &str) -> Result<String> {
 }
 
 /// The text with [`MASK`] for each of the secrets, and for the password of any URL.
-pub(crate) fn masked<'a>(text: &'a str, secrets: impl AsRef<[String]>) -> Cow<'a, str> {
-    let secrets = secrets.as_ref();
+pub(crate) fn masked<'a>(text: &'a str, secrets: &[String]) -> Cow<'a, str> {
     let is_in_text = |secret: &&String| secret.len() >= SHORTEST_MASKED && text.contains(secret.as_str());
     let mut found: Vec<&String> = secrets.iter().filter(is_in_text).collect();
     if found.is_empty() {
