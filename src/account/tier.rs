@@ -12,7 +12,7 @@ pub struct Tier {
     pub up_to: Option<u64>,
     /// For `usage_cost`.
     pub cost_per_million: Option<Decimal>,
-    /// For `credits_used`.
+    /// For `credits_used`. A month whose rows reach a tier without it has no credits there.
     pub credits_per_million: Option<Decimal>,
 }
 
@@ -25,16 +25,10 @@ impl Tier {
                 return Err("each tier needs a higher up_to than the one before, and the last none".to_owned());
             }
         }
-        let costs = tiers.iter().map(|tier| tier.cost_per_million).collect();
-        let credits = tiers.iter().map(|tier| tier.credits_per_million).collect();
-        let rates: [(&str, Vec<_>); 2] = [("cost_per_million", costs), ("credits_per_million", credits)];
-        for (key, rates) in rates.iter().filter(|(_, rates)| rates.iter().any(Option::is_some)) {
-            if let Some(position) = rates.iter().position(Option::is_none) {
-                return Err(format!(
-                    "tier {} has no {key}, though another has; give 0 if its rows are free",
-                    position + 1
-                ));
-            }
+        let has_cost = |tier: &Self| tier.cost_per_million.is_some();
+        if let Some(position) = tiers.iter().position(|tier| !has_cost(tier)).filter(|_| tiers.iter().any(has_cost)) {
+            let number = position + 1;
+            return Err(format!("tier {number} has no cost_per_million, though another has; give 0 if its rows are free"));
         }
         for rate in tiers.iter().flat_map(|tier| [tier.cost_per_million, tier.credits_per_million]).flatten() {
             if rate.normalize().scale() > 6 || rate < Decimal::ZERO || rate >= Decimal::from(1_000_000_000) {

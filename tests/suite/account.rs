@@ -131,12 +131,22 @@ async fn cost_follows_the_tiers_exactly_and_imported_figures_win() {
 }
 
 #[test]
-fn a_tier_without_a_price_that_another_has_is_refused() {
+fn a_tier_without_a_cost_that_another_has_is_refused() {
     for (first, second, cause) in [
         ("cost_per_million = 2", "", "tier 2 has no cost_per_million"),
-        ("cost_per_million = 2", "cost_per_million = 1\ncredits_per_million = 1", "tier 1 has no credits_per_million"),
+        ("credits_per_million = 2", "cost_per_million = 1", "tier 1 has no cost_per_million"),
     ] {
         let settings = format!("[[tier]]\nup_to = 100\n{first}\n[[tier]]\n{second}").parse::<runlog::Settings>();
         assert!(settings.unwrap_err().message().contains(cause), "{cause}");
     }
+}
+
+#[tokio::test]
+async fn rows_in_a_tier_without_credits_are_not_free() {
+    let log = memory("[[tier]]\nup_to = 100\ncost_per_million = 1\ncredits_per_million = 20000\n[[tier]]\ncost_per_million = 1");
+    for (destination, count) in [("within", 100), ("beyond", 130)] {
+        log.record_usage(&Usage::new(destination, "c", "s", "t").at(hour(0)), keys(0..count)).await.unwrap();
+    }
+    assert_eq!(rows(&log, "SELECT destination_id, credits_consumed FROM fivetran_log.credits_used").await, ["within|2.000000"]);
+    assert_eq!(one(&log, "SELECT count(*) FROM fivetran_log.usage_cost").await, "2");
 }

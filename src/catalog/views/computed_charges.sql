@@ -10,6 +10,8 @@ slices AS (
 )
 SELECT destination_id, measured_month,
        CAST(sum(millions * cost_per_million) AS DECIMAL(28, 6)) AS amount,
-       CAST(sum(millions * credits_per_million) AS DECIMAL(28, 6)) AS credits_consumed
+       -- Rows in a tier that has no credits are not free: the month's credits are not known.
+       CASE WHEN count(CASE WHEN millions > 0 AND credits_per_million IS NULL THEN 1 END) = 0
+            THEN CAST(sum(millions * credits_per_million) AS DECIMAL(28, 6)) END AS credits_consumed
 FROM slices
 GROUP BY 1, 2
