@@ -1,7 +1,7 @@
 //! PostgreSQL's operators and functions, written with those that the session has.
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, CastKind, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    Array, BinaryOperator, CastKind, DataType, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, UnaryOperator, Value,
 };
 
@@ -126,6 +126,14 @@ pub(in crate::query) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
         {
             Some(cast(take(&mut interval.value), DataType::Interval { fields: None, precision: None }))
         }
+        // PostgreSQL drops the fraction, and others keep it.
+        Expr::Interval(interval)
+            if interval.leading_field.as_ref().is_some_and(|field| *field != DateTimeField::Second)
+                && string(&interval.value).is_some_and(|text| text.contains('.')) =>
+        {
+            let error = Error::query("a fraction with its unit outside the quotes is not supported");
+            return Err(error.with_hint("write INTERVAL '1.5 days'").with_state("0A000"));
+        }
         // DataFusion would negate only the first of its parts.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr: interval } if matches!(**interval, Expr::Interval(_)) => {
             **interval = Expr::Nested(Box::new(take(interval)));
@@ -226,6 +234,10 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
         }
         ("percentile_cont" | "percentile_disc", [Expr::Array(_)]) => {
             return Err(Error::query("an array of fractions is not supported: ask for each").with_state("0A000"));
+        }
+        // DataFusion would take it for 1.
+        ("lag" | "lead", [_, Expr::Value(offset), ..]) if offset.value == Value::Null => {
+            return Err(Error::query(format!("a NULL offset in {name} is not supported")).with_state("0A000"));
         }
         ("date_part", [field, value]) => return Ok(Some(field_of("date_part", take(field), take(value)))),
         ("generate_series", given) if has_interval_step(given) => {

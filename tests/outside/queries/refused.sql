@@ -36,3 +36,5 @@ within a `UNION` => SELECT run_id FROM runs r WHERE EXISTS (SELECT 1 FROM runs o
 negative position => SELECT (ARRAY[1, 2])[-1];
 different `ORDER BY`s => SELECT string_agg(run_id, ',' ORDER BY run_id), string_agg(status, ',' ORDER BY status) FROM runs;
 whose start moves => SELECT bool_or(retried) OVER (ORDER BY run_id ROWS 1 PRECEDING) FROM runs;
+`INTERVAL '1.5' DAY` => SELECT INTERVAL '1.5' DAY;
+NULL offset => SELECT lag(row_count, NULL) OVER (ORDER BY run_id) FROM runs;

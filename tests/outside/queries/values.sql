@@ -196,3 +196,4 @@ SELECT attributes::jsonb::text, attributes::jsonb ->> 'deep', (attributes::jsonb
 SELECT count(DISTINCT j::jsonb), count(*) FILTER (WHERE j::jsonb IN ('{"a":1,"b":2}', '1')), string_agg(jsonb_build_object('b', j::jsonb, 'a', 1)::text, '') FROM (VALUES ('{"a":1,"b":2}'), ('{"b": 2, "a": 1}')) AS v(j);
 SELECT jsonb_object_keys('{"bb":1,"c":2,"c":3}'::jsonb) ORDER BY 1;
 SELECT json_array_elements_text('[{"a": 1}, "x"]'::json);
+SELECT length('é'::bytea), length('é');
