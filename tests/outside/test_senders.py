@@ -94,7 +94,12 @@ def test_dbt_cloud_signs_and_airbyte_has_its_token_in_the_url(runlog):
 
 def test_curl_records_runs(runlog):
     url = f"{runlog.serve()[1]}/v1/ping/cron/db%2Fbackup"
-    for arguments in ([f"{url}/start", "-XPOST"], [url, "-d", "3 files"], [f"{url}/start", "-d", ""], [f"{url}/fail", "--data-binary", "sftp://me:a/b@nas: disk full\n"]):
+    for arguments in (
+        [f"{url}/start", "-XPOST"],
+        [url, "-d", "3 files"],
+        [f"{url}/start", "-d", ""],
+        [f"{url}/fail", "--data-binary", "sftp://me:a/b@nas: disk full\n"],
+    ):
         subprocess.run(["curl", "--fail", "--silent", *arguments], check=True, capture_output=True)
     runs = runlog.sql("SELECT resource_id, status, error_message, duration_ms IS NOT NULL AS timed FROM runs ORDER BY started_at")
     assert [tuple(run.values()) for run in runs] == [("db/backup", "completed", None, True), ("db/backup", "failed", "sftp://me:***@nas: disk full", True)]
