@@ -95,6 +95,15 @@ fn results_come_in_each_format_and_text_stays_text() {
     assert_eq!(shell.ok(&["sql", "-o", "csv", &format!("{sql} WHERE false")]), "at,message,metrics,author\n");
 }
 
+#[cfg(all(target_os = "linux", target_endian = "little"))]
+#[test]
+fn the_command_is_position_independent() {
+    const ET_DYN: [u8; 2] = [3, 0];
+    let mut header = [0; 18];
+    std::fs::File::open(env!("CARGO_BIN_EXE_runlog")).unwrap().read_exact(&mut header).unwrap();
+    assert_eq!((&header[..4], &header[16..]), (&b"\x7fELF"[..], &ET_DYN[..]));
+}
+
 #[test]
 fn a_closed_pipe_ends_quietly() {
     let shell = Shell::new();

@@ -69,24 +69,26 @@ async fn a_store_with_derived_tables_opens_whole_and_takes_more_events() {
 }
 
 /// The fixture has three open incidents, of which one is muted, and has sent all that there is to three sinks.
-#[cfg(all(target_os = "linux", feature = "serve"))]
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn an_upgrade_repeats_no_event_and_tells_nobody_twice() {
     use runlog::{Clock, DeliverOptions, FollowOptions};
 
-    let (folder, receiver) = (copy_of("format-1-alerts"), Receiver::start().await);
+    use crate::incidents::receiver::Receiver;
+
+    let (folder, clock) = (copy_of("format-1-alerts"), Clock::manual("2026-12-31T06:30:00Z".parse().unwrap()));
+    let (pager, chat, hook) = tokio::join!(Receiver::start(&clock), Receiver::start(&clock), Receiver::start(&clock));
     let sinks = [
-        receiver.sink("pager", "kind = 'pagerduty'\nsecret_env = 'PATH'"),
-        receiver.sink("chat", "kind = 'slack'\nsend = 'incidents'"),
-        receiver.sink("hook", "kind = 'webhook'"),
+        pager.named_sink("pager", "pagerduty"),
+        chat.named_sink("chat", "slack") + "send = 'incidents'\n",
+        hook.named_sink("hook", "webhook"),
     ];
-    let clock = Clock::manual("2026-12-31T06:30:00Z".parse().unwrap());
     let log = on_disk(folder.path(), &sinks.concat()).await.with_clock(clock.clone());
     assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
     assert_eq!(count(&log).await, 31);
     let pass = async || {
-        log.monitor(clock.now()).await.unwrap();
-        log.deliver(&DeliverOptions::default()).await.unwrap();
+        Box::pin(log.monitor(clock.now())).await.unwrap();
+        Box::pin(log.deliver(&DeliverOptions::default())).await.unwrap();
     };
 
     // Each file had three lines. The release knew a followed file by its path.
@@ -109,8 +111,8 @@ async fn an_upgrade_repeats_no_event_and_tells_nobody_twice() {
     pass().await;
     log.maintain(MaintainOptions::default()).await.unwrap();
     pass().await;
-    assert_eq!((receiver.take("pager"), receiver.take("chat")), (Vec::new(), Vec::new()));
-    let told: Vec<_> = receiver.take("hook").into_iter().filter(|event| event["resource_id"] != "nightly").collect();
+    assert_eq!((pager.bodies(), chat.bodies()), (Vec::new(), Vec::new()));
+    let told: Vec<_> = hook.bodies().into_iter().filter(|event| event["resource_id"] != "nightly").collect();
     let told: Vec<_> = told.iter().map(|event| event["message"].as_str().unwrap_or_default()).collect();
     assert_eq!(told, ["line 3", "line 3", "line 4", "line 4"]);
     assert_eq!(
@@ -125,9 +127,9 @@ async fn an_upgrade_repeats_no_event_and_tells_nobody_twice() {
     clock.advance(std::time::Duration::from_secs(60));
     log.append([outcome("run.completed", "orders")]).await.unwrap();
     pass().await;
-    let [resolved] = &receiver.take("pager")[..] else { panic!("the pager must be told once") };
+    let [resolved] = &pager.bodies()[..] else { panic!("the pager must be told once") };
     assert_eq!([&resolved["event_action"], &resolved["dedup_key"]], ["resolve", "inc_effe31b48d884986"]);
-    let [message] = &receiver.take("chat")[..] else { panic!("the chat must be told once") };
+    let [message] = &chat.bodies()[..] else { panic!("the chat must be told once") };
     assert!(!message.to_string().contains("sample-password"), "{message}");
     assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
 }

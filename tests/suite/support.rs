@@ -114,35 +114,3 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
 }
-
-/// The other end of some sinks, on loopback. It accepts every request.
-#[cfg(feature = "serve")]
-pub struct Receiver {
-    address: std::net::SocketAddr,
-    /// Each request's path and JSON.
-    received: Arc<std::sync::Mutex<Vec<(String, serde_json::Value)>>>,
-}
-
-#[cfg(feature = "serve")]
-impl Receiver {
-    pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let receiver = Self { address: listener.local_addr().unwrap(), received: Arc::default() };
-        let received = receiver.received.clone();
-        let keep = async move |uri: axum::http::Uri, body: String| {
-            received.lock().unwrap().push((uri.path()[1..].to_owned(), serde_json::from_str(&body).unwrap()));
-        };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(keep)).into_future());
-        receiver
-    }
-
-    /// The settings of a sink that sends here.
-    pub fn sink(&self, name: &str, more: &str) -> String {
-        format!("[[sink]]\nname = '{name}'\nurl = 'http://{}/{name}'\n{more}\n", self.address)
-    }
-
-    /// What a sink has sent since the last call.
-    pub fn take(&self, name: &str) -> Vec<serde_json::Value> {
-        self.received.lock().unwrap().extract_if(.., |(sink, _)| sink == name).map(|(_, body)| body).collect()
-    }
-}

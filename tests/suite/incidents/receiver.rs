@@ -38,8 +38,12 @@ impl Receiver {
 
     /// The settings of a sink that sends here. A pager's key may be any variable that is set.
     pub fn sink(&self, kind: &str) -> String {
+        self.named_sink(kind, kind)
+    }
+
+    pub fn named_sink(&self, name: &str, kind: &str) -> String {
         let key = if kind == "pagerduty" { "secret_env = 'PATH'\n" } else { "" };
-        format!("[[sink]]\nname = '{kind}'\nkind = '{kind}'\nurl = 'http://127.0.0.1:{}/'\n{key}", self.port)
+        format!("[[sink]]\nname = '{name}'\nkind = '{kind}'\nurl = 'http://127.0.0.1:{}/'\n{key}", self.port)
     }
 
     pub fn refuse_next(&self, requests: usize) {
