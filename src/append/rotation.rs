@@ -27,6 +27,16 @@ pub(super) enum Next {
     Leave,
 }
 
+/// How much of a file has been read into the store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Unread,
+    Partial,
+    Finished,
+    /// Copy and truncate leaves one if the follower read a line that was written between the two.
+    ShorterCopy,
+}
+
 struct LogFile {
     path: PathBuf,
     file: SharedFile,
@@ -105,19 +115,25 @@ impl Rotation {
     fn find_files(&mut self, snapshot: &Arc<Snapshot>) -> Result<()> {
         self.files = Vec::from_iter(open(&self.path)?);
         let rotated = self.rotated()?;
-        if let Some(live) = self.files.last().filter(|_| !rotated.is_empty())
+        let old_ids = OldIds::of(snapshot)?;
+        // A file that cannot be read is not one that we were reading.
+        let progress = |path: &Path| self.progress(path, snapshot, old_ids.as_ref()).unwrap_or(Progress::Unread);
+        if let (Some(live), Some((_, newest))) = (self.files.last(), rotated.first())
             && has_begun(&live.file, false)?
             && let (tail, true) = self.start(live, snapshot)?
+            // An append may have taken the live file, or every file may start with the same line.
+            && progress(newest) != Progress::Partial
         {
             self.tail = Some(tail);
             return Ok(());
         }
-        let mut count = rotated.iter().take_while(|(at, _)| self.left_at.is_some_and(|left_at| *at > left_at)).count();
-        let old_ids = OldIds::of(snapshot)?;
-        // A file that cannot be read is not one that we were reading.
-        let is_known =
-            |(_, path): &(SystemTime, PathBuf)| self.is_known(path, snapshot, old_ids.as_ref()).unwrap_or(false);
-        count = count.max(rotated.iter().position(is_known).map_or(0, |position| position + 1));
+        let count = rotated.iter().take_while(|(at, _)| self.left_at.is_some_and(|left_at| *at > left_at)).count();
+        let known = rotated.iter().map(|(_, path)| progress(path)).enumerate().find(|(_, read)| *read != Progress::Unread);
+        let count = match known {
+            Some((position, Progress::ShorterCopy)) => position,
+            Some((position, _)) => count.max(position + 1),
+            None => count,
+        };
         for (_, path) in &rotated[..count] {
             self.files.extend(open(path)?);
         }
@@ -134,11 +150,23 @@ impl Rotation {
         Ok((tail, is_known))
     }
 
-    fn is_known(&self, path: &Path, snapshot: &Snapshot, old_ids: Option<&OldIds>) -> Result<bool> {
-        let Some(LogFile { file, .. }) = open(path)? else { return Ok(false) };
-        let text = FileText::open(file, &self.rules)?;
-        let marks = Marks::stored(snapshot, &text.beginning, &self.rules.destinations)?;
-        Ok(text.compare(marks.all)?.longest.is_some() || self.old_mark(&text, path, old_ids)?.is_some())
+    /// How much of a rotated file the store has.
+    fn progress(&self, path: &Path, snapshot: &Snapshot, old_ids: Option<&OldIds>) -> Result<Progress> {
+        let Some(LogFile { file, .. }) = open(path)? else { return Ok(Progress::Unread) };
+        let (text, destinations) = (FileText::open(file, &self.rules)?, &self.rules.destinations);
+        let marks = Marks::stored(snapshot, &text.beginning, destinations)?.all;
+        let furthest = marks.iter().map(|mark| mark.length).max();
+        let compared = text.compare(marks)?;
+        let (matched, length) = (compared.longest.map(|(mark, _)| mark), compared.whole.map(|whole| whole.length));
+        // A follower sets a mark to expire when it reads on from there.
+        let was_read_on = |mark: Mark| snapshot.transaction_expires(&mark.name(&text.beginning, destinations));
+        let is_shorter_copy = length.is_some() && length < furthest && matched.map_or(Ok(true), was_read_on)?;
+        Ok(match matched {
+            Some(mark) if Some(mark.length) == length => Progress::Finished,
+            _ if is_shorter_copy => Progress::ShorterCopy,
+            None if self.old_mark(&text, path, old_ids)?.is_none() => Progress::Unread,
+            _ => Progress::Partial,
+        })
     }
 
     fn old_mark(&self, text: &FileText, path: &Path, old_ids: Option<&OldIds>) -> Result<Option<Mark>> {

@@ -200,6 +200,11 @@ impl Snapshot {
         Ok(self.transactions(prefix)?.map(move |id| (&id.name[prefix.len()..], id.value)))
     }
 
+    /// Whether the id is there, and was set to expire.
+    pub(crate) fn transaction_expires(&self, name: &str) -> Result<bool> {
+        Ok(self.transactions(name)?.next().is_some_and(|id| id.name == name && id.last_updated.is_some()))
+    }
+
     /// Those that start with `prefix`, by name.
     fn transactions<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = StoredId<'a>>> {
         let older =

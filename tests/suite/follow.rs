@@ -96,3 +96,45 @@ async fn a_file_that_is_truncated_under_a_writer_that_keeps_its_place_loses_noth
 async fn a_table_cannot_be_followed() {
     assert!(pass(&memory(""), &sample("fivetran_log.csv")).await.unwrap_err().message().contains("JSON Lines"));
 }
+
+#[tokio::test]
+async fn a_line_written_between_a_copy_and_its_truncation_doubles_nothing() {
+    for has_earlier_pass in [false, true] {
+        let (log, folder) = (memory(""), tempfile::tempdir().unwrap());
+        let path = folder.path().join("a.log");
+        add(&path, &lines(0..2));
+        if has_earlier_pass {
+            pass(&log, &path).await.unwrap();
+        }
+        add(&path, &lines(2..3));
+        std::fs::copy(&path, folder.path().join("a.log.1")).unwrap();
+        add(&path, &lines(3..4));
+        pass(&log, &path).await.unwrap();
+        std::fs::write(&path, lines(4..5)).unwrap();
+        for _ in 0..2 {
+            pass(&log, &path).await.unwrap();
+        }
+        assert_eq!(by_sql(&log).await, [0, 1, 2, 3, 4]);
+    }
+}
+
+#[tokio::test]
+async fn the_rest_of_a_rotated_file_is_read_although_the_store_has_the_start_of_the_next() {
+    for banner in ["", "{\"message\": \"starting\"}\n"] {
+        let (log, folder) = (memory(""), tempfile::tempdir().unwrap());
+        let path = folder.path().join("a.log");
+        for text in [banner, &lines(0..2)] {
+            add(&path, text);
+            pass(&log, &path).await.unwrap();
+        }
+        add(&path, &lines(2..4));
+        std::fs::rename(&path, folder.path().join("a.log.1")).unwrap();
+        add(&path, &format!("{banner}{}", lines(4..5)));
+        if banner.is_empty() {
+            append_file(&log, &path).await.unwrap();
+        }
+        pass(&log, &path).await.unwrap();
+        let sql = "SELECT run_id FROM observability_events WHERE event_type = 'x' ORDER BY 1";
+        assert_eq!(rows(&log, sql).await, ["0", "1", "2", "3", "4"]);
+    }
+}

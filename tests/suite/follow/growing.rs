@@ -41,8 +41,8 @@ async fn quarantining(log: &Log, path: &Path) -> (u64, u64) {
 async fn a_log_that_has_grown_adds_only_its_new_records_however_it_is_saved() {
     let printed = |numbers| lines(numbers).replace(',', ",\n  ").replace('{', "{\n  ");
     let titled = format!("Pipeline events\n\n{HEADER}");
-    let forms: [(&str, fn(std::ops::Range<i64>) -> String); 4] =
-        [("", lines), (HEADER, table_rows), (&titled, table_rows), ("", printed)];
+    type Records = fn(std::ops::Range<i64>) -> String;
+    let forms: [(&str, Records); 4] = [("", lines), (HEADER, table_rows), (&titled, table_rows), ("", printed)];
     let savings: [fn(&str) -> Vec<u8>; 4] = [
         |text| text.into(),
         |text| text.trim_end().into(),
