@@ -222,14 +222,14 @@ impl Event {
         }
     }
 
-    /// Applies one function to its texts and keys, and another to its JSON values. Its ids stay as they are.
-    pub(crate) fn map(mut self, text: impl Fn(&str) -> Cow<'_, str>, json: impl Fn(&str) -> Cow<'_, str>) -> Self {
+    /// Applies one function to its texts and keys, and another to each key's JSON. Its ids stay as they are.
+    pub(crate) fn map(mut self, text: impl Fn(&str) -> Cow<'_, str>, json: impl for<'a> Fn(&str, &'a str) -> Cow<'a, str>) -> Self {
         for column in [&mut self.resource_name, &mut self.error_message, &mut self.message, &mut self.author] {
             *column = column.as_deref().map(|value| text(value).into_owned());
         }
         for members in [&mut self.metrics, &mut self.attributes] {
             for (key, value) in std::mem::take(&mut members.pairs) {
-                let value = if key == PARENT_RUN_ID { value.get().into() } else { json(value.get()) };
+                let value = if key == PARENT_RUN_ID { value.get().into() } else { json(&key, value.get()) };
                 members.set(text(&key).into_owned(), value.into_owned());
             }
         }

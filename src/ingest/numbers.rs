@@ -112,11 +112,7 @@ fn as_whole(number: &str) -> Option<i64> {
 #[inline(always)]
 pub(super) fn of_metric(position: usize, value: Value<'_>) -> Result<Option<i64>> {
     let name = ["metrics.rows", "metrics.rows_rejected", "metrics.duration_ms"][position];
-    if position == DURATION {
-        duration(name, value, DecimalMark::Point)
-    } else {
-        count(name, value, DecimalMark::Point)
-    }
+    of_cell(position, name, value, DecimalMark::Point)
 }
 
 /// The values of [`COUNT_COLUMNS`] in an event's metrics.

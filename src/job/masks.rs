@@ -57,6 +57,16 @@ impl Masks {
     }
 
     pub(super) fn event(&self, event: Event) -> Event {
-        event.map(|text| self.text(text), |json| self.json(json))
+        event.map(
+            |text| self.text(text),
+            |key, json| if matches!(key, "reads" | "writes") { self.datasets(json) } else { self.json(json) },
+        )
+    }
+
+    /// A password that is a plain word, such as `postgres`, is left in a dataset's name, where masking it would break lineage.
+    fn datasets<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        let mut secrets = lock(&self.known).secrets.clone();
+        secrets.retain(|secret| !secret.bytes().all(|byte| byte.is_ascii_lowercase()));
+        if self.is_on { map_strings(json, |name| secret::masked(name, &secrets)) } else { json.into() }
     }
 }

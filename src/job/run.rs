@@ -105,7 +105,7 @@ impl RecordedRun {
         let mut outcome = self.event(&format!("run.{}", status.as_str()));
         outcome = outcome.metric("duration_ms", self.stopwatch.elapsed().as_millis() as u64);
         for (key, text) in &metrics {
-            // A count that cannot be read, such as "1,2,3", must not cost the run its outcome.
+            // A count that cannot be read, such as "12k", must not cost the run its outcome.
             outcome = match check_event(&Event::new("metric").typed_metric(key, text), &Rules::default()) {
                 Ok(()) => outcome.typed_metric(key, text),
                 Err(_) => outcome.attribute(format!("unread_{key}"), text.as_str()),

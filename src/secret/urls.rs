@@ -25,7 +25,7 @@ pub(crate) fn without_passwords(text: &str) -> Cow<'_, str> {
 pub(crate) fn bytes_without_passwords(text: &[u8]) -> Cow<'_, [u8]> {
     let (mut masked, mut copied) = (Vec::new(), 0);
     for (start, url) in urls(text) {
-        let login = login_password(url).filter(|_| !text[..start].ends_with(b"file://"));
+        let login = login_password(&text[..start], url);
         let login_end = login.as_ref().map_or(0, |password| password.end);
         for password in login.into_iter().chain(parameter_passwords(url, login_end)) {
             if url[password.clone()] != *MASK.as_bytes() {
@@ -71,13 +71,18 @@ fn first_url(text: &[u8]) -> &[u8] {
     &text[..end.unwrap_or(text.len())]
 }
 
-/// The password in `USER:PASSWORD@HOST`.
-fn login_password(url: &[u8]) -> Option<Range<usize>> {
+/// The password in `USER:PASSWORD@HOST`. `before` ends with the URL's scheme.
+fn login_password(before: &[u8], url: &[u8]) -> Option<Range<usize>> {
+    let before = &before[..before.iter().rposition(|byte| *byte == b':')?];
+    if before.ends_with(b"file") {
+        return None;
+    }
+    let is_web = before.ends_with(b"http") || before.ends_with(b"https");
     let colon = url.iter().position(|byte| b":/?#=,[\"".contains(byte)).filter(|at| url[*at] == b':')?;
     let mut parts = url[colon + 1..].split(|byte| *byte == b'@').peekable();
     let first = parts.next()?;
     // Neither `git@host:path@branch` nor `image:tag@sha256:digest` holds a login.
-    if starts_with_port(first) || url.starts_with(b"git@") || parts.peek()?.starts_with(b"sha256:") {
+    if starts_with_port(first, is_web) || url.starts_with(b"git@") || parts.peek()?.starts_with(b"sha256:") {
         return None;
     }
     let mut end = colon + 1 + first.len();
@@ -88,10 +93,18 @@ fn login_password(url: &[u8]) -> Option<Range<usize>> {
 }
 
 /// Whether the text between a colon and an `@` is a port and more of the URL, as in `:4873/@scope`.
-fn starts_with_port(text: &[u8]) -> bool {
-    let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let ends_port = |byte: &u8| b"/\\,|\"')]>".contains(byte) || (b"?;#".contains(byte) && text.contains(&b'='));
-    (2..=5).contains(&digits) && text.get(digits).is_some_and(ends_port)
+/// Off the web a short path seldom holds an `@`, so `42/xYz` is a password there.
+fn starts_with_port(text: &[u8], is_web: bool) -> bool {
+    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let goes_on = match rest {
+        [b'|' | b'"' | b'\'' | b')' | b']' | b'>', ..] => true,
+        [b'/' | b'\\' | b',', ..] if is_web => true,
+        [b',', hosts @ ..] => hosts.contains(&b':'),
+        [b'/' | b'\\', path @ ..] => path.is_empty() || path.iter().any(|byte| b"/?;".contains(byte)),
+        [b'?' | b';' | b'#', ..] => rest.contains(&b'='),
+        _ => false,
+    };
+    (2..=5).contains(&digits.len()) && goes_on
 }
 
 /// Whether the text between two `@` is a host and more of the URL, rather than more of the password.
@@ -103,20 +116,24 @@ fn starts_with_host(text: &[u8]) -> bool {
 
 /// The values of the parameters after `from` that are passwords.
 fn parameter_passwords(url: &[u8], from: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut next = from;
-    url[from..].split(|byte| b"&;".contains(byte)).filter_map(move |part| {
-        let start = next;
-        next += part.len() + 1;
-        let names_password = |equals: &usize| {
-            let ends_in =
-                |name: &&str| part[equals.saturating_sub(name.len())..*equals].eq_ignore_ascii_case(name.as_bytes());
-            PASSWORD_PARAMETERS.iter().any(ends_in)
-        };
-        // An `=` in the path, as in `/is_secret=true/`, names a partition.
-        let query = if start == from { memchr::memchr(b'?', part)? } else { 0 };
-        let value = 1 + memchr::memchr_iter(b'=', part).filter(|equals| *equals > query).find(names_password)?;
-        let end = part.iter().rposition(|byte| !b"\"'\\".contains(byte))? + 1;
-        (end > value).then_some(start + value..start + end)
+    // An `=` in the path, as in `/is_secret=true/`, names a partition.
+    let mut next = memchr::memchr3(b'?', b';', b'&', &url[from..]).map_or(url.len(), |query| from + query);
+    std::iter::from_fn(move || {
+        loop {
+            let equals = next + memchr::memchr(b'=', &url[next..])?;
+            let is_named = |name: &&str| url[equals.saturating_sub(name.len())..equals].eq_ignore_ascii_case(name.as_bytes());
+            next = equals + 1;
+            if !PASSWORD_PARAMETERS.iter().any(is_named) {
+                continue;
+            }
+            let (start, rest) = (next, &url[next..]);
+            // Braces let a JDBC password hold a semicolon.
+            let braced = if rest.starts_with(b"{") { memchr::memchr(b'}', rest).unwrap_or(rest.len()) } else { 0 };
+            next += memchr::memchr2(b'&', b';', &rest[braced..]).map_or(rest.len(), |end| braced + end);
+            if let Some(last) = url[start..next].iter().rposition(|byte| !b"\"'\\".contains(byte)) {
+                return Some(start..start + last + 1);
+            }
+        }
     })
 }
 
@@ -147,6 +164,14 @@ mod tests {
     }
 
     #[test]
+    fn a_password_may_start_like_a_port_or_stand_in_braces() {
+        for password in ["42/xYzAbc", "2024,Summer"] {
+            assert_eq!(without_passwords(&format!("postgres://app:{password}@db/x")), "postgres://app:***@db/x");
+        }
+        assert_eq!(without_passwords("jdbc:sqlserver://db;password={a;b};ssl=1"), "jdbc:sqlserver://db;password=***;ssl=1");
+    }
+
+    #[test]
     fn a_port_or_a_path_is_no_password() {
         for text in [
             "http://host:4873/@scope/a",
@@ -154,6 +179,8 @@ mod tests {
             "https://host:8443/users/a@example.com",
             "https://host:8443?email=a@example.com",
             "https://host/a:b@c",
+            "https://host:8443/tool@1.2",
+            "hdfs://host:8020/user/a@example.com/x",
             "postgres://app@db:5432/x and postgres://app:@db/x",
             "mongodb://one:27017,two:27017/x?user=a@b",
             "abfss://raw@lake.dfs.core.windows.net/is_secret=true/a",

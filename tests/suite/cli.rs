@@ -198,9 +198,9 @@ fn run_passes_the_job_through_and_records_it() {
 #[test]
 fn a_count_that_cannot_be_read_does_not_cost_a_run_its_outcome() {
     let shell = Shell::new();
-    shell.typed("runlog run --resource job/a -- sh -c 'printf \"rows=1,2,3\\nrows_rejected=1,200\" >$RUNLOG_METRICS'");
+    shell.typed("runlog run --resource job/a -- sh -c 'printf \"rows=12k\\nrows_rejected=1,200\" >$RUNLOG_METRICS'");
     assert_eq!(shell.sql("SELECT status, row_count, rejected_rows FROM runs"), "completed,,1200");
-    assert_eq!(shell.sql("SELECT max(attributes ->> 'unread_rows') FROM observability_events"), "\"1,2,3\"");
+    assert_eq!(shell.sql("SELECT max(attributes ->> 'unread_rows') FROM observability_events"), "12k");
 }
 
 #[cfg(unix)]

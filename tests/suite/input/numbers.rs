@@ -98,4 +98,6 @@ async fn a_count_in_a_string_is_its_number_or_a_refusal_in_every_source() {
         |rows: &str| json!({"occurred_at": hour(0), "event_type": "x", "metrics": {"rows": rows}}).to_string() + "\n";
     let error = append(&memory(""), line("1").repeat(20) + &line("1,2,3")).await.unwrap_err();
     assert_eq!(error.message(), r#"input:21: metrics.rows "1,2,3" is not a number"#);
+    let error = append(&memory(""), line("12k")).await.unwrap_err();
+    assert_eq!(error.message(), r#"input:1: metrics.rows "12k" is not a number"#);
 }
