@@ -84,11 +84,11 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// Without a destination, a pause is also written with none, so that it holds where a resource has yet to run.
+    /// Without a destination, a pause or its end is also written with none, so that it holds where a resource has yet to run.
     fn new(control: Control, keys: Vec<ResourceKey>, destination: Option<&str>, summaries: Summaries) -> Self {
         let mut keys = BTreeSet::from_iter(keys);
-        if control == Control::Pause && destination.is_none() {
-            keys.extend(keys.iter().map(ResourceKey::everywhere).collect_vec());
+        if destination.is_none() {
+            keys.extend(keys.iter().map(ResourceKey::everywhere).filter(|key| applies_everywhere(control, key, &summaries)).collect_vec());
         }
         Self { control, keys, summaries }
     }
@@ -148,14 +148,8 @@ impl Pauses {
         let summaries = self.summaries().await?;
         let found = pattern::find(pattern, destination, &summaries, self.catalog.declarations());
         let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
-        // A job can be held back before its first run, and let out of a pause that holds everywhere.
-        let needs_no_run = |key: &ResourceKey| match control {
-            Control::Pause => true,
-            Control::Resume => summaries.get(&key.everywhere()).is_some_and(Summary::is_paused_by_hand),
-            Control::Mute(_) | Control::Retire => false,
-        };
         let keys = match (found, named.map(|resource| ResourceKey::new(&resource, destination))) {
-            (Err(error), Some(key)) if error.kind() == ErrorKind::NotFound && needs_no_run(&key) => vec![key],
+            (Err(error), Some(key)) if error.kind() == ErrorKind::NotFound && applies_everywhere(control, &key, &summaries) => vec![key],
             (found, _) => found?,
         };
         Ok(Order::new(control, keys, destination, summaries))
@@ -218,6 +212,15 @@ impl Pauses {
         let taken = self.appender.record(vec![event], Change::write([TransactionId::set(name, last, now.micros())]));
         let from = (now + TRIAL_EVERY).to_datetime();
         Ok(if taken.await?.is_some() { Admission::Trial } else { Admission::AwaitingTrial { from } })
+    }
+}
+
+/// Whether the control means something where the resource has never run: a pause does, and the end of one.
+fn applies_everywhere(control: Control, key: &ResourceKey, summaries: &Summaries) -> bool {
+    match control {
+        Control::Pause => true,
+        Control::Resume => summaries.get(&key.everywhere()).is_some_and(Summary::is_paused_by_hand),
+        Control::Mute(_) | Control::Retire => false,
     }
 }
 
