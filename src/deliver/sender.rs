@@ -171,9 +171,9 @@ impl<'a> Sender<'a> {
     /// The sink works now, but it may not have a moment ago, so each doubtful event gets one more try.
     async fn confirm_refusals(&mut self, accepted: &[Outgoing]) -> Result<()> {
         for event in std::mem::take(&mut self.doubtful) {
-            // An incident's older state must not follow its newer: it would page for what is resolved.
+            // An incident's older message must not follow its newer: it would page for what is resolved.
             let is_same_incident = |later: &Outgoing| later.attribute("incident_id") == event.attribute("incident_id");
-            if self.sink.sends_incidents() && accepted.iter().any(is_same_incident) {
+            if self.sink.sends_incidents() && self.sink.gets_messages() && accepted.iter().any(is_same_incident) {
                 continue;
             }
             let event = [event];

@@ -54,7 +54,7 @@ pub(super) fn stale(
     now: Timestamp,
 ) -> Option<Signal> {
     let (last_run_at, reported_at) = (summary.last_run_at(), summary.last(NoticeKind::Stale));
-    let resumed_at = summary.last(NoticeKind::Resumed);
+    let resumed_at = summary.counts_from(NoticeKind::Resumed);
     if summary.is_stale() && reported_at > resumed_at {
         return None;
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::{Ending, Fact};
+use super::fact::{Ending, Fact, Notice, NoticeKind};
 use crate::time::Timestamp;
 
 /// How far apart clocks that are set right may be.
@@ -24,7 +24,7 @@ type Arrival = (Timestamp, Timestamp);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Misdated {
-    /// The latest outcomes that are dated ahead. The other fields are of those that are not.
+    /// The latest outcomes and notices that are dated ahead. The other fields are of the outcomes that are not.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     ahead: BTreeSet<Arrival>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -41,6 +41,13 @@ impl Misdated {
             keep(&mut self.failures, arrival, FAILURES_KEPT);
         } else if ending == Ending::Completed {
             self.last_success = self.last_success.max(Some(arrival));
+        }
+    }
+
+    /// A resume or a retirement that is dated ahead would hide what follows it too.
+    pub(super) fn add_notice(&mut self, notice: &Notice<'_>) {
+        if matches!(notice.kind, NoticeKind::Resumed | NoticeKind::Retired) && notice.at > notice.written_at + CLOCK_SKEW {
+            keep(&mut self.ahead, (notice.at, notice.written_at), AHEAD_KEPT);
         }
     }
 

@@ -184,6 +184,7 @@ impl Summary {
             times.pop_first();
         }
         self.said.add(notice);
+        self.misdated.add_notice(notice);
     }
 
     /// Taking an event again changes nothing.
@@ -251,6 +252,11 @@ impl Summary {
         self.notices.get(&kind)?.last().copied()
     }
 
+    /// Like [`Self::last`], for comparing with the times of runs.
+    pub(crate) fn counts_from(&self, kind: NoticeKind) -> Option<Timestamp> {
+        self.last(kind).map(|date| self.misdated.counts_from(date, false))
+    }
+
     pub(crate) fn last_pause(&self) -> Option<Timestamp> {
         self.last(NoticeKind::Paused).max(self.last(NoticeKind::AutoPaused))
     }
@@ -287,7 +293,7 @@ impl Summary {
     /// A run that was already going does not bring it back.
     pub(crate) fn is_retired(&self) -> bool {
         let deleted = self.imported.filter(|state| state.is_deleted).map(|state| state.at);
-        self.last(NoticeKind::Retired).max(deleted) > self.runs.began.last().copied()
+        self.counts_from(NoticeKind::Retired).max(deleted) > self.last_began_at()
     }
 
     pub(crate) fn is_firing(&self) -> bool {
@@ -330,7 +336,8 @@ impl Summary {
     }
 
     pub(crate) fn last_began_at(&self) -> Option<Timestamp> {
-        self.runs.began.last().copied()
+        let began = self.runs.began.last().copied();
+        if self.misdated.is_empty() { began } else { began.min(self.last_run_at()) }
     }
 
     /// A run without an id cannot still be going once a later one has begun.
@@ -349,7 +356,7 @@ impl Summary {
     }
 
     pub(crate) fn last_run_at(&self) -> Option<Timestamp> {
-        self.runs.happened.last().copied()
+        self.runs.happened.values().map(|date| self.misdated.counts_from(*date, false)).max()
     }
 
     pub(crate) fn last_success_at(&self) -> Option<Timestamp> {
@@ -367,7 +374,7 @@ impl Summary {
 
     /// The failures since the last success or resume, in order.
     pub(crate) fn streak(&self) -> Cow<'_, [Timestamp]> {
-        let fresh_at = self.last_success_at().max(self.last(NoticeKind::Resumed));
+        let fresh_at = self.last_success_at().max(self.counts_from(NoticeKind::Resumed));
         if self.misdated.is_empty() {
             let failures = &self.runs.failures;
             return failures[failures.partition_point(|failure| Some(*failure) <= fresh_at)..].into();

@@ -247,3 +247,15 @@ async fn a_password_that_was_stored_reaches_no_sink() {
         assert!(json!(setup.receiver.bodies()).to_string().contains(url), "{kind}");
     }
 }
+
+#[tokio::test]
+async fn a_webhook_of_incidents_gets_an_event_that_it_refused_once() {
+    let setup = Setup::new("", "webhook", "send = 'incidents'").await;
+    setup.clock.advance(Wait::from_mins(9));
+    told(&setup.process(), [failed("a", 0, "x")], 1).await;
+    told(&setup.process(), [completed("a", 2)], 3).await;
+    setup.receiver.refuse_next(1);
+    assert!(deliver(&setup.process()).await.error.is_none());
+    let types: Vec<_> = setup.receiver.bodies().iter().map(|event| event["event_type"].clone()).collect();
+    assert_eq!(types, ["incident.resolved", "incident.opened"]);
+}

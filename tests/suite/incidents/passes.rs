@@ -92,6 +92,29 @@ async fn a_failure_that_is_dated_ahead_is_told_at_once_and_the_next_success_ends
 }
 
 #[tokio::test]
+async fn a_run_that_is_dated_ahead_does_not_hide_that_the_job_has_stopped() {
+    let (log, clock) = live("monitor.every = '10m'");
+    assert_eq!(told_live(&log, &clock, [completed("a", 9 * 60)], 0).await, NOTHING);
+    assert_eq!(told_live(&log, &clock, [completed("a", 1)], 1).await, NOTHING);
+    assert_eq!(told_live(&log, &clock, [], 30).await, ["opened a"]);
+    assert_eq!(told_live(&log, &clock, [], 40).await, NOTHING);
+    assert_eq!(told_live(&log, &clock, [completed("a", 41)], 41).await, ["resolved a"]);
+}
+
+#[tokio::test]
+async fn a_resume_or_a_retirement_that_is_dated_ahead_hides_no_failure_that_comes_after_it() {
+    for event_type in ["resource.resumed", "resource.retired"] {
+        let (log, clock) = live("");
+        let notice = Event::new(event_type).occurred_at(minute(9 * 60)).resource_type("job").resource_id("a");
+        assert_eq!(told_live(&log, &clock, [completed("a", 9 * 60 - 1), notice], 0).await, NOTHING);
+        let failures = (1..4).map(|at| failed("a", at, "x"));
+        assert_eq!(told_live(&log, &clock, failures, 4).await, ["opened a"], "{event_type}");
+        assert_eq!(one(&log, "SELECT health, failure_streak FROM resource_health").await, "failing|3", "{event_type}");
+        assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new(), "{event_type}");
+    }
+}
+
+#[tokio::test]
 async fn no_size_of_event_or_incident_stops_a_pass() {
     let (log, huge) = (memory(""), "n".repeat(9 << 20));
     let named = (0..3).map(|at| failed("named", at, "x").resource_name(&huge));
