@@ -213,6 +213,16 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
     let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
     let arguments = list.args.iter_mut().map(ast::plain_argument);
     let Some(mut arguments) = arguments.collect::<Option<Vec<&mut Expr>>>() else { return Ok(None) };
+    // These are BigQuery's, whose TIMESTAMP is an instant. PostgreSQL's would ignore the offset in its text.
+    if matches!(&*name, "timestamp_diff" | "timestamp_add" | "timestamp_sub") {
+        for argument in &mut arguments {
+            if let Expr::TypedString(typed) = argument
+                && let DataType::Timestamp(_, zone) = &mut typed.data_type
+            {
+                *zone = TimezoneInfo::Tz;
+            }
+        }
+    }
     let difference = |rule: &str, unit: Unit, from: &mut Expr, to: &mut Expr| {
         call("time_between", [text(rule), text(unit.name()), take(from), take(to)])
     };

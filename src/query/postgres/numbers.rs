@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 use datafusion_pg_functions::datetime::justify_interval::create_justify_interval_udf;
 
-use super::arithmetic::{NUMERIC_DIGITS, approximate, quotient, rounding};
+use super::arithmetic::{NUMERIC_DIGITS, approximate, as_numeric, quotient, rounding};
 use super::function::{LOCAL_TIME, is_instant, is_interval};
 use super::kinds::{Kind, Scope};
 use super::peers::as_one_type;
@@ -111,6 +111,10 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
         return Ok(None);
     }
     widen_real(left, right, scope);
+    if matches!(op, Operator::Eq | Operator::NotEq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        without_noise(left, scope);
+        without_noise(right, scope);
+    }
     match op {
         Operator::Divide if scope.kind(left).max(scope.kind(right)) >= Kind::Numeric => {
             return Ok(Some(quotient().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
@@ -133,6 +137,13 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
         _ => {}
     }
     Ok(None)
+}
+
+/// A quotient or an average is worked out as a float, whose last bits must not decide whether `0.3 / 0.1` is 3.
+fn without_noise(compared: &mut Expr, scope: &Scope) {
+    if scope.data_type(compared).is_floating() && scope.kind(compared) == Kind::Numeric {
+        *compared = as_numeric().call(vec![std::mem::take(compared)]);
+    }
 }
 
 /// Beside a number of another type a `real` becomes a double, where DataFusion would make a `real` of the other.

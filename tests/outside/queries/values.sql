@@ -197,3 +197,4 @@ SELECT count(DISTINCT j::jsonb), count(*) FILTER (WHERE j::jsonb IN ('{"a":1,"b"
 SELECT jsonb_object_keys('{"bb":1,"c":2,"c":3}'::jsonb) ORDER BY 1;
 SELECT json_array_elements_text('[{"a": 1}, "x"]'::json);
 SELECT length('é'::bytea), length('é');
+SELECT 0.3 / 0.1 = 3, avg(x) >= 0.2, avg(x) <= 0.2 FROM (VALUES (0.1), (0.2), (0.3)) t (x);
