@@ -28,7 +28,9 @@ impl Tier {
         let has_cost = |tier: &Self| tier.cost_per_million.is_some();
         if let Some(position) = tiers.iter().position(|tier| !has_cost(tier)).filter(|_| tiers.iter().any(has_cost)) {
             let number = position + 1;
-            return Err(format!("tier {number} has no cost_per_million, though another has; give 0 if its rows are free"));
+            return Err(format!(
+                "tier {number} has no cost_per_million, though another has; give 0 if its rows are free"
+            ));
         }
         for rate in tiers.iter().flat_map(|tier| [tier.cost_per_million, tier.credits_per_million]).flatten() {
             if rate.normalize().scale() > 6 || rate < Decimal::ZERO || rate >= Decimal::from(1_000_000_000) {

@@ -128,7 +128,8 @@ impl Rotation {
             return Ok(());
         }
         let count = rotated.iter().take_while(|(at, _)| self.left_at.is_some_and(|left_at| *at > left_at)).count();
-        let known = rotated.iter().map(|(_, path)| progress(path)).enumerate().find(|(_, read)| *read != Progress::Unread);
+        let known =
+            rotated.iter().map(|(_, path)| progress(path)).enumerate().find(|(_, read)| *read != Progress::Unread);
         let count = match known {
             Some((position, Progress::ShorterCopy)) => position,
             Some((position, _)) => count.max(position + 1),

@@ -223,7 +223,11 @@ impl Event {
     }
 
     /// Applies one function to its texts and keys, and another to each key's JSON. Its ids stay as they are.
-    pub(crate) fn map(mut self, text: impl Fn(&str) -> Cow<'_, str>, json: impl for<'a> Fn(&str, &'a str) -> Cow<'a, str>) -> Self {
+    pub(crate) fn map(
+        mut self,
+        text: impl Fn(&str) -> Cow<'_, str>,
+        json: impl for<'a> Fn(&str, &'a str) -> Cow<'a, str>,
+    ) -> Self {
         for column in [&mut self.resource_name, &mut self.error_message, &mut self.message, &mut self.author] {
             *column = column.as_deref().map(|value| text(value).into_owned());
         }

@@ -62,7 +62,9 @@ async fn run(job: &Job, admitted: &Admitted, warn: &(dyn Fn(&str) + Sync)) -> En
     });
     let unread = metrics.ok().and_then(|file| read_metrics(&run, file.path()));
     if unread.is_some() {
-        warn("the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics");
+        warn(
+            "the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics",
+        );
     }
     run.finish(status(&ended), |outcome| {
         with_ending(outcome, &ended).maybe(|outcome, text| outcome.attribute("unread_metrics", text), unread)

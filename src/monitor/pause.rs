@@ -88,7 +88,12 @@ impl Order {
     fn new(control: Control, keys: Vec<ResourceKey>, destination: Option<&str>, summaries: Summaries) -> Self {
         let mut keys = BTreeSet::from_iter(keys);
         if destination.is_none() {
-            keys.extend(keys.iter().map(ResourceKey::everywhere).filter(|key| applies_everywhere(control, key, &summaries)).collect_vec());
+            keys.extend(
+                keys.iter()
+                    .map(ResourceKey::everywhere)
+                    .filter(|key| applies_everywhere(control, key, &summaries))
+                    .collect_vec(),
+            );
         }
         Self { control, keys, summaries }
     }
@@ -149,7 +154,11 @@ impl Pauses {
         let found = pattern::find(pattern, destination, &summaries, self.catalog.declarations());
         let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
         let keys = match (found, named.map(|resource| ResourceKey::new(&resource, destination))) {
-            (Err(error), Some(key)) if error.kind() == ErrorKind::NotFound && applies_everywhere(control, &key, &summaries) => vec![key],
+            (Err(error), Some(key))
+                if error.kind() == ErrorKind::NotFound && applies_everywhere(control, &key, &summaries) =>
+            {
+                vec![key]
+            }
             (found, _) => found?,
         };
         Ok(Order::new(control, keys, destination, summaries))

@@ -46,7 +46,12 @@ impl Misdated {
 
     /// A resume or a retirement that is dated ahead would hide what follows it too.
     pub(super) fn add_notice(&mut self, notice: &Notice<'_>) {
-        if matches!(notice.kind, NoticeKind::Resumed | NoticeKind::Retired) && notice.at > notice.written_at + CLOCK_SKEW {
+        // One that a pass has yet to commit has no time of writing.
+        let is_stored = notice.written_at != Timestamp::default();
+        if is_stored
+            && matches!(notice.kind, NoticeKind::Resumed | NoticeKind::Retired)
+            && notice.at > notice.written_at + CLOCK_SKEW
+        {
             keep(&mut self.ahead, (notice.at, notice.written_at), AHEAD_KEPT);
         }
     }

@@ -121,7 +121,8 @@ fn parameter_passwords(url: &[u8], from: usize) -> impl Iterator<Item = Range<us
     std::iter::from_fn(move || {
         loop {
             let equals = next + memchr::memchr(b'=', &url[next..])?;
-            let is_named = |name: &&str| url[equals.saturating_sub(name.len())..equals].eq_ignore_ascii_case(name.as_bytes());
+            let is_named =
+                |name: &&str| url[equals.saturating_sub(name.len())..equals].eq_ignore_ascii_case(name.as_bytes());
             next = equals + 1;
             if !PASSWORD_PARAMETERS.iter().any(is_named) {
                 continue;
@@ -168,7 +169,10 @@ mod tests {
         for password in ["42/xYzAbc", "2024,Summer"] {
             assert_eq!(without_passwords(&format!("postgres://app:{password}@db/x")), "postgres://app:***@db/x");
         }
-        assert_eq!(without_passwords("jdbc:sqlserver://db;password={a;b};ssl=1"), "jdbc:sqlserver://db;password=***;ssl=1");
+        assert_eq!(
+            without_passwords("jdbc:sqlserver://db;password={a;b};ssl=1"),
+            "jdbc:sqlserver://db;password=***;ssl=1"
+        );
     }
 
     #[test]

@@ -11,7 +11,8 @@ const SECRET_ENDINGS: [&str; 6] = ["KEY", "KEYS", "TOKEN", "TOKENS", "PASS", "PW
 const ORDINARY_KEYS: &str = "BUSINESS CACHE CLUSTERING CURSOR DATE DEDUP DIST FOREIGN GROUP IDEMPOTENCY INCREMENTAL JOIN \
     LOOKUP MERGE NATURAL OBJECT ORDER PARTITION PRIMARY PUBLIC REPLICATION ROW SHARD SORT SURROGATE TABLE UNIQUE UPSERT";
 /// A name that ends in one of these says something about a secret, as `PASSWORD_FILE` does.
-const ORDINARY_LAST: [&str; 10] = ["COLUMN", "COLUMNS", "DIR", "FIELD", "FIELDS", "FILE", "NAME", "PATH", "PREFIX", "TYPE"];
+const ORDINARY_LAST: [&str; 10] =
+    ["COLUMN", "COLUMNS", "DIR", "FIELD", "FIELDS", "FILE", "NAME", "PATH", "PREFIX", "TYPE"];
 
 /// The values of the variables that are named like secrets.
 pub(crate) fn among(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
@@ -23,7 +24,8 @@ pub(crate) fn among(variables: impl Iterator<Item = (OsString, OsString)>) -> Ve
 fn is_secret(name: &str, value: &str) -> bool {
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
     // dbt marks its secrets with a prefix, whatever the rest of the name says.
-    let is_about_a_secret = words.last().is_some_and(|last| ORDINARY_LAST.contains(last)) && !name.starts_with("DBT_ENV_SECRET");
+    let is_about_a_secret =
+        words.last().is_some_and(|last| ORDINARY_LAST.contains(last)) && !name.starts_with("DBT_ENV_SECRET");
     if is_about_a_secret || matches!(name, "PWD" | "OLDPWD") {
         return false;
     }

@@ -143,10 +143,15 @@ fn a_tier_without_a_cost_that_another_has_is_refused() {
 
 #[tokio::test]
 async fn rows_in_a_tier_without_credits_are_not_free() {
-    let log = memory("[[tier]]\nup_to = 100\ncost_per_million = 1\ncredits_per_million = 20000\n[[tier]]\ncost_per_million = 1");
+    let log = memory(
+        "[[tier]]\nup_to = 100\ncost_per_million = 1\ncredits_per_million = 20000\n[[tier]]\ncost_per_million = 1",
+    );
     for (destination, count) in [("within", 100), ("beyond", 130)] {
         log.record_usage(&Usage::new(destination, "c", "s", "t").at(hour(0)), keys(0..count)).await.unwrap();
     }
-    assert_eq!(rows(&log, "SELECT destination_id, credits_consumed FROM fivetran_log.credits_used").await, ["within|2.000000"]);
+    assert_eq!(
+        rows(&log, "SELECT destination_id, credits_consumed FROM fivetran_log.credits_used").await,
+        ["within|2.000000"]
+    );
     assert_eq!(one(&log, "SELECT count(*) FROM fivetran_log.usage_cost").await, "2");
 }

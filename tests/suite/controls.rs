@@ -87,7 +87,9 @@ fn a_dry_run_lists_what_a_pattern_matches_and_writes_nothing() {
 #[tokio::test]
 async fn a_pause_by_name_is_lifted_everywhere_by_name() {
     let (log, job) = (memory(""), Resource::new("job", "a"));
-    log.append([Event::new("run.completed").resource(&job).resource_name("Orders").destination_id("acme")]).await.unwrap();
+    log.append([Event::new("run.completed").resource(&job).resource_name("Orders").destination_id("acme")])
+        .await
+        .unwrap();
     for (control, may_run) in [(Control::Pause, false), (Control::Resume, true)] {
         log.control(control, "Orders", None, "on-call").await.unwrap();
         assert_eq!(log.may_run(&job, Some("beta")).await.unwrap(), may_run);

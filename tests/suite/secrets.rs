@@ -135,7 +135,10 @@ fn a_wrapped_job_stores_no_secret_wherever_it_puts_it() {
     assert_eq!(outcome, "7,table raw.orders is missing for *** at mysql://app:***@db/x");
 
     shell.typed("POSTGRES_PASSWORD=postgres API_KEY=k3y-of-the-api runlog run --resource job/b --writes postgres://db/a?k=k3y-of-the-api -- true");
-    assert_eq!(shell.sql("SELECT max(attributes -> 'writes' ->> 0) FROM observability_events"), "postgres://db/a?k=***");
+    assert_eq!(
+        shell.sql("SELECT max(attributes -> 'writes' ->> 0) FROM observability_events"),
+        "postgres://db/a?k=***"
+    );
 
     shell.ok(&["emit", "emitted", "--error", URL]);
     assert_eq!(shell.sql("SELECT error_message FROM observability_events WHERE event_type = 'emitted'"), MASKED);

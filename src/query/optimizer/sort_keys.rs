@@ -53,7 +53,17 @@ fn keys_of(call: &mut Expr) -> Vec<&mut Expr> {
             let params = &mut call.params;
             params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|key| &mut key.expr)).collect()
         }
-        Expr::AggregateFunction(call) => call.params.order_by.iter_mut().map(|key| &mut key.expr).collect(),
+        Expr::AggregateFunction(call) => {
+            let params = &mut call.params;
+            // With DISTINCT, the key must stay the same as the argument.
+            let is_key = params.distinct && !params.order_by.is_empty();
+            params
+                .order_by
+                .iter_mut()
+                .map(|key| &mut key.expr)
+                .chain(params.args.iter_mut().filter(|_| is_key))
+                .collect()
+        }
         _ => Vec::new(),
     }
 }

@@ -1,8 +1,8 @@
 //! PostgreSQL's operators and functions, written with those that the session has.
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, CastKind, DataType, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, UnaryOperator, Value,
+    Array, BinaryOperator, CastKind, DataType, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident, OrderByExpr, UnaryOperator, Value,
 };
 
 use super::arrays::correct_positions;

@@ -177,7 +177,9 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
         ("round" | "trunc" | "floor" | "ceil", [_, ..]) => return rounded(call, scope),
         ("log", numbers) => numbers.iter_mut().for_each(|number| as_float(number, scope)),
         ("character_length", [bytes]) if scope.data_type(bytes).is_binary() => {
-            return Some(datafusion::functions::string::octet_length().call(vec![std::mem::take(bytes)]));
+            return Some(
+                datafusion::functions::string::octet_length().call(vec![cast(std::mem::take(bytes), DataType::Utf8)]),
+            );
         }
         ("json_of", [value, _]) if scope.kind(value).is_json() => return Some(std::mem::take(value)),
         // Where either would do, PostgreSQL takes a date or a text for an instant.

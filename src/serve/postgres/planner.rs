@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::catalog::Catalog;
 use super::command::{self, Purpose};
 use super::query::{self, Column, Query};
-use super::request::{Description, Execution, Formats, Request, Source, decode_values};
+use super::request::{Description, Execution, Formats, Request, Source, decode_values, encode_assignments};
 use super::settings::Settings;
 use super::values::Cells;
 use crate::error::{Error, ErrorKind, Result};
@@ -112,7 +112,12 @@ impl ClientSession {
         self.session.refresh();
         let plan = if values.is_empty() { plan } else { plan.with_param_values(values)? };
         let batches = self.session.execute(plan, Some(stop)).await?;
-        let parts = batches.map(move |batch| Parts::new(&batch?, &query.columns, &formats, zone).map(stream::iter));
+        let settings = self.settings.clone();
+        let parts = batches.map(move |batch| -> Result<_> {
+            let rows = Parts::new(&batch?, &query.columns, &formats, zone)?;
+            let assignments = encode_assignments(&std::mem::take(&mut lock(&settings).assignments));
+            Ok(stream::iter(assignments.map(Ok).into_iter().chain(rows)))
+        });
         Ok(parts.try_flatten().boxed())
     }
 }

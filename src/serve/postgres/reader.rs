@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
 use futures::TryStreamExt;
@@ -12,8 +13,8 @@ use super::command::{self, Declared, Purpose, SessionCommand};
 use super::copy::CopyFormat;
 use super::cursor::{Cursor, PreparedQuery};
 use super::query::Column;
-use super::request::{Description, Execution, Formats, Request, Source, encode_values};
-use super::settings::Settings;
+use super::request::{Description, Execution, Formats, Request, Source, decode_assignments, encode_values};
+use super::settings::{Assignment, Settings};
 use crate::error::{Error, Result};
 use crate::query::Unparsed;
 use crate::query::postgres::TimeZone;
@@ -64,12 +65,12 @@ pub(super) struct Reader {
     shared: Arc<Shared>,
     caller: Arc<Caller>,
     connection: u128,
-    settings: Mutex<Settings>,
+    settings: Arc<Mutex<Settings>>,
 }
 
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, caller: Arc<Caller>, settings: Settings) -> Self {
-        Self { shared, caller, connection: Uuid::new_v4().as_u128(), settings: Mutex::new(settings) }
+        Self { shared, caller, connection: Uuid::new_v4().as_u128(), settings: Arc::new(Mutex::new(settings)) }
     }
 
     pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
@@ -145,8 +146,20 @@ impl Reader {
         let settings = self.settings().all().clone();
         let execution = Execution { values: values.encoded.clone(), formats: formats.clone(), settings };
         let task = Task::Postgres(Box::new(Request { source: query.source.clone(), execution: Some(execution) }));
-        Cursor::new(query.clone(), self.shared.queries.stream(&self.caller, None, task), formats)
+        let settings = self.settings.clone();
+        let parts = self.shared.queries.stream(&self.caller, None, task);
+        let rows = parts.try_filter_map(move |part| std::future::ready(rows_or_assign(part, &settings)));
+        Cursor::new(query.clone(), Box::pin(rows), formats)
     }
+}
+
+/// Returns a part that holds rows. One that holds what `set_config` did changes the settings instead.
+fn rows_or_assign(part: Bytes, settings: &Mutex<Settings>) -> Result<Option<Bytes>> {
+    let Some(assignments) = decode_assignments(&part) else { return Ok(Some(part)) };
+    for Assignment { name, value, is_local } in assignments {
+        lock(settings).set(&name, value.as_deref(), is_local)?;
+    }
+    Ok(None)
 }
 
 fn split(sql: &Arc<str>) -> Result<Vec<Unprepared>> {

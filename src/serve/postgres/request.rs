@@ -14,6 +14,7 @@ use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::command::Purpose;
+use super::settings::Assignment;
 use crate::error::{Error, Result};
 
 /// Without an execution, the answer is a [`Description`].
@@ -69,6 +70,21 @@ impl Description {
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
         postcard::from_bytes(bytes).map_err(|cause| Error::unavailable(format!("a query was not described: {cause}")))
     }
+}
+
+/// Starts a part that holds assignments instead of rows. No row has this length.
+const ASSIGNMENTS: [u8; 4] = [0xff; 4];
+
+/// `None` if there are none.
+pub(super) fn encode_assignments(assignments: &[Assignment]) -> Option<Bytes> {
+    let encoded =
+        || postcard::to_extend(assignments, ASSIGNMENTS.to_vec()).expect("an assignment can be encoded").into();
+    (!assignments.is_empty()).then(encoded)
+}
+
+/// `None` for a part that holds rows.
+pub(super) fn decode_assignments(part: &[u8]) -> Option<Vec<Assignment>> {
+    postcard::from_bytes(part.strip_prefix(&ASSIGNMENTS)?).ok()
 }
 
 /// Which columns are sent as binary. A client gives a code for none, for all at once, or for each.

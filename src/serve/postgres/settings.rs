@@ -54,6 +54,16 @@ pub(super) struct Settings {
     at_start: BTreeMap<String, String>,
     /// Within a transaction, what each way of ending it leaves.
     transaction: Option<Endings>,
+    /// What `set_config` has done in a query's process, until its connection has been told.
+    pub assignments: Vec<Assignment>,
+}
+
+/// The arguments of [`Settings::set`].
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub(super) struct Assignment {
+    pub name: String,
+    pub value: Option<String>,
+    pub is_local: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -125,6 +135,15 @@ impl Settings {
             _ => {}
         }
         self.current.insert(name, value);
+        Ok(())
+    }
+
+    /// Like [`Self::set`], for a query's copy of the settings.
+    pub(super) fn assign(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
+        // Only the connection knows whether there is a transaction. Here, the value lasts for the query.
+        self.set(name, value, false)?;
+        self.assignments.retain(|earlier| (earlier.name.as_str(), earlier.is_local) != (name, is_local));
+        self.assignments.push(Assignment { name: name.to_owned(), value: value.map(str::to_owned), is_local });
         Ok(())
     }
 

@@ -142,7 +142,7 @@ impl Objects {
             }),
             self.define("set_config", DataType::Utf8, |objects, given| {
                 let [Some(name), value, is_local] = given else { return Ok(None) };
-                lock(&objects.settings).set(name, *value, *is_local == Some("true"))?;
+                lock(&objects.settings).assign(name, *value, *is_local == Some("true"))?;
                 Ok(value.map(str::to_owned))
             }),
         ]
