@@ -159,6 +159,10 @@ fn plain_reading(line: &[u8]) -> Option<Reading> {
         Some(_) => return None,
     };
     let metrics: serde_json::Value = serde_json::from_str(raw("metrics").unwrap_or("null")).unwrap();
+    let is_unreadable = |text: &str| text.contains(char::is_numeric) && text.parse::<f64>().is_err();
+    if ["rows", "rows_rejected", "duration_ms"].iter().any(|key| metrics[key].as_str().is_some_and(is_unreadable)) {
+        return Some(None);
+    }
     let count = |key: &str| {
         let number = metrics[key].as_f64().or_else(|| metrics[key].as_str()?.parse().ok());
         let whole = number.filter(|count| count.fract() == 0.0 && count.abs() < 1e15);
