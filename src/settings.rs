@@ -48,6 +48,7 @@ pub struct Settings {
     pub(crate) values: SettingsBuilder,
     /// The TOML that they were read from. It is empty if they were built in code.
     #[serde(skip)]
+    #[cfg_attr(not(all(unix, feature = "serve")), expect(dead_code))]
     pub(crate) text: String,
 }
 
