@@ -9,7 +9,6 @@ use parquet::basic::{Compression, Encoding};
 use parquet::bloom_filter::Sbbf;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::compression::{Codec, CodecOptions, create_codec};
 use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
 use parquet::file::statistics::Statistics;
@@ -29,7 +28,7 @@ const BLOOM_FALSE_POSITIVES: f64 = 0.02;
 
 pub(super) enum Compressor {
     Zstd(zstd::bulk::Compressor<'static>),
-    Snappy(Box<dyn Codec>),
+    Snappy(Box<snap::raw::Encoder>),
 }
 
 impl Compressor {
@@ -40,16 +39,15 @@ impl Compressor {
         Ok(Self::Zstd(zstd))
     }
 
-    pub(super) fn snappy() -> Result<Self> {
-        Ok(Self::Snappy(create_codec(Compression::SNAPPY, &CodecOptions::default())?.expect("snappy is a codec")))
+    pub(super) fn snappy() -> Self {
+        Self::Snappy(Box::new(snap::raw::Encoder::new()))
     }
 
     fn compress(&mut self, page: &[u8]) -> Result<Bytes> {
-        let mut compressed = Vec::new();
-        match self {
-            Self::Zstd(zstd) => compressed = zstd.compress(page)?,
-            Self::Snappy(snappy) => snappy.compress(page, &mut compressed)?,
-        }
+        let compressed = match self {
+            Self::Zstd(zstd) => zstd.compress(page)?,
+            Self::Snappy(snappy) => snappy.compress_vec(page)?,
+        };
         Ok(compressed.into())
     }
 

@@ -145,7 +145,7 @@ impl FileEncoder {
         let columns = self.writer.schema_descr().columns().to_vec();
         let mut compressor = match self.encoding.compression {
             Compression::Zstd => Compressor::zstd(if self.encoding.compact { 9 } else { 1 })?,
-            Compression::Snappy => Compressor::snappy()?,
+            Compression::Snappy => Compressor::snappy(),
         };
         let mut group = self.writer.next_row_group()?;
         self.stats.rows += indexes.len() as u64;

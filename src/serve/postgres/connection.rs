@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion_postgres::pgwire::api::ConnectionHandle;
-use datafusion_postgres::pgwire::messages::data::{NoData, ParameterDescription};
-use datafusion_postgres::pgwire::messages::extendedquery::{
+use pgwire::api::ConnectionHandle;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
     Bind, BindComplete, CloseComplete, Describe, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
 };
-use datafusion_postgres::pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
-use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 
 use super::command::{Declared, SessionCommand};
 use super::cursor::{Cursor, PreparedQuery};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
-use datafusion_postgres::pgwire::api::Type;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use pgwire::api::Type;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::query::Column;

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr as Planned, ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, Expr, Statement};
-use datafusion_postgres::pgwire::api::Type;
+use pgwire::api::Type;
 
 use super::refusal::unsupported;
 use super::types::{array_of, arrow_type, wire_type};

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
-use datafusion_postgres::pgwire::api::Type;
 use futures::TryStreamExt;
+use pgwire::api::Type;
 use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 

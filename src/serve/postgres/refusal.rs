@@ -1,6 +1,6 @@
 //! Errors as PostgreSQL clients expect them.
 
-use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireError};
+use pgwire::error::{ErrorInfo, PgWireError};
 
 use crate::error::{Error, ErrorKind};
 

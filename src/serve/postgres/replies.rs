@@ -1,14 +1,14 @@
 //! The messages that a client is sent.
 
 use bytes::BytesMut;
-use datafusion_postgres::pgwire::api::ClientInfo;
-use datafusion_postgres::pgwire::messages::PgWireBackendMessage as Reply;
-use datafusion_postgres::pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
-use datafusion_postgres::pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
-use datafusion_postgres::pgwire::messages::response::{CommandComplete, ReadyForQuery};
-use datafusion_postgres::pgwire::messages::startup::ParameterStatus;
-use datafusion_postgres::pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
 use futures::{Sink, SinkExt};
+use pgwire::api::ClientInfo;
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
+use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
+use pgwire::messages::response::{CommandComplete, ReadyForQuery};
+use pgwire::messages::startup::ParameterStatus;
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
 use tokio_util::codec::Framed;
 
 use super::copy::CopyFormat;

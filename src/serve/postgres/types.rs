@@ -1,7 +1,7 @@
 //! PostgreSQL's types, and Arrow's for each.
 
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion_postgres::pgwire::api::Type;
+use pgwire::api::Type;
 
 use crate::event::schema::timestamp;
 use crate::query::postgres::{Kind, NUMERIC};

@@ -5,7 +5,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use bytes::{Buf, BufMut, BytesMut};
 use datafusion::common::ScalarValue;
-use datafusion_postgres::pgwire::api::Type;
+use pgwire::api::Type;
 
 use super::refusal::unsupported;
 use super::types::{arrow_type, item_of};

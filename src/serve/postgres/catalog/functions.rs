@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ScalarUDF;
-use datafusion_postgres::datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
-use datafusion_postgres::datafusion_pg_catalog::pg_catalog::quote_ident_udf::create_parse_ident_udf;
+use datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
+use datafusion_pg_catalog::pg_catalog::quote_ident_udf::create_parse_ident_udf;
 
 use super::super::settings::{Settings, VERSION};
 use super::{Catalog, DATABASE, SCHEMA};
