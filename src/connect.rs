@@ -1,12 +1,13 @@
 //! What other engines need to read a store. No statement holds a credential.
 
-use crate::account::TABLES;
+use runlog_core::account::TABLES;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::schema;
+use runlog_core::json::quote;
+use runlog_core::table::Table;
+use runlog_sql::literal;
+
 use crate::catalog::{AUDIT_LOGS, Catalog};
-use crate::error::{Error, Result};
-use crate::event::schema;
-use crate::json::quote;
-use crate::query::literal;
-use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Engine {

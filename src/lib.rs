@@ -33,56 +33,39 @@
 //!
 //! Commits, retries, requests and passes are reported through `tracing`, under the target `runlog`.
 
-mod account;
-mod append;
+#![warn(missing_docs)]
+
 mod catalog;
-mod cause;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(unix)]
 #[doc(hidden)]
 pub mod client;
-mod clock;
 mod connect;
-mod declared;
 mod deliver;
 mod demo;
-mod error;
-mod event;
-mod ingest;
 mod job;
-mod json;
 mod log;
 mod maintain;
 mod monitor;
-mod query;
-mod runs;
-mod schedule;
-mod secret;
 #[cfg(feature = "serve")]
 mod serve;
 pub mod settings;
-mod store;
-mod table;
-mod task;
-mod text;
-mod time;
-mod write;
 
-pub use account::{AccountTable, Imported, Usage};
-pub use append::{AppendOptions, Appended, FollowOptions, Input, Outcome, WriterOptions};
-pub use clock::Clock;
 pub use deliver::{DeliverOptions, Delivered};
-pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Resource, Severity, Status};
-pub use ingest::{Mapping, OnError, Source};
 pub use job::{Run, Writer};
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
-pub use monitor::{Control, Explanation, Monitored};
-pub use query::{Format, Parameter, Rows};
+pub use runlog_core::account::{AccountTable, Imported, Usage};
+pub use runlog_core::append::{AppendOptions, Appended, FollowOptions, Input, Outcome, WriterOptions};
+pub use runlog_core::clock::Clock;
+pub use runlog_core::error::{Error, ErrorKind, Result};
+pub use runlog_core::event::{Event, Resource, Severity, Status};
+pub use runlog_core::ingest::{Mapping, OnError, Source};
+pub use runlog_core::time::DateOrder;
+pub use runlog_runs::{Control, Explanation, Monitored};
+pub use runlog_sql::{Format, Parameter, Rows};
 #[cfg(feature = "serve")]
 pub use serve::Server;
 pub use settings::Settings;
-pub use time::DateOrder;
 pub use {arrow, chrono, datafusion, object_store};

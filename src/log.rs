@@ -5,24 +5,23 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use object_store::ObjectStore;
+use runlog_core::account::{Account, AccountTable, Imported, Usage};
+use runlog_core::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, WriterOptions};
+use runlog_core::clock::Clock;
+use runlog_core::error::Result;
+use runlog_core::event::{Event, Resource};
+use runlog_core::store::Store;
+use runlog_core::time::DateOrder;
+use runlog_core::write::Encoding;
+use runlog_runs::{Control, Declarations, Explanation, Monitored, Pauses, Runs};
+use runlog_sql::{Parameter, Rows, parse_one};
 
-use crate::account::{Account, AccountTable, Imported, Usage};
-use crate::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, WriterOptions};
 use crate::catalog::{self, Catalog};
-use crate::clock::Clock;
-use crate::declared::Declarations;
 use crate::deliver::{DeliverOptions, Delivered, Deliverer};
-use crate::error::Result;
-use crate::event::{Event, Resource};
 use crate::job::{StoreTarget, Writer};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
-use crate::monitor::{self, Control, Explanation, Monitor, Monitored, Pauses};
-use crate::query::{self, Parameter, Rows};
-use crate::runs::Runs;
+use crate::monitor;
 use crate::settings::{Settings, SettingsBuilder};
-use crate::store::Store;
-use crate::time::DateOrder;
-use crate::write::Encoding;
 
 /// A team's pipeline history in one store. It is cheap to clone, and any number of processes may
 /// use the same store at once. Opening creates nothing; the first write does.
@@ -79,15 +78,12 @@ impl Log {
         let appender = Appender::new(store, clock, encoding, values.publish)
             .with_contracts(values.contract.clone())
             .with_masking(values.mask_secrets);
-        let options = catalog::Options {
-            fivetran_schema: &values.fivetran_schema,
-            tiers: &values.tier,
-            query: &values.query,
-            declarations: Arc::new(Declarations::new(&values.monitor, &values.resource)),
-        };
-        let runs = Runs::new(appender.table(), account.connectors(), encoding);
+        let options =
+            catalog::Options { fivetran_schema: &values.fivetran_schema, tiers: &values.tier, query: &values.query };
+        let declarations = Declarations::new(&values.monitor, &values.resource);
+        let runs = Runs::new(appender.table(), account.connectors(), encoding, declarations);
+        let target = Arc::new(StoreTarget::new(Pauses { runs: runs.clone(), appender: appender.clone() }));
         let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
-        let target = Arc::new(StoreTarget::new(Pauses { catalog: catalog.clone(), appender: appender.clone() }));
         Self { parts: Arc::new(Parts { settings, appender, catalog, target }) }
     }
 
@@ -149,7 +145,7 @@ impl Log {
     /// # Ok(()) }
     /// ```
     pub async fn query_with(&self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
-        self.catalog().session(None)?.run(query::parse_one(sql)?, parameters, None).await
+        Ok(self.catalog().session(None)?.run(parse_one(sql)?, parameters, None).await?)
     }
 
     /// Limits queries to these destinations.
@@ -167,7 +163,7 @@ impl Log {
     /// # Ok(()) }
     /// ```
     pub fn table_provider(&self) -> Arc<dyn TableProvider> {
-        query::latest_of(self.catalog().events())
+        runlog_sql::latest_of(self.catalog().events())
     }
 
     /// Merges rows into an account table, in one commit that is durable when this returns.
@@ -186,13 +182,13 @@ impl Log {
     /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
     /// once, however many monitors run. Rules run last, each within its time limit.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
-        Monitor { catalog: self.catalog(), appender: self.appender(), alerts: &self.settings().alert }.run(now).await
+        monitor::run(self.catalog(), self.appender(), &self.settings().alert, now).await
     }
 
     /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`
     /// or a name. Without a destination, there is an explanation for each one that the resource has events in.
     pub async fn why(&self, resource: &str, destination: Option<&str>) -> Result<Vec<Explanation>> {
-        monitor::why(self.catalog(), &self.settings().alert, resource, destination).await
+        runlog_runs::why(self.catalog().runs(), &self.settings().alert, resource, destination).await
     }
 
     /// Pauses, resumes, mutes or retires the resources whose `TYPE/ID` matches a pattern such as `cron/*`, in one
@@ -207,17 +203,6 @@ impl Log {
     ) -> Result<Vec<Resource>> {
         let order = self.pauses().order(control, pattern, destination).await?;
         self.pauses().record(&order, author).await.map(|()| order.resources())
-    }
-
-    /// Records that `author` has stopped a resource's runs, in one durable commit.
-    /// Without a destination, it holds in all.
-    pub async fn pause(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.pauses().switch(Control::Pause, resource, destination, author).await
-    }
-
-    /// Like [`Log::pause`], but allows runs again and starts the failure streak afresh.
-    pub async fn resume(&self, resource: &Resource, destination: Option<&str>, author: &str) -> Result<()> {
-        self.pauses().switch(Control::Resume, resource, destination, author).await
     }
 
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
@@ -285,8 +270,8 @@ impl Log {
         &self.parts.target
     }
 
-    pub(crate) fn pauses(&self) -> Pauses {
-        Pauses { catalog: self.catalog().clone(), appender: self.appender().clone() }
+    pub(crate) fn pauses(&self) -> &Pauses {
+        self.target().pauses()
     }
 
     fn deliverer(&self) -> Deliverer<'_> {
@@ -319,6 +304,6 @@ impl Scope {
 
     /// Like [`Log::query_with`].
     pub async fn query_with(&self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
-        self.catalog.session(Some(self.destinations.clone()))?.run(query::parse_one(sql)?, parameters, None).await
+        Ok(self.catalog.session(Some(self.destinations.clone()))?.run(parse_one(sql)?, parameters, None).await?)
     }
 }

@@ -26,15 +26,14 @@ pub use bytesize::ByteSize;
 pub use rust_decimal::Decimal;
 use serde::Deserialize;
 
-pub use crate::account::Tier;
-pub use crate::declared::Thresholds;
 pub use crate::deliver::{Sends, Sink, SinkKind};
-use crate::error::{Error, Result};
-pub use crate::ingest::{Contract, ValueType};
 pub use crate::maintain::Maintain;
-pub use crate::monitor::Alert;
-pub use crate::query::Query;
-pub use crate::write::Compression;
+pub use runlog_core::account::Tier;
+use runlog_core::error::{Error, Result};
+pub use runlog_core::ingest::{Contract, ValueType};
+pub use runlog_core::write::Compression;
+pub use runlog_runs::{Alert, Thresholds};
+pub use runlog_sql::Query;
 
 /// Everything that can be configured, checked. The defaults suit most teams.
 ///
@@ -42,12 +41,10 @@ pub use crate::write::Compression;
 /// let settings: runlog::Settings = "memory = '128MiB'".parse()?;
 /// # Ok::<(), runlog::Error>(())
 /// ```
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(transparent)]
+#[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub(crate) values: SettingsBuilder,
     /// The TOML that they were read from. It is empty if they were built in code.
-    #[serde(skip)]
     #[cfg_attr(not(all(unix, feature = "serve")), expect(dead_code))]
     pub(crate) text: String,
 }
@@ -201,7 +198,7 @@ impl Settings {
     /// Reads a settings file. An unknown key is an error.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(crate::text::decoded(file)));
+        let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(runlog_core::text::decoded(file)));
         let settings = text.map_err(|error| Error::settings(error.to_string())).and_then(|text| text.parse());
         settings.map_err(|error| error.at(path.display()))
     }

@@ -1,34 +1,8 @@
 //! Cutting bytes into records: container detection, JSON Lines, printed JSON, arrays and CSV.
 #![no_main]
-#![allow(dead_code, unused_imports, unused_macros, reason = "only part of each included module is fuzzed")]
 
-#[path = "../../src/error.rs"]
-mod error;
-#[path = "../../src/event/mod.rs"]
-mod event;
-#[path = "../../src/json/mod.rs"]
-mod json;
-#[path = "../../src/secret/mod.rs"]
-mod secret;
-#[path = "../../src/text.rs"]
-mod text;
-#[path = "../../src/time/mod.rs"]
-mod time;
-
-#[path = "../../src/ingest"]
-mod ingest {
-    mod artifact;
-    mod cells;
-    mod compression;
-    pub mod container;
-    mod csv;
-    mod documents;
-    mod record;
-    mod tabular;
-    mod text;
-}
-
-use ingest::container::{Chunk, Container, Content};
+use runlog_core::ingest::{Chunk, Container, Content};
+use runlog_core::json;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Parquet is another crate's parser.

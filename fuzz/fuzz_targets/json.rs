@@ -1,12 +1,8 @@
 //! The scanner against `serde_json`, and shape prediction and paths against the scanner.
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only part of each included module is fuzzed")]
 
-#[path = "../../src/json/mod.rs"]
-mod json;
-
-use json::Value;
-use json::path::{self, Finder, Step};
+use runlog_core::json::Value;
+use runlog_core::json::path::{self, Finder, Step};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let steps = text.lines().next().and_then(path::parse).unwrap_or(vec![Step::Key("a".to_owned())]);

@@ -1,9 +1,7 @@
 //! Any text is read or refused without a panic, and RFC 3339 is read as `chrono` reads it.
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only part of the included module is fuzzed")]
 
-#[path = "../../src/time/mod.rs"]
-mod time;
+use runlog_core::time;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for order in [None, Some(time::DateOrder::Dmy), Some(time::DateOrder::Mdy)] {

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::{col, lit};
-
-use crate::error::Result;
-use crate::event::{Severity, schema};
-use crate::query::{Rows, Session, appended_by, literal, time_literal};
-use crate::table::{CommitSummary, Table};
-use crate::time::{Day, Timestamp};
+use runlog_core::error::Result;
+use runlog_core::event::{Severity, schema};
+use runlog_core::table::{CommitSummary, Table};
+use runlog_core::time::{Day, Timestamp};
+use runlog_sql::{Rows, Session, appended_by, literal, time_literal};
 
 /// Each further look for the latest events covers this many times as many.
 const WIDENING: u64 = 16;
@@ -50,7 +49,7 @@ impl LogFilter {
         terms.extend(self.severity.map(|severity| match severity {
             Severity::Info => "true".to_owned(),
             Severity::Warning => "severity <> 'info'".to_owned(),
-            Severity::Critical => "severity = 'critical'".to_owned(),
+            worst => format!("severity = {}", literal(worst.as_str())),
         }));
         let searched =
             "event_type, source_event, resource_id, resource_name, error_message, message, metrics, attributes, extra";
@@ -84,13 +83,13 @@ impl LogFilter {
                 next_try = rows.saturating_mul(WIDENING);
             }
         }
-        session.query_filtered(schema::TABLE, lit(true), &sql).await
+        Ok(session.query_filtered(schema::TABLE, lit(true), &sql).await?)
     }
 
     /// Every event that matches, oldest first; with `commits`, only of those.
     pub(crate) async fn all(&self, session: &Session, commits: Option<&[CommitSummary]>) -> Result<Rows> {
         let sql = in_order(&self.matching(session).await?);
-        session.query_filtered(schema::TABLE, commits.map_or(lit(true), appended_by), &sql).await
+        Ok(session.query_filtered(schema::TABLE, commits.map_or(lit(true), appended_by), &sql).await?)
     }
 
     async fn matching(&self, session: &Session) -> Result<String> {

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 pub(crate) use logs::LogFilter;
 
-use crate::account::{Account, TABLES, Tier};
-use crate::declared::Declarations;
-use crate::error::Result;
-use crate::query::{Engine, MemoryShare, Query, Relation, Session, Source};
-use crate::runs::Runs;
-use crate::table::Table;
+use runlog_core::account::{Account, TABLES, Tier};
+use runlog_core::error::Result;
+use runlog_core::table::Table;
+use runlog_runs::Runs;
+use runlog_sql::{Engine, MemoryShare, Query, Relation, Session, Source};
 
 /// The default schema.
 pub(crate) const AUDIT_LOGS: &str = "audit_logs";
@@ -22,7 +21,6 @@ pub(crate) struct Options<'a> {
     pub fivetran_schema: &'a str,
     pub tiers: &'a [Tier],
     pub query: &'a Query,
-    pub declarations: Arc<Declarations>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,7 +28,6 @@ pub(crate) struct Catalog {
     events: Table,
     account: Account,
     runs: Runs,
-    declarations: Arc<Declarations>,
     fivetran_schema: String,
     engine: Arc<Engine>,
 }
@@ -43,7 +40,7 @@ impl Catalog {
             source: Source::Table { table: table.clone(), destination_column },
         };
         let mut relations = vec![stored(AUDIT_LOGS, events.name(), &events, Some("destination_id"))];
-        for derived in runs.in_sql(&options.declarations) {
+        for derived in runs.in_sql() {
             let name = derived.table().name().to_owned();
             relations.push(Relation { schema: AUDIT_LOGS.to_owned(), name, source: Source::Derived(derived) });
         }
@@ -52,14 +49,7 @@ impl Catalog {
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
         let engine = Engine::new(relations, AUDIT_LOGS, options.query, events.clock().clone());
-        Self {
-            events,
-            account,
-            runs,
-            declarations: options.declarations.clone(),
-            fivetran_schema: options.fivetran_schema.to_owned(),
-            engine: Arc::new(engine),
-        }
+        Self { events, account, runs, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
     }
 
     pub(crate) fn events(&self) -> &Table {
@@ -72,10 +62,6 @@ impl Catalog {
 
     pub(crate) fn runs(&self) -> &Runs {
         &self.runs
-    }
-
-    pub(crate) fn declarations(&self) -> &Declarations {
-        &self.declarations
     }
 
     pub(crate) fn fivetran_schema(&self) -> &str {
@@ -92,7 +78,7 @@ impl Catalog {
         destinations: Option<Vec<String>>,
         share: Option<&MemoryShare>,
     ) -> Result<Session> {
-        Session::new(&self.engine, destinations, share)
+        Ok(Session::new(&self.engine, destinations, share)?)
     }
 
     /// The tables that have been written, other than the derived ones.

@@ -9,7 +9,7 @@ pub(super) fn reuse_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
-        let arenas = crate::task::threads().div_ceil(2) as i32;
+        let arenas = runlog_core::task::threads().div_ceil(2) as i32;
         for (option, value) in [(M_ARENA_MAX, arenas), (M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20)] {
             // SAFETY: it only sets a number in the allocator, and no other thread has started.
             unsafe { mallopt(option, value) };
@@ -38,7 +38,7 @@ pub(super) fn return_freed_memory() {
     {
         use nix::libc::{M_ARENA_MAX, malloc_trim, mallopt};
         // SAFETY: it only sets a number in the allocator, and no other thread has started.
-        unsafe { mallopt(M_ARENA_MAX, crate::task::threads() as i32) };
+        unsafe { mallopt(M_ARENA_MAX, runlog_core::task::threads() as i32) };
         std::thread::spawn(|| {
             loop {
                 std::thread::sleep(std::time::Duration::from_secs(2));

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use runlog_core::text::counted;
+
 use super::{print, values};
-use crate::text::counted;
 use crate::{Control, Log, Result};
 
 #[derive(clap::Args)]
@@ -35,13 +36,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Re
     if !dry_run {
         log.pauses().record(&order, &values::author(author)).await?;
     }
-    let (verb, past) = match control {
-        Control::Pause => ("pause", "paused"),
-        Control::Resume => ("resume", "resumed"),
-        Control::Mute(Duration::ZERO) => ("unmute", "unmuted"),
-        Control::Mute(_) => ("mute", "muted"),
-        Control::Retire => ("retire", "retired"),
-    };
+    let (verb, past) = control.verb_and_past_tense();
     let done = if dry_run { format!("would {verb}") } else { past.to_owned() };
     let resources = order.resources();
     for resource in &resources {

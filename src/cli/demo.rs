@@ -1,5 +1,6 @@
+use runlog_core::text::counted;
+
 use super::print::{self, Output};
-use crate::text::counted;
 use crate::{Log, Result};
 
 const QUERIES: [(&str, &str); 3] = [

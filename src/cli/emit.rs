@@ -1,7 +1,7 @@
 use chrono::{DateTime, Utc};
+use runlog_core::json::{Kind, Value};
 
 use super::{print, values};
-use crate::json::{Kind, Value};
 use crate::{Event, Log, Resource, Result, Severity, Status};
 
 #[derive(clap::Args)]

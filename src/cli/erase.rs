@@ -1,5 +1,6 @@
+use runlog_core::text::counted;
+
 use super::{print, values};
-use crate::text::counted;
 use crate::{AccountTable, EraseOptions, Log, Result};
 
 #[derive(clap::Args)]

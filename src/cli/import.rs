@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
+use runlog_core::text::counted;
+
 use super::{print, values};
-use crate::text::counted;
 use crate::{AccountTable, Input, Log, Result};
 
 #[derive(clap::Args)]

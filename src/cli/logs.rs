@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
+use runlog_core::text::printable;
 
 use super::print::{self, Output};
 use super::values;
 use crate::catalog::LogFilter;
-use crate::text::printable;
 use crate::{Error, Format, Log, Result, Rows, Severity};
 
 const POLL: Duration = Duration::from_secs(1);

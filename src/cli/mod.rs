@@ -30,9 +30,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use runlog_sql::STACK_BYTES;
 
 use self::diagnostics::LogFormat;
-use crate::query::STACK_BYTES;
 use crate::{Control, Log, Result, Settings};
 
 /// The operational history of your data pipelines: Parquet in your own object storage, queried with SQL.
@@ -173,7 +173,7 @@ pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ! {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let runtime = runtime.expect("the system can start threads");
     // Spawned, to run on a thread with the larger stack.
-    let outcome = runtime.block_on(crate::task::joined(runtime.spawn(run(arguments))));
+    let outcome = runtime.block_on(runlog_core::task::joined(runtime.spawn(run(arguments))));
     match (&outcome, log_format) {
         (Ok(()), _) => {}
         (Err(error), LogFormat::Text) => print::error(error),

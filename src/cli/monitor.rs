@@ -1,7 +1,7 @@
 use chrono::{DateTime, Utc};
+use runlog_core::text::counted;
 
 use super::{print, values};
-use crate::text::counted;
 use crate::{Log, Result};
 
 #[derive(clap::Args)]

@@ -3,8 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 
 use futures::TryStreamExt;
+use runlog_core::text::printable;
 
-use crate::text::printable;
 use crate::{Appended, Error, Format, Log, Result, Rows};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

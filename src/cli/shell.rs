@@ -1,10 +1,10 @@
 //! The SQL shell.
 
+use runlog_sql::{is_terminated, literal};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::print::{self, Output};
-use crate::query::{is_terminated, literal};
 use crate::{Error, Log, Result};
 
 const HELP: &str = "End a statement with ;   \\d lists tables and views   \\d NAME lists its columns   \\q quits";
@@ -50,7 +50,7 @@ pub(super) async fn run_script(log: &Log, destination: Option<&str>, output: Out
             Typed::Sql(sql) => print::query(log, destination, &sql, output).await?,
         }
     }
-    if crate::query::parse(&statement)?.is_empty() {
+    if runlog_sql::parse(&statement)?.is_empty() {
         Ok(())
     } else {
         print::query(log, destination, &statement, output).await

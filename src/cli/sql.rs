@@ -36,7 +36,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         return super::shell::run(log, arguments.destination.as_deref(), arguments.output).await;
     }
     let Arguments { query: given, file, output, destination } = arguments;
-    let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(crate::text::decoded(source));
+    let text = |source: Box<dyn std::io::Read>| std::io::read_to_string(runlog_core::text::decoded(source));
     let sql = match (given, file) {
         (Some(sql), _) => sql,
         (_, Some(file)) if file != *"-" => {

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
+use runlog_core::text::counted;
 
 use super::{print, values};
-use crate::text::counted;
 use crate::{Input, Log, Result, Usage};
 
 #[derive(clap::Subcommand)]

@@ -1,8 +1,7 @@
 //! Parsers for the values that several commands take.
 
 use chrono::{DateTime, Utc};
-
-use crate::time::{self, DateOrder, Timestamp};
+use runlog_core::time::{self, DateOrder, Timestamp};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Order {

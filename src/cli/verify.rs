@@ -1,5 +1,6 @@
+use runlog_core::text::counted;
+
 use super::print;
-use crate::text::counted;
 use crate::{Error, ErrorKind, Log, Result};
 
 pub(super) async fn run(log: &Log) -> Result<()> {

@@ -7,20 +7,20 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use futures::TryStreamExt;
+use runlog_core::append::{AppendOptions, Appended, Input};
+use runlog_core::clock::Clock;
+use runlog_core::error::Result;
+use runlog_core::event::Resource;
+use runlog_core::{secret, store};
+use runlog_runs::Admission;
+use runlog_sql::{Parameter, Portable, parse_one};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::remote::Remote;
-use crate::append::{AppendOptions, Appended, Input};
-use crate::clock::Clock;
-use crate::error::Result;
-use crate::event::Resource;
 use crate::job::{Masks, Recorder, Target};
 use crate::log::Log;
-use crate::monitor::Admission;
-use crate::query::{Parameter, Portable, parse_one};
 use crate::settings::Settings;
-use crate::{secret, store};
 
 /// Where the events are, and how to reach them.
 #[derive(Clone, Default)]

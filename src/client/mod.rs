@@ -14,12 +14,12 @@ pub(crate) use self::connection::Connection;
 pub use self::connection::Options;
 pub use self::run::{LogRecord, Run, RunOptions};
 use self::run::{Origin, Recording};
-use crate::append::{AppendOptions, Appended, Input};
-use crate::error::Result;
-use crate::event::{Resource, Status};
 pub use crate::job::Admitted;
-use crate::query::{Parameter, STACK_BYTES};
-use crate::task::lock;
+use runlog_core::append::{AppendOptions, Appended, Input};
+use runlog_core::error::Result;
+use runlog_core::event::{Resource, Status};
+use runlog_core::task::lock;
+use runlog_sql::{Parameter, STACK_BYTES};
 
 /// For a runtime whose threads can plan any query that we accept.
 pub fn runtime() -> Builder {

@@ -9,19 +9,20 @@ use arrow::ipc::reader::StreamReader;
 use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, StatusCode, Url};
+use runlog_core::append::{
+    AppendOptions, Appended, Exporter, Input, MarksAnswer, MarksQuestion, Outcome, nothing_written,
+};
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, ErrorKind, Result, causes};
+use runlog_core::event::Resource;
+use runlog_core::table::retry_on_conflict;
+use runlog_core::task::blocking;
+use runlog_core::text::excerpt;
+use runlog_runs::Admission;
+use runlog_sql::{BOUND_QUERY, BoundQuery, Parameter};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-
-use crate::append::{AppendOptions, Appended, Exporter, Input, MarksAnswer, MarksQuestion, Outcome, nothing_written};
-use crate::clock::Clock;
-use crate::error::{Error, ErrorKind, Result, causes};
-use crate::event::Resource;
-use crate::monitor::Admission;
-use crate::query::{BOUND_QUERY, BoundQuery, Parameter};
-use crate::table::retry_on_conflict;
-use crate::task::blocking;
-use crate::text::excerpt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server allows a body two minutes, and its store a minute of retries. It times queries itself.

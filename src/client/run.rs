@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use runlog_core::event::{Event, Resource, Severity, Status};
+use runlog_core::json::Value;
+use runlog_core::text::without_middle;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::event::{Event, Resource, Severity, Status};
 use crate::job::{Admitted, Masks, RecordedRun, Recorder};
-use crate::json::Value;
-use crate::text::without_middle;
 
 /// Of a log record's message, and of a traceback.
 const MOST_BYTES: usize = 32 << 10;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use runlog_core::error::Result;
+use runlog_core::store::Store;
+use runlog_core::table::{Snapshot, Table, layout};
+use runlog_core::time::Day;
+
 use super::cursor::Cursor;
 use super::sink::Sink;
-use crate::error::Result;
-use crate::store::Store;
-use crate::table::{Snapshot, Table, layout};
-use crate::time::Day;
 
 #[derive(Debug)]
 pub(crate) struct Backlogs {

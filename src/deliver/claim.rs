@@ -8,10 +8,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-
-use crate::error::{Error, Result};
-use crate::store::Store;
-use crate::table::{Table, layout};
+use runlog_core::error::{Error, Result};
+use runlog_core::store::Store;
+use runlog_core::table::{Table, layout};
 
 /// How long a deliverer that has crashed holds up the next.
 const LEASE: Duration = Duration::from_secs(10);

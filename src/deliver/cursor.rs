@@ -1,12 +1,11 @@
 //! How far each sink has got.
 
 use chrono::{DateTime, Utc};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::store::Store;
+use runlog_core::table::layout;
+use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::store::Store;
-use crate::table::layout;
-use crate::time::Timestamp;
 
 /// An event's position in the order that a step is sent in.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

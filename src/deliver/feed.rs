@@ -6,19 +6,19 @@ use std::collections::VecDeque;
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, col, lit};
 use futures::TryStreamExt;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::schema::{ID_COLUMNS, TEXT_COLUMNS};
+use runlog_core::json::{Object, Value, map_strings};
+use runlog_core::secret::without_passwords;
+use runlog_core::table::Table;
+use runlog_core::text::digest;
+use runlog_core::time::{self, Timestamp};
+use runlog_runs::ResourceKey;
+use runlog_sql::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
 
 use super::cursor::{Position, Step};
 use super::sink::Sink;
 use super::slices::Slices;
-use crate::error::Result;
-use crate::event::schema::{ID_COLUMNS, TEXT_COLUMNS};
-use crate::json::{Object, Value, map_strings};
-use crate::query::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
-use crate::runs::ResourceKey;
-use crate::secret::without_passwords;
-use crate::table::Table;
-use crate::text::digest;
-use crate::time::{self, Timestamp};
 
 /// An event on its way out.
 #[derive(Debug, Clone)]
@@ -77,8 +77,9 @@ impl<'a> Feed<'a> {
     ) -> Result<Option<Self>> {
         let snapshot = session.snapshot(table).await?;
         let condition = sink.condition.as_deref().map(|sql| Condition::parse(session, table, sql)).transpose();
-        let condition =
-            condition.map_err(|error| error.at("its `where`"))?.map_or(lit(true), |condition| condition.expr);
+        let condition = condition
+            .map_err(|error| Error::from(error).at("its `where`"))?
+            .map_or(lit(true), |condition| condition.expr);
         // Early commits may have left the log, so "all up to here" is said as "none of the later ones".
         let later = async || {
             table.appends(step.until + 1..=snapshot.version.unwrap_or(0)).await.map(|later| !appended_by(&later))

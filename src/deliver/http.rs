@@ -8,13 +8,13 @@ use chrono::{DateTime, Utc};
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
+use runlog_core::clock::{Clock, Stopwatch};
+use runlog_core::error::{Error, Result, causes};
+use runlog_core::secret;
+use runlog_core::task::lock;
+use runlog_core::text::printable;
 
 use super::sink::Sink;
-use crate::clock::{Clock, Stopwatch};
-use crate::error::{Error, Result, causes};
-use crate::secret;
-use crate::task::lock;
-use crate::text::printable;
 
 const TRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(200);

@@ -34,12 +34,12 @@ use self::feed::Feed;
 use self::mutes::Mutes;
 use self::sender::{Sender, deferred};
 use self::target::Target;
-use crate::account::Tier;
-use crate::append::{AppendOptions, Appender};
 use crate::catalog::Catalog;
-use crate::error::{Error, Result};
-use crate::table::layout;
-use crate::text::counted;
+use runlog_core::account::Tier;
+use runlog_core::append::{AppendOptions, Appender};
+use runlog_core::error::{Error, Result};
+use runlog_core::table::layout;
+use runlog_core::text::counted;
 
 const COMMITS_PER_STEP: u64 = 1000;
 

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use runlog_core::error::Result;
+use runlog_core::table::Snapshot;
+use runlog_core::time::Timestamp;
+use runlog_runs::{ResourceKey, Runs};
+
 use super::feed::Outgoing;
-use crate::error::Result;
-use crate::runs::{ResourceKey, Runs};
-use crate::table::Snapshot;
-use crate::time::Timestamp;
 
 pub(super) struct Mutes<'a> {
     runs: &'a Runs,

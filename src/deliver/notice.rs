@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 use reqwest::Url;
+use runlog_core::text::{counted, lasting, shortened};
+use runlog_core::time::Timestamp;
+use runlog_runs::incident::{ClosedBy, Incident, Member};
 use serde_json::{Map, Value};
 
 use super::feed::Outgoing;
-use crate::runs::incident::{ClosedBy, Incident, Member};
-use crate::text::{counted, lasting, shortened};
-use crate::time::Timestamp;
 
 const AFFECTED_SHOWN: usize = 10;
 

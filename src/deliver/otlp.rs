@@ -6,12 +6,12 @@ use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs, S
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 use reqwest::header::CONTENT_TYPE;
+use runlog_core::error::Result;
+use runlog_core::json::{Kind, Value};
+use runlog_core::time::Timestamp;
 
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
-use crate::error::Result;
-use crate::json::{Kind, Value};
-use crate::time::Timestamp;
 
 pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
     let scope = InstrumentationScope {

@@ -1,13 +1,13 @@
 //! PagerDuty's Events API v2. An incident's id is the key that triggers and resolves its alert.
 
 use reqwest::header::CONTENT_TYPE;
+use runlog_core::error::Result;
+use runlog_core::text::shortened;
 use serde_json::{Value, json};
 
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use super::notice::{Notice, row_lines};
-use crate::error::Result;
-use crate::text::shortened;
 
 pub(super) const URL: &str = "https://events.pagerduty.com/v2/enqueue";
 const MAX_SUMMARY_BYTES: usize = 1024;

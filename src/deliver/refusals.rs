@@ -1,12 +1,13 @@
 //! Recording the events that a sink refused for good.
 
+use runlog_core::append::Appender;
+use runlog_core::error::Result;
+use runlog_core::event::{Event, Resource};
+use runlog_core::table::{Change, TransactionId, retry_on_conflict};
+use runlog_core::text::digest;
+
 use super::feed::Outgoing;
 use super::sink::Sink;
-use crate::append::Appender;
-use crate::error::Result;
-use crate::event::{Event, Resource};
-use crate::table::{Change, TransactionId, retry_on_conflict};
-use crate::text::digest;
 
 const DELIVERY_FAILED: &str = "event.delivery_failed";
 

@@ -6,6 +6,10 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use runlog_core::append::Appender;
+use runlog_core::clock::Stopwatch;
+use runlog_core::error::{Error, Result};
+use runlog_core::text::counted;
 
 use super::Delivered;
 use super::cursor::{Cursor, Step};
@@ -15,10 +19,6 @@ use super::mutes::Mutes;
 use super::refusals::{Refusals, is_refusal};
 use super::sink::Sink;
 use super::target::Target;
-use crate::append::Appender;
-use crate::clock::Stopwatch;
-use crate::error::{Error, Result};
-use crate::text::counted;
 
 /// How much sending a killed deliverer repeats, at most.
 const SAVE_EVERY: Duration = Duration::from_millis(500);

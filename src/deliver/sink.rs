@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use runlog_core::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED, MONITOR_SOURCE};
 use serde::Deserialize;
-
-use crate::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED, MONITOR_SOURCE};
 
 /// What a sink is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -137,7 +136,7 @@ impl Sink {
     }
 
     pub(super) fn age_limit(&self) -> Option<Duration> {
-        self.max_age.or(self.tells_people().then_some(crate::time::DAY))
+        self.max_age.or(self.tells_people().then_some(runlog_core::time::DAY))
     }
 
     /// The events that are for a sink like this, as SQL.

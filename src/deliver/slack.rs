@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use reqwest::header::CONTENT_TYPE;
+use runlog_core::cause;
+use runlog_core::error::Result;
+use runlog_core::text::{counted, shortened};
+use runlog_runs::Zone;
 use serde_json::{Value, json};
 
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use super::notice::{Link, Notice, row_lines};
-use crate::cause;
-use crate::error::Result;
-use crate::schedule::Zone;
-use crate::text::{counted, shortened};
 
 /// Slack refuses a section of more than 3,000 characters.
 const MAX_BYTES: usize = 2000;

@@ -6,11 +6,10 @@ use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::Expr;
 use futures::TryStreamExt;
-
-use crate::error::Result;
-use crate::query::Session;
-use crate::table::Table;
-use crate::time::{Span, Timestamp};
+use runlog_core::error::Result;
+use runlog_core::table::Table;
+use runlog_core::time::{Span, Timestamp};
+use runlog_sql::Session;
 
 const SLICE_BYTES: i64 = 16 << 20;
 /// About what an event takes beside its long columns.

@@ -1,12 +1,13 @@
 //! The receiving end of a sink, of any kind.
 
+use runlog_core::append::Appender;
+use runlog_core::error::Result;
+use runlog_core::secret;
+
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
 use super::sink::{Sink, SinkKind};
 use super::{otlp, pagerduty, slack, tenant, webhook};
-use crate::append::Appender;
-use crate::error::Result;
-use crate::secret;
 
 /// The most events, and about the most bytes, in one request.
 pub(super) struct BatchLimits {

@@ -1,20 +1,20 @@
 //! Delivery to another runlog store: a destination's events, and its account and usage rows.
 
 use hmac::{Hmac, KeyInit, Mac};
+use runlog_core::account::{Account, TABLES, Tier};
+use runlog_core::append::{AppendOptions, Appender, Input};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::event::catalogue::INCIDENT_EVENTS;
+use runlog_core::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
+use runlog_core::json::{Kind, Object};
+use runlog_core::store::Store;
+use runlog_core::text::{digest, hex};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
 use super::http::Reply;
 use super::sink::Sink;
-use crate::account::{Account, TABLES, Tier};
-use crate::append::{AppendOptions, Appender, Input};
 use crate::catalog::Catalog;
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::catalogue::INCIDENT_EVENTS;
-use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
-use crate::json::{Kind, Object};
-use crate::store::Store;
-use crate::text::{digest, hex};
 
 /// An event cannot be stored, or stored once, without these.
 const UNMASKABLE: [&str; 5] = ["event_type", "severity", "status", "event_id", "destination_id"];
@@ -54,7 +54,7 @@ impl Tenant {
         }
         let mut options = sink.store_options.clone();
         for (option, variable) in &sink.store_options_env {
-            options.insert(option.clone(), crate::secret::from_env(variable)?);
+            options.insert(option.clone(), runlog_core::secret::from_env(variable)?);
         }
         let options: Vec<(&str, &str)> = options.iter().map(|(option, value)| (&**option, &**value)).collect();
         let store = Store::open(url, &options).await?;

@@ -4,11 +4,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::CONTENT_TYPE;
+use runlog_core::error::{Error, Result};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
 use super::http::{Endpoint, Reply};
-use crate::error::{Error, Result};
 
 pub(super) struct Signer {
     key: Hmac<Sha256>,

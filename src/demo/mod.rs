@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Duration, SecondsFormat, Utc};
 use rand::prelude::*;
+use runlog_core::account::Usage;
+use runlog_core::append::{Input, read_whole};
+use runlog_core::error::{Error, Result};
+use runlog_core::ingest::Rules;
+use runlog_core::table::{Change, TransactionId};
 use serde_json::{Value, json};
 
-use crate::account::Usage;
-use crate::append::{Input, read_whole};
-use crate::error::{Error, Result};
-use crate::ingest::Rules;
 use crate::log::Log;
-use crate::table::{Change, TransactionId};
 
 /// Says that the store holds sample history.
 const DEMO: &str = "demo";

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::event::Event;
-use crate::json::{map_strings, quote};
-use crate::secret::{self, MASK};
-use crate::task::lock;
+use runlog_core::event::Event;
+use runlog_core::json::{map_strings, quote};
+use runlog_core::secret::{self, MASK};
+use runlog_core::task::lock;
 
 /// Reading the environment takes several times as long as recording a line of a log.
 const REREAD_AFTER: Duration = Duration::from_millis(100);

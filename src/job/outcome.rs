@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use runlog_core::event::{Event, Status};
+use runlog_core::json::{Kind, Scanner};
+use runlog_core::text::decoded;
+
 use super::output::Tails;
 use super::process::Ended;
 use super::run::RecordedRun;
-use crate::event::{Event, Status};
-use crate::json::{Kind, Scanner};
-use crate::text::decoded;
 
 pub(super) fn status(ended: &Ended) -> Status {
     match ended {

@@ -5,11 +5,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use humantime::format_duration;
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, Result};
+use runlog_core::task::lock;
 
 use super::target::Target;
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::task::lock;
 
 /// How long a store that does not answer may hold up a job, in all its waits together.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use runlog_core::task::blocking;
 use tokio::process::Command;
 
 use super::output::{Tails, Watch};
 use super::signals::{self, Forwarder};
-use crate::task::blocking;
 
 const INTERRUPTS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 /// How long the reader of an interrupted job's output has to take the rest of it.

@@ -3,6 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::{Event, Resource};
+use runlog_core::task::{blocking, lock};
+use runlog_runs::Admission;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -11,11 +16,6 @@ use super::masks::Masks;
 use super::patience::Patience;
 use super::spool::Spool;
 use super::target::Target;
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::event::{Event, Resource};
-use crate::monitor::Admission;
-use crate::task::{blocking, lock};
 
 /// The least time between two files of the spool. It is also the most that a crash can lose.
 const KEEP_EVERY: Duration = Duration::from_millis(100);

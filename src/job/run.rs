@@ -3,15 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use runlog_core::clock::{Clock, Stopwatch};
+use runlog_core::event::{Event, Status};
+use runlog_core::ingest::{Rules, check_event};
+use runlog_core::task::lock;
+use runlog_core::text::ordered_id;
+use runlog_runs::auto_resumed;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::recorder::{Admitted, Recorder};
-use crate::clock::{Clock, Stopwatch};
-use crate::event::{Event, Status};
-use crate::ingest::{Rules, check_event};
-use crate::monitor::auto_resumed;
-use crate::task::lock;
-use crate::text::ordered_id;
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(300);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);

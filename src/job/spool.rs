@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::lock;
+use runlog_core::text::{digest, ordered_id};
+
 use super::target::Target;
-use crate::clock::Clock;
-use crate::error::{Error, ErrorKind, Result};
-use crate::task::lock;
-use crate::text::{digest, ordered_id};
 
 /// How long to wait for another job's commit, which may take our events along, before making our own.
 const LONGEST_WAIT: Duration = Duration::from_millis(1500);

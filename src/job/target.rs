@@ -4,16 +4,14 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use bytes::Bytes;
-
-use crate::append::{AppendOptions, Appender, Input, read_whole};
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::event::Resource;
-use crate::ingest::OnError;
-use crate::monitor::{Admission, Pauses};
-use crate::runs::ResourceKey;
-use crate::table::Change;
-use crate::task::lock;
+use runlog_core::append::{AppendOptions, Appender, Input, read_whole};
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::Resource;
+use runlog_core::ingest::OnError;
+use runlog_core::table::Change;
+use runlog_core::task::lock;
+use runlog_runs::{Admission, Pauses, ResourceKey};
 
 /// A store, or a server in front of one.
 #[async_trait::async_trait]
@@ -41,6 +39,10 @@ pub(crate) struct StoreTarget {
 impl StoreTarget {
     pub(crate) fn new(pauses: Pauses) -> Self {
         Self { pauses, trials: Mutex::default() }
+    }
+
+    pub(crate) fn pauses(&self) -> &Pauses {
+        &self.pauses
     }
 
     pub(super) fn appender(&self) -> &Appender {

@@ -5,12 +5,13 @@ use std::io::ErrorKind::NotFound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use runlog_core::event::{Event, Resource};
+
 use super::outcome::{read_metrics, status, with_ending};
 use super::output::Tails;
 use super::process::{self, Ended};
 use super::recorder::{Admitted, Recorder};
 use super::run::RecordedRun;
-use crate::event::{Event, Resource};
 
 /// The exit code for a paused resource: `EX_TEMPFAIL`.
 const PAUSED: i32 = 75;

@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
+use runlog_core::append::{Buffer, WriterOptions};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::event::{Event, Status};
 use serde_json::Value;
 
 use super::masks::Masks;
 use super::recorder::{Admitted, Recorder};
 use super::run::RecordedRun;
 use super::target::StoreTarget;
-use crate::append::{Buffer, WriterOptions};
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Event, Status};
 
 /// Buffers events and commits them in the background, by size or age. Clones share the buffer.
 ///

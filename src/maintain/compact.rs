@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use runlog_core::error::Result;
+use runlog_core::table::{Change, DataFile, Table};
+use runlog_core::time::Day;
+use runlog_core::write::{COMPACT_TAG, Encoding, RowFilter, rewrite};
 
 use super::Maintained;
 use super::plan::{self, Candidate};
-use crate::error::Result;
-use crate::table::{Change, DataFile, Table};
-use crate::time::Day;
-use crate::write::{COMPACT_TAG, Encoding, RowFilter, rewrite};
 
 const DAYS_PER_COMMIT: usize = 8;
 /// Each takes a third of the memory budget.

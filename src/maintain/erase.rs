@@ -6,18 +6,18 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use itertools::Itertools;
+use runlog_core::account::AccountTable;
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::event::Event;
+use runlog_core::table::{Change, DataFile, Fetched, Snapshot, Table, TransactionId, layout, retry_on_conflict};
+use runlog_core::task::blocking;
+use runlog_core::time::{DAY, Day};
+use runlog_core::write::rewrite;
+use runlog_sql::Condition;
 
 use super::Maintainer;
 use super::quotes::{Subjects, has_quotes};
-use crate::account::AccountTable;
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::Event;
 use crate::monitor::TURNS;
-use crate::query::Condition;
-use crate::table::{Change, DataFile, Fetched, Snapshot, Table, TransactionId, layout, retry_on_conflict};
-use crate::task::blocking;
-use crate::time::{DAY, Day};
-use crate::write::rewrite;
 
 /// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
 #[derive(Debug, Clone, Default)]

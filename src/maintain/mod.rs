@@ -16,15 +16,15 @@ pub use erase::{EraseOptions, Erased};
 use serde::Deserialize;
 pub use verify::Verified;
 
-use crate::account::redundant_rows_filter;
-use crate::append::Appender;
 use crate::catalog::Catalog;
 use crate::deliver::{Backlogs, Sink};
-use crate::error::{Error, Result};
-use crate::event::{Event, Resource};
-use crate::table::{Change, Table};
-use crate::text::counted;
-use crate::time::{DAY, WEEK};
+use runlog_core::account::redundant_rows_filter;
+use runlog_core::append::Appender;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::{Event, Resource};
+use runlog_core::table::{Change, Table};
+use runlog_core::text::counted;
+use runlog_core::time::{DAY, WEEK};
 
 /// The `[maintain]` section of the settings.
 #[derive(Debug, Clone, Deserialize)]

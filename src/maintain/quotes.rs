@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use itertools::multizip;
+use runlog_core::error::Result;
+use runlog_core::event::catalogue::INCIDENT_EVENTS;
+use runlog_runs::incident::{Incident, Member};
 use serde_json::{Map, Value};
-
-use crate::error::Result;
-use crate::event::catalogue::INCIDENT_EVENTS;
-use crate::runs::incident::{Incident, Member};
 
 /// The resources that erased events were of, by type and id.
 #[derive(Debug, Clone, Default)]

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use runlog_core::error::Result;
+use runlog_core::table::{Change, DataFile, retry_on_conflict};
+use runlog_core::time::Day;
+use runlog_core::write::rewrite;
+use runlog_runs::Holding;
+
 use super::{Maintained, Maintainer};
 use crate::deliver::Backlogs;
-use crate::error::Result;
-use crate::runs::Holding;
-use crate::table::{Change, DataFile, retry_on_conflict};
-use crate::time::Day;
-use crate::write::rewrite;
 
 /// What one commit of retention dropped, and for which sinks it kept more.
 #[derive(Default)]

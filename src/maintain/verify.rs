@@ -1,11 +1,11 @@
 //! Checking that a store holds what its log says.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use runlog_core::error::{ErrorKind, Result};
+use runlog_core::table::{DataFile, Table};
+use runlog_core::task::{blocking, threads};
 
 use super::Maintainer;
-use crate::error::{ErrorKind, Result};
-use crate::table::{DataFile, Table};
-use crate::task::{blocking, threads};
 
 /// What [`Log::verify`](crate::Log::verify) found.
 #[derive(Debug, Clone, Default)]

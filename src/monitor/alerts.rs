@@ -1,22 +1,18 @@
 //! One rule in SQL, and the event that its rows call for.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use futures::TryStreamExt;
-use serde::Deserialize;
+use runlog_core::error::Result;
+use runlog_core::event::Event;
+use runlog_core::secret::without_passwords;
+use runlog_core::text::{counted, shortened};
+use runlog_core::time::{HOUR, Timestamp};
+use runlog_runs::{Alert, Firing, NoticeKind, PassTime, Summary, apart};
+use runlog_sql::{Encoder, Format, Session, parse_one};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash64;
-
-use super::pass_time::{PassTime, apart};
-use crate::error::Result;
-use crate::event::{Event, Severity};
-use crate::query::{Encoder, Format, Session, parse_one};
-use crate::runs::{Firing, NoticeKind, Summary};
-use crate::secret::without_passwords;
-use crate::text::{counted, shortened};
-use crate::time::{HOUR, Timestamp};
 
 const ROWS_SHOWN: usize = 5;
 const COLUMNS_SHOWN: usize = 12;
@@ -24,30 +20,7 @@ const CHARACTERS_SHOWN: usize = 200;
 /// How many rows are compared with those of the last pass. Past them, only the count is.
 const ROWS_COMPARED: usize = 1000;
 /// After this many events a firing rule has at most one an hour, since a row that holds a count is new on every pass.
-const PROMPT_TELLINGS: u32 = 4;
-
-/// A rule in SQL.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Alert {
-    /// The `resource_id` of its events.
-    pub name: String,
-    /// The alert fires while this returns rows.
-    pub sql: String,
-    /// Of `alert.firing`, which is otherwise a warning.
-    pub severity: Option<Severity>,
-    /// How long its query may run. Thirty seconds if unset.
-    #[serde(default, with = "humantime_serde")]
-    pub timeout: Option<Duration>,
-}
-
-impl Alert {
-    /// A rule that fires while `sql` returns rows.
-    pub fn new(name: impl Into<String>, sql: impl Into<String>) -> Self {
-        Self { name: name.into(), sql: sql.into(), severity: None, timeout: None }
-    }
-}
+const PROMPT_NOTIFICATIONS: u32 = 4;
 
 /// What a rule returned.
 #[derive(Default)]
@@ -71,7 +44,7 @@ pub(super) async fn check(
     time: PassTime,
     stop: &CancellationToken,
 ) -> Result<Option<(&'static str, Event)>> {
-    let firing = summary.said.firing.as_ref().filter(|_| summary.is_firing());
+    let firing = summary.latest.firing.as_ref().filter(|_| summary.is_firing());
     let known = firing.and_then(|firing| firing.value.row_hashes.as_deref()).unwrap_or_default();
     let matches = run(alert, session, known, stop).await?;
     // A change must sort after the last one, even if this machine's clock is behind.
@@ -91,7 +64,7 @@ pub(super) async fn check(
         .attribute("rows", matches.new_rows)
         .attribute("row_hashes", Vec::from_iter(matches.hashes))
         .attribute("matches", matches.count)
-        .attribute("tellings", firing.map_or(1, |firing| firing.value.tellings.saturating_add(1)))
+        .attribute("tellings", firing.map_or(1, |firing| firing.value.notifications.saturating_add(1)))
         .message(format!("{} returns {}{some_new}", alert.name, counted(matches.count, "row")));
     Ok(Some(("alert.firing", event)))
 }
@@ -102,7 +75,7 @@ fn has_news(firing: &Firing, matches: &Matches, has_rested: bool) -> bool {
         Some(_) => matches.count > firing.matches,
         None => false,
     };
-    has_new_rows && (has_rested || firing.tellings < PROMPT_TELLINGS)
+    has_new_rows && (has_rested || firing.notifications < PROMPT_NOTIFICATIONS)
 }
 
 /// `known` is in order.

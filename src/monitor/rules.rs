@@ -3,22 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use runlog_core::append::Appender;
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::Resource;
+use runlog_core::table::{Change, TransactionId, retry_on_conflict};
+use runlog_core::text::lasting;
+use runlog_core::time::Timestamp;
+use runlog_runs::{ALERT, Alert, Monitored, PassTime, ResourceKey, Summary};
+use runlog_sql::Session;
 use tokio_util::sync::CancellationToken;
 
-use super::alerts::{self, Alert};
-use super::pass::Monitored;
-use super::pass_time::PassTime;
-use super::trouble::ALERT;
-use crate::append::Appender;
+use super::alerts;
 use crate::catalog::Catalog;
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::event::Resource;
-use crate::query::Session;
-use crate::runs::{ResourceKey, Summary};
-use crate::table::{Change, TransactionId, retry_on_conflict};
-use crate::text::lasting;
-use crate::time::Timestamp;
 
 /// Counts the commits of rules' events. It is apart from the passes' count, so that they do not make a slow rule run again.
 pub(super) const RULE_COMMITS: &str = "monitor.rules";

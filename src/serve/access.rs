@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
+use runlog_core::error::{Error, Result};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::shares::{Pools, Share};
 use super::viewer::Viewer;
-use crate::error::{Error, Result};
 use crate::settings::{Permission, Token};
 
 #[derive(Debug)]
@@ -57,7 +57,7 @@ impl Access {
     pub(super) fn new(tokens: &[Token], pools: &Pools) -> Result<Self> {
         let mut credentials: Vec<Credential> = Vec::new();
         for token in tokens {
-            let secret = crate::secret::from_env(&token.secret_env)
+            let secret = runlog_core::secret::from_env(&token.secret_env)
                 .map_err(|error| error.at(format!("token {}", token.name)))?;
             if let Some(other) = credentials.iter().find(|other| other.secret == secret) {
                 return Err(Error::settings(format!("tokens {} and {} have the same secret", other.name, token.name)));
@@ -105,7 +105,7 @@ impl Access {
         self.matching(&signature.to_ascii_lowercase(), |credential| {
             let key =
                 Hmac::<Sha256>::new_from_slice(credential.secret.as_bytes()).expect("HMAC takes a key of any length");
-            crate::text::hex(&key.chain_update(body).finalize().into_bytes())
+            runlog_core::text::hex(&key.chain_update(body).finalize().into_bytes())
         })
     }
 

@@ -9,14 +9,14 @@ use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use futures::TryStreamExt;
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, ErrorKind};
+use runlog_core::ingest::EventBatch;
+use runlog_core::time::MICROS_PER_DAY;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::refusal::{Refusal, text_of};
 use super::shares::{Held, Share};
-use crate::clock::Clock;
-use crate::error::{Error, ErrorKind};
-use crate::ingest::EventBatch;
-use crate::time::MICROS_PER_DAY;
 
 /// A client that stops sending must not hold its share for good.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(120);

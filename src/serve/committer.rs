@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use runlog_core::append::{Appended, Appender, Request};
+use runlog_core::error::{Error, ErrorKind, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::metrics::{Counter, Metrics};
 use super::shares::Held;
-use crate::append::{Appended, Appender, Request};
-use crate::error::{Error, ErrorKind, Result};
 
 /// Each commit leaves a small file, and may leave a checkpoint.
 const COMMITS_BETWEEN_UPKEEP: u64 = 1000;

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use runlog_core::task::lock;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
-
-use crate::task::lock;
 
 /// How long a new connection has to send a request's head, or to log in.
 const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(10);

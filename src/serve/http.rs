@@ -11,14 +11,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
+use runlog_core::error::Error;
+use runlog_sql::{BOUND_QUERY, Format};
 
 use super::body::{self, Limits, Received};
 use super::metrics::Counter;
 use super::queries::Task;
 use super::refusal::{Refusal, text_of};
 use super::{Shared, assets, resources, routes};
-use crate::error::Error;
-use crate::query::{BOUND_QUERY, Format};
 use crate::settings::Permission;
 
 const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };

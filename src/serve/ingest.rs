@@ -10,21 +10,21 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
+use runlog_core::append::{
+    self, AppendOptions, Appended, MarksAnswer, MarksQuestion, NewMark, PREFACED_EVENTS, Preface, Request,
+    nothing_written,
+};
+use runlog_core::error::{Error, Result};
+use runlog_core::ingest::{self, ByteStream, Content, EventBatch, OnError, Rules, Source};
+use runlog_core::task::blocking;
+use runlog_core::text::hex;
 
 use super::Shared;
 use super::access::Caller;
 use super::body::{self, Limits, Received, overloaded, too_large};
 use super::refusal::{Refusal, permitted, text_of};
 use super::shares::Held;
-use crate::append::{
-    self, AppendOptions, Appended, MarksAnswer, MarksQuestion, NewMark, PREFACED_EVENTS, Preface, Request,
-    nothing_written,
-};
-use crate::error::{Error, Result};
-use crate::ingest::{self, ByteStream, Content, EventBatch, OnError, Rules, Source};
 use crate::settings::Permission;
-use crate::task::blocking;
-use crate::text::hex;
 
 const FIVETRAN_SIGNATURE: &str = "x-fivetran-signature-256";
 /// For a body whose signature has yet to be checked. A webhook's is a few hundred bytes.
@@ -163,7 +163,8 @@ impl Shared {
         drop(request);
         // The version counts everyone's commits.
         if !caller.may(Permission::Admin) {
-            appended = Appended { version: None, warnings: Vec::new(), ..appended };
+            appended.version = None;
+            appended.warnings.clear();
         }
         Ok(Taken { appended, ..taken })
     }

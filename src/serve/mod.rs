@@ -38,9 +38,9 @@ use self::queries::Queries;
 #[cfg(unix)]
 pub(crate) use self::queries::settings_from_server;
 use self::shares::Pools;
-use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::settings::Serve;
+use runlog_core::error::{Error, Result};
 
 type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 

@@ -6,9 +6,8 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Valu
 use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::{self, ByteStream, MAX_RECORD};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::ingest::{self, ByteStream, MAX_RECORD};
 
 /// Two bytes on the wire can be two hundred in memory, so messages are counted before they are decoded.
 const MAX_PARTS: usize = 1_000_000;

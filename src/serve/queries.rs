@@ -42,11 +42,11 @@ pub(super) use self::job::Task;
 use self::job::{Answerer, Job, Outlet, crashed};
 use super::access::Caller;
 use super::metrics::{Counter, Metrics};
-use crate::clock::Clock;
-use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
-use crate::query::STACK_BYTES;
-use crate::task::threads;
+use runlog_core::clock::Clock;
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::threads;
+use runlog_sql::STACK_BYTES;
 
 /// How to start a process for queries.
 #[cfg_attr(not(unix), expect(dead_code))]

@@ -6,10 +6,10 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use runlog_core::error::{Error, ErrorKind};
 
 use super::Shared;
 use super::access::Caller;
-use crate::error::{Error, ErrorKind};
 use crate::settings::Permission;
 
 /// An answer other than success: a status, and JSON with the cause and perhaps a hint.

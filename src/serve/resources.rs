@@ -7,6 +7,9 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::event::Resource;
+use runlog_runs::{Admission, Control, Outlook, ResourceKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,10 +18,6 @@ use super::Shared;
 use super::access::Caller;
 use super::body::{self, Limits};
 use super::refusal::{Refusal, text_of};
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::Resource;
-use crate::monitor::{Admission, Control, Outlook};
-use crate::runs::ResourceKey;
 use crate::settings::Permission;
 
 const REQUEST: Limits = Limits { bytes: 64 << 10, time: body::TIMEOUT };
@@ -85,7 +84,7 @@ pub(super) async fn outlook(
     let caller = shared.caller(&headers, Permission::Read)?;
     let (key, log) = (named.key_for(&caller)?, shared.log.clone());
     let _request = caller.share.requests.try_acquire().map_err(|_| body::overloaded())?;
-    apart(&shared, &caller, async move { Outlook::of(log.catalog(), &key).await }).await.map(Json)
+    apart(&shared, &caller, async move { Outlook::of(log.catalog().runs(), &key).await }).await.map(Json)
 }
 
 /// Answers once the change is durable.
@@ -96,7 +95,7 @@ pub(super) async fn control(
 ) -> Result<StatusCode, Refusal> {
     let caller = shared.caller(&headers, Permission::Append)?;
     let (order, _request): (Order, _) = json_body(&shared, &caller, &headers, body).await?;
-    let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses());
+    let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses().clone());
     let author = caller.name.as_deref().unwrap_or(LOCAL_AUTHOR).to_owned();
     apart(&shared, &caller, async move { pauses.control_one(control, key, &author).await }).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -110,7 +109,7 @@ pub(super) async fn admit(
 ) -> Result<Json<Admission>, Refusal> {
     let caller = shared.caller(&headers, Permission::Append)?;
     let (named, _request): (Named, _) = json_body(&shared, &caller, &headers, body).await?;
-    let (resource, pauses) = (Resource::new(&named.kind, &named.id), shared.log.pauses());
+    let (resource, pauses) = (Resource::new(&named.kind, &named.id), shared.log.pauses().clone());
     let destination = named.key_for(&caller)?.destination;
     // Not on the threads for queries: it is quick, and a job waits for it.
     Ok(Json(pauses.admit(&resource, destination.as_deref()).await?))

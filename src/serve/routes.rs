@@ -11,17 +11,17 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::logs::v1::{ExportLogsPartialSuccess, ExportLogsServiceResponse};
 use prost::Message;
+use runlog_core::append::Appended;
+use runlog_core::error::{Error, Result};
+use runlog_core::event::{Event, Resource};
+use runlog_core::ingest::{ByteStream, Source};
+use runlog_core::json::{Kind, Value};
+use runlog_core::text::excerpt;
 use serde_json::json;
 
 use super::ingest::{Parameters, Taken};
 use super::refusal::{Refusal, text_of};
 use super::{Shared, protobuf};
-use crate::append::Appended;
-use crate::error::{Error, Result};
-use crate::event::{Event, Resource};
-use crate::ingest::{ByteStream, Source};
-use crate::json::{Kind, Value};
-use crate::text::excerpt;
 
 const PROTOBUF: &str = "application/x-protobuf";
 
@@ -59,7 +59,7 @@ pub(super) async fn lineage_batch(
         let array = array.filter(|array| array.kind() == Kind::Array);
         let mut lines = String::new();
         let array = array.ok_or_else(|| Error::input("the body is not a JSON array of OpenLineage events"))?;
-        let _ = crate::json::Scanner::new(array.raw()).array(|event| lines.extend([&event.json(), "\n"]));
+        let _ = runlog_core::json::Scanner::new(array.raw()).array(|event| lines.extend([&event.json(), "\n"]));
         as_it_is(lines.into())
     };
     let Taken { received, failed, first_failures, .. } =

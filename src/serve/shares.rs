@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::threads;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connections::Capacity;
-use crate::error::{Error, ErrorKind, Result};
 use crate::settings::SettingsBuilder;
-use crate::task::threads;
 
 /// For all the bodies whose signatures have yet to be checked.
 const UNVERIFIED_BYTES: usize = 8 << 20;

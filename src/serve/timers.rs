@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use runlog_core::error::{Error, ErrorKind, Result};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Counter;
 use super::{Shared, Warn};
 use crate::deliver::DeliverOptions;
-use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::maintain::MaintainOptions;
 

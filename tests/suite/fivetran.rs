@@ -133,11 +133,11 @@ async fn a_pause_holds_in_the_destination_that_an_import_gives() {
     let log = of_export(&["a,2026-03-01 09:00:00,,shop_db,INFO,sync_end,,,s1"]).await;
     import(&log, "connector", "connector_id,destination_id,paused\nshop_db,north,false".to_owned()).await;
     let shop = Resource::new("sync", "shop_db");
-    log.pause(&shop, None, "someone").await.unwrap();
+    log.control(runlog::Control::Pause, &shop.to_string(), None, "someone").await.unwrap();
     // With pauses in many files, the check reads the stored health.
     for others in [0..0, 0..5] {
         for other in others {
-            log.pause(&Resource::new("job", other.to_string()), None, "someone").await.unwrap();
+            log.control(runlog::Control::Pause, &format!("job/{other}"), None, "someone").await.unwrap();
         }
         log.monitor(hour(10)).await.unwrap();
         for destination in [None, Some("north")] {

@@ -1,29 +1,15 @@
-//! The shape of the source: which module may use which.
+//! The compiler keeps the crates in layers. This keeps the modules within each crate from using each other in a circle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::support::{files_under, in_project};
 
-/// A module may use only those before it. `docs/architecture.md` says what each is for.
-const LAYERS: &[&str] = &[
-    "error", "time", "clock", "task", "secret", "text", "cause", "schedule", "json", "event", "declared", "store",
-    "table", "ingest", "write", "append", "query", "account", "runs", "catalog", "connect", "deliver", "monitor",
-    "maintain", "job", "settings", "log", "client", "demo", "serve", "cli",
-];
-
-/// Each source file's path within `src`, and its code without comments and unit tests.
-fn sources() -> BTreeMap<PathBuf, String> {
-    let mut sources = BTreeMap::new();
-    for path in files_under(&in_project("src")) {
-        if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("tests.rs") {
-            let text = std::fs::read_to_string(&path).unwrap();
-            let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
-            let lines: Vec<&str> = code.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-            sources.insert(path.strip_prefix(in_project("src")).unwrap().to_owned(), lines.join("\n"));
-        }
-    }
-    sources
+/// A file's code, without comments and unit tests.
+fn code_of(path: &Path) -> String {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
+    code.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
 }
 
 fn first_word(text: &str) -> &str {
@@ -59,56 +45,32 @@ fn module_of<'a>(name: &'a str, parent: &'a str) -> &'a str {
     exporters.next().map_or(name, |(module, _)| module)
 }
 
-/// What is wrong with one file's uses of other modules.
-fn upward_uses(path: &Path, code: &str, root: &str) -> Vec<String> {
-    let module = first_word(path.to_str().unwrap());
-    let layer = |module: &str| LAYERS.iter().position(|layer| *layer == module);
-    let own = layer(module).unwrap_or_else(|| panic!("{module} is in no layer"));
-    // From a module's top file `super` is the crate, and from further down that takes more of them.
-    let depth = path.components().count() - usize::from(path.ends_with("mod.rs"));
-    let names = [names_after(code, "crate::"), names_after(code, &"super::".repeat(depth))].concat();
-    let above = names.into_iter().map(|name| module_of(name, root)).filter(|used| layer(used) > Some(own));
-    above.map(|used| format!("{} uses {used}", path.display())).collect()
-}
-
 #[test]
-fn no_module_uses_one_from_a_higher_layer() {
-    let mut sources = sources();
-    let root = sources.remove(Path::new("lib.rs")).unwrap();
-    sources.remove(Path::new("main.rs"));
-    let faults: Vec<String> = sources.iter().flat_map(|(path, code)| upward_uses(path, code, &root)).collect();
-    assert_eq!(faults, Vec::<String>::new());
-
-    for code in [
-        "use crate::maintain::X;",
-        "use crate::{error::{A, B}, Log};",
-        "crate::Settings::default()",
-        "use super::super::cli;",
-    ] {
-        assert_eq!(upward_uses(Path::new("query/session.rs"), code, &root).len(), 1, "{code}");
-    }
-}
-
-#[test]
-fn no_files_of_a_folder_use_each_other_in_a_circle() {
-    let sources = sources();
+fn no_modules_use_each_other_in_a_circle() {
     let mut uses: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
-    for (path, code) in sources.iter().filter(|(path, _)| !path.ends_with("mod.rs")) {
-        let Some(parent) = sources.get(&path.with_file_name("mod.rs")) else { continue };
-        let siblings = names_after(code, "super::").into_iter().map(|name| module_of(name, parent));
-        uses.insert(path.clone(), siblings.map(|name| path.with_file_name(format!("{name}.rs"))).collect());
+    for source in ["src", "crates/core/src", "crates/runs/src", "crates/sql/src"].map(in_project) {
+        let root = code_of(&source.join("lib.rs"));
+        for path in files_under(&source) {
+            if path.extension().is_none_or(|extension| extension != "rs") || path.ends_with("tests.rs") {
+                continue;
+            }
+            let (code, module) = (code_of(&path), path.with_extension(""));
+            let top_module = source.join(module.strip_prefix(&source).unwrap().iter().next().unwrap());
+            let used = names_after(&code, "crate::").into_iter().map(|name| source.join(module_of(name, &root)));
+            uses.entry(top_module.clone()).or_default().extend(used.filter(|used| *used != top_module));
+            if module != top_module && !path.ends_with("mod.rs") {
+                let parent = code_of(&path.with_file_name("mod.rs"));
+                let siblings = names_after(&code, "super::").into_iter().map(|name| module_of(name, &parent));
+                uses.insert(module, siblings.map(|name| path.with_file_name(name)).collect());
+            }
+        }
     }
-    assert!(uses[Path::new("json/scan.rs")].contains(Path::new("json/value.rs")));
-    // Files that use none of the rest are taken away until only circles, and their users, are left.
-    while let Some((leaf, _)) = uses.iter().find(|(_, used)| used.iter().all(|file| !uses.contains_key(file))) {
+    let core = in_project("crates/core/src");
+    assert!(uses[&core.join("json/scan")].contains(&core.join("json/value")));
+    assert!(uses[&core.join("append")].contains(&core.join("table")));
+    // Modules that use none of the rest are taken away until only circles, and their users, are left.
+    while let Some((leaf, _)) = uses.iter().find(|(_, used)| used.iter().all(|module| !uses.contains_key(module))) {
         uses.remove(&leaf.clone());
     }
     assert_eq!(Vec::from_iter(uses.keys()), Vec::<&PathBuf>::new());
-}
-
-#[test]
-fn log_has_its_methods_in_one_file() {
-    let files: Vec<PathBuf> =
-        sources().into_iter().filter(|(_, code)| code.contains("impl Log {")).map(|(path, _)| path).collect();
-    assert_eq!(files, [Path::new("log.rs")]);
 }

@@ -216,7 +216,7 @@ async fn a_pause_holds_until_a_resume_which_starts_the_streak_afresh() {
     log.append([outcome(1, "failed"), outcome(2, "failed")].map(|event| event.destination_id("d"))).await.unwrap();
     log.monitor(Utc::now()).await.unwrap();
     assert!(log.is_paused(&resource, Some("d")).await.unwrap());
-    log.resume(&resource, None, "on-call").await.unwrap();
+    log.control(runlog::Control::Resume, &resource.to_string(), None, "on-call").await.unwrap();
     log.append([outcome(3, "failed").destination_id("d").occurred_at(Utc::now())]).await.unwrap();
     assert!(
         log.monitor(Utc::now()).await.unwrap().signals.is_empty()

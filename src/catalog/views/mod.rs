@@ -1,9 +1,8 @@
 //! The ready-made views. Each is the `.sql` file of its name.
 
+use runlog_core::account::Tier;
+use runlog_sql::{Relation, Source};
 use rust_decimal::Decimal;
-
-use crate::account::Tier;
-use crate::query::{Relation, Source};
 
 /// The name that view definitions use for Fivetran's schema, whatever the settings call it.
 const FIVETRAN: &str = "fivetran_log";

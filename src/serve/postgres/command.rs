@@ -1,13 +1,13 @@
 //! What a client's statement asks for. Those about the session are told by their words, and the rest are parsed.
 
 use datafusion::sql::sqlparser::ast::{CopySource, CopyTarget, Statement};
+use runlog_core::error::{Error, Result};
+use runlog_sql::ast::folded;
+use runlog_sql::postgres::TimeZone;
+use runlog_sql::{Unparsed, literal, parse_one};
 
 use super::copy::CopyFormat;
 use super::refusal::unsupported;
-use crate::error::{Error, Result};
-use crate::query::ast::folded;
-use crate::query::postgres::TimeZone;
-use crate::query::{Unparsed, literal, parse_one};
 
 /// What a query's rows are for.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]

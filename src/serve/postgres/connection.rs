@@ -10,6 +10,8 @@ use pgwire::messages::extendedquery::{
 };
 use pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::text::excerpt;
 
 use super::command::{Declared, SessionCommand};
 use super::cursor::{Cursor, PreparedQuery};
@@ -17,8 +19,6 @@ use super::reader::{BoundValues, Prepared, Reader};
 use super::replies::Client;
 use super::request::Formats;
 use super::values;
-use crate::error::{Error, ErrorKind, Result};
-use crate::text::excerpt;
 
 /// What one connection may keep.
 const MOST_STATEMENTS: usize = 1000;
@@ -204,7 +204,7 @@ impl Connection {
                 self.reader.zone(),
             )
         };
-        let values = self.reader.keep(&types.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?)?;
+        let values = self.reader.keep(&types.iter().enumerate().map(read).collect::<Result<Vec<_>, _>>()?)?;
         let formats = Formats { codes: bind.result_column_format_codes };
         self.open(bind.portal_name.unwrap_or_default(), Portal::new(prepared, values, formats))
     }

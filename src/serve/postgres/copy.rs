@@ -2,9 +2,9 @@
 
 use bytes::{BufMut, BytesMut};
 use datafusion::sql::sqlparser::ast::{CopyLegacyCsvOption, CopyLegacyOption, CopyOption, Ident};
+use runlog_core::error::Result;
 
 use super::refusal::unsupported;
-use crate::error::Result;
 
 /// The signature, no flags and no extension.
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";

@@ -6,12 +6,12 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use pgwire::api::Type;
+use runlog_core::error::{Error, Result};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::query::Column;
 use super::refusal::unsupported;
 use super::request::{Formats, Source};
-use crate::error::{Error, Result};
 
 /// A query as a connection keeps it. Its plan is in the process that described it.
 #[derive(Debug)]

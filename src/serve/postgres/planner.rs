@@ -7,6 +7,10 @@ use arrow::array::RecordBatch;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::lock;
+use runlog_sql::postgres::TimeZone;
+use runlog_sql::{Session, SqlError, Unparsed};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -16,11 +20,7 @@ use super::query::{self, Column, Query};
 use super::request::{Description, Execution, Formats, Request, Source, decode_values, encode_assignments};
 use super::settings::Settings;
 use super::values::Cells;
-use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
-use crate::query::postgres::TimeZone;
-use crate::query::{Session, Unparsed};
-use crate::task::lock;
 
 /// How many sessions are kept, and how many plans in each.
 const MOST_KEPT: usize = 16;
@@ -110,7 +110,7 @@ impl ClientSession {
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let (zone, values, plan) = (self.apply(&settings).zone(), decode_values(&values)?, query.plan.clone());
         self.session.refresh();
-        let plan = if values.is_empty() { plan } else { plan.with_param_values(values)? };
+        let plan = if values.is_empty() { plan } else { plan.with_param_values(values).map_err(SqlError::from)? };
         let batches = self.session.execute(plan, Some(stop)).await?;
         let settings = self.settings.clone();
         let parts = batches.map(move |batch| -> Result<_> {
@@ -135,7 +135,10 @@ impl Parts {
             let columns = batch.columns().iter().zip(columns).enumerate();
             columns.map(|(at, (array, column))| Cells::new(array, &column.wire, formats.is_binary(at), zone)).collect()
         };
-        Ok(Self { encodings: formats.iter().map(encoding).collect::<Result<_>>()?, rows: 0..batch.num_rows() })
+        Ok(Self {
+            encodings: formats.iter().map(encoding).collect::<Result<_, SqlError>>()?,
+            rows: 0..batch.num_rows(),
+        })
     }
 
     fn next_part(&mut self) -> Result<Bytes> {

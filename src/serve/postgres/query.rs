@@ -10,14 +10,13 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr as Planned, ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, Expr, Statement};
 use pgwire::api::Type;
+use runlog_core::error::Result;
+use runlog_sql::ast::{parameter, take};
+use runlog_sql::postgres::{Kind, kinds};
+use runlog_sql::{Session, SqlError, parameter_count, walk};
 
 use super::refusal::unsupported;
 use super::types::{array_of, arrow_type, wire_type};
-use crate::error::Result;
-use crate::query::ast::{parameter, take};
-use crate::query::postgres::{Kind, kinds};
-use crate::query::walk;
-use crate::query::{Session, parameter_count};
 
 #[derive(Debug)]
 pub(super) struct Query {
@@ -39,7 +38,7 @@ pub(super) async fn plan(
     statement: Statement,
     declared: &[u32],
     quoted: &HashSet<String>,
-) -> Result<Query> {
+) -> Result<Query, SqlError> {
     let count = parameter_count(&statement)?.max(declared.len());
     let mut types: Vec<Option<Type>> = vec![None; count];
     for (wire, oid) in types.iter_mut().zip(declared).filter(|(_, oid)| ![0, Type::UNKNOWN.oid()].contains(oid)) {

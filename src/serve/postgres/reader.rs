@@ -6,6 +6,10 @@ use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
 use pgwire::api::Type;
+use runlog_core::error::{Error, Result};
+use runlog_core::task::{blocking, lock};
+use runlog_sql::Unparsed;
+use runlog_sql::postgres::TimeZone;
 use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
@@ -15,14 +19,10 @@ use super::cursor::{Cursor, PreparedQuery};
 use super::query::Column;
 use super::request::{Description, Execution, Formats, Request, Source, decode_assignments, encode_values};
 use super::settings::{Assignment, Settings};
-use crate::error::{Error, Result};
-use crate::query::Unparsed;
-use crate::query::postgres::TimeZone;
 use crate::serve::Shared;
 use crate::serve::access::Caller;
 use crate::serve::queries::Task;
 use crate::settings::Permission;
-use crate::task::{blocking, lock};
 
 /// A longer message is split off the threads for ingest, and in turn.
 const SHORT_MESSAGE_BYTES: usize = 16 << 10;
@@ -88,7 +88,7 @@ impl Reader {
     /// Completes when the client's own time limit has passed, if it has set one.
     pub(super) fn statement_timer(&self) -> impl Future<Output = ()> + use<> {
         let mut timer = self.settings().timeout().map(|limit| self.shared.log.clock().timer(limit));
-        async move { crate::clock::expiry(&mut timer).await }
+        async move { runlog_core::clock::expiry(&mut timer).await }
     }
 
     /// The statements of a message. Its tokens are not kept, since they are far larger than its text.

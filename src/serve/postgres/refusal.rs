@@ -1,8 +1,7 @@
 //! Errors as PostgreSQL clients expect them.
 
 use pgwire::error::{ErrorInfo, PgWireError};
-
-use crate::error::{Error, ErrorKind};
+use runlog_core::error::{Error, ErrorKind};
 
 /// It ends the connection.
 pub(super) fn fatal(state: &str, message: &str) -> PgWireError {

@@ -9,6 +9,7 @@ use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use pgwire::messages::response::{CommandComplete, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
+use runlog_core::error::{Error, Result};
 use tokio_util::codec::Framed;
 
 use super::copy::CopyFormat;
@@ -17,7 +18,6 @@ use super::query::Column;
 use super::refusal::without_nul;
 use super::request::Formats;
 use super::types::size_of;
-use crate::error::{Error, Result};
 
 fn gone(error: std::io::Error) -> Error {
     Error::unavailable(format!("the client cannot be written to: {error}"))

@@ -11,11 +11,12 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
+use runlog_core::error::{Error, Result};
+use runlog_sql::SqlError;
 use serde::{Deserialize, Serialize};
 
 use super::command::Purpose;
 use super::settings::Assignment;
-use crate::error::{Error, Result};
 
 /// Without an execution, the answer is a [`Description`].
 #[derive(Serialize, Deserialize)]
@@ -104,7 +105,7 @@ impl Formats {
 }
 
 /// As one row in Arrow's stream format, or as nothing if there are none.
-pub(super) fn encode_values(values: &[ScalarValue]) -> Result<Vec<u8>> {
+pub(super) fn encode_values(values: &[ScalarValue]) -> Result<Vec<u8>, SqlError> {
     if values.is_empty() {
         return Ok(Vec::new());
     }
@@ -117,7 +118,7 @@ pub(super) fn encode_values(values: &[ScalarValue]) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
-pub(super) fn decode_values(bytes: &[u8]) -> Result<Vec<ScalarValue>> {
+pub(super) fn decode_values(bytes: &[u8]) -> Result<Vec<ScalarValue>, SqlError> {
     let mut values = Vec::new();
     if !bytes.is_empty() {
         for row in StreamReader::try_new(bytes, None)? {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use runlog_core::error::{Error, Result};
+use runlog_core::text::excerpt;
+use runlog_sql::postgres::TimeZone;
+
 use super::refusal::unsupported;
 use crate::catalog::AUDIT_LOGS;
-use crate::error::{Error, Result};
-use crate::query::postgres::TimeZone;
-use crate::text::excerpt;
 
 pub(super) const VERSION: &str = "16.6";
 /// Of the names that mean nothing here, and of each value.
@@ -198,7 +199,7 @@ impl Settings {
     }
 
     pub(super) fn zone(&self) -> TimeZone {
-        self.get("timezone").and_then(TimeZone::parse).unwrap_or(TimeZone::UTC)
+        self.get("timezone").and_then(|name| Ok(TimeZone::parse(name)?)).unwrap_or(TimeZone::UTC)
     }
 
     /// It can only shorten the server's own limit.

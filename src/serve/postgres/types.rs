@@ -2,9 +2,8 @@
 
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use pgwire::api::Type;
-
-use crate::event::schema::timestamp;
-use crate::query::postgres::{Kind, NUMERIC};
+use runlog_core::event::schema::timestamp;
+use runlog_sql::postgres::{Kind, NUMERIC};
 
 /// Each type that has a counterpart, its array type, and its size or -1.
 const TYPES: [(Type, Type, i16); 22] = [

@@ -6,12 +6,12 @@ use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use bytes::{Buf, BufMut, BytesMut};
 use datafusion::common::ScalarValue;
 use pgwire::api::Type;
+use runlog_core::time::MICROS_PER_DAY;
+use runlog_sql::postgres::{Texts, TimeZone, from_text, integers, intervals, numeric_text};
+use runlog_sql::{Result, SqlError};
 
 use super::refusal::unsupported;
 use super::types::{arrow_type, item_of};
-use crate::error::{Error, Result};
-use crate::query::postgres::{Texts, TimeZone, from_text, integers, intervals, numeric_text};
-use crate::time::MICROS_PER_DAY;
 
 /// PostgreSQL counts from the year 2000.
 const EPOCH_DAYS: i64 = 10_957;
@@ -55,7 +55,7 @@ impl Cells {
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let cast = cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() });
-    cast.map_err(|error| Error::query(format!("a value is out of its type's range: {error}")).with_state("22003"))
+    cast.map_err(|error| SqlError::query(format!("a value is out of its type's range: {error}")).with_state("22003"))
 }
 
 /// A number is narrowed to the type that was announced for it, or is an error as it would have been in PostgreSQL.
@@ -99,7 +99,7 @@ fn binary(array: &ArrayRef, wire: &Type, zone: TimeZone) -> Result<Box<Write>> {
     };
     if let Some(item) = item_of(wire) {
         let (DataType::List(field) | DataType::LargeList(field)) = array.data_type() else {
-            return Err(unsupported("this array"));
+            return Err(unsupported("this array").into());
         };
         let lists = cast(array, &DataType::LargeList(field.clone()))?;
         return Ok(Box::new(move |row, out| write_array(&lists.as_list::<i64>().value(row), &item, zone, out)));
@@ -178,7 +178,7 @@ fn write_numeric(text: &str, out: &mut BytesMut) {
 /// The value of a parameter whose type has a counterpart.
 pub(super) fn read(bytes: Option<&[u8]>, wire: &Type, is_binary: bool, zone: TimeZone) -> Result<ScalarValue> {
     let kind = arrow_type(wire).unwrap_or(DataType::Utf8);
-    let malformed = || Error::query(format!("a parameter is not a valid {wire}")).with_state("22P03");
+    let malformed = || SqlError::query(format!("a parameter is not a valid {wire}")).with_state("22P03");
     Ok(match bytes {
         None => ScalarValue::try_from(&kind)?,
         Some(bytes) if is_binary && *wire == Type::NUMERIC => {

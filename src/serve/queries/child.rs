@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use runlog_core::error::{Error, Result};
+use runlog_core::task::blocking;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -17,9 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::job::{Answerer, Job, crashed};
 use super::process::SpillFolder;
 use super::wire::{self, Order, Report};
-use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::task::blocking;
 
 /// How long the rest of a query's work is given to stop after its last row. A `LIMIT` or an error leaves some.
 const WIND_DOWN: Duration = Duration::from_millis(100);
@@ -86,6 +86,7 @@ fn set_up_process() {
 }
 
 fn answer(answerer: &Arc<Answerer>, job: Job, runtime: &Handle, output: &mut UnixStream) -> io::Result<()> {
+    output.write_all(&wire::encode(&Report::Started))?;
     let (answerer, (sender, mut parts)) = (answerer.clone(), mpsc::channel(1));
     let work = runtime.spawn(async move {
         let stop = CancellationToken::new();

@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use runlog_core::error::{Error, Result};
+use runlog_core::task::lock;
+use runlog_sql::{BoundQuery, Format, MemoryShare, Session, parse_one};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::query::{BoundQuery, Format, MemoryShare, Session, parse_one};
 use crate::serve::postgres::{self, Planner};
 use crate::serve::shares::KeptBytes;
 use crate::serve::viewer::Viewer;
-use crate::task::lock;
 
 /// The largest part of a result over HTTP.
 const PART_BYTES: usize = 1 << 20;

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use std::process::Child;
 
 use nix::sys::signal::Signal;
+use runlog_core::error::{Error, ErrorKind};
 
 use super::{Launch, wire};
-use crate::error::{Error, ErrorKind};
 
 const FOLDER_PREFIX: &str = "runlog-spill-";
 
@@ -35,10 +35,6 @@ impl Process {
         }
         ours.set_nonblocking(true)?;
         Ok((process, tokio::net::UnixStream::from_std(ours)?))
-    }
-
-    pub(super) fn is_alive(&mut self) -> bool {
-        matches!(self.child.try_wait(), Ok(None))
     }
 
     /// Its resident memory, without the program's code, which it shares. Zero on a system with no `/proc`.

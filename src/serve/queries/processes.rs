@@ -5,6 +5,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::lock;
+use runlog_sql::Query;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -14,10 +17,7 @@ use super::job::{Job, Outlet};
 use super::ledger::Ledger;
 use super::process::{Process, out_of_memory};
 use super::wire::{self, Failure, Order, Report};
-use crate::error::{Error, ErrorKind, Result};
-use crate::query::Query;
 use crate::serve::viewer::Viewer;
-use crate::task::lock;
 
 /// A core can fill some tens of megabytes in this time.
 const MEASURE_EVERY: Duration = Duration::from_millis(10);
@@ -77,15 +77,12 @@ impl Processes {
     pub(super) async fn answer(&self, job: &Job, outlet: &Outlet) -> Result<()> {
         // Declared before the process, so that its memory counts until it has been freed.
         let account = self.open_account(&job.viewer);
-        let (mut process, mut socket) = self.idle_or_new()?;
+        let (mut process, mut socket) = self.hand_over(job).await?;
         let (mut input, mut output) = socket.split();
-        let ending = match output.write_all(&wire::encode(&Order::Answer(job))).await {
-            Ok(()) => tokio::select! {
-                biased;
-                exceeded = self.watch(&process, account.query, &job.viewer, &mut output) => return Err(exceeded),
-                ending = relay(&mut input, outlet) => ending,
-            },
-            Err(error) => Err(error),
+        let ending = tokio::select! {
+            biased;
+            exceeded = self.watch(&process, account.query, &job.viewer, &mut output) => return Err(exceeded),
+            ending = relay(&mut input, outlet) => ending,
         };
         let (failure, is_idle) = ending.map_err(|_| process.cause_of_death())?;
         let memory = process.memory();
@@ -103,15 +100,19 @@ impl Processes {
         Account { state: &self.state, query }
     }
 
-    fn idle_or_new(&self) -> Result<(Process, UnixStream)> {
+    /// A process that has started on the job. An idle one may have been killed, and is then passed over.
+    async fn hand_over(&self, job: &Job) -> Result<(Process, UnixStream)> {
+        let order = wire::encode(&Order::Answer(job));
         loop {
             let Some(mut idle) = lock(&self.state).idle.pop() else { break };
-            if idle.process.is_alive() {
+            if give_order(&mut idle.socket, &order).await.is_ok() {
                 return Ok((idle.process, idle.socket));
             }
         }
-        Process::start(&self.launch)
-            .map_err(|error| Error::unavailable(format!("a process for the query cannot be started: {error}")))
+        let (mut process, mut socket) = Process::start(&self.launch)
+            .map_err(|error| Error::unavailable(format!("a process for the query cannot be started: {error}")))?;
+        give_order(&mut socket, &order).await.map_err(|_| process.cause_of_death())?;
+        Ok((process, socket))
     }
 
     /// Measures the process again and again, and completes when its query must end.
@@ -160,10 +161,17 @@ impl Processes {
     }
 }
 
+/// Completes when the process has read the order.
+async fn give_order(socket: &mut UnixStream, order: &[u8]) -> io::Result<()> {
+    socket.write_all(order).await?;
+    wire::read_report(socket).await.map(|_started| ())
+}
+
 /// Passes the parts of an answer on. Returns how it ended, and whether the process can be given another query.
 async fn relay(input: &mut ReadHalf<'_>, outlet: &Outlet) -> io::Result<(Option<Failure>, bool)> {
     loop {
         let length = match wire::read_report(input).await? {
+            Report::Started => continue,
             Report::Part(length) => length,
             Report::End { failure, is_idle } => return Ok((failure, is_idle)),
         };

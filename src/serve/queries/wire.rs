@@ -6,12 +6,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::sync::Mutex;
 
+use runlog_core::error::{Error, ErrorKind};
+use runlog_core::task::lock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
-
-use crate::error::{Error, ErrorKind};
-use crate::task::lock;
 
 /// An error can quote a value of any size.
 const MAX_ERROR_BYTES: usize = 16 << 10;
@@ -27,7 +26,9 @@ pub(super) enum Order<J> {
 /// From the process.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    /// So many bytes of the answer follow.
+    /// The process has read the job. One that ends before it says so was not ended by the query.
+    Started,
+    /// This many bytes of the answer follow.
     Part(usize),
     End {
         failure: Option<Failure>,

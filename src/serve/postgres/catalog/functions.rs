@@ -8,13 +8,14 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
 use datafusion_pg_catalog::pg_catalog::quote_ident_udf::create_parse_ident_udf;
+use runlog_core::error::{Error, Result};
+use runlog_core::task::lock;
+use runlog_core::text::excerpt;
+use runlog_sql::SqlError;
+use runlog_sql::postgres::{function, texts};
 
 use super::super::settings::{Settings, VERSION};
 use super::{Catalog, DATABASE, SCHEMA};
-use crate::error::{Error, Result};
-use crate::query::postgres::{function, texts};
-use crate::task::lock;
-use crate::text::excerpt;
 
 /// They describe what there is none of here.
 const ALWAYS_NULL: [&str; 15] = [
@@ -53,7 +54,7 @@ fn by_row<T: Into<ScalarValue>>(
         let mut values = Vec::new();
         for row in 0..arguments.first().map_or(1, Array::len) {
             let given: Vec<_> = columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))).collect();
-            values.push(value(&given)?.map_or(ScalarValue::Null, Into::into).cast_to(&kind)?);
+            values.push(value(&given).map_err(SqlError::from)?.map_or(ScalarValue::Null, Into::into).cast_to(&kind)?);
         }
         if values.is_empty() { Ok(new_empty_array(&kind)) } else { ScalarValue::iter_to_array(values) }
     };

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, Query, Select, SelectItem, SetExpr, Statement, VisitorMut,
 };
+use runlog_sql::ast::{call, filled, folded, function_name, query_of, string, take, text};
+use runlog_sql::postgres::name_columns;
+use runlog_sql::walk;
 
 use super::rowless::is_aggregate;
-use crate::query::ast::{call, filled, folded, function_name, query_of, string, take, text};
-use crate::query::postgres::name_columns;
-use crate::query::walk;
 
 /// These hold the name of a function, and are compared with its id.
 const FUNCTION_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];

@@ -13,15 +13,14 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use async_trait::async_trait;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::sql::sqlparser::ast::{Ident, Query, Statement, TableAlias, TableFactor, VisitorMut};
+use runlog_core::error::{Error, Result};
+use runlog_core::task::lock;
+use runlog_sql::ast::folded;
+use runlog_sql::{Session, SqlError, walk};
 
 use self::tables::{Relation, Tables};
 use super::settings::Settings;
-use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::query::Session;
-use crate::query::ast::folded;
-use crate::query::walk;
-use crate::task::lock;
 
 const DATABASE: &str = "runlog";
 const SCHEMA: &str = "pg_catalog";
@@ -49,7 +48,9 @@ impl Catalog {
     ) -> Result<()> {
         let context = session.context();
         let database = context.catalog(DATABASE).ok_or_else(|| Error::query("the session has no catalogue"))?;
-        database.register_schema(SCHEMA, Arc::new(Schema { catalog: self.clone(), settings: settings.clone() }))?;
+        database
+            .register_schema(SCHEMA, Arc::new(Schema { catalog: self.clone(), settings: settings.clone() }))
+            .map_err(SqlError::from)?;
         for function in functions::all(self, user.unwrap_or(DATABASE), settings) {
             context.register_udf(function);
         }

@@ -9,10 +9,9 @@ use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, Query, Select, SelectItem, SetExpr, SetOperator,
     Statement, TableFactor, TableWithJoins, Visitor, VisitorMut,
 };
-
-use crate::query::ast::{filled, folded, function_name, query_of};
-use crate::query::postgres::name_of_item;
-use crate::query::walk;
+use runlog_sql::ast::{filled, folded, function_name, query_of};
+use runlog_sql::postgres::name_of_item;
+use runlog_sql::walk;
 
 const AGGREGATES: [&str; 10] =
     ["count", "max", "min", "sum", "avg", "array_agg", "string_agg", "bool_and", "bool_or", "json_agg"];

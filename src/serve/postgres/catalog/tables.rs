@@ -14,12 +14,12 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
 use datafusion_pg_catalog::pg_catalog::{PgCatalogSchemaProvider, PgCatalogStaticTables};
+use runlog_core::error::Result;
+use runlog_sql::postgres::Kind;
+use runlog_sql::{Session, SqlError};
 use serde_json::{Value, json};
 
 use super::super::types::wire_type;
-use crate::error::{Error, Result};
-use crate::query::Session;
-use crate::query::postgres::Kind;
 
 /// PostgreSQL keeps the ids below this for its own objects.
 const FIRST_OID: i64 = 16_384;
@@ -45,7 +45,7 @@ struct Descriptions {
     columns: BTreeMap<String, String>,
 }
 
-pub(super) async fn make(session: &Session) -> Result<Tables> {
+pub(super) async fn make(session: &Session) -> Result<Tables, SqlError> {
     let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     context.register_udf(create_format_type_udf());
     let relations = register_ours(session, &context).await?;
@@ -79,11 +79,11 @@ fn plain(schema: &Schema) -> Arc<Schema> {
 }
 
 /// Registers `schemas`, `relations` and `columns`, which `tables.sql` reads.
-async fn register_ours(session: &Session, context: &SessionContext) -> Result<Vec<Relation>> {
+async fn register_ours(session: &Session, context: &SessionContext) -> Result<Vec<Relation>, SqlError> {
     let described: Descriptions =
         toml::from_str(include_str!("descriptions.toml")).expect("the descriptions are valid");
     let database =
-        session.context().catalog(super::DATABASE).ok_or_else(|| Error::query("the session has no catalogue"))?;
+        session.context().catalog(super::DATABASE).ok_or_else(|| SqlError::query("the session has no catalogue"))?;
     let (mut schema_rows, mut relation_rows, mut column_rows, mut relations) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut oids = FIRST_OID..;

@@ -1,0 +1,196 @@
+//! Reads an input without a store, for a server to append in one commit.
+//!
+//! The client asks the server for the marks of its files, reads what is new, and sends the events with its own marks.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use arrow::json::LineDelimitedWriter;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use super::identity::FileText;
+use super::input::{self, Input};
+use super::marks::{Marks, NewMark};
+use super::options::{AppendOptions, Appended, Outcome};
+use super::reading::{History, Reading};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ingest::Rules;
+use crate::store::Store;
+use crate::task::blocking;
+
+/// The media type of a body of JSON Lines whose first line is a [`Preface`].
+pub const PREFACED_EVENTS: &str = "application/vnd.runlog.prefaced";
+/// No server can be set to take a larger body.
+const MOST_BYTES: usize = 1 << 30;
+
+/// What a client asks before it sends the events of files.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MarksQuestion {
+    pub beginnings: BTreeSet<String>,
+    pub batch_ids: BTreeSet<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MarksAnswer {
+    /// By beginning.
+    pub marks: HashMap<String, Marks>,
+    /// Those that have been committed.
+    pub batch_ids: BTreeSet<String>,
+}
+
+impl MarksQuestion {
+    pub fn answer(self, snapshot: &crate::table::Snapshot, destinations: &[String]) -> Result<MarksAnswer> {
+        let mut answer = MarksAnswer::default();
+        for beginning in self.beginnings {
+            let marks = Marks::stored(snapshot, &beginning, destinations)?;
+            answer.marks.insert(beginning, marks);
+        }
+        for id in self.batch_ids {
+            if snapshot.transaction_value(&super::identity::batch_id(&id, destinations).name)?.is_some() {
+                answer.batch_ids.insert(id);
+            }
+        }
+        Ok(answer)
+    }
+}
+
+/// What the events themselves do not show.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Preface {
+    pub marks: Vec<NewMark>,
+    /// They come from a manifest, so a description counts only if it says something new.
+    pub has_descriptions: bool,
+}
+
+/// The files of an input, or the input itself.
+pub struct Exporter {
+    inputs: Vec<Input>,
+    rules: Rules,
+    has_batch_id: bool,
+}
+
+/// The new events of one input, as JSON Lines of our own shape.
+#[derive(Default)]
+struct Part {
+    events: Vec<u8>,
+    violations: Vec<u8>,
+    quarantined: u64,
+    marks: Vec<NewMark>,
+}
+
+/// The events of one commit.
+pub struct Export {
+    /// By the position of their input.
+    parts: BTreeMap<usize, Part>,
+    has_descriptions: bool,
+    /// The files skipped and the warnings, which the server knows nothing of.
+    summary: Appended,
+}
+
+impl Exporter {
+    pub async fn new(input: Input, options: &AppendOptions) -> Result<Self> {
+        let (rules, mut inputs) = (options.checked_rules()?.clone(), Vec::new());
+        for input in input::expand(vec![input], &Store::scratch(), rules.source).await? {
+            inputs.push(input.downloaded().await?);
+        }
+        Ok(Self { inputs, rules, has_batch_id: options.batch_id.is_some() })
+    }
+
+    /// Asks for the marks of its files.
+    pub async fn question(&self) -> Result<MarksQuestion> {
+        let mut question = MarksQuestion::default();
+        for input in self.inputs.iter().filter(|input| !self.has_batch_id && input.is_on_disk()) {
+            let (Some(file), rules) = (input.open().await?.file, input.rules(&self.rules)) else { continue };
+            let text = blocking(move || FileText::open(file, &rules)).await.map_err(|error| error.at(input.name()))?;
+            question.beginnings.insert(text.beginning);
+        }
+        Ok(question)
+    }
+
+    pub async fn read(&self, answer: MarksAnswer) -> Result<Export> {
+        let history = if self.has_batch_id { History::Ignored } else { History::Server(answer.marks) };
+        let mut reading = Reading::new(&self.inputs, &self.rules, history);
+        let (mut parts, mut has_descriptions, mut bytes) = (BTreeMap::<usize, Part>::new(), false, 0);
+        // A cut-off row's event is not taken back, because a token that can only append must not be able to delete.
+        while let Some((position, batch)) = reading.next().await? {
+            let part = parts.entry(position).or_default();
+            let before = part.events.len() + part.violations.len();
+            LineDelimitedWriter::new(&mut part.events).write(&batch.events)?;
+            if let Some(bad) = &batch.violations {
+                LineDelimitedWriter::new(&mut part.violations).write(bad)?;
+                part.quarantined += bad.num_rows() as u64;
+            }
+            has_descriptions |= batch.has_descriptions;
+            bytes += part.events.len() + part.violations.len() - before;
+            if bytes > MOST_BYTES {
+                let message = format!("with {}, the append is too large for a server", self.inputs[position].name());
+                return Err(Error::new(ErrorKind::TooLarge, message).with_hint("send fewer events at a time"));
+            }
+        }
+        let (summary, marks) = reading.finish();
+        for (position, mark) in marks {
+            parts.entry(position).or_default().marks.push(mark);
+        }
+        Ok(Export { parts, has_descriptions, summary })
+    }
+}
+
+impl Part {
+    /// The batch id under which earlier releases sent a file.
+    fn old_batch_id(&self) -> Option<String> {
+        let is_file = !self.marks.is_empty() && !self.events.is_empty();
+        is_file.then(|| format!("file:{:032x}", XxHash3_128::oneshot(&self.events)))
+    }
+}
+
+impl Export {
+    /// Asks which of its files an earlier release has sent.
+    pub fn question(&self) -> MarksQuestion {
+        MarksQuestion { batch_ids: self.parts.values().filter_map(Part::old_batch_id).collect(), ..Default::default() }
+    }
+
+    pub fn leave_out(&mut self, answer: &MarksAnswer) {
+        let before = self.parts.len();
+        self.parts.retain(|_, part| part.old_batch_id().is_none_or(|id| !answer.batch_ids.contains(&id)));
+        self.summary.files_skipped += (before - self.parts.len()) as u64;
+    }
+
+    /// The summary of the append, if all that it has to send has been appended before.
+    pub fn if_already_committed(&self) -> Option<Appended> {
+        let is_empty = self.parts.values().all(|part| part.events.is_empty() && part.violations.is_empty());
+        (is_empty && self.summary.files_skipped > 0)
+            .then(|| Appended { outcome: Outcome::AlreadyCommitted, ..self.summary.clone() })
+    }
+
+    pub fn has_marks(&self) -> bool {
+        self.parts.values().any(|part| !part.marks.is_empty())
+    }
+
+    /// Takes out the request's body, and gives its media type.
+    pub fn take_body(&mut self) -> (&'static str, Bytes) {
+        let (mut media_type, mut body) = ("application/x-ndjson", Vec::new());
+        if self.has_marks() || self.has_descriptions {
+            let marks = self.parts.values().flat_map(|part| part.marks.clone()).collect();
+            let preface = Preface { marks, has_descriptions: self.has_descriptions };
+            (media_type, body) = (PREFACED_EVENTS, serde_json::to_vec(&preface).expect("it has a JSON form"));
+            body.push(b'\n');
+        }
+        for part in self.parts.values_mut() {
+            body.extend(std::mem::take(&mut part.events));
+            body.extend(std::mem::take(&mut part.violations));
+        }
+        (media_type, body.into())
+    }
+
+    /// Completes what the server answered.
+    pub fn summary(self, mut appended: Appended) -> Appended {
+        // To the server, what was quarantined here is an event like any other.
+        let quarantined = self.parts.values().map(|part| part.quarantined).sum::<u64>().min(appended.events);
+        appended.events -= quarantined;
+        appended.quarantined += quarantined;
+        appended.files_skipped = self.summary.files_skipped;
+        appended.warnings.extend(self.summary.warnings);
+        appended
+    }
+}

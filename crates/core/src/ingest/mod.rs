@@ -1,0 +1,152 @@
+//! From bytes to batches of events.
+//!
+//! A container is cut into chunks of whole records, one after another; CSV rows become JSON on
+//! the way. Chunks are parsed on every core, and put back in order.
+
+mod artifact;
+mod cells;
+mod columnar;
+mod compression;
+mod container;
+mod content_id;
+mod contract;
+mod csv;
+mod documents;
+mod expansion;
+mod mapping;
+mod numbers;
+mod parse;
+mod plan;
+mod reader;
+mod record;
+mod reserved;
+mod sequence;
+mod sources;
+mod tabular;
+mod text;
+
+use std::collections::BTreeMap;
+
+pub use cells::word_for;
+pub use compression::{decompressed, is_compressed, text_of};
+pub use container::{Chunk, Container, Content};
+pub(crate) use container::{SNIFF_BYTES, first_record, require_json_lines, seen_part};
+pub use contract::{Contract, ValueType};
+pub use mapping::Mapping;
+pub use numbers::count;
+pub(crate) use numbers::{DecimalMark, plain_number};
+pub use parse::{Parser, check_event};
+pub(crate) use reader::for_each_record;
+pub use reader::{Reader, into_bytes, read_whole};
+pub(crate) use record::same_key;
+pub use record::{Record, is_null_marker, time};
+pub use sequence::EventBatch;
+pub(crate) use sequence::Sequencer;
+pub use sources::{Source, dbt, fivetran};
+pub(crate) use text::TextChunk;
+pub use text::{ByteStream, MAX_RECORD, joined, too_large, unreadable};
+
+use crate::clock::Clock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::Row;
+use crate::event::catalogue::WEBHOOK_TESTED;
+use crate::json::{Scanner, Value};
+use crate::text::excerpt;
+use crate::time::DateOrder;
+
+/// What to do with a bad record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// Refuse the whole append.
+    #[default]
+    Fail,
+    /// Store it as a `contract.violation` event, in the same commit as the good records.
+    Quarantine,
+}
+
+/// Everything that decides which events come of an input.
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    pub source: Option<Source>,
+    /// The destinations that events may name; none means any. If there is one, it is also the default.
+    pub destinations: Vec<String>,
+    pub on_error: OnError,
+    pub mappings: Vec<Mapping>,
+    pub date_order: Option<DateOrder>,
+    pub contracts: BTreeMap<String, Contract>,
+    /// A follower would meet a record that is past a limit again at every start, so it quarantines those too.
+    pub is_following: bool,
+    /// Fields that the input's folders are named for, as in `region=eu/`.
+    pub partition: Vec<(String, String)>,
+    pub decimal_mark: DecimalMark,
+    /// The events are runlog's own, or come from another store. They keep their `source`, and may be of any size.
+    pub is_trusted: bool,
+    pub masks_passwords: bool,
+    pub dbt_tests: dbt::Tests,
+    /// Dates the events that have no time of their own.
+    pub clock: Clock,
+}
+
+impl Rules {
+    /// The destination of an event that names this one, or none. One that the append may not write is refused.
+    #[inline]
+    fn destination_for<'a>(&'a self, named: Option<&'a str>) -> Result<Option<&'a str>> {
+        match (named, &self.destinations[..]) {
+            (_, []) => Ok(named),
+            (None, [only]) => Ok(Some(only)),
+            (Some(name), allowed) if allowed.iter().any(|destination| destination == name) => Ok(named),
+            (_, allowed) => {
+                let named = named.map_or("missing".to_owned(), excerpt);
+                Err(Error::input(format!("destination_id is {named}, and this append is for {}", allowed.join(" or "))))
+            }
+        }
+    }
+
+    /// Gives an event its counts and the default destination, and refuses one that breaks a rule.
+    #[inline]
+    fn admit(&self, row: &mut Row<'_>) -> Result<()> {
+        for identifier in [&mut row.resource_type, &mut row.resource_id, &mut row.run_id, &mut row.destination_id] {
+            *identifier = identifier.take().and_then(record::without_spaces);
+        }
+        // A vendor's trial of a webhook is for no destination, and must not be refused for that.
+        if row.event_type == WEBHOOK_TESTED && row.destination_id.is_none() {
+            row.destination_id = self.destinations.first().cloned().map(Into::into);
+        }
+        let destination = self.destination_for(row.destination_id.as_deref())?;
+        if row.destination_id.is_none() {
+            row.destination_id = destination.map(|default| default.to_owned().into());
+        }
+        row.counts = numbers::of_metrics(row.metrics.as_deref())?;
+        match self.contracts.get(&*row.event_type) {
+            Some(contract) => contract.enforce(row),
+            None => Ok(()),
+        }
+    }
+
+    fn quarantines(&self, error: &Error) -> bool {
+        self.on_error == OnError::Quarantine && (self.is_following || error.kind() != ErrorKind::TooLarge)
+    }
+
+    /// The destination whose readers may see this bad record. With `None` only an admin can, as it may be another's.
+    fn owner_of_bad(&self, json: &str) -> Option<String> {
+        if self.destinations.is_empty()
+            || self.mappings.iter().any(|mapping| mapping.to_string().starts_with("destination_id"))
+        {
+            return None;
+        }
+        let (mut record, mut scanner) = (Record::default(), Scanner::new(json));
+        let is_one_object = record.read(&mut scanner).is_ok() && scanner.peek().is_none();
+        let named = record.get("destination_id").filter(|_| is_one_object).map(Value::text);
+        if named.is_none() && ["destination", "group_id"].iter().any(|key| json.to_ascii_lowercase().contains(key)) {
+            return None;
+        }
+        self.destination_for(named.as_deref()).ok()?.map(str::to_owned)
+    }
+
+    /// Whether a row of names looks like the header of a table of events rather than a title.
+    pub(crate) fn is_header(&self, names: &[String]) -> bool {
+        let record = Record::of_keys(names);
+        sources::recognise(&record).is_some() || self.mappings.iter().any(|mapping| mapping.starts_in(&record))
+    }
+}

@@ -1,0 +1,20 @@
+//! What a node's id says of it. An id is `TYPE.PACKAGE.NAME`.
+
+pub fn type_of(id: &str) -> &str {
+    id.split('.').next().unwrap_or(id)
+}
+
+/// Keeps the source of a table, the version of a model and the model of a unit test.
+pub fn name_of(id: &str) -> &str {
+    let name = id.splitn(3, '.').last().unwrap_or(id);
+    // A generic test's id ends in a hash.
+    match name.rsplit_once('.') {
+        Some((name, hash)) if type_of(id) == "test" && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => name,
+        _ => name,
+    }
+}
+
+/// The others only read, and their adapter reports the rows of its own answer.
+pub fn writes_rows(id: &str) -> bool {
+    !matches!(type_of(id), "test" | "unit_test" | "source")
+}

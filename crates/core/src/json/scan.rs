@@ -1,0 +1,317 @@
+//! A validating JSON scanner. It accepts exactly RFC 8259, less unpaired surrogates and deep nesting.
+
+use std::borrow::Cow;
+
+use super::syntax::{MAX_DEPTH, Syntax, escape, next_special};
+use super::value::{Kind, Value};
+
+pub struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    /// Whether white space was passed since this was last cleared.
+    spaced: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, at: 0, spaced: false }
+    }
+
+    /// Where the string whose content starts at `at` has its closing quote, and whether it holds an escape.
+    #[inline(always)]
+    pub(super) fn string_content(text: &'a str, at: usize) -> Option<(usize, bool)> {
+        let mut scanner = Self { text, at, spaced: false };
+        scanner.rest_of_string().ok().map(|escaped| (scanner.at - 1, escaped))
+    }
+
+    /// Where the value that starts exactly at `at` ends, and whether it is irregular.
+    #[inline(always)]
+    pub(super) fn value_at(text: &'a str, at: usize, depth: usize) -> Option<(usize, bool)> {
+        let mut scanner = Self { text, at, spaced: false };
+        match *text.as_bytes().get(at)? {
+            b'"' | b'{' | b'[' => {
+                let value = Self { text, at, spaced: false }.value_within(depth).ok()?;
+                Some((at + value.raw().len(), value.is_irregular()))
+            }
+            first => scanner.scalar(first).ok().map(|_| (scanner.at, false)),
+        }
+    }
+
+    /// How many bytes have been read; after an error, where it is.
+    pub fn offset(&self) -> usize {
+        self.at
+    }
+
+    /// What has been read from `start` on.
+    pub(super) fn since(&self, start: usize) -> &'a str {
+        &self.text[start..self.at]
+    }
+
+    /// The next byte that is not white space.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.text.as_bytes().get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+                return Some(byte);
+            }
+            self.at += 1;
+            self.spaced = true;
+        }
+    }
+
+    /// Fails unless only white space is left.
+    pub(crate) fn end(&mut self) -> Result<(), Syntax> {
+        self.peek().map_or(Ok(()), |_| Err(Syntax::Unexpected))
+    }
+
+    /// Reads one value of any kind.
+    pub fn value(&mut self) -> Result<Value<'a>, Syntax> {
+        self.value_within(0)
+    }
+
+    /// Like [`Self::value`], for one that is to be a member of a record, and so a level deeper.
+    pub(crate) fn member_value(&mut self) -> Result<Value<'a>, Syntax> {
+        self.value_within(1)
+    }
+
+    /// Reads an object, handing over each key and value.
+    #[inline(always)]
+    pub fn object(&mut self, mut member: impl FnMut(Value<'a>, Value<'a>)) -> Result<(), Syntax> {
+        self.sequence(b'{', b'}', |scanner| {
+            let key = scanner.key()?;
+            member(key, scanner.value_within(1)?);
+            Ok(())
+        })
+    }
+
+    /// Reads an array, handing over each item.
+    pub fn array(&mut self, mut item: impl FnMut(Value<'a>)) -> Result<(), Syntax> {
+        self.sequence(b'[', b']', |scanner| scanner.value_within(1).map(&mut item))
+    }
+
+    #[inline(always)]
+    pub(super) fn sequence(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut element: impl FnMut(&mut Self) -> Result<(), Syntax>,
+    ) -> Result<(), Syntax> {
+        self.expect(open)?;
+        if self.peek() != Some(close) {
+            loop {
+                element(self)?;
+                if self.peek() != Some(b',') {
+                    break;
+                }
+                self.at += 1;
+            }
+        }
+        self.expect(close)
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Result<(), Syntax> {
+        if self.peek() != Some(byte) {
+            return Err(self.unexpected());
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn unexpected(&self) -> Syntax {
+        if self.at < self.text.len() { Syntax::Unexpected } else { Syntax::CutOff }
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&mut self) -> Result<Value<'a>, Syntax> {
+        self.expect(b'"')?;
+        let start = self.at - 1;
+        let escaped = self.rest_of_string()?;
+        let key = Value::new(&self.text[start..self.at], Kind::String, escaped);
+        self.expect(b':')?;
+        Ok(key)
+    }
+
+    #[inline(always)]
+    fn value_within(&mut self, depth: usize) -> Result<Value<'a>, Syntax> {
+        let first = self.peek().ok_or(Syntax::CutOff)?;
+        let start = self.at;
+        let (kind, irregular) = match first {
+            b'"' => {
+                self.at += 1;
+                (Kind::String, self.rest_of_string()?)
+            }
+            b'{' | b'[' => {
+                self.spaced = false;
+                self.skip_container(first, depth + 1)?;
+                (if first == b'{' { Kind::Object } else { Kind::Array }, self.spaced)
+            }
+            _ => (self.scalar(first)?, false),
+        };
+        Ok(Value::new(&self.text[start..self.at], kind, irregular))
+    }
+
+    fn skip_container(&mut self, open: u8, depth: usize) -> Result<(), Syntax> {
+        if depth > MAX_DEPTH {
+            return Err(Syntax::TooDeep);
+        }
+        let is_object = open == b'{';
+        self.sequence(open, if is_object { b'}' } else { b']' }, |scanner| {
+            if is_object {
+                scanner.expect(b'"')?;
+                scanner.rest_of_string()?;
+                scanner.expect(b':')?;
+            }
+            match scanner.peek().ok_or(Syntax::CutOff)? {
+                b'"' => {
+                    scanner.at += 1;
+                    scanner.rest_of_string().map(drop)
+                }
+                first @ (b'{' | b'[') => scanner.skip_container(first, depth + 1),
+                first => scanner.scalar(first).map(drop),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self, first: u8) -> Result<Kind, Syntax> {
+        match first {
+            b'n' => self.word("null").map(|()| Kind::Null),
+            b't' => self.word("true").map(|()| Kind::Bool),
+            b'f' => self.word("false").map(|()| Kind::Bool),
+            _ => self.number().map(|()| Kind::Number),
+        }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, word: &str) -> Result<(), Syntax> {
+        let rest = &self.text.as_bytes()[self.at..];
+        if rest.starts_with(word.as_bytes()) {
+            self.at += word.len();
+            return Ok(());
+        }
+        Err(if word.as_bytes().starts_with(rest) { Syntax::CutOff } else { Syntax::Unexpected })
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Result<(), Syntax> {
+        self.take(b'-');
+        if !self.take(b'0') {
+            self.digits()?;
+        }
+        if self.take(b'.') {
+            self.digits()?;
+        }
+        if self.take(b'e') || self.take(b'E') {
+            if !self.take(b'+') {
+                self.take(b'-');
+            }
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, byte: u8) -> bool {
+        let found = self.text.as_bytes().get(self.at) == Some(&byte);
+        if found {
+            self.at += 1;
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Result<(), Syntax> {
+        let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(self.unexpected()) } else { Ok(()) }
+    }
+
+    /// Moves past the closing quote, and says whether the string holds an escape.
+    #[inline(always)]
+    fn rest_of_string(&mut self) -> Result<bool, Syntax> {
+        let bytes = self.text.as_bytes();
+        let mut escaped = false;
+        loop {
+            self.at = next_special(bytes, self.at);
+            match bytes.get(self.at) {
+                Some(b'"') => {
+                    self.at += 1;
+                    return Ok(escaped);
+                }
+                Some(b'\\') => {
+                    let (_, length) = escape(&bytes[self.at..])?;
+                    self.at += length;
+                    escaped = true;
+                }
+                Some(_) => return Err(Syntax::BadString),
+                None => return Err(Syntax::CutOff),
+            }
+        }
+    }
+}
+
+/// The ways of reading a value that scan it.
+impl<'a> Value<'a> {
+    /// Reads text that holds one value and nothing else.
+    pub fn parse(text: &'a str) -> Result<Self, Syntax> {
+        let mut scanner = Scanner::new(text);
+        let value = scanner.value()?;
+        scanner.end().map(|()| value)
+    }
+
+    /// Visits an object's keys and values. Anything else has none.
+    #[inline]
+    pub(crate) fn for_each_member(self, visit: impl FnMut(Value<'a>, Value<'a>)) {
+        if self.kind() == Kind::Object {
+            // A value has been scanned once already, so this cannot fail.
+            let _ = Scanner::new(self.raw()).object(visit);
+        }
+    }
+
+    /// An object's members; none for anything else.
+    pub fn members(self) -> Vec<(Cow<'a, str>, Value<'a>)> {
+        let mut members = Vec::new();
+        self.for_each_member(|key, value| members.push((key.text(), value)));
+        members
+    }
+
+    /// An array's items; none for anything else.
+    pub fn items(self) -> Vec<Value<'a>> {
+        let mut items = Vec::new();
+        if self.kind() == Kind::Array {
+            let _ = Scanner::new(self.raw()).array(|item| items.push(item));
+        }
+        items
+    }
+
+    /// An object's last member of this name, unless it is null.
+    pub fn get(self, name: &str) -> Option<Value<'a>> {
+        let mut found = None;
+        self.for_each_member(|key, value| {
+            if key.is_text(name) {
+                found = Some(value);
+            }
+        });
+        found?.non_null()
+    }
+
+    /// Follows a chain of member names.
+    pub fn at(self, path: &[&str]) -> Option<Value<'a>> {
+        path.iter().try_fold(self, |value, name| value.get(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_is_accepted_up_to_the_limit() {
+        let nested = |depth: usize| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(Value::parse(&nested(MAX_DEPTH)).is_ok());
+        assert_eq!(Value::parse(&nested(MAX_DEPTH + 1)).unwrap_err(), Syntax::TooDeep);
+    }
+}

@@ -1,0 +1,27 @@
+//! A table whose rows are computed from another's, as a query reads it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{DataFile, Snapshot, Table};
+use crate::error::Result;
+
+/// Some files of a table.
+#[derive(Debug, Clone)]
+pub struct FileSet {
+    pub table: Table,
+    pub files: Vec<Arc<DataFile>>,
+}
+
+/// A table whose rows are worked out from another's. A scope filters it on `destination_id`.
+#[async_trait]
+pub trait Derived: std::fmt::Debug + Send + Sync {
+    /// Gives its name and columns.
+    fn table(&self) -> &Table;
+
+    fn derived_from(&self) -> &Table;
+
+    /// The files that hold its rows, as of this commit of the other table or a later one.
+    async fn files(&self, source: Arc<Snapshot>) -> Result<Vec<FileSet>>;
+}

@@ -1,0 +1,26 @@
+//! Writing the tables other than the events, with the `parquet` crate's own writer.
+
+use arrow::array::RecordBatch;
+use parquet::arrow::ArrowWriter;
+use parquet::basic;
+use parquet::file::properties::WriterProperties;
+
+use super::encoding::{Compression, Encoding};
+use crate::error::Result;
+use crate::table::{NewFile, Stats};
+
+/// Encodes batches as one file. There must be at least one batch.
+pub fn write_plain(batches: &[RecordBatch], encoding: Encoding) -> Result<NewFile> {
+    let compression = match encoding.compression {
+        Compression::Zstd => basic::Compression::ZSTD(Default::default()),
+        Compression::Snappy => basic::Compression::SNAPPY,
+    };
+    let properties = WriterProperties::builder().set_compression(compression).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(properties))?;
+    let mut stats = Stats::default();
+    for batch in batches {
+        writer.write(batch)?;
+        stats.rows += batch.num_rows() as u64;
+    }
+    Ok(NewFile { bytes: writer.into_inner()?.into(), stats, tags: encoding.tags() })
+}

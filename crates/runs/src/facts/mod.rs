@@ -1,0 +1,8 @@
+//! What an event can say of a run or a resource, in words that are the same for every tool.
+
+pub(crate) mod columns;
+pub(crate) mod dependencies;
+pub(crate) mod details;
+pub(crate) mod fact;
+pub(crate) mod key;
+pub(crate) mod notice;

@@ -1,0 +1,201 @@
+//! An incident's state. Each of its events holds all of it, so the latest is enough. It is part of the storage format.
+
+use arrow::array::RecordBatch;
+use chrono::{DateTime, Utc};
+use runlog_core::event::{Event, Resource, Severity};
+use runlog_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::facts::columns::Builder;
+
+pub const TABLE: &str = "incidents";
+pub(crate) const MEMBERS_TABLE: &str = "incident_resources";
+
+/// The ways to be in trouble, from the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TroubleKind {
+    Failing,
+    Firing,
+    Blocked,
+    Stale,
+    Anomaly,
+}
+
+impl TroubleKind {
+    /// What follows "is".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Failing => "failing",
+            Self::Firing => "firing",
+            Self::Blocked => "blocked",
+            Self::Stale => "stale",
+            Self::Anomaly => "unusual",
+        }
+    }
+}
+
+/// What was done to an incident's root, if that and not a recovery ended it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClosedBy {
+    Pause,
+    Resume,
+    Retire,
+}
+
+impl ClosedBy {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Retire => "retire",
+        }
+    }
+}
+
+/// The `attributes` of an incident's event, and its cause.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Incident {
+    pub incident_id: String,
+    /// When the trouble began.
+    pub opened_at: DateTime<Utc>,
+    pub resolved_at: Option<DateTime<Utc>>,
+    pub closed_by: Option<ClosedBy>,
+    /// The root's.
+    pub trouble: TroubleKind,
+    /// The worst that it has been.
+    pub severity: Severity,
+    /// The event's `message`. `None` if it has been erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// A hash of the cause without its numbers and ids.
+    pub signature: String,
+    /// The root, and then all that have been affected.
+    pub resources: Vec<Member>,
+    pub owners: Vec<String>,
+    /// The page of the root's last run.
+    pub url: Option<String>,
+    /// A rule's first rows, as JSON.
+    pub rows: Option<String>,
+    /// Whether people should be told of this event.
+    pub announce: bool,
+    pub announced_at: Option<DateTime<Utc>>,
+    /// How many resources it had then.
+    pub announced_size: usize,
+    pub muted: bool,
+    /// All that is known of it was old when it was first seen.
+    pub historical: bool,
+    /// It came back soon after it was resolved.
+    pub flapping: bool,
+    /// While it flaps: since when nothing has been in trouble.
+    pub quiet_since: Option<DateTime<Utc>>,
+    /// It turned out to be part of this other incident.
+    pub merged_into: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Member {
+    pub resource_type: String,
+    pub resource_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_name: Option<String>,
+    pub in_trouble: bool,
+    /// Whether it is paused after its failures, and people have been told so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+}
+
+impl Member {
+    pub fn resource(&self) -> Resource {
+        Resource::new(&self.resource_type, &self.resource_id)
+    }
+
+    fn name(&self) -> &str {
+        self.resource_name.as_ref().unwrap_or(&self.resource_id)
+    }
+
+    /// For people: `TYPE/NAME`.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.resource_type, self.name())
+    }
+}
+
+impl Incident {
+    /// `None` if these are not an incident's attributes.
+    pub fn from_event(attributes: &str, cause: Option<String>) -> Option<Self> {
+        let incident: Self = serde_json::from_str(attributes).ok()?;
+        (!incident.resources.is_empty()).then_some(Self { cause, ..incident })
+    }
+
+    pub fn attributes(&self) -> serde_json::Value {
+        serde_json::to_value(Self { cause: None, ..self.clone() }).expect("an incident has a JSON form")
+    }
+
+    /// Fills in an event, but for its destination.
+    pub(crate) fn describe(&self, mut event: Event) -> Event {
+        for (key, value) in self.attributes().as_object().into_iter().flatten() {
+            event = event.attribute(key, value.clone());
+        }
+        event
+            .resource(&self.root().resource())
+            .maybe(Event::resource_name, self.root().resource_name.as_ref())
+            .maybe(Event::message, self.cause.as_ref())
+            .severity(self.severity)
+            .metric("affected", self.affected().len())
+    }
+
+    pub fn root(&self) -> &Member {
+        &self.resources[0]
+    }
+
+    pub fn affected(&self) -> &[Member] {
+        &self.resources[1..]
+    }
+}
+
+pub(crate) struct Row<'a> {
+    pub destination: Option<&'a str>,
+    pub incident: &'a Incident,
+    /// The time of its latest event.
+    pub updated_at: Timestamp,
+}
+
+pub(crate) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
+    Builder::new(rows)
+        .text("incident_id", |row| Some(&row.incident.incident_id))
+        .text("destination_id", |row| row.destination)
+        .time("opened_at", |row| Some(row.incident.opened_at.into()))
+        .time("resolved_at", |row| row.incident.resolved_at.map(Into::into))
+        .text("resource_type", |row| Some(&row.incident.root().resource_type))
+        .text("resource_id", |row| Some(&row.incident.root().resource_id))
+        .text("cause", |row| row.incident.cause.as_ref())
+        .number("affected", |row| Some(row.incident.affected().len() as i64))
+        .text("severity", |row| Some(row.incident.severity.as_str()))
+        .text("resource_name", |row| Some(row.incident.root().name()))
+        .text("trouble", |row| Some(row.incident.trouble.in_words()))
+        .text("owners", |row| Some(row.incident.owners.join(", ")).filter(|owners| !owners.is_empty()))
+        .text("url", |row| row.incident.url.as_ref())
+        .text("closed_by", |row| row.incident.closed_by.map(ClosedBy::as_str))
+        .text("merged_into", |row| row.incident.merged_into.as_ref())
+        .flag("muted", |row| row.incident.muted)
+        .text("rule_rows", |row| row.incident.rows.as_ref())
+        .time("updated_at", |row| Some(row.updated_at))
+        .finish()
+}
+
+pub(crate) fn members_to_batch(rows: &[Row<'_>]) -> RecordBatch {
+    let mut members = Vec::new();
+    for row in rows {
+        members.extend(row.incident.resources.iter().map(|member| (row, member)));
+    }
+    Builder::new(&members)
+        .text("incident_id", |(row, _)| Some(&row.incident.incident_id))
+        .text("destination_id", |(row, _)| row.destination)
+        .text("resource_type", |(_, member)| Some(&member.resource_type))
+        .text("resource_id", |(_, member)| Some(&member.resource_id))
+        .text("resource_name", |(_, member)| Some(member.name()))
+        .flag("is_root", |(row, member)| std::ptr::eq(*member, row.incident.root()))
+        .flag("in_trouble", |(row, member)| member.in_trouble && row.incident.resolved_at.is_none())
+        .finish()
+}

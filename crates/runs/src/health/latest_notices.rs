@@ -1,0 +1,160 @@
+//! What the latest notice of each kind said, beyond its time. Notices can be added in any order. No I/O.
+
+use std::collections::BTreeSet;
+
+use runlog_core::json::Value;
+use runlog_core::time::{self, Timestamp};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::incident::Incident;
+use super::latest::{Dated, keep_latest};
+use crate::facts::fact::kept;
+use crate::facts::notice::{Notice, NoticeKind};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LatestNotices {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<Dated<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mute: Option<Dated<Mute>>,
+    /// When the automatic pause was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_pause: Option<Dated<Timestamp>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) paused_by: Option<Dated<PausedBy>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) description: Option<Dated<Description>>,
+    /// The nodes of a dbt project.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) nodes: Option<Dated<BTreeSet<String>>>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) nodes_ever: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale: Option<Dated<Missed>>,
+    /// The messages of the anomalies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub odd_volume: Option<Dated<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub odd_duration: Option<Dated<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firing: Option<Dated<Firing>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incident: Option<Dated<Box<Incident>>>,
+}
+
+/// Where a `sync.auto_paused` came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum PausedBy {
+    /// The monitor, because `pause_after` is set.
+    Setting,
+    /// The monitor of a release that paused jobs unasked.
+    OldDefault,
+    /// It was appended.
+    OtherTool,
+}
+
+impl PausedBy {
+    fn of(notice: &Notice<'_>) -> Self {
+        if notice.attribute("pause_after").is_some() {
+            Self::Setting
+        } else if notice.message.is_some_and(|message| message.starts_with("paused after ")) {
+            Self::OldDefault
+        } else {
+            Self::OtherTool
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Mute {
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Description {
+    pub owner: Option<String>,
+    pub relation: Option<String>,
+    pub depends_on: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Missed {
+    /// The last run that was known then. Any later one ends the staleness, even if it is reported late.
+    pub last_run_at: Option<Timestamp>,
+    pub due_at: Option<Timestamp>,
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Firing {
+    pub message: Option<String>,
+    /// The first rows, as JSON.
+    pub rows: Option<String>,
+    /// Of the rows, in order. The first release recorded none.
+    pub row_hashes: Option<Vec<u32>>,
+    pub matches: u64,
+    /// How often it has been told since it began to fire.
+    #[serde(rename = "tellings")]
+    pub notifications: u32,
+    pub written_at: Timestamp,
+}
+
+impl LatestNotices {
+    pub(crate) fn add(&mut self, notice: &Notice<'_>) {
+        let (at, message) = (notice.at, notice.message.map(kept));
+        let text = |key| notice.attribute(key).map(|value| kept(&value.text()));
+        let time = |key| time::parse(&text(key)?, None).ok();
+        if let Some(name) = notice.name {
+            keep_latest(&mut self.name, at, kept(name));
+        }
+        match notice.kind {
+            NoticeKind::Muted => {
+                keep_latest(&mut self.mute, at, Mute { since: time("since").unwrap_or(at), until: time("until") })
+            }
+            NoticeKind::AutoPaused => {
+                keep_latest(&mut self.auto_pause, at, notice.written_at.max(at));
+                keep_latest(&mut self.paused_by, at, PausedBy::of(notice));
+            }
+            NoticeKind::Described => {
+                let depends_on = parsed(notice.attribute("depends_on")).unwrap_or_default();
+                let description = Description { owner: text("owner"), relation: text("relation"), depends_on };
+                keep_latest(&mut self.description, at, description);
+            }
+            NoticeKind::ProjectDescribed => {
+                let nodes: BTreeSet<String> = parsed(notice.attribute("nodes")).unwrap_or_default();
+                self.nodes_ever.extend(nodes.iter().cloned());
+                keep_latest(&mut self.nodes, at, nodes);
+            }
+            NoticeKind::Stale => {
+                let missed = Missed { last_run_at: time("last_run_at"), due_at: time("due_at"), message };
+                keep_latest(&mut self.stale, at, missed);
+            }
+            NoticeKind::OddVolume => keep_latest(&mut self.odd_volume, at, message.unwrap_or_default()),
+            NoticeKind::OddDuration => keep_latest(&mut self.odd_duration, at, message.unwrap_or_default()),
+            NoticeKind::Firing => {
+                let firing = Firing {
+                    message,
+                    rows: notice.attribute("rows").map(|rows| rows.json().into_owned()),
+                    row_hashes: parsed(notice.attribute("row_hashes")),
+                    matches: parsed(notice.attribute("matches")).unwrap_or(0),
+                    notifications: parsed(notice.attribute("tellings")).unwrap_or(1),
+                    written_at: notice.written_at,
+                };
+                keep_latest(&mut self.firing, at, firing);
+            }
+            NoticeKind::Incident => {
+                if let Some(incident) = notice.attributes.and_then(|json| Incident::from_event(json, message)) {
+                    keep_latest(&mut self.incident, at, Box::new(incident));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn parsed<T: DeserializeOwned>(value: Option<Value<'_>>) -> Option<T> {
+    serde_json::from_str(&value?.json()).ok()
+}

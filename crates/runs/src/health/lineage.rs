@@ -1,0 +1,142 @@
+//! Which resource depends on which: the rows of `lineage`. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use arrow::array::RecordBatch;
+use runlog_core::event::Resource;
+use runlog_core::time::Timestamp;
+
+use super::summary::Summary;
+use crate::declared::Declarations;
+use crate::facts::columns::Builder;
+use crate::facts::dependencies::dataset;
+use crate::facts::key::ResourceKey;
+use crate::tools;
+
+pub(crate) const TABLE: &str = "lineage";
+
+type Summaries = BTreeMap<ResourceKey, Summary>;
+
+/// Both ends are in one destination.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Edge {
+    pub upstream: ResourceKey,
+    pub downstream: ResourceKey,
+    dataset: Option<String>,
+    /// `None` if only the settings say so.
+    last_seen_at: Option<Timestamp>,
+}
+
+/// One resource's reading or writing of a dataset.
+struct Use<'a> {
+    by: &'a ResourceKey,
+    dataset: String,
+    at: Timestamp,
+}
+
+pub(crate) fn edges(summaries: &Summaries, declarations: &Declarations) -> Vec<Edge> {
+    let (mut edges, mut reads, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+    let removed = removed_nodes(summaries);
+    for (key, summary) in summaries {
+        if key.kind.is_none() || key.id.is_none() || summary.is_retired() || removed.contains_key(key) {
+            continue;
+        }
+        for (uses, seen) in [(&mut reads, &summary.links.reads), (&mut writes, &summary.links.writes)] {
+            uses.extend(seen.iter().map(|(name, at)| Use { by: key, dataset: name.clone(), at: *at }));
+        }
+        if let Some(after) = &summary.links.after {
+            edges.extend(after.value.iter().map(|id| edge(tools::job(key, id), key, None, Some(after.at))));
+        }
+        let Some(description) = &summary.latest.description else { continue };
+        if let Some(relation) = &description.value.relation {
+            let uses = if tools::reads_its_relation(key) { &mut reads } else { &mut writes };
+            uses.push(Use { by: key, dataset: dataset(relation), at: description.at });
+        }
+        for id in &description.value.depends_on {
+            let upstream = tools::described_resource(key, id);
+            let relation =
+                summaries.get(&upstream).and_then(|it| it.latest.description.as_ref()?.value.relation.as_ref());
+            edges.push(edge(upstream, key, relation.map(|name| dataset(name)), Some(description.at)));
+        }
+    }
+    edges.extend(through_datasets(&reads, &writes));
+    for key in summaries.keys().chain(&never_seen(summaries, declarations)) {
+        let after = key.resource().map(|resource| declarations.of(&resource).after).unwrap_or_default();
+        for upstream in after.iter().filter_map(|name| name.parse::<Resource>().ok()) {
+            edges.push(edge(key.beside(&upstream.kind, &upstream.id), key, None, None));
+        }
+    }
+    edges.retain(|edge| edge.upstream != edge.downstream);
+    // Of those that are alike, the last seen comes first and stays.
+    edges.sort_unstable_by(|a, b| b.cmp(a));
+    edges.dedup_by(|a, b| (&a.upstream, &a.downstream, &a.dataset) == (&b.upstream, &b.downstream, &b.dataset));
+    edges.reverse();
+    edges
+}
+
+fn edge(upstream: ResourceKey, downstream: &ResourceKey, dataset: Option<String>, at: Option<Timestamp>) -> Edge {
+    Edge { upstream, downstream: downstream.clone(), dataset, last_seen_at: at }
+}
+
+fn through_datasets(reads: &[Use<'_>], writes: &[Use<'_>]) -> Vec<Edge> {
+    let mut writers: HashMap<_, Vec<&Use<'_>>> = HashMap::new();
+    for write in writes {
+        writers.entry((&write.by.destination, without_database(&write.dataset))).or_default().push(write);
+    }
+    let mut edges = Vec::new();
+    for read in reads {
+        let table = without_database(&read.dataset);
+        for write in writers.get(&(&read.by.destination, table)).into_iter().flatten() {
+            if write.dataset == read.dataset || write.dataset == table || read.dataset == table {
+                edges.push(edge(write.by.clone(), read.by, Some(write.dataset.clone()), Some(write.at.max(read.at))));
+            }
+        }
+    }
+    edges
+}
+
+/// Some tools name only a schema and a table, where others also name the database.
+fn without_database(dataset: &str) -> &str {
+    match dataset.rmatch_indices('.').nth(1) {
+        Some((dot, _)) if !dataset.contains('/') => &dataset[dot + 1..],
+        _ => dataset,
+    }
+}
+
+/// The nodes that their project no longer has, and since when.
+pub(crate) fn removed_nodes(summaries: &Summaries) -> HashMap<ResourceKey, Timestamp> {
+    let (mut removed, mut present) = (HashMap::new(), BTreeSet::new());
+    for (project, summary) in summaries {
+        let Some(nodes) = &summary.latest.nodes else { continue };
+        present.extend(nodes.value.iter().map(|id| (&project.destination, id.as_str())));
+        for id in summary.latest.nodes_ever.difference(&nodes.value) {
+            removed.insert(tools::described_resource(project, id), nodes.at);
+        }
+    }
+    // A package's nodes can be in several projects.
+    removed.retain(|key, _| !present.contains(&(&key.destination, key.id.as_deref().unwrap_or_default())));
+    removed
+}
+
+/// The resources that only the settings know.
+pub(crate) fn never_seen(summaries: &Summaries, declarations: &Declarations) -> Vec<ResourceKey> {
+    let mut declared: BTreeSet<Resource> = declarations.resources().collect();
+    if !declared.is_empty() {
+        for resource in summaries.keys().filter_map(ResourceKey::resource) {
+            declared.remove(&resource);
+        }
+    }
+    declared.iter().map(|resource| ResourceKey::new(resource, None)).collect()
+}
+
+pub(crate) fn to_batch(edges: &[Edge]) -> RecordBatch {
+    Builder::new(edges)
+        .text("destination_id", |edge| edge.downstream.destination.as_ref())
+        .text("upstream_type", |edge| edge.upstream.kind.as_ref())
+        .text("upstream_id", |edge| edge.upstream.id.as_ref())
+        .text("downstream_type", |edge| edge.downstream.kind.as_ref())
+        .text("downstream_id", |edge| edge.downstream.id.as_ref())
+        .text("dataset", |edge| edge.dataset.as_ref())
+        .time("last_seen_at", |edge| edge.last_seen_at)
+        .finish()
+}

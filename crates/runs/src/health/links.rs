@@ -1,0 +1,66 @@
+//! What a resource's runs say that it reads, writes and follows. No I/O.
+
+use std::collections::BTreeMap;
+
+use runlog_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::latest::{Dated, keep_latest};
+use crate::facts::dependencies::Dependencies;
+use crate::facts::fact::Fact;
+use crate::tools;
+
+/// Of each kind, the latest are kept. A job that writes a dated path has a new one on every run.
+const MAX_NAMES: usize = 2000;
+
+/// Names, and when each was last seen.
+pub(super) type Seen = BTreeMap<String, Timestamp>;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Links {
+    #[serde(skip_serializing_if = "Seen::is_empty")]
+    pub reads: Seen,
+    #[serde(skip_serializing_if = "Seen::is_empty")]
+    pub writes: Seen,
+    /// The ids of the tasks before it, as of its latest run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Dated<Vec<String>>>,
+    /// The id of the job that it is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Dated<String>>,
+}
+
+impl Links {
+    pub(crate) fn add(&mut self, fact: &Fact<'_>) {
+        if fact.attributes.is_none() {
+            return;
+        }
+        let Dependencies { reads, writes, after, parent } = tools::of(fact.source).dependencies(fact);
+        for name in reads {
+            see(&mut self.reads, name, fact.at);
+        }
+        for name in writes {
+            see(&mut self.writes, name, fact.at);
+        }
+        if let Some(after) = after {
+            keep_latest(&mut self.after, fact.at, after);
+        }
+        if let Some(parent) = parent {
+            keep_latest(&mut self.parent, fact.at, parent);
+        }
+    }
+}
+
+fn see(seen: &mut Seen, name: String, at: Timestamp) {
+    if name.is_empty() {
+        return;
+    }
+    let last = seen.entry(name).or_insert(at);
+    *last = at.max(*last);
+    if seen.len() > MAX_NAMES
+        && let Some(oldest) = seen.iter().min_by_key(|(_, at)| **at).map(|(name, _)| name.clone())
+    {
+        seen.remove(&oldest);
+    }
+}

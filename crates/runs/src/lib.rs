@@ -1,0 +1,50 @@
+//! What events mean: runs, health, lineage, signals and incidents, and how they are stored.
+//!
+//! This crate is a part of [`runlog`](https://docs.rs/runlog), and its API changes without notice.
+//! A module uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `schedule`, `declared`, `alert` | What the settings expect of resources |
+//! | `facts` | What an event can say, in words that are the same for every tool |
+//! | `tools` | From each tool's stored events to facts |
+//! | `model` | From facts to runs, and from runs to outcomes |
+//! | `health` | From runs and notices to each resource's summary, health and lineage |
+//! | `storage` | The derived tables: building, updating, reading and checking them |
+//! | `signals` | What is usual for a resource, and each kind of signal |
+//! | `pattern`, `incidents` | From resources in trouble to incidents and their causes |
+//! | `pass`, `monitor` | Appending the signals and incidents that history calls for |
+//! | `control` | Pausing, muting and retiring |
+
+mod alert;
+mod control;
+mod declared;
+mod facts;
+mod health;
+mod incidents;
+mod model;
+mod monitor;
+mod pass;
+mod pattern;
+mod schedule;
+mod signals;
+mod storage;
+mod tools;
+
+pub use alert::{ALERT, Alert};
+pub use control::{Admission, Control, Pauses};
+pub use declared::{Declarations, Thresholds};
+pub use facts::key::ResourceKey;
+pub use facts::notice::NoticeKind;
+pub use health::incident;
+pub use health::latest_notices::Firing;
+pub use health::summary::Summary;
+pub use incidents::why::{Explanation, why};
+pub use monitor::{Monitor, PASSES};
+pub use pass::Monitored;
+pub use schedule::Zone;
+pub use signals::outlook::Outlook;
+pub use signals::pass_time::{PassTime, apart};
+pub use signals::signal::auto_resumed;
+pub use storage::Runs;
+pub use storage::upkeep::Holding;

@@ -1,0 +1,210 @@
+//! One run, taking in its events in order of time. No I/O.
+
+use std::time::Duration;
+
+use runlog_core::event::Severity;
+use runlog_core::time::{Timestamp, WEEK};
+
+use super::run::Run;
+use crate::facts::details::Details;
+use crate::facts::fact::{Ending, Fact, Role, kept};
+use crate::facts::key::ResourceRef;
+use crate::tools;
+
+/// How long after a run has ended an event with its id still belongs to it.
+pub(crate) const LOOK_BACK: Duration = WEEK;
+
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub run: Run,
+    /// The sums of its steps' counts, which need not fit the columns.
+    row_count: Option<i128>,
+    rejected_rows: Option<i128>,
+    /// The totals of the last outcome that the run itself reported.
+    reported: Option<Totals>,
+    /// Whether it has had any event other than `run.zombie`.
+    is_seen: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Totals {
+    duration_ms: Option<i64>,
+    row_count: Option<i64>,
+    rejected_rows: Option<i64>,
+}
+
+/// The part of a step that counts.
+#[derive(Debug)]
+pub(crate) struct Step<Name> {
+    pub at: Timestamp,
+    pub name: Option<Name>,
+    pub row_count: Option<i64>,
+    pub rejected_rows: Option<i64>,
+}
+
+impl<'a, Name: From<&'a str>> From<&Fact<'a>> for Step<Name> {
+    fn from(fact: &Fact<'a>) -> Self {
+        Self {
+            at: fact.at,
+            name: fact.name.map(Name::from),
+            row_count: fact.row_count,
+            rejected_rows: fact.rejected_rows,
+        }
+    }
+}
+
+impl Progress {
+    pub(crate) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
+        let run_id = run_id.map(str::to_owned);
+        let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
+        Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false }
+    }
+
+    /// Carries on with an open run, whose row holds all that is known of it.
+    pub(crate) fn resume(run: Run) -> Self {
+        let (row_count, rejected_rows) = (run.row_count.map(i128::from), run.rejected_rows.map(i128::from));
+        Self { run, row_count, rejected_rows, reported: None, is_seen: true }
+    }
+
+    /// Whether the run's id names it in its whole destination.
+    pub(super) fn has_unique_id(&self) -> bool {
+        self.run.run_id.is_some() && tools::of(self.run.source.as_deref()).has_unique_run_ids()
+    }
+
+    pub(super) fn has_closed_by(&self, at: Timestamp) -> bool {
+        self.run.closes_at.is_some_and(|closes_at| closes_at < at)
+    }
+
+    pub(crate) fn take(&mut self, fact: &Fact<'_>) {
+        let tool = tools::of(fact.source);
+        match fact.role {
+            Role::Step => {
+                if self.run.ending.is_none() {
+                    replace(&mut self.run.error_message, tool.failure_in_step(fact).as_deref());
+                }
+                return self.step(&Step::<&str>::from(fact));
+            }
+            Role::Zombie => return self.zombie(fact),
+            Role::Start | Role::Heartbeat | Role::End(_) => {}
+        }
+        // With a unique run id, a job that changes its name is still the same run.
+        if fact.resource != self.run.resource.borrowed() {
+            self.run.resource = fact.resource.into();
+            self.run.name = None;
+        }
+        self.see(fact.at, fact.name);
+        if self.run.source.is_none() || is_state_of_unique_run(fact) {
+            replace(&mut self.run.source, fact.source);
+        }
+        let details = tool.details(fact);
+        self.run.attempt = details.attempt.unwrap_or(self.run.attempt);
+        replace(&mut self.run.parent_run_id, details.parent_run_id.as_deref());
+        replace(&mut self.run.url, details.url.as_deref());
+        replace(&mut self.run.owner, details.owner.as_deref());
+        match fact.role {
+            Role::Start => self.run.started_at = self.run.started_at.or(Some(fact.at)),
+            Role::End(ending) => self.end(fact, ending, &details),
+            _ => {}
+        }
+    }
+
+    pub(super) fn step(&mut self, step: &Step<impl AsRef<str>>) {
+        self.see(step.at, step.name.as_ref().map(AsRef::as_ref));
+        add(&mut self.row_count, step.row_count);
+        add(&mut self.rejected_rows, step.rejected_rows);
+    }
+
+    fn see(&mut self, at: Timestamp, name: Option<&str>) {
+        self.is_seen = true;
+        self.run.last_seen_at = at;
+        self.note(at, name);
+    }
+
+    fn note(&mut self, at: Timestamp, name: Option<&str>) {
+        self.run.last_event_at = at;
+        replace(&mut self.run.name, name);
+        // A zombie that shows signs of life has not really ended.
+        if self.reported.is_none() && self.run.ended_at.is_some() {
+            self.run.closes_at = Some(at + LOOK_BACK);
+        }
+    }
+
+    /// A zombie counts as a failure only if the run reports no outcome of its own.
+    fn zombie(&mut self, fact: &Fact<'_>) {
+        if self.reported.is_none() {
+            self.set_ending(fact, Ending::Failed);
+        }
+        if !self.is_seen {
+            self.run.last_seen_at = fact.at;
+        }
+        // It may carry the name that the run had before.
+        self.note(fact.at, fact.name.filter(|_| !self.is_seen));
+    }
+
+    /// The last outcome wins, unless it is a success that keeps an earlier failure.
+    fn end(&mut self, fact: &Fact<'_>, ending: Ending, details: &Details<'_>) {
+        let has_failed = self.reported.is_some() && self.run.ending == Some(Ending::Failed);
+        if has_failed && ending == Ending::Completed && details.keeps_failure {
+            return;
+        }
+        let earlier_error = self.run.error_message.take().filter(|_| self.run.ending.is_none());
+        self.set_ending(fact, ending);
+        if earlier_error.is_some() && details.is_bare_end {
+            self.run.ending = Some(Ending::Failed);
+            self.run.severity = Some(Severity::Critical.as_str().to_owned());
+        }
+        if self.run.ending == Some(Ending::Failed) && self.run.error_message.is_none() {
+            self.run.error_message = earlier_error;
+        }
+        self.run.retried = ending == Ending::Failed && details.will_retry;
+        self.run.blocked = ending == Ending::Cancelled && details.blocked;
+        // Without an id, the next event belongs to the next run.
+        self.run.closes_at = Some(if self.run.run_id.is_some() { fact.at + LOOK_BACK } else { fact.at });
+        let Fact { duration_ms, row_count, rejected_rows, .. } = *fact;
+        self.reported = Some(Totals { duration_ms, row_count, rejected_rows });
+    }
+
+    fn set_ending(&mut self, fact: &Fact<'_>, ending: Ending) {
+        self.run.ended_at = Some(fact.at);
+        self.run.ending = Some(ending);
+        self.run.severity = fact.severity.map(str::to_owned);
+        self.run.error_message = fact.error_message.as_deref().map(kept);
+    }
+
+    pub(crate) fn finish(self) -> Run {
+        let mut run = self.run;
+        // A sum that BIGINT cannot hold is unknown. An error would let one run stop every reader.
+        run.row_count = self.row_count.and_then(|sum| sum.try_into().ok());
+        run.rejected_rows = self.rejected_rows.and_then(|sum| sum.try_into().ok());
+        // An outcome's totals already include what its steps reported.
+        if let Some(reported) = self.reported {
+            let measured = match (run.started_at, run.ended_at) {
+                (Some(start), Some(end)) if start <= end => Some(end.since(start).as_millis() as i64),
+                _ => None,
+            };
+            run.duration_ms = reported.duration_ms.or(measured);
+            run.row_count = reported.row_count.or(run.row_count);
+            run.rejected_rows = reported.rejected_rows.or(run.rejected_rows);
+        }
+        run.name.take_if(|name| Some(&*name) == run.resource.id.as_ref());
+        run
+    }
+}
+
+/// Whether the event says how a run is going, and its id names that run in the whole destination.
+pub(super) fn is_state_of_unique_run(fact: &Fact<'_>) -> bool {
+    fact.role != Role::Step && fact.run_id.is_some() && tools::of(fact.source).has_unique_run_ids()
+}
+
+/// Keeps the latest value that is given.
+fn replace(value: &mut Option<String>, given: Option<&str>) {
+    if given.is_some() && given != value.as_deref() {
+        *value = given.map(kept);
+    }
+}
+
+fn add(total: &mut Option<i128>, count: Option<i64>) {
+    if let Some(count) = count {
+        *total = Some(total.unwrap_or(0) + i128::from(count));
+    }
+}

@@ -1,0 +1,73 @@
+//! Appending the signals and incidents that history calls for, once, however many monitors run.
+
+use runlog_core::append::Appender;
+use runlog_core::error::Result;
+use runlog_core::table::{Change, TransactionId, retry_on_conflict};
+use runlog_core::time::Timestamp;
+
+use crate::alert::Alert;
+use crate::pass::{Found, Monitored, Pass};
+use crate::signals::pass_time::PassTime;
+use crate::storage::Runs;
+use crate::storage::view::View;
+
+/// The transaction id that counts the passes that wrote something. Of monitors that race, one commits and the others
+/// look again.
+pub const PASSES: &str = "monitor";
+
+pub struct Monitor<'a> {
+    pub runs: &'a Runs,
+    pub appender: &'a Appender,
+    /// The rules whose events count as trouble. They are not run here.
+    pub alerts: &'a [Alert],
+}
+
+enum Wrote {
+    /// A zombie ends its run, so everything else is worked out from the runs as they are after it.
+    Zombies(Monitored),
+    SignalsAndIncidents(Monitored),
+}
+
+impl Monitor<'_> {
+    /// All that it adds to the report is durable, and in the stored tables, when this returns.
+    pub async fn signals_and_incidents(&self, now: Timestamp, report: &mut Monitored) -> Result<()> {
+        let mut for_zombies = true;
+        let written = loop {
+            match retry_on_conflict("the monitor", || Box::pin(self.look(now, for_zombies))).await? {
+                Wrote::Zombies(written) => report.signals.extend(written.signals),
+                Wrote::SignalsAndIncidents(written) => break written,
+            }
+            for_zombies = false;
+        };
+        if !written.signals.is_empty() || !written.incidents.is_empty() {
+            self.runs.refresh().await?;
+        }
+        report.signals.extend(written.signals);
+        report.incidents.extend(written.incidents);
+        Ok(())
+    }
+
+    /// `None` if another monitor wrote something first.
+    async fn look(&self, now: Timestamp, for_zombies: bool) -> Result<Option<Wrote>> {
+        let view = self.runs.refresh().await?;
+        let pass = Pass::begin(self.runs, &view, PassTime { now, clock: self.runs.events().now() }).await?;
+        let zombies = if for_zombies { pass.zombies() } else { Found::default() };
+        if !zombies.events.is_empty() {
+            return Ok(self.commit(&view, zombies).await?.map(Wrote::Zombies));
+        }
+        let cursor = pass.next_cursor();
+        let report = self.commit(&view, pass.signals_and_incidents(self.alerts).await?).await?;
+        if let Some(cursor) = cursor.filter(|_| report.is_some()) {
+            cursor.save(self.runs.events().store()).await?;
+        }
+        Ok(report.map(Wrote::SignalsAndIncidents))
+    }
+
+    async fn commit(&self, view: &View, found: Found) -> Result<Option<Monitored>> {
+        if found.events.is_empty() {
+            return Ok(Some(found.report));
+        }
+        let turn = TransactionId::increment(PASSES, view.events.transaction_value(PASSES)?);
+        Ok(self.appender.record(found.events, Change::write([turn])).await?.map(|_| found.report))
+    }
+}

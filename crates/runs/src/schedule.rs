@@ -1,0 +1,134 @@
+//! Cron schedules, and the local clocks that jobs follow.
+
+use std::time::Duration;
+
+use chrono::{NaiveDate, Offset, TimeZone};
+use chrono_tz::Tz;
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use runlog_core::time::{DAY, MICROS_PER_SECOND, Timestamp};
+
+/// Five fields, as in a crontab.
+#[derive(Debug, Clone)]
+pub(crate) struct Schedule {
+    cron: Cron,
+}
+
+impl Schedule {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+        // As cron does, this runs a job of fixed hours once when the clocks repeat or skip its hour.
+        let cron = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(text);
+        let schedule = Self { cron: cron.map_err(|cause| format!("schedule {text:?} is not cron: {cause}"))? };
+        match schedule.next_after(Timestamp::default(), Zone::UTC) {
+            Some(_) => Ok(schedule),
+            None => Err(format!("schedule {text:?} never comes due")),
+        }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.cron.as_str()
+    }
+
+    pub(crate) fn next_after(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
+        let local = time.to_datetime().with_timezone(&zone.rules);
+        Some(self.cron.find_next_occurrence(&local, false).ok()?.to_utc().into())
+    }
+
+    pub(crate) fn last_by(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
+        let local = time.to_datetime().with_timezone(&zone.rules);
+        Some(self.cron.find_previous_occurrence(&local, true).ok()?.to_utc().into())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Zone {
+    rules: Tz,
+}
+
+impl Zone {
+    pub const UTC: Self = Self { rules: Tz::UTC };
+
+    pub(crate) fn parse(name: &str) -> Result<Self, String> {
+        let unknown = |_| format!("time_zone {name:?} is not a name such as Europe/Berlin");
+        Ok(Self { rules: name.trim().parse().map_err(unknown)? })
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.rules.name()
+    }
+
+    fn offset_micros(self, time: Timestamp) -> i64 {
+        let offset = self.rules.offset_from_utc_datetime(&time.to_datetime().naive_utc());
+        i64::from(offset.fix().local_minus_utc()) * MICROS_PER_SECOND
+    }
+
+    /// The instant at which a clock in UTC shows what this zone's clocks show at `time`.
+    pub(crate) fn wall_time(self, time: Timestamp) -> Timestamp {
+        Timestamp::from_micros(time.micros().saturating_add(self.offset_micros(time)))
+    }
+
+    /// The inverse of [`Self::wall_time`]. Of an hour that is repeated or skipped, it gives the later reading.
+    pub(crate) fn instant_of(self, wall: Timestamp) -> Timestamp {
+        let by_offset_at = |time| Timestamp::from_micros(wall.micros().saturating_sub(self.offset_micros(time)));
+        let readings = [by_offset_at(wall - DAY), by_offset_at(wall + DAY)];
+        let exact = readings.into_iter().filter(|time| self.wall_time(*time) == wall).max();
+        exact.unwrap_or(readings[0].max(readings[1]))
+    }
+
+    pub(crate) fn date(self, time: Timestamp) -> NaiveDate {
+        self.wall_time(time).day().date()
+    }
+
+    /// Such as "Tue 3 Mar 06:00 CET".
+    pub fn spell(self, time: Timestamp) -> String {
+        time.to_datetime().with_timezone(&self.rules).format("%a %-d %b %H:%M %Z").to_string()
+    }
+}
+
+/// Whether summer time began or ended in North America, Europe or Australia within this long before `time`.
+pub(crate) fn clocks_changed(time: Timestamp, within: Duration) -> bool {
+    [Tz::America__New_York, Tz::Europe__London, Tz::Australia__Sydney]
+        .map(|rules| Zone { rules })
+        .iter()
+        .any(|zone| zone.offset_micros(time - within) != zone.offset_micros(time))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(text: &str) -> Timestamp {
+        runlog_core::time::parse(text, None).unwrap()
+    }
+
+    #[test]
+    fn a_schedule_follows_its_zone_across_both_clock_changes() {
+        let berlin = Zone::parse("Europe/Berlin").unwrap();
+        for (cron, after, expected) in [
+            ("0 6 * * *", "2026-03-28T05:00:00Z", "2026-03-29T04:00:00Z"),
+            ("0 6 * * *", "2026-10-24T04:00:00Z", "2026-10-25T05:00:00Z"),
+            // Half past two is skipped in March, and comes twice in October.
+            ("30 2 * * *", "2026-03-28T01:30:00Z", "2026-03-29T01:00:00Z"),
+            ("30 2 * * *", "2026-10-25T00:30:00Z", "2026-10-26T01:30:00Z"),
+            ("30 * * * *", "2026-10-25T00:30:00Z", "2026-10-25T01:30:00Z"),
+            ("0 6 * * 1-5", "2026-03-06T05:00:00.5Z", "2026-03-09T05:00:00Z"),
+            ("@daily", "2026-03-06T05:00:00Z", "2026-03-06T23:00:00Z"),
+        ] {
+            assert_eq!(Schedule::parse(cron).unwrap().next_after(at(after), berlin), Some(at(expected)), "{cron}");
+        }
+    }
+
+    #[test]
+    fn the_wall_clock_leads_back_to_the_instant() {
+        let berlin = Zone::parse("Europe/Berlin").unwrap();
+        for (wall, expected) in [
+            ("2026-03-29T01:30:00Z", "2026-03-29T00:30:00Z"),
+            ("2026-03-29T02:30:00Z", "2026-03-29T01:30:00Z"),
+            ("2026-03-29T06:00:00Z", "2026-03-29T04:00:00Z"),
+            ("2026-10-25T02:30:00Z", "2026-10-25T01:30:00Z"),
+        ] {
+            assert_eq!(berlin.instant_of(at(wall)), at(expected), "{wall}");
+        }
+    }
+}

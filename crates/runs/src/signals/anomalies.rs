@@ -1,0 +1,62 @@
+//! Completed runs that are far from what is usual: one signal when a stretch of them begins, and one when it ends. No I/O.
+
+use super::baselines::Baseline;
+use super::late::may_shift;
+use super::signal::{Kind, Measure, Signal};
+use super::usual::Judgement;
+use crate::declared::Declared;
+use crate::facts::notice::NoticeKind;
+use crate::health::summary::Summary;
+use crate::storage::samples::Sample;
+
+/// `runs` are in order of their ends.
+pub(crate) fn find(
+    measure: Measure,
+    runs: &[Sample],
+    summary: &Summary,
+    declared: &Declared<'_>,
+    baseline: Option<&Baseline>,
+) -> Vec<Signal> {
+    let (usual, notices) = match measure {
+        Measure::Rows => (baseline.and_then(|it| it.rows.as_ref()), [NoticeKind::OddVolume, NoticeKind::UsualVolume]),
+        Measure::Seconds => {
+            (baseline.and_then(|it| it.seconds.as_ref()), [NoticeKind::OddDuration, NoticeKind::UsualDuration])
+        }
+    };
+    let [odd_at, usual_at] = notices.map(|kind| summary.last(kind));
+    let (mut is_odd, mut judged_until, mut signals) = (odd_at > usual_at, odd_at.max(usual_at), Vec::new());
+    for run in runs.iter().filter(|run| run.is_completed && !declared.is_holiday(run.started_at)) {
+        if Some(run.ended_at) <= judged_until {
+            continue;
+        }
+        let (value, began) = (measure.of(run), declared.zone().wall_time(run.started_at));
+        let judgement = match (usual, value) {
+            (Some(usual), Some(value)) if declared.anomalies => {
+                usual.judge(began, value, may_shift(declared, run.started_at))
+            }
+            (Some(_), None) if declared.anomalies => Judgement::Unsure,
+            _ => Judgement::Usual,
+        };
+        let kind = match (judgement, value) {
+            (Judgement::Odd { low, high }, Some(value)) if !is_odd && matters(measure, value, low, high) => {
+                let when = format!("{} {}", began.to_datetime().format("%As at %H:00"), declared.zone().name());
+                Kind::Odd { measure, value, low, high, when }
+            }
+            (Judgement::Usual, _) if is_odd => Kind::UsualAgain { measure },
+            _ => continue,
+        };
+        (is_odd, judged_until) = (!is_odd, Some(run.ended_at));
+        signals.push(Signal { kind, at: run.ended_at });
+    }
+    signals
+}
+
+/// Small numbers double by chance.
+fn matters(measure: Measure, value: f64, low: f64, high: f64) -> bool {
+    let middle = low.midpoint(high);
+    match measure {
+        Measure::Rows if value < middle => middle - value >= 20.0,
+        Measure::Rows => value - middle >= 100.0,
+        Measure::Seconds => (value - middle).abs() >= 60.0,
+    }
+}

@@ -1,0 +1,46 @@
+//! How far the monitor has looked, so that the next pass need not judge old streaks again.
+//! Losing it costs one read of all runs.
+
+use runlog_core::error::Result;
+use runlog_core::store::Store;
+use runlog_core::table::{Snapshot, layout};
+use runlog_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::health::summary::Summary;
+
+/// Every signal that these events called for at this time has been written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    table: String,
+    version: u64,
+    pub now: Timestamp,
+}
+
+impl Cursor {
+    pub(crate) fn new(events: &Snapshot, now: Timestamp) -> Self {
+        Self { table: events.table_id().to_owned(), version: events.version.unwrap_or(0), now }
+    }
+
+    /// `None` unless it is of this table.
+    pub(crate) async fn load(store: &Store, events: &Snapshot) -> Result<Option<Self>> {
+        let bytes = store.get_if_present(&layout::monitor_cursor()).await?;
+        let cursor: Option<Self> = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Ok(cursor.filter(|cursor| cursor.table == events.table_id()))
+    }
+
+    pub(crate) async fn save(&self, store: &Store) -> Result<()> {
+        store.put(&layout::monitor_cursor(), serde_json::to_vec(self).expect("a cursor has a JSON form").into()).await
+    }
+
+    /// The time from which a resource's outcomes have changed since the last pass, if they have.
+    pub(super) fn changed_from(cursor: Option<&Self>, summary: &Summary) -> Option<Timestamp> {
+        cursor.map_or(Some(Timestamp::MIN), |cursor| summary.changed_since(cursor.version))
+    }
+
+    /// The time from which a resource's streaks have not been judged, if there is one.
+    pub(crate) fn unjudged_from(&self, summary: &Summary) -> Option<Timestamp> {
+        let was_future = (summary.last_run_at() > Some(self.now)).then_some(self.now);
+        summary.changed_since(self.version).into_iter().chain(was_future).min()
+    }
+}

@@ -1,0 +1,20 @@
+//! The signals that a resource's history calls for.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `signal`, `pass_time`, `cursor` | A signal's event, the time that it is judged at, and how far that has got |
+//! | `baselines`, `rhythm`, `usual`, `week` | What is learned from recent runs |
+//! | `streaks`, `late`, `anomalies` | Each kind of signal |
+//! | `outlook` | What is expected of one resource, for the dashboard |
+
+pub(crate) mod anomalies;
+pub(crate) mod baselines;
+pub(crate) mod cursor;
+pub(crate) mod late;
+pub(crate) mod outlook;
+pub(crate) mod pass_time;
+mod rhythm;
+pub(crate) mod signal;
+pub(crate) mod streaks;
+mod usual;
+mod week;

@@ -1,0 +1,83 @@
+//! Failure streaks, automatic pauses and recoveries. No I/O.
+
+use runlog_core::time::Timestamp;
+
+use super::pass_time::PassTime;
+use super::signal::{Kind, Signal};
+use crate::declared::Declared;
+use crate::facts::notice::NoticeKind;
+use crate::health::latest_notices::PausedBy;
+use crate::health::summary::{Results, Summary};
+
+/// The signals that a resource's results call for and that it lacks.
+pub(crate) fn derive(summary: &Summary, results: &Results, limits: &Declared<'_>, time: PassTime) -> Vec<Signal> {
+    let now = time.now;
+    let successes = within(&results.successes, Timestamp::MIN, now);
+    let mut signals = streaks(summary, results, limits, now);
+    let mut streaks = summary.notices(NoticeKind::Streak);
+    streaks.extend(signals.iter().filter(|signal| matches!(signal.kind, Kind::Streak { .. })).map(|signal| signal.at));
+    streaks.retain(|streak| Some(*streak) > results.from);
+    streaks.sort_unstable();
+    signals.extend(recoveries(&streaks, successes, summary.notices(NoticeKind::Recovered)));
+    if let Some(paused_at) = summary.last(NoticeKind::AutoPaused).filter(|_| summary.is_auto_paused()) {
+        if let Some(&at) = within(successes, paused_at, now).first() {
+            signals.push(Signal { kind: Kind::AutoResumed, at });
+        } else if limits.pause_after == 0 && summary.auto_paused_by() != Some(PausedBy::OtherTool) {
+            signals.push(Signal { kind: Kind::PauseTurnedOff, at: time.date().max(paused_at.next()) });
+        }
+    }
+    signals
+}
+
+/// The times after `from`, up to and including `until`.
+fn within(times: &[Timestamp], from: Timestamp, until: Timestamp) -> &[Timestamp] {
+    let times = &times[..times.partition_point(|at| *at <= until)];
+    &times[times.partition_point(|at| *at <= from)..]
+}
+
+/// Successes and resumes cut time into stretches. Each stretch gets each signal at most once,
+/// so a late event that changes which failure was the third raises nothing new.
+fn streaks(summary: &Summary, results: &Results, limits: &Declared<'_>, now: Timestamp) -> Vec<Signal> {
+    let from = results.from.unwrap_or(Timestamp::MIN);
+    let mut cuts = vec![from, Timestamp::MAX];
+    cuts.extend(within(&results.successes, from, now));
+    cuts.extend(within(&summary.notices(NoticeKind::Resumed), from, now));
+    cuts.sort_unstable();
+    let failures = within(&results.failures, from, now);
+    let (reported, paused) = (summary.notices(NoticeKind::Streak), summary.notices(NoticeKind::AutoPaused));
+
+    let mut signals = Vec::new();
+    for stretch in cuts.windows(2) {
+        let (from, until) = (stretch[0], stretch[1]);
+        // The time of the stretch's nth failure, unless the stretch has had its signal.
+        let reached = |count: u32, raised: &[Timestamp]| {
+            let at = within(failures, from, until).get(count.checked_sub(1)? as usize)?;
+            within(raised, from, until).is_empty().then_some(*at)
+        };
+        if let Some(at) = reached(limits.alert_after, &reported) {
+            signals.push(Signal { kind: Kind::Streak { failures: limits.alert_after }, at });
+        }
+        // Loading old history must not pause a resource that has worked since, and no other tool's job can be held back.
+        if let Some(at) =
+            reached(limits.pause_after, &paused).filter(|_| until == Timestamp::MAX && summary.obeys_pauses())
+        {
+            signals.push(Signal { kind: Kind::AutoPaused { failures: limits.pause_after }, at });
+        }
+    }
+    signals
+}
+
+/// The first success after each reported streak, unless a recovery has been reported since.
+fn recoveries(streaks: &[Timestamp], successes: &[Timestamp], mut reported: Vec<Timestamp>) -> Vec<Signal> {
+    let mut signals = Vec::new();
+    for streak in streaks {
+        let Some(&success) = successes.get(successes.partition_point(|at| at < streak)) else { break };
+        let next_streak = within(streaks, success, Timestamp::MAX).first().copied().unwrap_or(Timestamp::MAX);
+        let next_report = reported.partition_point(|at| at < streak);
+        if reported.get(next_report).is_none_or(|at| *at >= next_streak) {
+            reported.insert(next_report, success);
+            signals.push(Signal { kind: Kind::Recovered, at: success });
+        }
+    }
+    signals
+}

@@ -1,0 +1,159 @@
+//! What the monitor asks of a view.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use hashbrown::HashSet;
+use runlog_core::error::Result;
+use runlog_core::table::{DataFile, FileSet};
+use runlog_core::time::Timestamp;
+
+use super::files::runs_of;
+use super::view::View;
+use crate::facts::key::ResourceKey;
+use crate::health::summary::{Results, Summary};
+use crate::model::outcome::{Outcome, Outcomes, Verdict};
+use crate::model::progress::LOOK_BACK;
+use crate::model::run::{self, Run};
+use crate::tools::read::notices_in;
+
+/// An outcome without its text.
+struct Brief {
+    at: Timestamp,
+    started_at: Timestamp,
+    verdict: Option<Verdict>,
+}
+
+/// Makes summaries what they will be once these events are committed.
+pub(crate) fn add_notices(summaries: &mut BTreeMap<ResourceKey, Summary>, events: &[RecordBatch]) {
+    for notice in events.iter().flat_map(notices_in).flatten() {
+        summaries.entry(notice.resource.into()).or_default().add_notice(&notice);
+    }
+}
+
+impl View {
+    pub(crate) fn summaries(&self) -> Result<BTreeMap<ResourceKey, Summary>> {
+        Ok(self.resources.summaries(|_| true)?.into_iter().collect())
+    }
+
+    pub fn summaries_of_type(&self, kind: &str) -> Result<BTreeMap<ResourceKey, Summary>> {
+        Ok(self.resources.summaries(|key| key.kind == Some(kind))?.into_iter().collect())
+    }
+
+    pub(crate) fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {
+        Ok(self.resources.summaries(|other| other == key.borrowed())?.remove(key))
+    }
+
+    /// Each resource's latest mute.
+    pub fn mutes(&self) -> Result<HashMap<ResourceKey, Range<Timestamp>>> {
+        let mute = |(key, summary): (ResourceKey, Summary)| Some((key, summary.mute()?));
+        Ok(self.resources.muted()?.into_iter().filter_map(mute).collect())
+    }
+
+    pub(crate) async fn open_runs(&self) -> Result<Vec<Run>> {
+        let mut runs = Vec::new();
+        for FileSet { table, files } in &self.runs {
+            for file in files.iter().filter(|file| file.day.is_none()) {
+                for batch in table.fetch(file).await?.batches(None)? {
+                    runs.extend(run::from_batch(&batch?));
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    /// The resources whose outcome of the given time may yet change, because its parent or another of its runs is `open`.
+    pub(crate) async fn unsettled(
+        &self,
+        outcomes: &HashSet<(ResourceKey, Timestamp)>,
+        open: &[Run],
+    ) -> Result<HashSet<ResourceKey>> {
+        let open_ids: HashSet<_> = open.iter().map(|run| (&run.resource.destination, &run.run_id)).collect();
+        let open_children: HashSet<_> = open.iter().map(|run| (&run.resource, &run.parent_run_id)).collect();
+        let is_unsettled = |run: &Run| {
+            run.parent_run_id.is_some()
+                && (open_ids.contains(&(&run.resource.destination, &run.parent_run_id))
+                    || open_children.contains(&(&run.resource, &run.parent_run_id)))
+        };
+        Ok(self.runs_ending_at(outcomes).await?.into_values().filter(is_unsettled).map(|run| run.resource).collect())
+    }
+
+    /// For each resource, its results as far back as the streak that was going at its time.
+    pub(crate) async fn results_since(
+        &self,
+        mut wanted: BTreeMap<ResourceKey, Timestamp>,
+    ) -> Result<BTreeMap<ResourceKey, Results>> {
+        let (mut found, mut margin) = (BTreeMap::new(), 2 * LOOK_BACK);
+        let files = self.runs.iter().flat_map(|set| &set.files);
+        let first_end = files.filter_map(|file| file.span("ended_at")).map(|span| span.first).min();
+        while let Some(earliest) = wanted.values().min() {
+            let from = Some(*earliest - margin).filter(|from| Some(*from) > first_end);
+            let mut outcomes = self.outcomes_from(from, &wanted.keys().cloned().collect()).await?;
+            wanted.retain(|resource, since| {
+                let Some(results) = results_in(&outcomes.remove(resource).unwrap_or_default(), from) else {
+                    return true;
+                };
+                let is_enough = results.reach_back_to(*since);
+                if is_enough {
+                    found.insert(resource.clone(), results);
+                }
+                !is_enough
+            });
+            margin *= 4;
+        }
+        Ok(found)
+    }
+
+    /// Each resource's outcomes, from the runs that ended at `from` or later.
+    async fn outcomes_from(
+        &self,
+        from: Option<Timestamp>,
+        resources: &HashSet<ResourceKey>,
+    ) -> Result<BTreeMap<ResourceKey, Vec<Brief>>> {
+        let mut outcomes = Outcomes::default();
+        let mut by_resource: BTreeMap<ResourceKey, Vec<Brief>> = BTreeMap::new();
+        let mut keep = |Outcome { resource, at, started_at, verdict, .. }: Outcome| {
+            by_resource.entry(resource).or_default().push(Brief { at, started_at, verdict });
+        };
+        for FileSet { table, files } in &self.runs {
+            let is_recent = |file: &&Arc<DataFile>| file.span("ended_at").is_some_and(|span| Some(span.last) >= from);
+            let files: Vec<_> = files.iter().filter(is_recent).cloned().collect();
+            // A few at a time, since a run takes far more memory than its outcome.
+            for some in files.chunks(8) {
+                for run in runs_of(table, some.to_vec(), resources).await?.iter().filter(|run| run.ended_at >= from) {
+                    outcomes.add(run);
+                }
+                for outcome in outcomes.complete_by(Timestamp::MIN) {
+                    keep(outcome);
+                }
+            }
+        }
+        for outcome in outcomes.complete_by(Timestamp::MAX) {
+            keep(outcome);
+        }
+        Ok(by_resource)
+    }
+}
+
+/// The results that are certain, when only runs that ended at `from` or later were read. `None` if there are none.
+fn results_in(outcomes: &[Brief], from: Option<Timestamp>) -> Option<Results> {
+    let mut results = Results::default();
+    // An outcome that began near the edge may have more runs beyond it.
+    let near_edge = outcomes.iter().filter(|outcome| from.is_some_and(|from| outcome.started_at <= from + LOOK_BACK));
+    let uncertain_until = near_edge.map(|outcome| outcome.at).max().max(from.map(|from| from + LOOK_BACK));
+    for outcome in outcomes.iter().filter(|outcome| Some(outcome.at) > uncertain_until) {
+        match outcome.verdict {
+            Some(verdict) if verdict.is_success() => results.successes.push(outcome.at),
+            Some(Verdict::Failed) => results.failures.push(outcome.at),
+            _ => {}
+        }
+    }
+    results.successes.sort_unstable();
+    results.failures.sort_unstable();
+    if from.is_some() {
+        results.from = Some(*results.successes.first()?);
+    }
+    Some(results)
+}

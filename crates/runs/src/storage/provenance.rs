@@ -1,0 +1,132 @@
+//! What a commit of a derived table records besides its files. It is part of the storage format.
+//!
+//! One commit of `runs` settles everything: it names the commit of the events that it covers, and a
+//! file in `state/` that holds every resource's health and summary. `resource_health` is a copy
+//! of that file for other engines, written afterwards.
+
+use bytes::Bytes;
+use runlog_core::error::{Error, Result};
+use runlog_core::store::Store;
+use runlog_core::table::{Snapshot, TransactionId, layout};
+use runlog_core::write::{Encoding, write_plain};
+use twox_hash::XxHash64;
+
+use super::cutoff::Cutoff;
+use crate::health::table::Resources;
+use crate::tools::connections::Fingerprint;
+
+/// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
+const DEFINITION: i64 = 5;
+
+/// The transaction ids, in the order of [`Provenance::values`].
+const NAMES: [&str; 9] = [
+    "definition",
+    "events.table",
+    "events.version",
+    "resources.file",
+    "resources.checksum",
+    "events.last_day",
+    "events.next_day",
+    "connections.places",
+    "connections.states",
+];
+
+/// What a version of a derived table was made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Provenance {
+    /// A hash of the events table's id.
+    events_table: i64,
+    pub events_version: u64,
+    pub resources: ResourcesFile,
+    pub(crate) cutoff: Cutoff,
+    pub connections: Fingerprint,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ResourcesFile {
+    pub id: i64,
+    checksum: i64,
+}
+
+/// 63 bits, since a transaction id's value is signed.
+fn hash(bytes: &[u8]) -> i64 {
+    (XxHash64::oneshot(0, bytes) >> 1) as i64
+}
+
+impl Provenance {
+    pub(crate) fn new(events: &Snapshot, cutoff: Cutoff, connections: Fingerprint, resources: ResourcesFile) -> Self {
+        Self {
+            events_table: hash(events.table_id().as_bytes()),
+            events_version: events.version.unwrap_or(0),
+            resources,
+            cutoff,
+            connections,
+        }
+    }
+
+    /// `None` if the table has not been written, or was written by another definition.
+    pub(crate) fn of(derived: &Snapshot) -> Result<Option<Self>> {
+        let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Option<Vec<_>>>>()?;
+        let Some(&[DEFINITION, events_table, version, id, checksum, last_included, first_left_out, places, states]) =
+            values.as_deref()
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            events_table,
+            events_version: version as u64,
+            resources: ResourcesFile { id, checksum },
+            cutoff: Cutoff { last_included, first_left_out },
+            connections: Fingerprint { places, states },
+        }))
+    }
+
+    /// Whether this snapshot of the events is the one that was covered, or a later one of the same table.
+    pub(super) fn leads_to(&self, events: &Snapshot) -> bool {
+        self.events_table == hash(events.table_id().as_bytes()) && Some(self.events_version) <= events.version
+    }
+
+    fn values(&self) -> [i64; NAMES.len()] {
+        [
+            DEFINITION,
+            self.events_table,
+            self.events_version as i64,
+            self.resources.id,
+            self.resources.checksum,
+            self.cutoff.last_included,
+            self.cutoff.first_left_out,
+            self.connections.places,
+            self.connections.states,
+        ]
+    }
+
+    /// What records this provenance in a commit that follows `derived`. It conflicts with any other such commit.
+    pub(super) fn transaction_ids(&self, derived: &Snapshot) -> Result<Vec<TransactionId>> {
+        let set = |(name, value): (&str, i64)| Ok(TransactionId::set(name, derived.transaction_value(name)?, value));
+        NAMES.into_iter().zip(self.values()).map(set).collect()
+    }
+}
+
+impl ResourcesFile {
+    /// It is durable when this returns.
+    pub(crate) async fn write(store: &Store, resources: &Resources, encoding: Encoding) -> Result<Self> {
+        let bytes = write_plain(std::slice::from_ref(resources.batch()), encoding)?.bytes;
+        let file = Self { id: rand::random_range(0..i64::MAX), checksum: hash(&bytes) };
+        store.put(&layout::summaries(file.id), bytes).await?;
+        Ok(file)
+    }
+
+    pub(super) async fn read(self, store: &Store) -> Result<Resources> {
+        let path = layout::summaries(self.id);
+        let bytes: Bytes = store.get(&path).await?;
+        if hash(&bytes) != self.checksum {
+            return Err(Error::corrupt(path, "its checksum does not match"));
+        }
+        Resources::decode(bytes)
+    }
+
+    /// What this fails to delete, `maintain` will.
+    pub(super) async fn discard(self, store: &Store) {
+        let _ = store.delete(&layout::summaries(self.id)).await;
+    }
+}

@@ -1,0 +1,183 @@
+//! Which runs some new events change.
+//!
+//! New events can only change their own group's runs, and only those that had not closed before
+//! them. Usually those are open and the new events are later, so the runs carry on from their rows.
+//! Otherwise the group's events in that stretch of time are read again.
+
+use hashbrown::{HashMap, HashSet};
+use runlog_core::error::Result;
+use runlog_core::table::DataFile;
+use runlog_core::time::{Span, Timestamp};
+
+use super::events::Events;
+use super::lookup::{Lookup, Search, Stored};
+use crate::facts::columns::{resources, texts};
+use crate::facts::fact::{Fact, Role};
+use crate::facts::key::{EventGroup, ResourceKey, ResourceRef};
+use crate::health::table::{Resources, Summaries};
+use crate::model::assemble::{Assembler, Finished};
+use crate::tools::read::facts_in;
+
+/// One group that has new events.
+struct Affected<'a> {
+    group: EventGroup<'a>,
+    /// The time of its first new event.
+    since: Timestamp,
+    resources: HashSet<ResourceRef<'a>>,
+    has_only_steps: bool,
+    /// Its stored runs, as far as they have been found.
+    stored: Vec<Stored>,
+    /// The stretch whose older events must be read again.
+    replay: Option<Span>,
+}
+
+impl Affected<'_> {
+    fn is_replaced(&self, stored: &Stored) -> bool {
+        stored.run.closes_at.is_none_or(|closes_at| closes_at >= self.since)
+            || self.replay.is_some_and(|replay| replay.overlaps(stored.run.span()))
+    }
+
+    fn replaced(&self) -> impl Iterator<Item = &Stored> {
+        self.stored.iter().filter(|stored| self.is_replaced(stored))
+    }
+
+    fn involved(&self) -> impl Iterator<Item = ResourceRef<'_>> {
+        self.resources.iter().copied().chain(self.replaced().map(|stored| stored.run.resource.borrowed()))
+    }
+
+    /// Decides which older events must be read again: none if the new ones only continue open runs. Otherwise those
+    /// of the runs that they can change, and the steps that are in no run yet. Returns whether that stretch grew.
+    fn widen(&mut self, summaries: &Summaries) -> bool {
+        let mut spans: Vec<Span> = Vec::new();
+        // Steps alone begin no run, so they claim no unpaired steps.
+        if !self.has_only_steps || self.replaced().next().is_some() {
+            let summaries = self.involved().filter_map(|resource| summaries.get(&resource));
+            spans.extend(summaries.filter_map(|summary| summary.unpaired.claimable(self.group.run_id, self.since)));
+        }
+        // A row does not hold a sum that has left BIGINT's range.
+        let has_sums = !self.involved().filter_map(|resource| summaries.get(&resource)).any(|it| it.has_huge_counts);
+        let can_resume = |stored: &Stored| has_sums && stored.run.is_open() && stored.run.last_event_at < self.since;
+        if spans.is_empty() && self.replay.is_none() && self.replaced().all(can_resume) {
+            return false;
+        }
+        spans.extend(self.replaced().map(|stored| stored.run.span()).chain(self.replay));
+        // A run without an id is closed by the start of the next, so there must be no gap before the new events.
+        spans.push(Span::instant(self.since));
+        let wider = spans.into_iter().reduce(Span::union);
+        std::mem::replace(&mut self.replay, wider) != wider
+    }
+}
+
+pub(super) struct Reassembled {
+    /// The stored runs that `finished` takes the place of.
+    pub replaced: Vec<Stored>,
+    pub finished: Finished,
+}
+
+/// Adds to `summaries` those of the resources involved, and has them forget the unpaired steps that are taken again.
+pub(super) async fn reassemble(
+    events: &Events<'_>,
+    facts: &[Fact<'_>],
+    lookup: &mut Lookup<'_>,
+    resources: &Resources,
+    summaries: &mut Summaries,
+) -> Result<Reassembled> {
+    let mut groups = groups_of(facts);
+    find_affected(&mut groups, lookup, resources, summaries).await?;
+
+    let (mut assembler, mut replaced, mut replays) = (Assembler::default(), Vec::new(), HashMap::new());
+    for mut affected in groups {
+        if let Some(span) = affected.replay {
+            replays.insert(affected.group, span);
+            for resource in affected.involved() {
+                if let Some(summary) = summaries.get_mut(&resource) {
+                    summary.unpaired.forget(affected.group.run_id, span);
+                }
+            }
+        }
+        for stored in std::mem::take(&mut affected.stored) {
+            if affected.is_replaced(&stored) {
+                if affected.replay.is_none() {
+                    assembler.resume(stored.run.clone());
+                }
+                replaced.push(stored);
+            }
+        }
+    }
+    let old = events.read_old(&replays).await?;
+    let old: Vec<Fact<'_>> = old.iter().flat_map(facts_in).collect();
+    assembler.take_all(old.iter().chain(facts).collect());
+    Ok(Reassembled { replaced, finished: assembler.finish() })
+}
+
+fn groups_of<'a>(facts: &[Fact<'a>]) -> Vec<Affected<'a>> {
+    let mut groups = HashMap::new();
+    for fact in facts {
+        let affected = groups.entry(fact.group()).or_insert_with(|| Affected {
+            group: fact.group(),
+            since: fact.at,
+            resources: HashSet::new(),
+            has_only_steps: true,
+            stored: Vec::new(),
+            replay: None,
+        });
+        affected.since = affected.since.min(fact.at);
+        affected.resources.insert(fact.resource);
+        affected.has_only_steps &= fact.role == Role::Step;
+    }
+    groups.into_values().collect()
+}
+
+/// Finds each group's stored runs, going further back while a replay reaches runs that have not been seen.
+async fn find_affected(
+    groups: &mut [Affected<'_>],
+    lookup: &mut Lookup<'_>,
+    stored_resources: &Resources,
+    summaries: &mut Summaries,
+) -> Result<()> {
+    let Some(since) = groups.iter().map(|affected| affected.since).min() else { return Ok(()) };
+    let positions: HashMap<EventGroup<'_>, usize> = groups.iter().map(|affected| affected.group).zip(0..).collect();
+    let mut search = Search::new(&["run_id", "destination_id", "resource_type", "resource_id"], |batch| {
+        let (resource, run_id) = (resources(batch), texts(batch, "run_id"));
+        (0..batch.num_rows()).map(|row| positions.contains_key(&EventGroup::of(resource(row), run_id(row)))).collect()
+    });
+    loop {
+        let replays: Vec<Span> = groups.iter().filter_map(|affected| affected.replay).collect();
+        let may_matter = |file: &DataFile| {
+            let events =
+                file.span("first_event_at").zip(file.span("last_event_at")).map(|(first, last)| first.union(last));
+            file.span("closes_at").is_none_or(|closes| closes.last >= since)
+                || events.is_some_and(|events| replays.iter().any(|replay| replay.overlaps(events)))
+        };
+        for stored in lookup.find(&mut search, may_matter).await? {
+            let position = positions[&stored.run.group()];
+            groups[position].stored.push(stored);
+        }
+        let involved = groups.iter().flat_map(Affected::involved);
+        load_summaries(involved, stored_resources, summaries)?;
+        let mut has_grown = false;
+        for affected in groups.iter_mut() {
+            has_grown |= affected.widen(summaries);
+        }
+        if !has_grown {
+            return Ok(());
+        }
+    }
+}
+
+/// Adds the summaries of these resources, stored or empty, unless they are there already.
+pub(super) fn load_summaries<'a>(
+    wanted: impl Iterator<Item = ResourceRef<'a>>,
+    stored: &Resources,
+    summaries: &mut Summaries,
+) -> Result<()> {
+    let missing: HashSet<ResourceRef<'a>> = wanted.filter(|resource| !summaries.contains_key(resource)).collect();
+    let missing: HashSet<ResourceKey> = missing.into_iter().map(ResourceKey::from).collect();
+    if !missing.is_empty() {
+        summaries.extend(stored.summaries(|resource| missing.contains(&resource))?);
+        for resource in missing {
+            summaries.entry(resource).or_default();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! Checking, repairing and cleaning the derived tables.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::row::{RowConverter, SortField};
+use rand::seq::SliceRandom;
+use runlog_core::error::Result;
+use runlog_core::table::{DataFile, FileSet, Table, layout, retry_on_conflict};
+use runlog_core::task::lock;
+use runlog_core::time::{Day, HOUR, Timestamp};
+
+use super::Runs;
+use super::build::build;
+use super::provenance::Provenance;
+use super::view::{View, is_damage};
+use crate::facts::key::ResourceKey;
+use crate::facts::notice::Notice;
+use crate::tools::connections::Connections;
+use crate::tools::read::notices_in;
+
+/// How long a replaced file stays for readers. Some are replaced every minute, so a day's worth would be many.
+const KEEP_REPLACED: Duration = HOUR;
+/// How many of a table's files one pass checks against their checksums.
+const FILES_SAMPLED: usize = 32;
+
+/// The events that say that a pause, a mute, a retirement, an alert or a description still holds.
+pub struct Holding {
+    notices: HashSet<(ResourceKey, Timestamp)>,
+    days: HashSet<Day>,
+    connections: Arc<Connections>,
+}
+
+impl Holding {
+    pub fn may_be_in(&self, day: Day) -> bool {
+        self.days.contains(&day)
+    }
+
+    /// Keeps only those events of a batch.
+    pub fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let holds = |notice: Notice<'_>| self.notices.contains(&(notice.resource.into(), notice.at));
+        let keep: BooleanArray =
+            notices_in(&self.connections.place(batch)).map(|notice| Some(notice.is_some_and(holds))).collect();
+        Ok(arrow::compute::filter_record_batch(batch, &keep)?)
+    }
+}
+
+impl View {
+    pub fn holding(&self, now: Timestamp) -> Result<Holding> {
+        let mut notices = HashSet::new();
+        for (resource, summary) in self.summaries()? {
+            notices.extend(summary.holding(now).into_iter().map(|at| (resource.clone(), at)));
+        }
+        Ok(Holding {
+            days: notices.iter().map(|(_, at)| at.day()).collect(),
+            notices,
+            connections: self.connections.clone(),
+        })
+    }
+}
+
+impl Runs {
+    /// Like [`Self::refresh`], but first deletes a table in which a quick check finds damage, or with `rebuild` both.
+    pub async fn repair(&self, rebuild: bool) -> Result<()> {
+        for table in self.tables() {
+            if rebuild || is_damaged(&table).await? {
+                tracing::info!(table = table.name(), "deleting a derived table, to build it again");
+                table.destroy().await?;
+            }
+        }
+        self.refresh().await.map(drop)
+    }
+
+    /// Deletes what the tables have had no use for since a while ago, and mends their published trees.
+    pub async fn clean(&self) -> Result<()> {
+        for table in self.tables() {
+            table.republish().await?;
+            let mut expired = table.leftovers().await?;
+            expired.retain(|leftover| leftover.has_expired(KEEP_REPLACED, table.now()));
+            table.reclaim(expired).await?;
+            table.clean_log(None, false).await?;
+        }
+        self.delete_unused_summaries(self.events.now() - KEEP_REPLACED).await
+    }
+
+    /// After events have been erased: derives the tables without them, and deletes every older file at once.
+    pub async fn purge(&self) -> Result<()> {
+        lock(&self.cached).take();
+        self.refresh().await?;
+        for table in self.tables() {
+            table.republish().await?;
+            let reclaim = || async { table.reclaim(table.leftovers().await?).await };
+            if let Some(failure) = retry_on_conflict("erasing", reclaim).await?.failures.into_iter().next() {
+                return Err(failure);
+            }
+        }
+        self.delete_unused_summaries(Timestamp::MAX).await
+    }
+
+    async fn delete_unused_summaries(&self, written_before: Timestamp) -> Result<()> {
+        let store = self.events.store();
+        let listed = store.list(&layout::summaries_folder()).await?;
+        let used = Provenance::of(&*self.runs.reopen().latest().await?)?
+            .map(|provenance| layout::summaries(provenance.resources.id));
+        for object in listed {
+            if Some(&object.location) != used.as_ref() && Timestamp::from(object.last_modified) < written_before {
+                store.delete(&object.location).await?;
+            }
+        }
+        store.sync(&layout::summaries_folder()).await
+    }
+
+    /// How the tables differ from what all the events give, in words. Nothing is changed.
+    pub async fn differences(&self) -> Result<Vec<String>> {
+        let Some(provenance) = Provenance::of(&*self.runs.reopen().latest().await?)? else { return Ok(Vec::new()) };
+        let mut differences = Vec::new();
+        match provenance.resources.read(self.events.store()).await {
+            Ok(stored) => {
+                let table = self.health.reopen();
+                let snapshot = table.latest().await?;
+                let is_copy = Provenance::of(&snapshot)?.is_some_and(|copy| copy.resources == provenance.resources);
+                let copy = [FileSet { table, files: snapshot.files().cloned().collect() }];
+                if is_copy && fingerprint_files(&copy).await? != fingerprint(&stored.health()?)? {
+                    differences.push("the stored resource_health is not what was derived".to_owned());
+                }
+            }
+            // A refresh may have replaced it meanwhile.
+            Err(error) if is_damage(&error) => {
+                if Provenance::of(&*self.runs.reopen().latest().await?)? == Some(provenance) {
+                    differences.push(error.message().to_owned());
+                }
+            }
+            Err(error) => return Err(error),
+        }
+
+        lock(&self.cached).take();
+        let view = self.view(self.events.latest().await?).await?;
+        let mut output = self.scratch();
+        let resources = build(&self.events, &view.events, &view.connections, &mut output).await?;
+        let runs = [FileSet { table: output.table, files: output.uploaded.into_iter().map(Arc::new).collect() }];
+        if fingerprint_files(&view.runs).await? != fingerprint_files(&runs).await? {
+            differences.push("runs is not what the events give".to_owned());
+        }
+        if fingerprint(&view.resources.health()?)? != fingerprint(&resources.health()?)? {
+            differences.push("resource_health is not what the events give".to_owned());
+        }
+        Ok(differences)
+    }
+}
+
+async fn is_damaged(table: &Table) -> Result<bool> {
+    let snapshot = match table.latest().await {
+        Err(error) if is_damage(&error) => return Ok(true),
+        snapshot => snapshot?,
+    };
+    let is_whole = async {
+        let mut files: Vec<Arc<DataFile>> = snapshot.files().cloned().collect();
+        files.shuffle(&mut rand::rng());
+        futures::future::try_join_all(
+            files.iter().take(FILES_SAMPLED).map(|file| async { table.fetch(file).await.map(drop) }),
+        )
+        .await?;
+        table.looks_whole().await
+    };
+    match is_whole.await {
+        Ok(true) => Ok(false),
+        Err(error) if !is_damage(&error) => Err(error),
+        // A file may be missing only because another process has committed, and erased, meanwhile.
+        Ok(false) | Err(_) => Ok(table.reopen().latest().await?.version == snapshot.version),
+    }
+}
+
+/// A hash of the rows that does not depend on their order.
+fn fingerprint(batch: &RecordBatch) -> Result<u64> {
+    let fields = batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
+    let mut sum = 0u64;
+    for row in &RowConverter::new(fields.collect())?.convert_columns(batch.columns())? {
+        let mut hasher = DefaultHasher::new();
+        row.hash(&mut hasher);
+        sum = sum.wrapping_add(hasher.finish());
+    }
+    Ok(sum)
+}
+
+async fn fingerprint_files(sets: &[FileSet]) -> Result<u64> {
+    let mut sum = 0u64;
+    for FileSet { table, files } in sets {
+        for file in files {
+            for batch in table.fetch(file).await?.batches(None)? {
+                sum = sum.wrapping_add(fingerprint(&batch?)?);
+            }
+        }
+    }
+    Ok(sum)
+}

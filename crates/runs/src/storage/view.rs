@@ -1,0 +1,194 @@
+//! The derived tables as of one commit of the events: what is stored, merged with what is newer.
+
+use std::sync::Arc;
+
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::table::{DataFile, FileSet, Snapshot, Table, retry_on_conflict};
+use runlog_core::task::lock;
+
+use super::Runs;
+use super::build::build;
+use super::cutoff::Cutoff;
+use super::events::Events;
+use super::files::Output;
+use super::provenance::Provenance;
+use super::update::{Base, Updated, update};
+use crate::health::table::Resources;
+use crate::tools::connections::Connections;
+
+/// An update holds the new events in memory. Past this many, the tables are built afresh, a day at a time.
+const MAX_NEW_EVENTS: u64 = 1_000_000;
+
+#[derive(Debug)]
+pub struct View {
+    /// The commit that it covers.
+    pub events: Arc<Snapshot>,
+    /// What the stored tables were made from, when it was worked out.
+    pub(super) provenance: Option<Provenance>,
+    pub connections: Arc<Connections>,
+    pub(crate) runs: Vec<FileSet>,
+    pub resources: Resources,
+}
+
+/// The snapshots that a view is worked out from.
+pub(crate) struct Sources {
+    pub events: Arc<Snapshot>,
+    pub(crate) cutoff: Cutoff,
+    pub connections: Arc<Connections>,
+    pub table: Table,
+    pub stored: Arc<Snapshot>,
+    /// `None` if nothing that is stored can be used.
+    pub(crate) provenance: Option<Provenance>,
+}
+
+/// What `runs` holds besides the files in the output, and the resources.
+pub(crate) struct Derivation {
+    pub kept: Vec<Arc<DataFile>>,
+    pub resources: Resources,
+    /// Whether the resources are just as they are stored.
+    pub is_same: bool,
+}
+
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound)
+}
+
+impl Runs {
+    /// The tables as of this commit of the events, or a later one. Nothing is written to the store.
+    pub async fn view(&self, events: Arc<Snapshot>) -> Result<Arc<View>> {
+        let mut pinned = Some(events);
+        retry_on_conflict("reading runs", || self.try_view(pinned.take())).await
+    }
+
+    async fn try_view(&self, events: Option<Arc<Snapshot>>) -> Result<Option<Arc<View>>> {
+        let table = self.runs.reopen();
+        let (stored, connections) = tokio::join!(table.latest(), Connections::load(&self.connectors));
+        let stored = match stored {
+            Err(error) if is_damage(&error) || error.kind() == ErrorKind::Unsupported => Arc::default(),
+            stored => stored?,
+        };
+        let sources = self.sources(table, stored, events, connections?).await?;
+        if let Some(view) = self.cached_for(&sources) {
+            return Ok(Some(view));
+        }
+        let mut output = self.scratch();
+        let Some(derived) = self.derive(&sources, false, &mut output).await? else { return Ok(None) };
+        let added = FileSet { table: output.table, files: output.uploaded.into_iter().map(Arc::new).collect() };
+        let runs = vec![added, FileSet { table: sources.table, files: derived.kept }];
+        Ok(Some(self.remember(View {
+            events: sources.events,
+            provenance: sources.provenance,
+            connections: sources.connections,
+            runs,
+            resources: derived.resources,
+        })))
+    }
+
+    /// Somewhere in memory to write runs to.
+    pub(super) fn scratch(&self) -> Output {
+        Output::new(self.runs.in_memory(), self.encoding)
+    }
+
+    /// Pairs a snapshot of `runs` with one of the events that is no older than it.
+    pub(super) async fn sources(
+        &self,
+        table: Table,
+        stored: Arc<Snapshot>,
+        events: Option<Arc<Snapshot>>,
+        connections: Connections,
+    ) -> Result<Sources> {
+        let provenance = Provenance::of(&stored)?;
+        let events = match events {
+            Some(events) if provenance.is_none_or(|provenance| provenance.leads_to(&events)) => events,
+            _ => self.events.latest().await?,
+        };
+        let provenance = provenance.filter(|provenance| provenance.leads_to(&events));
+        let (events, cutoff) = Cutoff::cut(&events, self.events.now(), provenance.map(|provenance| provenance.cutoff));
+        let places = connections.fingerprint().places;
+        let provenance = provenance
+            .filter(|provenance| cutoff.follows(provenance.cutoff) && provenance.connections.places == places);
+        Ok(Sources { provenance, events, cutoff, connections: Arc::new(connections), table, stored })
+    }
+
+    fn cached_for(&self, sources: &Sources) -> Option<Arc<View>> {
+        let Sources { events, provenance, connections, .. } = sources;
+        let view =
+            lock(&self.cached).clone().filter(|view| view.connections.fingerprint() == connections.fingerprint())?;
+        let is_same_commit = view.events.version == events.version && view.events.table_id() == events.table_id();
+        // As days pass, the same commit can have more files that count.
+        (view.provenance == *provenance && is_same_commit && view.events.files().count() == events.files().count())
+            .then_some(view)
+    }
+
+    pub(super) fn remember(&self, view: View) -> Arc<View> {
+        lock(&self.cached).insert(Arc::new(view)).clone()
+    }
+
+    /// Works the tables out, from what is stored if that can be used, and otherwise from all events.
+    /// `None` if another process replaced a file meanwhile.
+    pub(crate) async fn derive(
+        &self,
+        sources: &Sources,
+        merges: bool,
+        output: &mut Output,
+    ) -> Result<Option<Derivation>> {
+        match self.derive_from_stored(sources, merges, output).await {
+            Ok(Some(derived)) => return Ok(Some(derived)),
+            Ok(None) => {}
+            Err(error) if is_damage(&error) => {
+                if self.has_moved(sources, &error).await? {
+                    return Ok(None);
+                }
+                tracing::info!(error = error.message(), "the stored runs cannot be used");
+                output.discard().await;
+            }
+            Err(error) => return Err(error),
+        }
+        tracing::info!(version = sources.events.version, "working out runs from all events");
+        match build(&self.events, &sources.events, &sources.connections, output).await {
+            Ok(resources) => Ok(Some(Derivation { kept: Vec::new(), resources, is_same: false })),
+            Err(error) if self.has_moved(sources, &error).await? => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt("the table", error.message())),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn derive_from_stored(
+        &self,
+        sources: &Sources,
+        merges: bool,
+        output: &mut Output,
+    ) -> Result<Option<Derivation>> {
+        let (Some(provenance), Some(version)) = (sources.provenance, sources.events.version) else { return Ok(None) };
+        let Some(new_commits) = self.events.only_appends(provenance.events_version + 1..=version).await? else {
+            return Ok(None);
+        };
+        if new_commits.iter().map(|commit| commit.rows).sum::<u64>() > MAX_NEW_EVENTS {
+            return Ok(None);
+        }
+        let stored = provenance.resources.read(self.events.store()).await?;
+        let events = Events {
+            table: &self.events,
+            snapshot: &sources.events,
+            new_commits: &new_commits,
+            connections: &sources.connections,
+        };
+        let base = Base { table: &sources.table, snapshot: &sources.stored, resources: &stored };
+        let Updated { kept, mut resources } = update(&events, &base, merges, output).await?;
+        if provenance.connections != sources.connections.fingerprint() {
+            resources = Some(resources.as_ref().unwrap_or(&stored).with_states(&sources.connections)?);
+        }
+        Ok(Some(Derivation { kept, is_same: resources.is_none(), resources: resources.unwrap_or(stored) }))
+    }
+
+    /// Whether a file may be missing because a later commit replaced it.
+    async fn has_moved(&self, sources: &Sources, error: &Error) -> Result<bool> {
+        if error.kind() != ErrorKind::NotFound {
+            return Ok(false);
+        }
+        let events: Vec<_> = sources.events.files().cloned().collect();
+        Ok(self.events.was_replaced(error, &events).await?
+            || (sources.stored.version.is_some()
+                && self.runs.reopen().latest().await?.version != sources.stored.version))
+    }
+}

@@ -1,0 +1,50 @@
+//! dbt's results and manifests.
+
+use runlog_core::ingest::dbt;
+use runlog_core::json::Value;
+
+use super::tool::Tool;
+use crate::facts::details::Details;
+use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::key::ResourceKey;
+
+pub(super) struct Dbt;
+
+impl Tool for Dbt {
+    /// An invocation that builds nothing has no runs, and a status that we do not know counts as a failure.
+    fn correct<'a>(&self, mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
+        let arguments = extra.and_then(|extra| Value::parse(extra).ok()?.get("args"));
+        if arguments.is_some_and(dbt::builds_nothing) {
+            return None;
+        }
+        let (Some(node), Some(status)) = (fact.resource.id, fact.source_event) else { return Some(fact) };
+        fact.promote_step(dbt::event_type_of(status).unwrap_or("run.failed"));
+        fact.name = Some(dbt::name_of(node));
+        fact.row_count = fact.row_count.filter(|_| dbt::writes_rows(node));
+        if fact.role == Role::End(Ending::Failed) && fact.error_message.is_none() {
+            fact.error_message = fact.payload().map(dbt::failure_of);
+        }
+        Some(fact)
+    }
+
+    /// dbt skips a node when one before it has failed.
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        let blocked = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
+        Details { blocked, ..Details::default() }.with_attributes(fact, |_, _, _| {})
+    }
+}
+
+/// The resource that a description of `describer` names by this id. The id begins with the resource's type.
+pub(crate) fn described_resource(describer: &ResourceKey, id: &str) -> ResourceKey {
+    describer.beside(dbt::type_of(id), id)
+}
+
+/// Whether the table that describes this resource is one that it reads. Every other resource writes its table.
+pub(crate) fn reads_its_relation(resource: &ResourceKey) -> bool {
+    resource.kind.as_deref() == Some("source")
+}
+
+/// Whether the resource checks what it depends on.
+pub(crate) fn is_test(resource: &ResourceKey) -> bool {
+    matches!(resource.kind.as_deref(), Some("test" | "unit_test"))
+}

@@ -1,0 +1,86 @@
+//! Fivetran's log and webhooks. `connections` has what its imported `connector` table adds.
+
+use std::borrow::Cow;
+
+use runlog_core::ingest::fivetran;
+use runlog_core::json::Value;
+
+use super::tool::Tool;
+use crate::facts::dependencies::{Dependencies, dataset};
+use crate::facts::details::{Details, text};
+use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::notice::NoticeKind;
+
+pub(super) const SOURCE: &str = "fivetran";
+/// The resource type of a connection.
+pub(crate) const SYNC: &str = "sync";
+/// The events that name a table which the sync writes.
+const TABLE_EVENTS: [&str; 4] = ["records_modified", "write_to_table_start", "write_to_table_end", "create_table"];
+
+pub(super) struct Fivetran;
+
+impl Tool for Fivetran {
+    fn correct<'a>(&self, mut fact: Fact<'a>, _extra: Option<&'a str>) -> Option<Fact<'a>> {
+        // A sync's end is stored as a step if its status is one that we do not know. That counts as a failure.
+        if fact.role == Role::Step && fact.source_event == Some("sync_end") {
+            fact.promote_step("run.failed");
+            let status = fact.payload().and_then(|payload| payload.get("status")).map(Value::text);
+            fact.error_message = Some(format!("Fivetran reported {}", status.unwrap_or_default()).into());
+        } else {
+            correct_transformation(&mut fact);
+        }
+        Some(fact)
+    }
+
+    /// In older logs a sync's end has no status.
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        let is_bare_end =
+            fact.resource.kind == Some(SYNC) && fact.payload().and_then(|payload| payload.get("status")).is_none();
+        Details { is_bare_end, ..Details::default() }.with_attributes(fact, |_, _, _| {})
+    }
+
+    /// Those logs report a sync's failure only in an event before its end.
+    fn failure_in_step<'a>(&self, step: &Fact<'a>) -> Option<Cow<'a, str>> {
+        let status = (step.source_event == Some("status")).then(|| step.payload()).flatten();
+        if step.severity != Some("critical") && !status.is_some_and(fivetran::tells_of_failure) {
+            return None;
+        }
+        let reason = step.error_message.clone().or_else(|| text(status?.get("reason")?));
+        Some(reason.unwrap_or("Fivetran reported an error".into()))
+    }
+
+    fn dependencies(&self, fact: &Fact<'_>) -> Dependencies {
+        if !fact.source_event.is_some_and(|event| TABLE_EVENTS.contains(&event)) {
+            return Dependencies::from_attributes(fact);
+        }
+        Dependencies { writes: Vec::from_iter(fact.payload().and_then(written_table)), ..Dependencies::default() }
+    }
+
+    fn notice_kind(&self, event_type: &str) -> Option<NoticeKind> {
+        matches!(event_type, "delete_connector" | "delete_connection").then_some(NoticeKind::Retired)
+    }
+}
+
+fn correct_transformation(fact: &mut Fact<'_>) {
+    let event_type = fact.source_event.and_then(fivetran::transformation_event_type);
+    let Some(event_type) = event_type.filter(|_| fact.resource.kind == Some("transformation")) else { return };
+    fact.promote_step(event_type);
+    if fact.role == Role::End(Ending::Failed) && fact.error_message.is_none() {
+        fact.error_message = fact.payload().and_then(fivetran::transformation_failure);
+    }
+}
+
+/// `None` unless the event gives the table's schema too.
+fn written_table(payload: Value<'_>) -> Option<String> {
+    let table = payload.get("table").or_else(|| payload.get("name"))?.text();
+    if table.contains('.') {
+        return Some(dataset(&table));
+    }
+    Some(dataset(&format!("{}.{table}", payload.get("schema")?.text())))
+}
+
+/// A stored webhook can have its destination in `extra`, and not in `destination_id`.
+pub(super) fn destination_in_extra(extra: &str) -> Option<&str> {
+    let extra = Value::parse(extra).ok()?;
+    Some(extra.get("destination_group_id").or(extra.get("group_id"))?.raw().trim_matches('"'))
+}

@@ -1,0 +1,113 @@
+//! Reading facts and notices from stored events.
+
+use arrow::array::RecordBatch;
+use runlog_core::time::Timestamp;
+
+use crate::facts::columns::{numbers, resources, run_ids, texts, times};
+use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::notice::{INCIDENT_TYPE, Notice, NoticeKind};
+
+/// The columns of the events that facts and notices are read from.
+pub(crate) const EVENT_COLUMNS: &[&str] = &[
+    "occurred_at",
+    "event_type",
+    "severity",
+    "resource_type",
+    "resource_id",
+    "resource_name",
+    "run_id",
+    "status",
+    "error_message",
+    "attributes",
+    "destination_id",
+    "source",
+    "source_event",
+    "row_count",
+    "rejected_rows",
+    "duration_ms",
+    "extra",
+    "message",
+    "ingested_at",
+];
+
+pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
+    let (at, resource, run_id) = (times(batch, "occurred_at"), resources(batch), run_ids(batch));
+    let ingested_at = times(batch, "ingested_at");
+    let [event_type, status, extra, name, source, source_event, severity, error_message, attributes] = [
+        "event_type",
+        "status",
+        "extra",
+        "resource_name",
+        "source",
+        "source_event",
+        "severity",
+        "error_message",
+        "attributes",
+    ]
+    .map(|column| texts(batch, column));
+    let [row_count, rejected_rows, duration_ms] =
+        ["row_count", "rejected_rows", "duration_ms"].map(|column| numbers(batch, column));
+    (0..batch.num_rows()).filter_map(move |row| {
+        let role = match (event_type(row)?, status(row)) {
+            ("run.started", _) => Role::Start,
+            ("run.zombie", _) => Role::Zombie,
+            ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
+            ("run.heartbeat", None) => Role::Heartbeat,
+            (other, None) if NoticeKind::of(other, None).is_some_and(NoticeKind::judges_a_run) => return None,
+            _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
+            (other, None) if resource(row).id.is_some() && notice_kind(other, source(row)).is_none() => Role::Step,
+            _ => return None,
+        };
+        let fact = Fact {
+            at: at(row)?,
+            role,
+            resource: resource(row),
+            run_id: run_id(row),
+            name: name(row),
+            source: source(row),
+            source_event: source_event(row),
+            severity: severity(row),
+            error_message: error_message(row).map(Into::into),
+            row_count: row_count(row),
+            rejected_rows: rejected_rows(row),
+            duration_ms: duration_ms(row),
+            attributes: attributes(row),
+            ingested_at: ingested_at(row).unwrap_or(Timestamp::MAX),
+        };
+        super::of(fact.source).correct(fact, extra(row))
+    })
+}
+
+/// For each row, its notice if it is one.
+pub(crate) fn notices_in(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice<'_>>> {
+    let (at, resource) = (times(batch, "occurred_at"), resources(batch));
+    // Events that are yet to be committed lack it.
+    let written_at = batch.column_by_name("ingested_at").map(|_| times(batch, "ingested_at"));
+    let [event_type, name, source, message, attributes] =
+        ["event_type", "resource_name", "source", "message", "attributes"].map(|column| texts(batch, column));
+    (0..batch.num_rows()).map(move |row| {
+        let mut notice = Notice {
+            kind: notice_kind(event_type(row)?, source(row))?,
+            at: at(row)?,
+            resource: resource(row),
+            name: name(row),
+            message: message(row),
+            attributes: attributes(row),
+            written_at: written_at.as_ref().and_then(|written_at| written_at(row)).unwrap_or_default(),
+        };
+        if notice.kind == NoticeKind::Resumed && notice.attribute("automatic").is_some_and(|flag| flag.raw() == "true")
+        {
+            notice.kind = NoticeKind::AutoResumed;
+        }
+        // Its event is filed under its root, which can change.
+        if notice.kind == NoticeKind::Incident {
+            notice.resource.id = Some(notice.attribute("incident_id")?.raw().trim_matches('"'));
+            (notice.resource.kind, notice.name) = (Some(INCIDENT_TYPE), None);
+        }
+        Some(notice)
+    })
+}
+
+fn notice_kind(event_type: &str, source: Option<&str>) -> Option<NoticeKind> {
+    NoticeKind::of(event_type, source).or_else(|| super::of(source).notice_kind(event_type))
+}

@@ -1,0 +1,64 @@
+//! The questions that the model asks about a tool's events.
+
+use std::borrow::Cow;
+
+use runlog_core::event::schema::COUNT_COLUMNS;
+use runlog_core::json::Value;
+
+use crate::facts::dependencies::Dependencies;
+use crate::facts::details::Details;
+use crate::facts::fact::Fact;
+use crate::facts::notice::NoticeKind;
+
+/// The default answers are those for an event in runlog's own form.
+pub(crate) trait Tool {
+    /// Corrects a fact from what the event's `extra` and attributes hold. `None` if the event is part of no run.
+    fn correct<'a>(&self, fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
+        Some(with_counts_from_extra(fact, extra))
+    }
+
+    /// What a start, a heartbeat or an outcome says of its run.
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        Details::default().with_attributes(fact, |_, _, _| {})
+    }
+
+    /// The error of a step that shows that its run is failing.
+    fn failure_in_step<'a>(&self, _step: &Fact<'a>) -> Option<Cow<'a, str>> {
+        None
+    }
+
+    fn dependencies(&self, fact: &Fact<'_>) -> Dependencies {
+        Dependencies::from_attributes(fact)
+    }
+
+    /// What one of the tool's own event types says of its resource.
+    fn notice_kind(&self, _event_type: &str) -> Option<NoticeKind> {
+        None
+    }
+
+    /// Whether a run id names one run in its whole destination, and not one run of each resource.
+    fn has_unique_run_ids(&self) -> bool {
+        false
+    }
+
+    /// Whether the job that sent this start or outcome asks before it runs, so that a pause can hold it back.
+    fn obeys_pauses(&self, _fact: &Fact<'_>) -> bool {
+        false
+    }
+}
+
+/// Any source that has no file here.
+pub(super) struct Generic;
+
+impl Tool for Generic {}
+
+/// Stored events can have their counts in `extra`, and not in the columns of those names.
+fn with_counts_from_extra<'a>(mut fact: Fact<'a>, extra: Option<&str>) -> Fact<'a> {
+    let extra = extra.filter(|extra| COUNT_COLUMNS.iter().any(|(column, _)| extra.contains(column)));
+    let Some(extra) = extra.and_then(|extra| Value::parse(extra).ok()) else { return fact };
+    let count = |column| Value::parse(&extra.get(column)?.text()).ok()?.whole_number();
+    fact.row_count = fact.row_count.or_else(|| count("row_count"));
+    fact.rejected_rows = fact.rejected_rows.or_else(|| count("rejected_rows"));
+    fact.duration_ms = fact.duration_ms.or_else(|| count("duration_ms"));
+    fact
+}

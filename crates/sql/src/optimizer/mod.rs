@@ -1,0 +1,124 @@
+//! What we change in DataFusion's optimizer, mostly where it would give wrong rows.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `subqueries` | Turns subqueries into joins, in place of DataFusion's rules. |
+//! | `correlation` | Separates a subquery's rows from its references to the outer query, or refuses it. |
+//! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested, joined or grouped rows. |
+//! | `lists` | Keeps two `IN` lists from being merged. |
+//! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
+//! | `totals` | Keeps a filter from being pushed beneath a grand total. |
+//! | `offsets` | Keeps the order that an `OFFSET` counts by. |
+//! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
+//! | `unname` | Speeds up distinct aggregates. |
+//! | `steps` | Builds the steps of a plan for the others. |
+//!
+//! `tests/outside/test_generated_sql.py` looks for such faults, and keeps a query for each that it has found.
+
+mod constants;
+mod correlation;
+mod lists;
+mod namesakes;
+mod offsets;
+mod sort_keys;
+mod steps;
+mod subqueries;
+mod totals;
+mod unname;
+mod unnest;
+mod values;
+
+use std::sync::Arc;
+
+use constants::ForgetConstants;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use lists::KeepListsApart;
+use namesakes::StopAtNamesakes;
+use offsets::OffsetsToFilters;
+use steps::Steps;
+use totals::StopAtTotals;
+use unname::UnnameAggregates;
+
+pub(super) fn configure(options: &mut ConfigOptions) {
+    // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // `SELECT DISTINCT ... LIMIT` would fail if its input turned out to be sorted.
+    options.optimizer.enable_distinct_aggregation_soft_limit = false;
+    // This check would fail a query because the two planners disagree on whether `DISTINCT ON` can give NULL.
+    options.execution.skip_physical_aggregate_schema_check = true;
+}
+
+/// A session's builder with our rules. [`Corrections`] runs after any analyzer rules that it is given.
+pub(super) fn builder() -> SessionStateBuilder {
+    SessionStateBuilder::new()
+        .with_analyzer_rule(Arc::new(Corrections))
+        .with_optimizer_rules(logical_rules())
+        .with_physical_optimizer_rules(physical_rules())
+}
+
+/// Runs once types have been coerced, so that a subquery's rows are grouped by the very values that are compared.
+#[derive(Debug)]
+struct Corrections;
+
+impl AnalyzerRule for Corrections {
+    fn name(&self) -> &str {
+        "corrections"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        super::with_large_stack(|| {
+            let steps = Steps::default();
+            let corrected = plan.transform_up_with_subqueries(|step| {
+                unnest::without_keys(step)?
+                    .transform_data(|step| values::correct(step, &steps))?
+                    .transform_data(|step| subqueries::to_joins(step, &steps))
+            })?;
+            subqueries::refuse_outer_references(&corrected.data)?;
+            let corrected = corrected
+                .transform_data(|plan| plan.transform_up_with_subqueries(|step| sort_keys::to_columns(step, &steps)))?;
+            // Coercing also works out again which columns are unique, and which can be NULL.
+            if corrected.transformed {
+                TypeCoercion::new().analyze(corrected.data, options)
+            } else {
+                Ok(corrected.data)
+            }
+        })
+    }
+}
+
+fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let mut rules: Vec<Arc<dyn OptimizerRule + Send + Sync>> = Vec::new();
+    for rule in Optimizer::new().rules {
+        match rule.name() {
+            "rewrite_set_comparison"
+            | "decorrelate_predicate_subquery"
+            | "scalar_subquery_to_join"
+            | "decorrelate_lateral_join" => {}
+            "push_down_limit" => rules.extend([rule, Arc::new(OffsetsToFilters) as _]),
+            "push_down_filter" => rules.push(Arc::new(StopAtTotals(rule))),
+            "simplify_expressions" => rules.extend([Arc::new(KeepListsApart) as _, rule]),
+            "single_distinct_aggregation_to_group_by" => rules.extend([Arc::new(UnnameAggregates) as _, rule]),
+            _ => rules.push(rule),
+        }
+    }
+    rules
+}
+
+fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> = Vec::new();
+    for rule in PhysicalOptimizer::new().rules {
+        match rule.name() {
+            "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtNamesakes(rule))),
+            "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
+            _ => rules.push(rule),
+        }
+    }
+    rules
+}

@@ -1,0 +1,269 @@
+//! A stored table as DataFusion sees it: the live files whose times can match, scanned as Parquet.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Date32Array, TimestampMicrosecondArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::{Column, DFSchema, ScalarValue, Statistics};
+use datafusion::datasource::TableType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown};
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::union::UnionExec;
+use object_store::memory::InMemory;
+use runlog_core::error::Error;
+use runlog_core::table::{DataFile, Derived, FileSet, Table};
+use runlog_core::time::{Day, Span, Timestamp};
+
+use crate::commits::time_value;
+use crate::distant::DISTANT_URL;
+use crate::error::SqlError;
+use crate::reader::Readers;
+use crate::snapshots::Snapshots;
+
+/// A table for someone else's DataFusion session. Each scan reads the latest commit.
+pub fn latest_of(table: &Table) -> Arc<dyn TableProvider> {
+    Arc::new(Provider::new(table, Files::Latest))
+}
+
+#[derive(Debug)]
+pub(crate) struct Provider {
+    table: Table,
+    schema: TableSchema,
+    files: Files,
+}
+
+/// Where a scan gets the table's files.
+#[derive(Debug)]
+pub(crate) enum Files {
+    Latest,
+    Pinned(Arc<Snapshots>),
+    Derived(Arc<dyn Derived>, Arc<Snapshots>),
+}
+
+impl Provider {
+    pub(crate) fn new(table: &Table, files: Files) -> Self {
+        // Views of strings point into the decompressed pages and dictionaries, so text is not copied.
+        let as_read = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
+            _ => Field::clone(field),
+        };
+        let columns = Schema::new(table.definition().schema.fields().iter().map(as_read).collect::<Vec<_>>());
+        // Every stored row has a day, but a derived one may not.
+        let is_nullable = matches!(files, Files::Derived(..));
+        let partition =
+            table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, is_nullable)));
+        let schema =
+            TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
+        Self { table: table.clone(), schema, files }
+    }
+
+    /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows.
+    pub(crate) async fn scan_files(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut scans = Vec::new();
+        for FileSet { table, files } in self.file_sets().await.map_err(SqlError::from)? {
+            let mut files = may_match(state, &self.schema(), filters, files.iter().collect())?;
+            // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
+            files.reverse();
+            if !files.is_empty() {
+                let source = self.source(state, &table, filters, row_filter.clone())?;
+                scans.push(self.scan_of(state, &table, source, &files, projection)?);
+            }
+        }
+        if scans.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema(), projection)?)));
+        }
+        UnionExec::try_new(scans)
+    }
+
+    async fn file_sets(&self) -> Result<Vec<FileSet>, Error> {
+        let snapshot = match &self.files {
+            Files::Latest => self.table.existing().await?,
+            Files::Pinned(snapshots) => snapshots.get(&self.table).await?,
+            Files::Derived(derived, snapshots) => return snapshots.files_of(&**derived).await,
+        };
+        Ok(vec![FileSet { table: self.table.clone(), files: snapshot.files().cloned().collect() }])
+    }
+
+    fn source(
+        &self,
+        state: &dyn Session,
+        table: &Table,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<ParquetSource> {
+        let readers = Readers { store: table.store().clone(), runtime: state.runtime_env().clone() };
+        let mut source = ParquetSource::new(self.schema.clone())
+            .with_parquet_file_reader_factory(Arc::new(readers))
+            .with_pushdown_filters(filters.iter().any(is_selective))
+            .with_reorder_filters(true);
+        if let Some(filter) = row_filter {
+            source = source.with_predicate(state.create_physical_expr(filter, &DFSchema::try_from(self.schema())?)?);
+        }
+        Ok(source)
+    }
+
+    fn scan_of(
+        &self,
+        state: &dyn Session,
+        table: &Table,
+        source: ParquetSource,
+        files: &[&Arc<DataFile>],
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // DataFusion wants a store for the URL, although our readers bring their own.
+        let url = ObjectStoreUrl::parse(if table.store().is_distant() { DISTANT_URL } else { "runlog://near" })?;
+        state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
+        let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
+        let count = groups.len();
+        for (index, file) in files.iter().enumerate() {
+            groups[index % count].push(self.partitioned(file));
+        }
+        // The count is inexact on purpose: an exact one would answer count(*) without noticing a missing file.
+        let rows = Precision::Inexact(files.iter().map(|file| file.stats.rows as usize).sum());
+        let config = FileScanConfigBuilder::new(url, Arc::new(source))
+            .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
+            .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(rows))
+            .with_projection_indices(projection.cloned())?;
+        Ok(DataSourceExec::from_data_source(config.build()))
+    }
+
+    fn partitioned(&self, file: &DataFile) -> PartitionedFile {
+        let mut partitioned = PartitionedFile::new(String::new(), file.size());
+        partitioned.object_meta.location = self.table.layout().data(&file.name);
+        if self.table.definition().partition.is_none() {
+            return partitioned;
+        }
+        let mut statistics = Statistics::new_unknown(self.schema.file_schema());
+        for (field, column) in self.schema.file_schema().fields().iter().zip(&mut statistics.column_statistics) {
+            if let Some(span) = file.span(field.name()).filter(|_| !field.is_nullable()) {
+                column.min_value = Precision::Inexact(time_value(span.first));
+                column.max_value = Precision::Inexact(time_value(span.last));
+                column.null_count = Precision::Exact(0);
+            }
+        }
+        partitioned
+            .with_partition_values(vec![ScalarValue::Date32(file.day.map(Day::number))])
+            .with_statistics(Arc::new(statistics))
+    }
+}
+
+/// Filtering while decoding pays when it spares most pages of the other columns, and costs when it does not.
+fn is_selective(filter: &Expr) -> bool {
+    let is_key = |expr: &Expr| matches!(expr, Expr::Column(column) if matches!(column.name(), "run_id" | "resource_id" | "event_id" | "resource_name"));
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, .. }) => is_key(left),
+        Expr::InList(list) => !list.negated && is_key(&list.expr),
+        _ => false,
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.table_schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    /// The optimizer hands the filters to the Parquet reader later.
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.scan_files(state, projection, filters, None).await
+    }
+}
+
+/// The files whose days and times allow the filters to be true.
+pub(crate) fn may_match<'f>(
+    state: &dyn Session,
+    schema: &SchemaRef,
+    filters: &[Expr],
+    files: Vec<&'f Arc<DataFile>>,
+) -> Result<Vec<&'f Arc<DataFile>>> {
+    let is_time =
+        |column: &&Column| schema.field_with_name(column.name()).is_ok_and(|field| field.data_type().is_temporal());
+    let is_on_time = |filter: &&Expr| filter.column_refs().iter().any(is_time);
+    let Some(filter) = conjunction(filters.iter().filter(is_on_time).cloned()) else { return Ok(files) };
+    let filter = datafusion::logical_expr::expr_rewriter::unnormalize_col(filter);
+    let filter = state.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?)?;
+    let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).try_build(filter)?;
+    let keep = predicate.prune(&Bounds { files: &files, schema })?;
+    Ok(files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect())
+}
+
+struct Bounds<'a> {
+    files: &'a [&'a Arc<DataFile>],
+    schema: &'a Schema,
+}
+
+impl Bounds<'_> {
+    fn values(&self, column: &Column, end: fn(Span) -> Timestamp) -> Option<ArrayRef> {
+        let files = self.files.iter();
+        match self.schema.field_with_name(column.name()).ok()?.data_type() {
+            DataType::Timestamp(..) => {
+                let times = files.map(|file| file.span(column.name()).map(|span| end(span).micros()));
+                Some(Arc::new(times.collect::<TimestampMicrosecondArray>().with_timezone("UTC")))
+            }
+            // A partitioned table's only date is its partition, and other tables' files have no day.
+            DataType::Date32 => Some(Arc::new(files.map(|file| file.day.map(Day::number)).collect::<Date32Array>())),
+            _ => None,
+        }
+    }
+}
+
+impl PruningStatistics for Bounds<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.values(column, |span| span.first)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.values(column, |span| span.last)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.files.len()
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        let counts = self.files.iter().map(|file| file.stats.nulls.get(column.name()).copied());
+        Some(Arc::new(counts.collect::<UInt64Array>()))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        None
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

@@ -1,0 +1,140 @@
+//! Reads data files for DataFusion. Its own reader turns some storage errors into text, and a
+//! missing file could then not be told from an outage.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use datafusion::datasource::physical_plan::parquet::{ParquetFileMetrics, ParquetFileReaderFactory};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use object_store::ObjectMeta;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::ChunkReader;
+use runlog_core::error::{Error, ErrorKind, cause_of_type};
+use runlog_core::store::Store;
+
+/// Enough for the footer of a file with a few row groups.
+const FOOTER_BYTES: usize = 16 << 10;
+/// From a bucket, a file up to this size comes sooner whole than by a request for its footer and another for its columns.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Readers {
+    pub store: Store,
+    /// For its cache of footers.
+    pub runtime: Arc<RuntimeEnv>,
+}
+
+impl ParquetFileReaderFactory for Readers {
+    fn create_reader(
+        &self,
+        partition: usize,
+        file: PartitionedFile,
+        _: Option<usize>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
+        let metrics = ParquetFileMetrics::new(partition, file.object_meta.location.as_ref(), metrics);
+        let Self { store, runtime } = self.clone();
+        Ok(Box::new(Reader { store, runtime, file: file.object_meta, metrics, whole: None }))
+    }
+}
+
+struct Reader {
+    store: Store,
+    runtime: Arc<RuntimeEnv>,
+    file: ObjectMeta,
+    metrics: ParquetFileMetrics,
+    whole: Option<Bytes>,
+}
+
+impl Reader {
+    /// All the file's bytes, if it is small and distant.
+    async fn whole(&mut self) -> Result<Option<Bytes>> {
+        if self.whole.is_none() && self.store.is_distant() && self.file.size <= SMALL_FILE_BYTES {
+            match self.store.get(&self.file.location).await {
+                Ok(bytes) if bytes.len() as u64 == self.file.size => self.whole = Some(bytes),
+                Ok(bytes) => return Err(ParquetError::External(Box::new(self.wrong_size(bytes.len() as u64)))),
+                Err(error) => return Err(self.diagnose(error).await),
+            }
+        }
+        Ok(self.whole.clone())
+    }
+
+    fn wrong_size(&self, size: u64) -> Error {
+        Error::corrupt(&self.file.location, format!("it has {size} bytes where the log records {}", self.file.size))
+    }
+
+    async fn read(&mut self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.metrics.bytes_scanned.add(ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize);
+        if let Some(whole) = self.whole().await? {
+            return ranges
+                .iter()
+                .map(|range| whole.get_bytes(range.start, (range.end - range.start) as usize))
+                .collect();
+        }
+        match self.store.get_ranges(&self.file.location, ranges).await {
+            Ok(bytes) => Ok(bytes),
+            Err(error) => Err(self.diagnose(error).await),
+        }
+    }
+
+    async fn metadata(&mut self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
+        if let Some(whole) = self.whole().await? {
+            let metadata = ParquetMetaDataReader::new().parse_and_finish(&whole);
+            let damaged = |cause| ParquetError::External(Box::new(Error::corrupt(&self.file.location, cause)));
+            return metadata.map(Arc::new).map_err(damaged);
+        }
+        let footer = DFParquetMetadata::new(self.store.objects(), &self.file)
+            .with_file_metadata_cache(Some(self.runtime.cache_manager.get_file_metadata_cache()))
+            .with_metadata_size_hint(Some(FOOTER_BYTES))
+            .with_page_index_policy(options.map(ArrowReaderOptions::column_index_policy));
+        let error = match footer.fetch_metadata().await {
+            Ok(metadata) => return Ok(metadata),
+            Err(error) => match cause_of_type::<object_store::Error>(&error) {
+                Some(storage) => runlog_core::store::describe(storage),
+                None => Error::corrupt(&self.file.location, error.strip_backtrace()),
+            },
+        };
+        Err(self.diagnose(error).await)
+    }
+
+    /// A live file that is missing, or too short for the range asked for, is damage and not an outage.
+    async fn diagnose(&self, error: Error) -> ParquetError {
+        let path = &self.file.location;
+        let error = match error.kind() {
+            ErrorKind::NotFound => Error::corrupt("the table", error.message())
+                .with_hint("if `erase` or `maintain` has just run, try again"),
+            ErrorKind::Unavailable => match self.store.size(path).await {
+                Ok(size) if size != self.file.size => self.wrong_size(size),
+                _ => error,
+            },
+            _ => error,
+        };
+        ParquetError::External(Box::new(error))
+    }
+}
+
+impl AsyncFileReader for Reader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
+        async move { Ok(self.read(&[range]).await?.remove(0)) }.boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
+        async move { self.read(&ranges).await }.boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
+        self.metadata(options).boxed()
+    }
+}
