@@ -1,4 +1,4 @@
-//! The line of an error that says why, and what errors of one cause have in common.
+//! Finds the line of an error message that states the cause, and a signature that groups errors by cause.
 
 use crate::text::{digest, shortened};
 
@@ -6,7 +6,7 @@ const MAX_CHARACTERS: usize = 300;
 const WORDS_OF_ERRORS: [&str; 9] =
     ["error", "exception", "fatal", "panic", "fail", "could not", "cannot", "denied", "refused"];
 
-/// `None` if the text is blank.
+/// The line of `error` that states the cause, or `None` if `error` is blank.
 pub fn line_of(error: &str) -> Option<String> {
     let plain = anstream::adapter::strip_str(error).to_string();
     let lines: Vec<&str> = plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
@@ -24,13 +24,14 @@ pub fn line_of(error: &str) -> Option<String> {
     Some(shortened(&cause, MAX_CHARACTERS).into_owned())
 }
 
-/// Python's exception is the first line after the last frame that is not indented.
+/// The exception line of a Python traceback: the first unindented line after the last frame.
 fn end_of_traceback<'a>(lines: &[&'a str]) -> Option<&'a str> {
     let frame = lines.iter().rposition(|line| line.starts_with("  File \"") && line.contains("\", line "))?;
     lines[frame..].iter().copied().find(|line| !line.starts_with(' '))
 }
 
-/// dbt says "Database Error in model orders (models/orders.sql)", and gives the database's words below.
+/// The line below a dbt heading such as "Database Error in model orders (models/orders.sql)", which holds the
+/// database's own message.
 fn under_dbt_heading<'a>(lines: &[&'a str]) -> Option<&'a str> {
     let is_heading = |line: &&str| line.contains(" Error in ") && line.trim_end().ends_with(')');
     lines.get(lines.iter().position(is_heading)? + 1).copied()
@@ -43,7 +44,7 @@ fn names_an_error(line: &str) -> bool {
     !is_frame && WORDS_OF_ERRORS.iter().any(is_named)
 }
 
-/// The same for lines that differ only in numbers, ids and the `names` of what failed.
+/// A digest of `line` that ignores numbers, ids and the `names` of what failed, so that errors with one cause match.
 pub fn signature(line: &str, names: &[&str]) -> String {
     let is_word = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_');
     let varies = |word: &str| word.contains(|c: char| c.is_ascii_digit()) || names.contains(&word);

@@ -1,4 +1,4 @@
-//! The one source of the time, and of waiting.
+//! The clock behind every timestamp and timer, which tests can replace.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::time::Timestamp;
 
-/// What a `Log` takes the time from. The default is the system's clock.
+/// The time source of a `Log`. The default is the system clock.
 ///
 /// A manual clock lets a test move time instead of sleeping. Clones share the time.
 ///
@@ -26,7 +26,7 @@ pub struct Clock {
     manual: Option<watch::Sender<Timestamp>>,
 }
 
-/// Completes when its time has come.
+/// A future that completes at its deadline.
 pub(crate) type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 impl Clock {

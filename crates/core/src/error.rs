@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type that every runlog crate returns.
 
 use std::fmt;
 use std::sync::Arc;
@@ -33,13 +33,13 @@ pub enum ErrorKind {
     Paused,
 }
 
-/// A failure: its kind, a message that names the place and the cause, and often the way out.
+/// A failure: its kind, a message that names the place and the cause, and often a hint on how to fix it.
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
-    /// The SQLSTATE, where the kind does not say enough for one.
+    /// The SQLSTATE code, when it cannot be derived from `kind`.
     state: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -76,7 +76,7 @@ impl Error {
             .with_hint("`runlog verify` lists everything that is wrong")
     }
 
-    /// Adds a way out, after any that the error already has.
+    /// Appends a hint on how to fix the failure, after any existing hint.
     #[doc(hidden)]
     pub fn with_hint(mut self, hint: impl fmt::Display) -> Self {
         self.hint = Some(match self.hint {
@@ -115,7 +115,7 @@ impl Error {
         self
     }
 
-    /// What the caller can do about it.
+    /// The category of failure, which tells the caller what to do.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -125,7 +125,7 @@ impl Error {
         &self.message
     }
 
-    /// The way out, where one is known.
+    /// How to fix the failure, if known.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
     }

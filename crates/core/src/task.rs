@@ -9,7 +9,7 @@ pub fn threads() -> usize {
     *THREADS
 }
 
-/// Takes a lock under which nothing panics.
+/// Locks a mutex. Code that holds the guard must not panic, because a poisoned mutex panics here.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic happens under this lock")
 }

@@ -1,4 +1,4 @@
-//! Text on its way in and out: decoding, quoting for messages, and digests.
+//! Text helpers: decoding input, formatting and quoting for messages, and digests.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -8,22 +8,22 @@ use sha2::{Digest, Sha256};
 
 use crate::secret::without_passwords;
 
-/// UTF-16 with a byte-order mark becomes UTF-8, and the mark goes. Other bytes pass unchanged.
+/// Converts UTF-16 with a byte-order mark to UTF-8, and strips any byte-order mark. Other bytes pass unchanged.
 pub fn decoded(source: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
-/// "1 file", "2,000 files".
+/// Formats a count with its noun, such as "1 file" or "2,000 files".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
-/// Such as "1h 30m", to the second.
+/// Formats a duration to the second, such as "1h 30m".
 pub fn lasting(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
 }
 
-/// The start of a user's value, quoted and escaped for a message. It holds no URL's password.
+/// The start of a user's value, quoted and escaped for a message, with URL passwords masked.
 pub fn excerpt(text: &str) -> String {
     let text = without_passwords(&text[..text.floor_char_boundary(4096)]);
     match text.char_indices().nth(60) {
@@ -32,7 +32,7 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
-/// At most this many characters, and an ellipsis if there were more.
+/// Truncates the text to `characters`, adding an ellipsis if anything was cut.
 pub fn shortened(text: &str, characters: usize) -> Cow<'_, str> {
     match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
@@ -40,7 +40,7 @@ pub fn shortened(text: &str, characters: usize) -> Cow<'_, str> {
     }
 }
 
-/// About this many bytes at most, from the start and the end: a traceback's cause is last.
+/// Shortens the text to about `bytes` by cutting out the middle. The end is kept because a traceback's cause is last.
 pub fn without_middle(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
@@ -54,7 +54,7 @@ pub fn ordered_id() -> uuid::Uuid {
     uuid::Uuid::new_v7(uuid::Timestamp::now(uuid::NoContext))
 }
 
-/// Text with the characters that would command a terminal, or reorder its line, spelled out.
+/// Escapes control characters and bidirectional overrides, so that the text is safe to print to a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_active) {

@@ -8,9 +8,9 @@ use arrow::array::{
 };
 use arrow::datatypes::{Date32Type, Decimal128Type, Int64Type, TimestampMicrosecondType};
 
-use super::tables::Type;
+use super::tables::ColumnType;
 
-/// Its column's [`Type`] says what it means. NULL sorts first.
+/// One value, whose meaning depends on its column's [`ColumnType`]. NULL sorts first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Cell {
     Null,
@@ -21,33 +21,33 @@ pub(super) enum Cell {
 }
 
 impl Cell {
-    pub(super) fn from_array(kind: Type, array: &dyn Array, row: usize) -> Self {
+    pub(super) fn from_array(kind: ColumnType, array: &dyn Array, row: usize) -> Self {
         if array.is_null(row) {
             return Self::Null;
         }
         match kind {
-            Type::Text | Type::Month => Self::Text(array.as_string::<i32>().value(row).to_owned()),
-            Type::Time => Self::Number(array.as_primitive::<TimestampMicrosecondType>().value(row).into()),
-            Type::Date => Self::Number(array.as_primitive::<Date32Type>().value(row).into()),
-            Type::Integer => Self::Number(array.as_primitive::<Int64Type>().value(row).into()),
-            Type::Money => Self::Number(array.as_primitive::<Decimal128Type>().value(row)),
-            Type::Flag => Self::Flag(array.as_boolean().value(row)),
+            ColumnType::Text | ColumnType::Month => Self::Text(array.as_string::<i32>().value(row).to_owned()),
+            ColumnType::Time => Self::Number(array.as_primitive::<TimestampMicrosecondType>().value(row).into()),
+            ColumnType::Date => Self::Number(array.as_primitive::<Date32Type>().value(row).into()),
+            ColumnType::Integer => Self::Number(array.as_primitive::<Int64Type>().value(row).into()),
+            ColumnType::Money => Self::Number(array.as_primitive::<Decimal128Type>().value(row)),
+            ColumnType::Flag => Self::Flag(array.as_boolean().value(row)),
         }
     }
 
-    /// All the cells must be of a column of this type.
-    pub(super) fn to_array<'a>(kind: Type, cells: impl Iterator<Item = &'a Self>) -> ArrayRef {
+    /// Builds an array from cells, which must all belong to a column of type `kind`.
+    pub(super) fn to_array<'a>(kind: ColumnType, cells: impl Iterator<Item = &'a Self>) -> ArrayRef {
         match kind {
-            Type::Text | Type::Month => Arc::new(StringArray::from_iter(cells.map(Self::text))),
-            Type::Time => Arc::new(
+            ColumnType::Text | ColumnType::Month => Arc::new(StringArray::from_iter(cells.map(Self::text))),
+            ColumnType::Time => Arc::new(
                 TimestampMicrosecondArray::from_iter(cells.map(Self::number::<i64>)).with_data_type(kind.arrow()),
             ),
-            Type::Date => Arc::new(Date32Array::from_iter(cells.map(Self::number::<i32>))),
-            Type::Integer => Arc::new(Int64Array::from_iter(cells.map(Self::number::<i64>))),
-            Type::Money => {
+            ColumnType::Date => Arc::new(Date32Array::from_iter(cells.map(Self::number::<i32>))),
+            ColumnType::Integer => Arc::new(Int64Array::from_iter(cells.map(Self::number::<i64>))),
+            ColumnType::Money => {
                 Arc::new(Decimal128Array::from_iter(cells.map(Self::number::<i128>)).with_data_type(kind.arrow()))
             }
-            Type::Flag => Arc::new(BooleanArray::from_iter(cells.map(Self::flag))),
+            ColumnType::Flag => Arc::new(BooleanArray::from_iter(cells.map(Self::flag))),
         }
     }
 

@@ -8,7 +8,7 @@ use rust_decimal::Decimal;
 
 use super::Account;
 use super::cell::Cell;
-use super::tables::{Column, MONEY_DECIMALS, Spec, Type};
+use super::tables::{ColumnSpec, ColumnType, MONEY_DECIMALS, Spec};
 use crate::append::{Input, Opened, nothing_written};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::{self, DecimalMark, Record, same_key};
@@ -19,10 +19,10 @@ use crate::text::excerpt;
 use crate::time::{self, DateOrder};
 use crate::write::write_plain;
 
-/// Counts imports, so that two conflict even when the table has no file for both to remove.
+/// The transaction id that counts imports, so that two conflict even when the table has no file for both to remove.
 const IMPORTS: &str = "imports";
 
-type Row = Vec<Cell>;
+type AccountRow = Vec<Cell>;
 
 /// The summary of an import.
 #[derive(Debug, Clone, Default)]
@@ -32,7 +32,7 @@ pub struct Imported {
     pub rows_read: u64,
     /// Rows that are new or different in the table.
     pub rows_changed: u64,
-    /// Rows in the table now.
+    /// Rows in the table after the import.
     pub rows_stored: u64,
 }
 
@@ -56,7 +56,12 @@ impl Account {
         imported.await.map_err(nothing_written)
     }
 
-    async fn try_import(&self, spec: &Spec, incoming: &[Row], replacing: Option<&str>) -> Result<Option<Imported>> {
+    async fn try_import(
+        &self,
+        spec: &Spec,
+        incoming: &[AccountRow],
+        replacing: Option<&str>,
+    ) -> Result<Option<Imported>> {
         let table = self.table(spec);
         let transaction = table.begin().await?;
         let snapshot = transaction.snapshot().clone();
@@ -67,7 +72,7 @@ impl Account {
             }
         }
         let merged = spec.merge(&stored, incoming, replacing);
-        let before: HashSet<&Row> = stored.iter().collect();
+        let before: HashSet<&AccountRow> = stored.iter().collect();
         let rows_changed = merged.iter().filter(|row| !before.contains(**row)).count() as u64;
         let imported = Imported { rows_read: incoming.len() as u64, rows_changed, rows_stored: merged.len() as u64 };
         if rows_changed == 0 && merged.len() == stored.len() {
@@ -80,7 +85,7 @@ impl Account {
         change.transaction_ids.push(TransactionId::increment(IMPORTS, snapshot.transaction_value(IMPORTS)?));
         if !merged.is_empty() {
             let to_array =
-                |(at, column): (usize, &Column)| Cell::to_array(column.kind, merged.iter().map(|row| &row[at]));
+                |(at, column): (usize, &ColumnSpec)| Cell::to_array(column.kind, merged.iter().map(|row| &row[at]));
             let columns = spec.columns.iter().enumerate().map(to_array).collect();
             let batch = RecordBatch::try_new(table.definition().schema.clone(), columns)?;
             change.add.push(table.upload(None, write_plain(&[batch], self.encoding.compact())?).await?);
@@ -94,7 +99,7 @@ impl Account {
 }
 
 impl Spec {
-    fn rows_in(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
+    fn rows_in(&self, batch: &RecordBatch) -> Result<Vec<AccountRow>> {
         if !batch
             .columns()
             .iter()
@@ -112,16 +117,22 @@ impl Spec {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    fn merge<'a>(&self, stored: &'a [Row], incoming: &'a [Row], replacing: Option<&str>) -> Vec<&'a Row> {
+    fn merge<'a>(
+        &self,
+        stored: &'a [AccountRow],
+        incoming: &'a [AccountRow],
+        replacing: Option<&str>,
+    ) -> Vec<&'a AccountRow> {
         let key: Vec<usize> = self.key.iter().filter_map(|name| self.position(name)).collect();
         let (synced, destination) =
             (self.position("_fivetran_synced"), self.destination.and_then(|name| self.position(name)));
-        let is_replaced = |row: &Row| replacing.is_some() && destination.is_some_and(|at| row[at].text() == replacing);
-        let (mut merged, mut places) = (Vec::<&Row>::new(), HashMap::new());
+        let is_replaced =
+            |row: &AccountRow| replacing.is_some() && destination.is_some_and(|at| row[at].text() == replacing);
+        let (mut merged, mut places) = (Vec::<&AccountRow>::new(), HashMap::new());
         for row in stored.iter().filter(|row| !is_replaced(row)).chain(incoming) {
             let place = *places.entry(key.iter().map(|&at| &row[at]).collect::<Vec<_>>()).or_insert(merged.len());
             match merged.get_mut(place) {
-                // A row that does not say when it was synced is the latest word.
+                // The later sync time wins. A row without one always replaces the row before it.
                 Some(kept) if synced.is_some_and(|at| row[at] != Cell::Null && row[at] < kept[at]) => {}
                 Some(kept) => *kept = row,
                 None => merged.push(row),
@@ -130,7 +141,7 @@ impl Spec {
         merged
     }
 
-    fn read(&self, input: Opened, order: Option<DateOrder>) -> Result<Vec<Row>> {
+    fn read(&self, input: Opened, order: Option<DateOrder>) -> Result<Vec<AccountRow>> {
         let required = self.position(self.key[0]).expect("the key is among the columns");
         let is_header = |names: &[String]| {
             spellings(&self.columns[required]).any(|key| names.iter().any(|name| same_key(name, key)))
@@ -152,7 +163,7 @@ impl Spec {
         Ok(rows)
     }
 
-    fn row(&self, record: &Record<'_>, order: Option<DateOrder>, mark: DecimalMark) -> Result<Row> {
+    fn row(&self, record: &Record<'_>, order: Option<DateOrder>, mark: DecimalMark) -> Result<AccountRow> {
         let columns = &self.columns[..self.columns.len() - 1];
         let mut extra = Object::default();
         for (index, (key, value)) in record.fields.iter().enumerate() {
@@ -161,7 +172,7 @@ impl Spec {
                     return Err(Error::input(format!("the key {name:?} appears twice")));
                 }
                 Some(_) => {}
-                // Our own export of the table.
+                // The `extra` column of runlog's own export is unpacked rather than nested.
                 None if same_key(key, "extra") && Value::parse(&value.text()).is_ok() => {
                     for (key, value) in Value::parse(&value.text()).map(Value::members).unwrap_or_default() {
                         extra.push(&key, &value.json());
@@ -184,13 +195,13 @@ impl Spec {
     }
 }
 
-fn spellings(column: &Column) -> impl Iterator<Item = &'static str> + use<> {
+fn spellings(column: &ColumnSpec) -> impl Iterator<Item = &'static str> + use<> {
     std::iter::once(column.name).chain(column.aliases.iter().copied())
 }
 
 fn convert(
     name: &str,
-    kind: Type,
+    kind: ColumnType,
     value: Value<'_>,
     order: Option<DateOrder>,
     mark: DecimalMark,
@@ -201,26 +212,26 @@ fn convert(
     let refuse = |wanted: &str| Error::input(format!("{name} {} is not {wanted}", excerpt(&text)));
     let time = || ingest::time(name, Some(value), order);
     Ok(match kind {
-        Type::Text => Cell::Text(text.to_string()),
-        Type::Time => Cell::Number(time()?.micros().into()),
-        Type::Date => Cell::Number(time()?.day().number().into()),
-        Type::Month => {
+        ColumnType::Text => Cell::Text(text.to_string()),
+        ColumnType::Time => Cell::Number(time()?.micros().into()),
+        ColumnType::Date => Cell::Number(time()?.day().number().into()),
+        ColumnType::Month => {
             let time = match time::parse(&format!("{trimmed}-01"), None) {
                 Ok(first_day) if trimmed.len() <= "YYYY-MM".len() => first_day,
                 _ => time()?,
             };
             Cell::Text(time.day().date().format("%Y-%m").to_string())
         }
-        Type::Integer => {
+        ColumnType::Integer => {
             let number = ingest::count(name, value, mark)?;
             Cell::Number(number.ok_or_else(|| refuse("a whole number"))?.into())
         }
-        Type::Flag => Cell::Flag(match &*trimmed.to_ascii_lowercase() {
+        ColumnType::Flag => Cell::Flag(match &*trimmed.to_ascii_lowercase() {
             "true" | "t" | "yes" | "1" => true,
             "false" | "f" | "no" | "0" => false,
             _ => return Err(refuse("true or false")),
         }),
-        Type::Money => {
+        ColumnType::Money => {
             let plain = ingest::plain_number(name, trimmed, mark)?.unwrap_or_else(|| trimmed.to_owned());
             let exact = plain.parse().or_else(|_| Decimal::from_scientific(&plain)).ok();
             let exact: Decimal = exact

@@ -11,7 +11,7 @@ pub(super) const MONEY_DIGITS: u8 = 28;
 pub(super) const MONEY_DECIMALS: i8 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Type {
+pub(super) enum ColumnType {
     Text,
     Time,
     Date,
@@ -23,9 +23,9 @@ pub(super) enum Type {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Column {
+pub(super) struct ColumnSpec {
     pub name: &'static str,
-    pub kind: Type,
+    pub kind: ColumnType,
     /// The other keys that may hold the value, best first.
     pub aliases: &'static [&'static str],
 }
@@ -33,40 +33,40 @@ pub(super) struct Column {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Spec {
     pub name: &'static str,
-    pub(super) columns: &'static [Column],
+    pub(super) columns: &'static [ColumnSpec],
     /// The columns that identify a row. The first must have a value.
     pub(super) key: &'static [&'static str],
-    /// The column that a destination's scope filters on. Without one, the table is account-wide.
+    /// The column that a destination's scope filters on. `None` for an account-wide table.
     pub destination: Option<&'static str>,
-    /// A view of this name adds computed rows to the imported ones.
+    /// Whether a view of this name adds computed rows to the imported ones.
     pub also_computed: bool,
 }
 
-use Type::*;
+use ColumnType::*;
 
-const fn column(name: &'static str, kind: Type) -> Column {
-    Column { name, kind, aliases: &[] }
+const fn column(name: &'static str, kind: ColumnType) -> ColumnSpec {
+    ColumnSpec { name, kind, aliases: &[] }
 }
 
-const fn aliased(name: &'static str, aliases: &'static [&'static str]) -> Column {
-    Column { name, kind: Text, aliases }
+const fn aliased(name: &'static str, aliases: &'static [&'static str]) -> ColumnSpec {
+    ColumnSpec { name, kind: Text, aliases }
 }
 
-const fn text(name: &'static str) -> Column {
+const fn text(name: &'static str) -> ColumnSpec {
     column(name, Text)
 }
 
-const fn time(name: &'static str) -> Column {
+const fn time(name: &'static str) -> ColumnSpec {
     column(name, Time)
 }
 
-const SYNCED: Column = time("_fivetran_synced");
-const DELETED: Column = column("_fivetran_deleted", Flag);
+const SYNCED: ColumnSpec = time("_fivetran_synced");
+const DELETED: ColumnSpec = column("_fivetran_deleted", Flag);
 /// The fields of a row that no column holds, as JSON.
-const EXTRA: Column = text("extra");
+const EXTRA: ColumnSpec = text("extra");
 
 /// In the usage tables, older exports have the connector's name in `connector_id`.
-const USAGE_CONNECTOR: [Column; 4] = [
+const USAGE_CONNECTOR: [ColumnSpec; 4] = [
     aliased("connector_id", &["connection_id", "connector_name", "connection_name"]),
     aliased("connection_id", &["connector_id", "connection_name", "connector_name"]),
     aliased("connector_name", &["connection_name", "connector_id", "connection_id"]),
@@ -77,16 +77,16 @@ const fn plain(
     name: &'static str,
     key: &'static [&'static str],
     destination: Option<&'static str>,
-    columns: &'static [Column],
+    columns: &'static [ColumnSpec],
 ) -> Spec {
     Spec { name, columns, key, destination, also_computed: false }
 }
 
-const fn usage(name: &'static str, key: &'static [&'static str], columns: &'static [Column]) -> Spec {
+const fn usage(name: &'static str, key: &'static [&'static str], columns: &'static [ColumnSpec]) -> Spec {
     Spec { name, columns, key, destination: Some("destination_id"), also_computed: true }
 }
 
-/// The hashes that `usage record` stores. It cannot be imported, and is not published.
+/// The table of key hashes that `usage record` stores. It cannot be imported, and is not published.
 pub(super) const ACTIVE_KEYS: Spec = plain(
     "active_keys",
     &[],
@@ -252,7 +252,7 @@ pub const TABLES: &[Spec] = &[
     ACTIVE_KEYS,
 ];
 
-impl Type {
+impl ColumnType {
     pub(super) fn arrow(self) -> DataType {
         match self {
             Text | Month => DataType::Utf8,

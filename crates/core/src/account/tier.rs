@@ -8,11 +8,12 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Tier {
-    /// In rows. The last tier has none.
+    /// The tier's upper bound, in rows. `None` for the last tier.
     pub up_to: Option<u64>,
-    /// For `usage_cost`.
+    /// The cost of a million rows, for `usage_cost`.
     pub cost_per_million: Option<Decimal>,
-    /// For `credits_used`. A month whose rows reach a tier without it has no credits there.
+    /// The credits for a million rows, for `credits_used`. A month whose rows reach a tier without this rate has no
+    /// credits in that table.
     pub credits_per_million: Option<Decimal>,
 }
 

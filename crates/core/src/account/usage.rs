@@ -43,7 +43,7 @@ impl Usage {
         Self { names: [destination.into(), connector.into(), schema.into(), table.into()], at: Utc::now(), free: false }
     }
 
-    /// When the rows were active. Its UTC month is the one that they count in.
+    /// Sets when the rows were active. They count in the UTC month of this time.
     pub fn at(self, at: DateTime<Utc>) -> Self {
         Self { at, ..self }
     }

@@ -38,11 +38,11 @@ pub struct Row<'a> {
     pub extra: Text<'a>,
     /// The values of [`COUNT_COLUMNS`], which `ingest` reads from `metrics`.
     pub counts: [Option<i64>; COUNT_COLUMNS.len()],
-    /// The id is a digest of the content, and a second record with that content is a second event.
+    /// Whether `event_id` is a digest of the content, so that a second identical record is a separate event.
     pub id_may_repeat: bool,
-    /// When an exporter copied it. Two that differ only in this are one event.
+    /// When an exporter copied the record. Records that differ only in this time are one event.
     pub synced: Text<'a>,
-    /// It describes its resource, and is left out if the last description was the same.
+    /// Whether the event describes its resource and should be skipped if the last description was the same.
     pub only_if_changed: bool,
 }
 
@@ -73,7 +73,7 @@ impl Row<'_> {
         ]
     }
 
-    /// About the memory that it takes.
+    /// The approximate memory that the row uses.
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>() + self.texts().into_iter().flatten().map(str::len).sum::<usize>()
     }
@@ -94,7 +94,7 @@ pub(crate) fn counts_in(metrics: Option<&str>) -> [Option<Value<'_>>; COUNT_COLU
     counts
 }
 
-/// Builds batches of [`schema::input_schema`]. Reuse it: each batch is sized after the last.
+/// Builds batches of [`schema::input_schema`]. Reuse the builder: it sizes its buffers from the previous batch.
 #[derive(Default)]
 pub(crate) struct BatchBuilder {
     times: Vec<i64>,
@@ -121,7 +121,7 @@ impl BatchBuilder {
         }
     }
 
-    /// Adds an event whose text columns are NULL until [`Self::set`]. Its type and severity must be set.
+    /// Adds an event whose text columns are NULL until [`Self::set`]. The caller must set its type and severity.
     #[inline(always)]
     pub(crate) fn start(&mut self, occurred_at: Timestamp, counts: [Option<i64>; COUNT_COLUMNS.len()]) {
         self.times.push(occurred_at.micros());
@@ -130,7 +130,7 @@ impl BatchBuilder {
         }
     }
 
-    /// Sets one of the last event's [`TEXT_COLUMNS`], once.
+    /// Sets one of the last event's [`TEXT_COLUMNS`]. Each column may be set only once.
     #[inline(always)]
     pub(crate) fn set(&mut self, column: usize, text: &str) {
         self.texts[column].set(self.times.len() - 1, text);
@@ -138,7 +138,7 @@ impl BatchBuilder {
 
     pub(crate) fn finish(&mut self) -> RecordBatch {
         let rows = self.len();
-        let times = std::mem::replace(&mut self.times, Vec::with_capacity(roomy(rows)));
+        let times = std::mem::replace(&mut self.times, Vec::with_capacity(with_headroom(rows)));
         let mut all_null = None;
         let mut columns: Vec<ArrayRef> = vec![Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))];
         for column in &mut self.texts {
@@ -150,17 +150,17 @@ impl BatchBuilder {
         }
         for column in &mut self.counts {
             columns.push(Arc::new(column.finish()));
-            *column = Int64Builder::with_capacity(roomy(rows));
+            *column = Int64Builder::with_capacity(with_headroom(rows));
         }
         RecordBatch::try_new(schema::input_schema(), columns).expect("the columns follow the schema")
     }
 }
 
-fn roomy(size: usize) -> usize {
+fn with_headroom(size: usize) -> usize {
     size + size / 16
 }
 
-/// Unlike Arrow's own builder, it does nothing for a NULL: most columns of most events are NULL.
+/// A string column builder that, unlike Arrow's, does no work for a NULL. Most columns of most events are NULL.
 #[derive(Default)]
 struct TextColumn {
     text: String,
@@ -201,9 +201,9 @@ impl TextColumn {
             valid.append_n(rows - valid.len(), true);
             NullBuffer::new(valid.finish())
         });
-        let next_text = String::with_capacity(roomy(self.text.len()));
+        let next_text = String::with_capacity(with_headroom(self.text.len()));
         let text = std::mem::replace(&mut self.text, next_text);
-        let ends = std::mem::replace(&mut self.ends, Vec::with_capacity(roomy(rows) + 1));
+        let ends = std::mem::replace(&mut self.ends, Vec::with_capacity(with_headroom(rows) + 1));
         // SAFETY: the bytes are a `String`, and each offset was its length after a whole `str` was
         // pushed. Checking that again would cost a tenth of an append.
         unsafe { StringArray::new_unchecked(OffsetBuffer::new(ends.into()), text.into_bytes().into(), nulls) }

@@ -23,11 +23,11 @@ pub enum Severity {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
-    /// It did its work.
+    /// The run succeeded.
     Completed,
-    /// It did not.
+    /// The run failed.
     Failed,
-    /// Someone stopped it.
+    /// The run was stopped before it finished.
     Cancelled,
 }
 
@@ -90,10 +90,10 @@ fn in_any_case<T>(name: &str, find: impl Fn(&str) -> Option<T>) -> Option<T> {
     find(name).or_else(|| find(&name.trim().to_ascii_lowercase()))
 }
 
-/// What a resource is: its owner, its relation and what it depends on.
+/// The event type that describes a resource: its owner, its relation and its dependencies.
 pub const DESCRIBED: &str = "resource.described";
 
-/// Which nodes a dbt project has.
+/// The event type that lists a dbt project's nodes.
 pub const PROJECT_DESCRIBED: &str = "project.described";
 
 pub const INCIDENT_OPENED: &str = "incident.opened";
@@ -104,7 +104,7 @@ pub const INCIDENT_EVENTS: [&str; 3] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCID
 /// The `source` of the monitor's events. An appended event about an incident or a rule never has it.
 pub const MONITOR_SOURCE: &str = "runlog";
 
-/// What a vendor sends to try a webhook.
+/// The event type of a vendor's test delivery to a webhook.
 pub(crate) const WEBHOOK_TESTED: &str = "webhook.tested";
 
 /// Event types that stop or allow a resource's runs.

@@ -11,7 +11,7 @@ use super::schema::{ID_COLUMNS, JSON_COLUMNS};
 use crate::json::map_strings;
 use crate::secret::{suspect_urls, without_passwords};
 
-/// The events with no URL's password in any `Utf8` column but their ids.
+/// Masks URL passwords in every `Utf8` column except [`ID_COLUMNS`].
 pub(crate) fn mask_passwords(events: &RecordBatch) -> RecordBatch {
     let mut columns = events.columns().to_vec();
     for (field, column) in events.schema_ref().fields().iter().zip(&mut columns) {
@@ -24,7 +24,8 @@ pub(crate) fn mask_passwords(events: &RecordBatch) -> RecordBatch {
     RecordBatch::try_new(events.schema(), columns).expect("the columns keep their types and lengths")
 }
 
-/// `None` if no value changes. The values are searched as one text, so a column without a URL costs little.
+/// The masked column, or `None` if no value changes. All values are searched as one buffer, so a column without a URL
+/// costs little.
 fn masked(texts: &StringArray, is_json: bool) -> Option<ArrayRef> {
     let offsets = texts.value_offsets();
     let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);

@@ -39,7 +39,7 @@ pub const TEXT_COLUMNS: [&str; 18] = [
 
 /// The text columns that hold JSON.
 pub(crate) const JSON_COLUMNS: [&str; 3] = ["metrics", "attributes", "extra"];
-/// The text columns that say which event it is, and whose. Masking one could merge two events, runs or resources.
+/// The text columns that identify an event and its owner. Masking one could merge two events, runs or resources.
 pub const ID_COLUMNS: [&str; 5] = ["event_id", "destination_id", "resource_type", "resource_id", "run_id"];
 
 /// The position of a name in [`TEXT_COLUMNS`], worked out at compile time.

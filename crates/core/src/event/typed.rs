@@ -51,11 +51,11 @@ impl fmt::Display for Resource {
 
 /// A JSON object whose values are kept as text, so that digits stay as they were typed.
 #[derive(Debug, Clone, Default)]
-struct Members {
+struct RawObject {
     pairs: Vec<(String, Box<RawValue>)>,
 }
 
-impl Members {
+impl RawObject {
     fn is_empty(&self) -> bool {
         self.pairs.is_empty()
     }
@@ -68,7 +68,7 @@ impl Members {
         object.finish().map(String::from)
     }
 
-    /// Text that is not JSON becomes a string.
+    /// Sets `key`, replacing any earlier value. Text that is not JSON is stored as a JSON string.
     fn set(&mut self, key: String, text: String) {
         let json = json::Value::parse(&text).map_or_else(|_| json::quote(&text), |value| value.json().into_owned());
         self.pairs.retain(|(other, _)| *other != key);
@@ -76,7 +76,7 @@ impl Members {
     }
 }
 
-impl Serialize for Members {
+impl Serialize for RawObject {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.pairs.iter().map(|(key, value)| (key, value)))
     }
@@ -99,10 +99,10 @@ macro_rules! event {
             severity: Option<Severity>,
             #[serde(skip_serializing_if = "Option::is_none")]
             status: Option<Status>,
-            #[serde(skip_serializing_if = "Members::is_empty")]
-            metrics: Members,
-            #[serde(skip_serializing_if = "Members::is_empty")]
-            attributes: Members,
+            #[serde(skip_serializing_if = "RawObject::is_empty")]
+            metrics: RawObject,
+            #[serde(skip_serializing_if = "RawObject::is_empty")]
+            attributes: RawObject,
             $(#[serde(skip_serializing_if = "Option::is_none")] $column: Option<String>,)*
         }
 
@@ -114,8 +114,8 @@ macro_rules! event {
                     event_type: event_type.into(),
                     severity: None,
                     status: None,
-                    metrics: Members::default(),
-                    attributes: Members::default(),
+                    metrics: RawObject::default(),
+                    attributes: RawObject::default(),
                     $($column: None,)*
                 }
             }
@@ -141,30 +141,30 @@ macro_rules! event {
 }
 
 event! {
-    /// The kind of thing it happened to.
+    /// The type of the resource that the event is about.
     resource_type,
-    /// Which one.
+    /// The id of the resource.
     resource_id,
-    /// That thing's name, for people.
+    /// The display name of the resource.
     resource_name,
-    /// The run it belongs to.
+    /// The run that the event belongs to.
     run_id,
     /// What went wrong.
     error_message,
-    /// Its identity: an event with the same id, time and destination is stored once.
+    /// The event's identity. Events with the same id, time and destination are stored once.
     event_id,
     /// The tenant.
     destination_id,
     /// `system`, `manual` or `api`.
     triggered_by,
-    /// Who did it.
+    /// Who caused the event.
     author,
-    /// A line for people.
+    /// A human-readable description.
     message,
 }
 
 impl Event {
-    /// When it happened.
+    /// Sets the time of the event.
     pub fn occurred_at(mut self, time: DateTime<Utc>) -> Self {
         self.occurred_at = time;
         self
@@ -204,7 +204,7 @@ impl Event {
         self.run_id.as_deref()
     }
 
-    /// `None` unless it has both a type and an id.
+    /// The event's resource, or `None` unless both its type and its id are set.
     #[doc(hidden)]
     pub fn subject(&self) -> Option<Resource> {
         Some(Resource::new(self.resource_type.as_ref()?, self.resource_id.as_ref()?))
@@ -215,7 +215,7 @@ impl Event {
         self.destination_id.as_deref()
     }
 
-    /// Makes its run a child of another, unless it has a parent.
+    /// Sets the parent run, unless the event already has one or the parent is the event's own run.
     #[doc(hidden)]
     pub fn within(self, parent_run_id: Option<String>) -> Self {
         let has_parent = self.attributes.pairs.iter().any(|(key, _)| key == PARENT_RUN_ID);
@@ -225,7 +225,8 @@ impl Event {
         }
     }
 
-    /// Applies one function to its texts and keys, and another to each key's JSON. Its ids stay as they are.
+    /// Applies `text` to the free-text columns and to the keys of `metrics` and `attributes`, and `json` to each key's
+    /// value. Ids are left unchanged.
     #[doc(hidden)]
     pub fn map(
         mut self,
@@ -256,14 +257,14 @@ impl Event {
         Self { event_type: event_type.to_owned(), occurred_at: time.to_datetime(), ..self }
     }
 
-    /// Adds a metric as someone typed it: JSON if it is JSON, and otherwise a string.
+    /// Adds a metric from user-typed text, which is stored as JSON if it parses and as a string otherwise.
     #[doc(hidden)]
     pub fn typed_metric(mut self, key: &str, text: &str) -> Self {
         self.metrics.set(key.to_owned(), text.to_owned());
         self
     }
 
-    /// Like [`Self::typed_metric`].
+    /// Like [`Self::typed_metric`], for `attributes`.
     #[doc(hidden)]
     pub fn typed_attribute(mut self, key: &str, text: &str) -> Self {
         self.attributes.set(key.to_owned(), text.to_owned());
@@ -289,7 +290,7 @@ impl Event {
         columns.into_iter().filter_map(|(name, json)| Some((name, json?))).collect()
     }
 
-    /// About how long its line of JSON would be, which is the measure of a writer's buffer.
+    /// The approximate length of the event as a JSON line. A writer's buffer is measured in this unit.
     pub(crate) fn size(&self) -> usize {
         const TIME: usize = r#"{"occurred_at":"2026-03-01T00:00:00Z"}"#.len();
         const PUNCTUATION: usize = r#""":"","#.len();
@@ -299,7 +300,7 @@ impl Event {
         TIME + texts.chain(members).map(|length| length + PUNCTUATION).sum::<usize>()
     }
 
-    /// Adds its line of JSON, for a file that is to be appended later.
+    /// Writes the event as one JSON line, for a file that is appended later.
     #[doc(hidden)]
     pub fn write_line(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(&mut *out, self).expect("an event has a JSON form");

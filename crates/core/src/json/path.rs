@@ -7,7 +7,7 @@ use super::value::Value;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
     Key(String),
-    /// Negative ones count from the end.
+    /// A position in an array. Negative positions count from the end.
     Index(i64),
     /// A key in an object and, if it is a number, a position in an array.
     Either(String),
@@ -44,7 +44,8 @@ pub fn parse(path: &str) -> Option<Vec<Step>> {
     Some(steps)
 }
 
-/// The value at a path, by the last of two equal keys. `None` if there is none, or if the text, all of it, is not JSON.
+/// The value at `path`. Of two equal keys, the last wins. `None` if there is no such value, or if any part of `text` is
+/// not valid JSON.
 #[inline]
 pub fn find<'a>(text: &'a str, path: &[Step]) -> Option<Value<'a>> {
     let Some((first, rest)) = path.split_first() else { return Value::parse(text).ok() };

@@ -8,7 +8,7 @@ use super::value::{Kind, Value};
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
-    /// Whether white space was passed since this was last cleared.
+    /// Whether white space has been skipped since this flag was last cleared.
     spaced: bool,
 }
 
@@ -24,7 +24,8 @@ impl<'a> Scanner<'a> {
         scanner.rest_of_string().ok().map(|escaped| (scanner.at - 1, escaped))
     }
 
-    /// Where the value that starts exactly at `at` ends, and whether it is irregular.
+    /// The end of the value that starts exactly at `at`, and whether it is irregular: a string with escapes, or a
+    /// container with white space.
     #[inline(always)]
     pub(super) fn value_at(text: &'a str, at: usize, depth: usize) -> Option<(usize, bool)> {
         let mut scanner = Self { text, at, spaced: false };
@@ -37,7 +38,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// How many bytes have been read; after an error, where it is.
+    /// The number of bytes read. After an error, this is the error's position.
     pub fn offset(&self) -> usize {
         self.at
     }
@@ -70,7 +71,7 @@ impl<'a> Scanner<'a> {
         self.value_within(0)
     }
 
-    /// Like [`Self::value`], for one that is to be a member of a record, and so a level deeper.
+    /// Like [`Self::value`], for a value that will become a member of a record and so is one level deeper.
     pub(crate) fn member_value(&mut self) -> Result<Value<'a>, Syntax> {
         self.value_within(1)
     }
@@ -253,7 +254,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The ways of reading a value that scan it.
+/// The methods of `Value` that need the scanner.
 impl<'a> Value<'a> {
     /// Reads text that holds one value and nothing else.
     pub fn parse(text: &'a str) -> Result<Self, Syntax> {

@@ -1,4 +1,4 @@
-//! Reading JSON by predicting it.
+//! Fast JSON parsing for records that share a layout.
 //!
 //! Records from one program differ in their values and seldom in anything else. A *shape* is the
 //! text between the values of a record that the scanner has accepted: keys, punctuation and spacing.
@@ -10,7 +10,7 @@ use super::scan::Scanner;
 use super::value::{Kind, Value};
 
 const MAX_HOLES: usize = 63;
-/// These bound the cost of input whose keys never repeat, which the scanner then reads as usual.
+/// This and `MAX_BRANCHES` bound the cost of input whose keys never repeat. The scanner reads such input as usual.
 const MAX_SHAPES: usize = 256;
 const MAX_BRANCHES: usize = 12;
 /// Objects deeper than this are one hole, as all arrays are.
@@ -28,7 +28,7 @@ enum Hole {
 
 #[derive(Debug)]
 struct Edge {
-    /// The literal's first 32 bytes, and which of them it has, to compare without a loop.
+    /// The literal's first 32 bytes. With `mask`, which marks the bytes in use, they are compared without a loop.
     head: [u64; 4],
     mask: [u64; 4],
     literal: Box<[u8]>,
@@ -59,7 +59,7 @@ impl Edge {
 /// A position in any record of one shape.
 #[derive(Debug, Clone, Copy)]
 struct Position {
-    /// Which literal it is in, or just after.
+    /// The index of the literal that the position is in, or just after.
     literal: u8,
     offset: u32,
 }
@@ -95,7 +95,7 @@ impl Offsets {
     }
 }
 
-/// A record being learnt.
+/// A record whose shape is being learnt.
 pub struct Sample<'a> {
     text: &'a str,
     holes: Vec<(std::ops::Range<usize>, Hole)>,
@@ -144,13 +144,13 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// The shapes seen so far, each with what its user wants to remember of it.
+/// The shapes seen so far, each with the caller's `Plan` for reading records of that shape.
 #[derive(Debug)]
 pub(crate) struct Shapes<Plan> {
     nodes: Vec<Vec<Edge>>,
     plans: Vec<Plan>,
     offsets: Offsets,
-    /// Tries to learn that came to nothing.
+    /// The number of failed attempts to learn a shape. They count towards `MAX_SHAPES`.
     refused: usize,
 }
 

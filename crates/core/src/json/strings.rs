@@ -1,10 +1,10 @@
-//! Changing the strings of a JSON text, and nothing else of it.
+//! Rewrites the strings in a JSON text, leaving everything else as written.
 
 use std::borrow::Cow;
 
 use super::{Scanner, quote};
 
-/// Valid JSON with `change` applied to each string and key. Digits, and strings that do not change, stay as they were written.
+/// Applies `change` to each string and key of valid JSON. Numbers and unchanged strings stay as they were written.
 pub fn map_strings<'a>(json: &'a str, change: impl Fn(&str) -> Cow<'_, str>) -> Cow<'a, str> {
     let (mut changed, mut copied, mut next) = (String::new(), 0, 0);
     while let Some(start) = json[next..].find('"').map(|offset| next + offset) {

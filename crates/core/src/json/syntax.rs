@@ -1,4 +1,4 @@
-//! What makes text JSON or not: the errors, and the rules inside a string.
+//! JSON syntax errors, and the rules for the content of a string.
 
 use std::fmt;
 

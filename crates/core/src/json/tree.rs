@@ -1,15 +1,15 @@
-//! A value with everything inside it, found in one pass, for a reader that visits all of it.
+//! An index of a JSON value and everything nested in it, built in one pass, for callers that visit all of it.
 
 use super::scan::Scanner;
 use super::syntax::Syntax;
 use super::value::{Kind, Value};
 
-/// Each value comes before those inside it.
+/// JSON values in pre-order: each value comes before those nested in it.
 pub(crate) struct Tree<'a> {
-    entries: Vec<Entry<'a>>,
+    entries: Vec<TreeEntry<'a>>,
 }
 
-struct Entry<'a> {
+struct TreeEntry<'a> {
     /// Empty unless the value is a member of an object.
     key: Value<'a>,
     value: Value<'a>,
@@ -26,7 +26,7 @@ impl<'a> Tree<'a> {
                 // A value has been scanned once already, so this cannot fail.
                 let _ = tree.read(Value::string(key), &mut Scanner::new(value.raw()));
             } else {
-                tree.entries.push(Entry { key: Value::string(key), value, inside: 0 });
+                tree.entries.push(TreeEntry { key: Value::string(key), value, inside: 0 });
             }
         }
         tree
@@ -34,11 +34,11 @@ impl<'a> Tree<'a> {
 
     fn read(&mut self, key: Value<'a>, scanner: &mut Scanner<'a>) -> Result<(), Syntax> {
         let Some(open @ (b'{' | b'[')) = scanner.peek() else {
-            self.entries.push(Entry { key, value: scanner.value()?, inside: 0 });
+            self.entries.push(TreeEntry { key, value: scanner.value()?, inside: 0 });
             return Ok(());
         };
         let (index, start) = (self.entries.len(), scanner.offset());
-        self.entries.push(Entry { key, value: key, inside: 0 });
+        self.entries.push(TreeEntry { key, value: key, inside: 0 });
         if open == b'{' {
             scanner.sequence(b'{', b'}', |scanner| self.read(scanner.key()?, scanner))?;
         } else {
@@ -46,7 +46,7 @@ impl<'a> Tree<'a> {
         }
         let raw = scanner.since(start);
         let inside = self.entries.len() - index - 1;
-        self.entries[index] = Entry { key, value: Value::new(raw, Kind::of(raw), true), inside };
+        self.entries[index] = TreeEntry { key, value: Value::new(raw, Kind::of(raw), true), inside };
         Ok(())
     }
 
@@ -58,8 +58,8 @@ impl<'a> Tree<'a> {
 /// One value of a tree.
 #[derive(Clone, Copy)]
 pub struct Node<'t, 'a> {
-    entry: &'t Entry<'a>,
-    inside: &'t [Entry<'a>],
+    entry: &'t TreeEntry<'a>,
+    inside: &'t [TreeEntry<'a>],
 }
 
 impl<'t, 'a> Node<'t, 'a> {
@@ -92,7 +92,7 @@ impl<'t, 'a> Node<'t, 'a> {
 
 /// The values on one level of a tree, in order.
 pub(crate) struct Nodes<'t, 'a> {
-    entries: &'t [Entry<'a>],
+    entries: &'t [TreeEntry<'a>],
 }
 
 impl<'t, 'a> Iterator for Nodes<'t, 'a> {

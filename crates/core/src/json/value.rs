@@ -31,7 +31,7 @@ impl Kind {
 
 /// How a value's text differs from what it stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum TextForm {
     /// JSON that can be copied as it stands.
     Plain,
     /// A string with escapes, or a container with white space.
@@ -44,19 +44,19 @@ enum Form {
 pub struct Value<'a> {
     raw: &'a str,
     kind: Kind,
-    form: Form,
+    form: TextForm,
 }
 
 impl<'a> Value<'a> {
     #[inline(always)]
     pub(super) fn new(raw: &'a str, kind: Kind, irregular: bool) -> Self {
-        Self { raw, kind, form: if irregular { Form::Irregular } else { Form::Plain } }
+        Self { raw, kind, form: if irregular { TextForm::Irregular } else { TextForm::Plain } }
     }
 
     /// The string with this content, for text that comes from a typed event or an Arrow column.
     #[inline(always)]
     pub(crate) fn string(content: &'a str) -> Self {
-        Self { raw: content, kind: Kind::String, form: Form::Unquoted }
+        Self { raw: content, kind: Kind::String, form: TextForm::Unquoted }
     }
 
     pub fn kind(self) -> Kind {
@@ -64,7 +64,7 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn is_irregular(self) -> bool {
-        self.form == Form::Irregular
+        self.form == TextForm::Irregular
     }
 
     /// The JSON as it was written. For a [`Value::string`], which has none, it is the content.
@@ -85,16 +85,16 @@ impl<'a> Value<'a> {
             return self.json();
         }
         match self.form {
-            Form::Plain => Cow::Borrowed(&self.raw[1..self.raw.len() - 1]),
-            Form::Irregular => Cow::Owned(unescape(&self.raw[1..self.raw.len() - 1])),
-            Form::Unquoted => Cow::Borrowed(self.raw),
+            TextForm::Plain => Cow::Borrowed(&self.raw[1..self.raw.len() - 1]),
+            TextForm::Irregular => Cow::Owned(unescape(&self.raw[1..self.raw.len() - 1])),
+            TextForm::Unquoted => Cow::Borrowed(self.raw),
         }
     }
 
     /// Whether this string's content is `text`.
     #[inline(always)]
     pub fn is_text(self, text: &str) -> bool {
-        if self.form == Form::Plain {
+        if self.form == TextForm::Plain {
             self.raw.len() == text.len() + 2 && self.raw.as_bytes()[1..].starts_with(text.as_bytes())
         } else {
             self.text() == text
@@ -105,8 +105,8 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub fn json(self) -> Cow<'a, str> {
         match self.form {
-            Form::Irregular if self.kind != Kind::String => Cow::Owned(compact(self.raw)),
-            Form::Unquoted => Cow::Owned(quote(self.raw)),
+            TextForm::Irregular if self.kind != Kind::String => Cow::Owned(compact(self.raw)),
+            TextForm::Unquoted => Cow::Owned(quote(self.raw)),
             _ => Cow::Borrowed(self.raw),
         }
     }

@@ -1,4 +1,4 @@
-//! Secrets: reading those that the settings name, and keeping any out of text.
+//! Reading secrets from the environment, and masking them in text.
 
 mod urls;
 mod variables;
@@ -11,9 +11,9 @@ pub use urls::without_passwords;
 pub(crate) use urls::{bytes_without_passwords, suspect_urls};
 pub use variables::among;
 
-/// What stands in place of a secret.
+/// The text that replaces a secret.
 pub const MASK: &str = "***";
-/// Anything shorter is too likely to be an ordinary word or number.
+/// Shorter secrets are not masked, because they are too likely to match an ordinary word or number.
 const SHORTEST_MASKED: usize = 6;
 
 /// Reads the secret in an environment variable.
@@ -29,7 +29,7 @@ pub fn masked<'a>(text: &'a str, secrets: &[String]) -> Cow<'a, str> {
     if found.is_empty() {
         return without_passwords(text);
     }
-    // One secret may hold another.
+    // Longest first, because one secret may contain another.
     found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     let text = found.iter().fold(text.to_owned(), |text, secret| text.replace(secret.as_str(), MASK));
     without_passwords(&text).into_owned().into()

@@ -42,9 +42,10 @@ pub(crate) fn bytes_without_passwords(text: &[u8]) -> Cow<'_, [u8]> {
     masked.into()
 }
 
-/// The position of each URL, in text or in JSON, that may hold a password. May give false positives, never false negatives.
+/// The position of each URL, in text or in JSON, that may hold a password. May give false positives, never false
+/// negatives.
 pub(crate) fn suspect_urls(text: &[u8]) -> impl Iterator<Item = usize> {
-    // JSON can write either of the first two with a backslash.
+    // JSON can write `@` or `=` as a backslash escape.
     let is_suspect = |(_, url): &(usize, &[u8])| memchr::memchr3(b'@', b'=', b'\\', url).is_some();
     urls(text).filter(is_suspect).map(|(start, _)| start)
 }
@@ -93,7 +94,7 @@ fn login_password(before: &[u8], url: &[u8]) -> Option<Range<usize>> {
 }
 
 /// Whether the text between a colon and an `@` is a port and more of the URL, as in `:4873/@scope`.
-/// Off the web a short path seldom holds an `@`, so `42/xYz` is a password there.
+/// Outside HTTP a short path seldom contains `@`, so `42/xYz` counts as a password there.
 fn starts_with_port(text: &[u8], is_web: bool) -> bool {
     let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let goes_on = match rest {

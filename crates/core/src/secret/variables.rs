@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 
-/// A name that holds one of these is a secret's.
+/// A variable is a secret if its name contains one of these.
 const SECRET_PARTS: [&str; 7] =
     ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "WEBHOOK", "CONNECTION_STRING"];
-/// So is one with a word that ends in one of these, as `APIKEY` does and `KEYSPACE` does not.
+/// A variable is a secret if a word of its name ends in one of these, as `APIKEY` does and `KEYSPACE` does not.
 const SECRET_ENDINGS: [&str; 6] = ["KEY", "KEYS", "TOKEN", "TOKENS", "PASS", "PWD"];
-/// Except for these kinds of key, such as `SORT_KEY`. An unknown one, such as `STRIPE_KEY`, is a secret.
+/// Kinds of key that are not secrets, as in `SORT_KEY`. Any other kind, as in `STRIPE_KEY`, is a secret.
 const ORDINARY_KEYS: &str = "BUSINESS CACHE CLUSTERING CURSOR DATE DEDUP DIST FOREIGN GROUP IDEMPOTENCY INCREMENTAL JOIN \
     LOOKUP MERGE NATURAL OBJECT ORDER PARTITION PRIMARY PUBLIC REPLICATION ROW SHARD SORT SURROGATE TABLE UNIQUE UPSERT";
-/// A name that ends in one of these says something about a secret, as `PASSWORD_FILE` does.
+/// A variable whose last word is one of these refers to a secret without holding it, as `PASSWORD_FILE` does.
 const ORDINARY_LAST: [&str; 10] =
     ["COLUMN", "COLUMNS", "DIR", "FIELD", "FIELDS", "FILE", "NAME", "PATH", "PREFIX", "TYPE"];
 

@@ -20,7 +20,8 @@ pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3
         settings.push((key.parse()?, (*value).to_owned()));
     }
     let is_given = |wanted: Key| settings.iter().any(|(key, _)| *key == wanted);
-    // The environment's session token is no good with someone else's keys, and its endpoint for S3 would win over theirs.
+    // Explicit keys do not work with the environment's session token, and the environment's S3 endpoint would override
+    // an explicit endpoint.
     let mut inherited: Vec<_> = environment().collect();
     inherited.retain(|(key, _)| match key {
         Key::Token => !is_given(Key::AccessKeyId),
@@ -33,7 +34,7 @@ pub(super) async fn open(url: &Url, options: &[(&str, &str)]) -> Result<AmazonS3
         builder = builder.with_config(key, value);
     }
     builder = with_aws_config(builder).await?;
-    // Whoever writes an http:// endpoint has already chosen plain HTTP.
+    // An http:// endpoint is taken as consent to plain HTTP.
     let endpoints = [Key::S3Endpoint, Key::Endpoint].map(|key| builder.get_config_value(&key));
     if endpoints.iter().flatten().any(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_allow_http(true);
@@ -72,7 +73,7 @@ async fn with_aws_config(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder
         return Ok(builder);
     }
     let provider = config.credentials_provider().ok_or_else(|| no_credentials("no provider is configured"))?;
-    Ok(builder.with_credentials(Arc::new(Cached { provider, current: Mutex::new(None) })))
+    Ok(builder.with_credentials(Arc::new(CachedCredentials { provider, current: Mutex::new(None) })))
 }
 
 fn no_credentials(cause: impl std::fmt::Display) -> Error {
@@ -82,13 +83,13 @@ fn no_credentials(cause: impl std::fmt::Display) -> Error {
 
 /// Keeps credentials until shortly before they expire.
 #[derive(Debug)]
-struct Cached {
+struct CachedCredentials {
     provider: SharedCredentialsProvider,
     current: Mutex<Option<Credentials>>,
 }
 
 #[async_trait::async_trait]
-impl CredentialProvider for Cached {
+impl CredentialProvider for CachedCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {

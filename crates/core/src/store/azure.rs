@@ -1,4 +1,4 @@
-//! Azure Blob Storage, which also takes the variables that the `az` command does.
+//! Azure Blob Storage. The environment variables of the `az` command are accepted too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,17 +31,17 @@ pub(super) fn open(url: &Url, options: &[(&str, &str)]) -> Result<MicrosoftAzure
             builder = builder.with_config(key, value);
         }
     }
-    // Whoever writes an http:// endpoint has already chosen plain HTTP.
+    // An http:// endpoint is taken as consent to plain HTTP.
     if builder.get_config_value(&Key::Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
-    // Only a client that has been built gives up the credentials that it chose.
+    // The chosen credential provider can only be read from a built client.
     let provider = builder.clone().with_retry(credential_retries()).build()?.credentials().clone();
     builder = builder.with_credentials(Arc::new(Credentials { provider }));
     Ok(builder.with_retry(retries()).with_http_connector(Connector).build()?)
 }
 
-/// What the `az` command's variables say. As there, a connection string wins over the others.
+/// The settings in the `az` command's variables. As in `az`, a connection string overrides the other variables.
 fn az_settings(variable: impl Fn(&str) -> Option<String>) -> Result<HashMap<Key, String>> {
     let Some(text) = variable("AZURE_STORAGE_CONNECTION_STRING") else {
         let names = [(Key::AccountName, "AZURE_STORAGE_ACCOUNT"), (Key::AccessKey, "AZURE_STORAGE_KEY")];

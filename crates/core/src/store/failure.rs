@@ -12,12 +12,12 @@ pub(super) fn no_conditional_writes() -> Error {
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
         let text = with_root_cause(&error);
-        // A cause whose text has to be censored is not kept.
+        // The source error is dropped if its text holds a URL query, which may be a secret.
         if without_queries(&text) == text { describe(&error).with_source(error) } else { describe(&error) }
     }
 }
 
-/// A storage failure in our terms.
+/// Converts a storage failure to an [`Error`] of the matching kind.
 pub fn describe(error: &object_store::Error) -> Error {
     use object_store::Error as Cause;
     if let Some(ours) = cause_of_type::<Error>(error) {

@@ -14,7 +14,7 @@ pub(super) fn open(url: &Url, options: &[(&str, &str)]) -> Result<GoogleCloudSto
     for (key, value) in options {
         builder = builder.with_config(key.parse()?, *value);
     }
-    // Only a client that has been built gives up the credentials that it chose.
+    // The chosen credential provider can only be read from a built client.
     let provider = builder.clone().with_retry(credential_retries()).build()?.credentials().clone();
     builder = builder.with_credentials(Arc::new(Credentials { provider }));
     Ok(builder.with_retry(retries()).with_http_connector(Connector).build()?)

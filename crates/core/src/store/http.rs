@@ -1,5 +1,5 @@
-//! The HTTP client under every bucket. `object_store` keeps a reply's status and error code to itself,
-//! so the replies that mean wrong settings are recognised here, and what could hold a secret is taken out.
+//! The HTTP client for every cloud store. `object_store` does not expose a reply's status or error code, so this client
+//! recognises the replies that mean wrong settings, and strips anything that could hold a secret.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::timeouts::Timeouts;
 use crate::error::Error;
 use crate::text::excerpt;
 
-/// A server that has never answered is more likely mistyped than briefly away.
+/// Retries stop after this many failures if the server has never answered: its address is probably mistyped.
 const FAILURES_BEFORE_FIRST_ANSWER: u32 = 4;
 
 /// Exponential back-off with jitter, as all three providers advise, for up to a minute.
@@ -26,7 +26,7 @@ pub(super) fn retries() -> RetryConfig {
     RetryConfig { backoff, max_retries: 50, retry_timeout: Duration::from_secs(60) }
 }
 
-/// Looking for credentials where there are none has to fail soon.
+/// Few retries, so that a lookup fails quickly when there are no credentials.
 pub(super) fn credential_retries() -> RetryConfig {
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
     RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(20) }
@@ -75,7 +75,8 @@ impl Client {
         if !self.has_answered.load(Relaxed) && self.failures.fetch_add(1, Relaxed) >= FAILURES_BEFORE_FIRST_ANSWER {
             return Err(without_retry(error));
         }
-        // The client repeats only what it knows to be safe to repeat. All our requests are.
+        // `object_store` retries only errors that it knows are safe to retry. All our requests are safe, so every error
+        // is given a retryable kind.
         Err(HttpError::new(HttpErrorKind::Request, error))
     }
 }

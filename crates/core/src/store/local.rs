@@ -20,11 +20,11 @@ use object_store::{
 
 use crate::task::{blocking, lock};
 
-/// Where files are written before they get their name. Listing it shows what crashes left behind.
+/// The folder where files are written before they get their final name. A crash can leave files here.
 pub(crate) const TEMPORARY_FOLDER: &str = "tmp";
 
-/// Reads up to this size are made in place. Handing one to another thread takes longer than making it,
-/// and a query makes hundreds.
+/// Reads up to this size run on the calling thread. Handing such a read to another thread takes longer than the read
+/// itself, and a query makes hundreds.
 const INLINE_BYTES: u64 = 2 << 20;
 
 /// A put writes a temporary file, syncs it, links it to its name and syncs the folder. A copy is a hard link.
@@ -67,7 +67,7 @@ impl DurableLocal {
         F: FnOnce(&Inner, &FilePath) -> io::Result<T> + Send + 'static,
     {
         let (inner, path) = (self.inner.clone(), self.inner.root.join(location.as_ref()));
-        blocking(move || work(&inner, &path).map_err(|error| describe(error, &path)))
+        blocking(move || work(&inner, &path).map_err(|error| store_error(error, &path)))
     }
 
     fn list_after(&self, prefix: Option<&Path>, offset: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
@@ -103,7 +103,7 @@ impl Inner {
                 linked => linked,
             }
         });
-        // If it was renamed it is gone already, and if this fails `maintain` removes it.
+        // The file is already gone if it was renamed. If removing it fails, `maintain` removes it later.
         let _ = fs::remove_file(&temporary);
         placed
     }
@@ -123,7 +123,7 @@ impl Inner {
         outcome
     }
 
-    /// Creates a folder and syncs its entry. One that exists is synced too: its maker may not have got that far.
+    /// Creates a folder and syncs its entry. An existing folder is synced too, in case its creator has not done so.
     fn prepare(&self, folder: &FilePath) -> io::Result<()> {
         if self.durable().contains(folder) || (!folder.starts_with(&self.root) && folder.is_dir()) {
             return Ok(());
@@ -145,7 +145,8 @@ impl Inner {
         lock(&self.durable)
     }
 
-    /// Looks only at the names of files up to `offset`, which keeps a long log cheap to list.
+    /// Lists files recursively. Files up to `offset` are skipped by name, without reading their metadata, which keeps a
+    /// long log cheap to list.
     fn walk(&self, folder: &FilePath, offset: Option<&FilePath>, found: &mut Vec<ObjectMeta>) -> io::Result<()> {
         let first_name = offset.filter(|offset| folder_of(offset) == folder).and_then(FilePath::file_name);
         for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
@@ -161,14 +162,14 @@ impl Inner {
                 let relative = path.strip_prefix(&self.root).map_err(io::Error::other)?.to_string_lossy();
                 let location =
                     Path::parse(relative.replace(std::path::MAIN_SEPARATOR, "/")).map_err(io::Error::other)?;
-                found.push(described(location, &metadata)?);
+                found.push(object_meta(location, &metadata)?);
             }
         }
         Ok(())
     }
 }
 
-fn described(location: Path, metadata: &fs::Metadata) -> io::Result<ObjectMeta> {
+fn object_meta(location: Path, metadata: &fs::Metadata) -> io::Result<ObjectMeta> {
     Ok(ObjectMeta {
         location,
         last_modified: metadata.modified()?.into(),
@@ -206,7 +207,7 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     result.map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
 }
 
-fn describe(error: io::Error, path: &FilePath) -> Error {
+fn store_error(error: io::Error, path: &FilePath) -> Error {
     let path = path.display().to_string();
     match error.kind() {
         io::ErrorKind::NotFound => Error::NotFound { path, source: error.into() },
@@ -252,12 +253,12 @@ impl ObjectStore for DurableLocal {
             let payload = GetResultPayload::Stream(stream::iter([Ok(read_range(&file, &range)?)]).boxed());
             Ok(Some(GetResult {
                 payload,
-                meta: described(location.clone(), &metadata)?,
+                meta: object_meta(location.clone(), &metadata)?,
                 range,
                 attributes: Default::default(),
             }))
         };
-        match read().map_err(|error| describe(error, &path))? {
+        match read().map_err(|error| store_error(error, &path))? {
             Some(result) => Ok(result),
             None => self.inner.reader.get_opts(location, options).await,
         }
@@ -269,7 +270,7 @@ impl ObjectStore for DurableLocal {
         }
         let path = self.inner.root.join(location.as_ref());
         let read = File::open(&path).and_then(|file| ranges.iter().map(|range| read_range(&file, range)).collect());
-        read.map_err(|error| describe(error, &path))
+        read.map_err(|error| store_error(error, &path))
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

@@ -35,7 +35,7 @@ pub struct Store {
     location: String,
     local: Option<DurableLocal>,
     is_scratch: bool,
-    /// Whether it was opened by its location, rather than given as an object.
+    /// Whether the store was opened from a path or URL, rather than passed in as an `ObjectStore`.
     has_address: bool,
     requests: Arc<AtomicU64>,
 }
@@ -52,7 +52,7 @@ impl Store {
         }
     }
 
-    /// Somewhere in memory for what one operation works out. Its calls are not logged as requests.
+    /// An in-memory store for one operation's intermediate results. Its calls are not logged as requests.
     pub(crate) fn scratch() -> Self {
         Self { is_scratch: true, ..Self::new(Arc::new(object_store::memory::InMemory::new())) }
     }
@@ -104,7 +104,7 @@ impl Store {
         self.local.is_none() && !self.is_scratch
     }
 
-    /// How many requests have been begun. While this rises, work on the store is getting on.
+    /// The number of requests started. A rising count shows that work on the store is making progress.
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
@@ -113,7 +113,7 @@ impl Store {
         &self.objects
     }
 
-    /// The absolute folder or the URL. It holds no secret.
+    /// The absolute path or the URL of the store. It never contains a secret.
     pub fn location(&self) -> &str {
         &self.location
     }
@@ -145,7 +145,7 @@ impl Store {
         Ok(self.objects.head(path).await?.size)
     }
 
-    /// Copies an object to a name that nothing else is ever given. The copy is durable when this returns.
+    /// Copies an object. `to` must never be used for other content. The copy is durable when this returns.
     pub(crate) async fn copy(&self, from: &Path, to: &Path) -> Result<()> {
         self.trace("copy", to);
         match self.objects.copy(from, to).await {
@@ -210,7 +210,8 @@ impl Store {
         }
     }
 
-    /// Some S3 look-alikes ignore `If-None-Match`, and two writers would overwrite each other's commits there.
+    /// Fails if the store ignores `If-None-Match`, as some S3-compatible stores do. Two writers would overwrite each
+    /// other's commits there.
     pub(crate) async fn require_conditional_writes(&self, probe: &Path) -> Result<()> {
         if self.local.is_some() {
             return Ok(());

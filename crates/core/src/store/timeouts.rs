@@ -12,13 +12,13 @@ use object_store::client::{HttpClient, HttpError, HttpErrorKind, HttpRequest, Ht
 use tokio::time::{Sleep, sleep, timeout};
 
 /// The longest wait for a reply to begin, and for each further part of it.
-const SILENCE: Duration = Duration::from_secs(30);
-/// The client does not show an upload's progress, so it is given the time that a line this slow would need.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The client does not report upload progress, so an upload gets the time that it would need at this rate.
 const SLOWEST_BYTES_PER_SECOND: u64 = 10_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Timeouts {
-    /// The bytes of all uploads under way, which share the line.
+    /// The total bytes of the uploads in progress, which share the bandwidth.
     uploading: AtomicU64,
 }
 
@@ -27,9 +27,9 @@ impl Timeouts {
         let upload = Upload { bytes: request.body().content_length() as u64, total: &self.uploading };
         let sharing = upload.total.fetch_add(upload.bytes, Relaxed) + upload.bytes;
         let limit =
-            SILENCE + Duration::from_secs(if upload.bytes == 0 { 0 } else { sharing / SLOWEST_BYTES_PER_SECOND });
+            IDLE_TIMEOUT + Duration::from_secs(if upload.bytes == 0 { 0 } else { sharing / SLOWEST_BYTES_PER_SECOND });
         let response = timeout(limit, client.execute(request)).await.map_err(|_| timed_out())??;
-        Ok(response.map(|body| HttpResponseBody::new(Download { body, silence: None })))
+        Ok(response.map(|body| HttpResponseBody::new(Download { body, idle_timer: None })))
     }
 }
 
@@ -46,7 +46,7 @@ impl Drop for Upload<'_> {
 
 struct Download {
     body: HttpResponseBody,
-    silence: Option<Pin<Box<Sleep>>>,
+    idle_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Body for Download {
@@ -58,10 +58,10 @@ impl Body for Download {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, HttpError>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
-            self.silence = None;
+            self.idle_timer = None;
             return Poll::Ready(frame);
         }
-        ready!(self.silence.get_or_insert_with(|| Box::pin(sleep(SILENCE))).as_mut().poll(context));
+        ready!(self.idle_timer.get_or_insert_with(|| Box::pin(sleep(IDLE_TIMEOUT))).as_mut().poll(context));
         Poll::Ready(Some(Err(timed_out())))
     }
 

@@ -43,10 +43,10 @@ pub(super) struct CommitInfo {
     pub engine_info: String,
     /// Tells a writer whose reply was lost that this commit is its own.
     pub txn_id: String,
-    /// The `ingested_at` of the rows that this commit brought.
+    /// The `ingested_at` of the rows that this commit appended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runlog_ingested_at: Option<Timestamp>,
-    /// Of the lines after this one, so that a commit cut at a line's end is not taken as whole.
+    /// The checksum of the lines after this one. It detects a commit file truncated at the end of a line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runlog_checksum: Option<String>,
 }
@@ -81,7 +81,7 @@ pub(super) struct Metadata {
 pub(super) struct Txn {
     pub app_id: String,
     pub version: i64,
-    /// Without it the entry never expires.
+    /// When the entry was last set. An entry without this time never expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_updated: Option<i64>,
 }

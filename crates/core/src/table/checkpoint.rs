@@ -20,29 +20,29 @@ use crate::error::{Error, Result};
 pub(super) const LARGE_BYTES: u64 = 256 << 10;
 const ROWS_AT_ONCE: usize = 1024;
 
-/// Commits between checkpoints, given the size of the last: the most that a load replays.
+/// The number of commits between checkpoints, given the last checkpoint's size. A load replays at most this many.
 pub(super) fn interval(bytes: u64) -> u64 {
     20 * (1 + bytes / LARGE_BYTES).min(10)
 }
 
 /// A kind of action, as a checkpoint holds it.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Kind {
+pub(super) struct ActionKind {
     column: &'static str,
     /// A field that each action of this kind has.
     required: &'static str,
 }
 
-pub(super) const PROTOCOL: Kind = Kind { column: "protocol", required: "minReaderVersion" };
-pub(super) const METADATA: Kind = Kind { column: "metaData", required: "id" };
-pub(super) const ADD: Kind = Kind { column: "add", required: "path" };
-pub(super) const REMOVE: Kind = Kind { column: "remove", required: "path" };
-const TXN: Kind = Kind { column: "txn", required: "appId" };
+pub(super) const PROTOCOL: ActionKind = ActionKind { column: "protocol", required: "minReaderVersion" };
+pub(super) const METADATA: ActionKind = ActionKind { column: "metaData", required: "id" };
+pub(super) const ADD: ActionKind = ActionKind { column: "add", required: "path" };
+pub(super) const REMOVE: ActionKind = ActionKind { column: "remove", required: "path" };
+const TXN: ActionKind = ActionKind { column: "txn", required: "appId" };
 
 /// The content of `_last_checkpoint`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Pointer {
+pub(super) struct LastCheckpoint {
     pub version: u64,
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ pub(super) fn count_actions(checkpoint: &Bytes) -> Result<u64> {
 }
 
 /// The actions of one kind in a checkpoint, ours or another engine's.
-pub(super) fn decode(parts: &[Bytes], kind: Kind) -> Result<Vec<Action>> {
+pub(super) fn decode(parts: &[Bytes], kind: ActionKind) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
     read(parts, kind, |batch| {
         // A null partition value must keep its key: Trino fails on a file without one.
@@ -168,12 +168,16 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::corrupt("the table's checkpoint", cause)
 }
 
-/// Hands over batches that have only the column of this kind.
-fn read(parts: &[Bytes], kind: Kind, mut visit: impl FnMut(RecordBatch) -> Decoded) -> Result<()> {
+/// Calls `visit` with batches that hold only the column for `kind`.
+fn read(parts: &[Bytes], kind: ActionKind, mut visit: impl FnMut(RecordBatch) -> Decoded) -> Result<()> {
     parts.iter().try_for_each(|part| read_part(part, kind, &mut visit)).map_err(damaged)
 }
 
-fn read_part(part: &Bytes, Kind { column, required }: Kind, visit: &mut impl FnMut(RecordBatch) -> Decoded) -> Decoded {
+fn read_part(
+    part: &Bytes,
+    ActionKind { column, required }: ActionKind,
+    visit: &mut impl FnMut(RecordBatch) -> Decoded,
+) -> Decoded {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(part.clone(), options)?;
     let leaves = builder.parquet_schema().columns();

@@ -17,7 +17,7 @@ use crate::time::{DAY, HOUR, Timestamp, WEEK};
 
 /// An upload this old that no commit names is taken as abandoned.
 const ABANDONED_AFTER: Duration = DAY;
-/// How long commits stay in the log after a checkpoint has taken them in.
+/// How long commits stay in the log after a checkpoint covers them.
 const LOG_LIFE: Duration = WEEK;
 
 /// A data file that is stored but not live.
@@ -25,12 +25,12 @@ const LOG_LIFE: Duration = WEEK;
 pub struct Leftover {
     pub file: Arc<DataFile>,
     uploaded_at: Timestamp,
-    /// When a commit removed it. `None` if none ever named it, so that its writer may still be running.
+    /// When a commit removed the file. `None` if no commit ever named it, so its writer may still be running.
     removed_at: Option<Timestamp>,
 }
 
 impl Leftover {
-    /// Deleting such a file needs no write.
+    /// Whether a commit removed the file. If so, it can be deleted without another commit.
     pub fn was_removed(&self) -> bool {
         self.removed_at.is_some()
     }
@@ -43,7 +43,7 @@ impl Leftover {
     }
 }
 
-/// What a round of deleting achieved.
+/// The result of deleting leftover files.
 #[derive(Debug, Default)]
 pub struct Reclaimed {
     pub files: u64,
@@ -98,7 +98,7 @@ impl Table {
         Ok(Some(reclaimed))
     }
 
-    /// Deletes the whole table, for one that can be made again. The log goes first, so that no reader finds files missing.
+    /// Deletes a table that can be rebuilt. The log is deleted first, so that no reader finds files missing.
     pub async fn destroy(&self) -> Result<()> {
         for folder in [self.layout().log(), self.layout().published_root(), self.layout().delta_root()] {
             let objects = self.store().list(folder).await?;
@@ -107,7 +107,7 @@ impl Table {
         Ok(())
     }
 
-    /// Whether every live file is there with its size, and the log ends in a commit that can be read.
+    /// Whether every live file exists with its recorded size, and the log ends in a readable commit.
     pub async fn looks_whole(&self) -> Result<bool> {
         let snapshot = self.latest().await?;
         let root = self.layout().delta_root();
@@ -117,7 +117,8 @@ impl Table {
             && snapshot.files().all(|file| sizes.get(&self.layout().data(&file.name)) == Some(&file.size())))
     }
 
-    /// Deletes the temporary files of crashed processes; with `all`, also those of running ones, which write them again.
+    /// Deletes the temporary files of crashed processes. With `all`, it also deletes those of running processes,
+    /// which write them again.
     pub async fn clean_temporary_files(&self, all: bool) -> Result<()> {
         let listed = self.store().list(&layout::temporary_files()).await?;
         let is_ours = |path: &Path| {
@@ -188,7 +189,7 @@ mod tests {
     use super::LogEntry::{Checkpoint, Commit};
     use super::*;
 
-    /// Takes each entry's age.
+    /// Like the real function, but takes each entry's age instead of its write time.
     fn expired_entries(log: &[(LogEntry, Duration)], needed_from: Option<u64>) -> Vec<LogEntry> {
         let now = Timestamp::default() + 100 * DAY;
         let written: Vec<_> = log.iter().map(|(entry, age)| (*entry, now - *age)).collect();

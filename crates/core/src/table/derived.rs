@@ -7,21 +7,21 @@ use async_trait::async_trait;
 use super::{DataFile, Snapshot, Table};
 use crate::error::Result;
 
-/// Some files of a table.
+/// A subset of a table's files.
 #[derive(Debug, Clone)]
 pub struct FileSet {
     pub table: Table,
     pub files: Vec<Arc<DataFile>>,
 }
 
-/// A table whose rows are worked out from another's. A scope filters it on `destination_id`.
+/// A table whose rows are computed from another table's. A scope filters it on `destination_id`.
 #[async_trait]
 pub trait Derived: std::fmt::Debug + Send + Sync {
-    /// Gives its name and columns.
+    /// The derived table itself, which supplies the name and columns.
     fn table(&self) -> &Table;
 
     fn derived_from(&self) -> &Table;
 
-    /// The files that hold its rows, as of this commit of the other table or a later one.
+    /// The files that hold the derived rows, as of the `source` snapshot or a later one.
     async fn files(&self, source: Arc<Snapshot>) -> Result<Vec<FileSet>>;
 }

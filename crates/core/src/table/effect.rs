@@ -6,23 +6,23 @@ use super::action::Commit;
 use super::file::DataFile;
 use crate::time::{Day, Timestamp};
 
-/// A commit that brought new rows.
+/// A commit that appended rows.
 #[derive(Debug, Clone)]
 pub struct CommitSummary {
-    /// The `ingested_at` of those rows and of no others, wherever compaction has moved them since.
+    /// The `ingested_at` that identifies this commit's rows, even after compaction has moved them.
     pub ingested_at: Timestamp,
     pub days: BTreeSet<Day>,
     pub rows: u64,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Effect {
+pub(super) struct CommitEffect {
     pub appended: Option<CommitSummary>,
-    /// It deleted rows, or added some that cannot be told from the rest.
+    /// Whether the commit deleted rows, or added rows without an `ingested_at` that identifies them.
     pub changed_otherwise: bool,
 }
 
-impl Effect {
+impl CommitEffect {
     pub(super) fn of(commit: &Commit) -> Self {
         let appended = commit.info.runlog_ingested_at.map(|ingested_at| {
             let files: Vec<DataFile> = commit.adds().cloned().map(DataFile::from_add).collect();

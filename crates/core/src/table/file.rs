@@ -15,13 +15,13 @@ use crate::time::{self, Day, Span, Timestamp};
 
 const CHECKSUM_TAG: &str = "runlog.checksum";
 
-/// What a file holds. It has counts and times only, so the log never holds anyone's text.
+/// A file's statistics. They hold only counts and times, so user text never reaches the log.
 #[derive(Debug, Clone, Default)]
 pub struct Stats {
     pub rows: u64,
-    /// By column, for the time columns that have a value.
+    /// The time range of each time column that has a value.
     pub spans: BTreeMap<String, Span>,
-    /// By column, for those that were counted.
+    /// The number of NULLs in each column for which they were counted.
     pub nulls: BTreeMap<String, u64>,
 }
 
@@ -30,13 +30,13 @@ pub struct Stats {
 pub struct NewFile {
     pub bytes: Bytes,
     pub stats: Stats,
-    /// What its writer wants readers to know without opening it.
+    /// Tags stored in the log, so that readers can choose files without opening them.
     pub tags: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone)]
 pub struct DataFile {
-    /// Relative to the table.
+    /// The file's path, relative to the table.
     pub name: String,
     pub day: Option<Day>,
     pub stats: Stats,
@@ -54,14 +54,15 @@ struct LoggedStats {
 }
 
 impl Stats {
-    /// Takes these times of a column into account.
+    /// Extends the time range of `column` to include `times`.
     pub fn widen(&mut self, column: &str, times: impl IntoIterator<Item = Timestamp>) {
         if let Some(span) = Span::around(times) {
             self.spans.entry(column.to_owned()).and_modify(|known| *known = known.union(span)).or_insert(span);
         }
     }
 
-    /// Other engines cut the maximum down to a millisecond where we round it up.
+    /// Parses a file's logged statistics. Other engines truncate the maximum to a millisecond, so it is widened unless
+    /// runlog wrote the file.
     fn parse(json: &str, is_ours: bool) -> Self {
         let logged: LoggedStats = serde_json::from_str(json).unwrap_or_default();
         let as_time = |value: &serde_json::Value| time::parse(value.as_str()?, None).ok();
@@ -129,12 +130,12 @@ impl DataFile {
         tag(&self.add, name).is_some()
     }
 
-    /// Whether it has the tag, or was written by another engine, which would not have set it.
+    /// Whether the file has the tag, or was written by another engine, which would not have set it.
     pub fn may_deserve_tag(&self, name: &str) -> bool {
         self.has_tag(name) || !self.has_tag(CHECKSUM_TAG)
     }
 
-    /// Why these bytes are not the file that was committed, if they are not.
+    /// Describes how `bytes` differ from the committed file in size or checksum. `None` if they match.
     pub(super) fn damage(&self, bytes: &[u8]) -> Option<String> {
         if bytes.len() as u64 != self.size() {
             return Some(format!("it has {} bytes where the log records {}", bytes.len(), self.size()));
@@ -179,7 +180,7 @@ impl Table {
         Ok(DataFile::from_add(add))
     }
 
-    /// Deletes uploads that are certain never to be committed. What it cannot delete, `maintain` will.
+    /// Deletes uploads that will never be committed. Failures are ignored, because `maintain` deletes what is left.
     pub async fn discard(&self, files: &[DataFile]) {
         let _ = self.delete_all(files.iter().map(|file| self.layout().data(&file.name)).collect()).await;
     }

@@ -12,7 +12,7 @@ pub(super) struct StoredId<'a> {
     pub last_updated: Option<i64>,
 }
 
-/// Some ids, sorted by name.
+/// A block of ids, sorted by name.
 #[derive(Debug)]
 struct Block {
     names: StringArray,
@@ -20,7 +20,7 @@ struct Block {
     last_updated: Int64Array,
 }
 
-/// Each block's names come before the next block's.
+/// All of a checkpoint's ids. Each block's names sort before the next block's.
 #[derive(Debug, Default)]
 pub(super) struct IdIndex {
     blocks: Vec<Block>,

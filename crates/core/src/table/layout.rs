@@ -29,12 +29,12 @@ impl LogEntry {
         version
     }
 
-    /// Its version, if it is a commit.
+    /// The entry's version, if it is a commit.
     pub(super) fn commit(self) -> Option<u64> {
         matches!(self, Self::Commit(_)).then(|| self.version())
     }
 
-    /// Its version, if it is a checkpoint.
+    /// The entry's version, if it is a checkpoint.
     pub(super) fn checkpoint(self) -> Option<u64> {
         matches!(self, Self::Checkpoint(_)).then(|| self.version())
     }
@@ -133,7 +133,7 @@ impl Layout {
         &self.pending
     }
 
-    /// A new note that these days, or with `None` all of them, may be unpublished.
+    /// The key of a new marker saying that `days` may be unpublished. `None` means all days.
     pub(super) fn new_pending_publish(&self, days: Option<&BTreeSet<Day>>) -> Path {
         let days = match days {
             Some(days) => days.iter().map(|day| day.number().to_string()).collect::<Vec<_>>().join("_"),
@@ -181,7 +181,7 @@ pub fn number_of_sink_claim(path: &Path) -> Option<u64> {
     path.filename()?.parse().ok()
 }
 
-/// The monitor of format 1's first release keeps names and run ids here.
+/// A monitor cache that some stores hold. It contains names and run ids, so `erase` deletes it.
 pub fn old_monitor_cache() -> Path {
     Path::from("state/monitor.json")
 }

@@ -9,8 +9,8 @@ use object_store::ObjectMeta;
 
 use super::Table;
 use super::action::{Commit, checksum};
-use super::checkpoint::{self, Pointer};
-use super::effect::{CommitSummary, Effect};
+use super::checkpoint::{self, LastCheckpoint};
+use super::effect::{CommitEffect, CommitSummary};
 use super::layout::{Layout, LogEntry};
 use super::snapshot::Snapshot;
 use crate::error::{Error, ErrorKind, Result};
@@ -34,9 +34,10 @@ impl Table {
         stream::iter(versions).map(|version| self.read_commit(version)).buffered(CONCURRENCY)
     }
 
-    /// Loads the table from its newest checkpoint. Without `trust_pointer`, that is found by listing the whole log.
+    /// Loads the table from its newest checkpoint. Without `trust_pointer`, the checkpoint is found by listing the
+    /// whole log instead of reading `_last_checkpoint`.
     pub(super) async fn load(&self, mut trust_pointer: bool) -> Result<Arc<Snapshot>> {
-        // Clean-up can delete a checkpoint between our learning of it and reading it, but not time after time.
+        // Clean-up can delete a checkpoint after we find it and before we read it, so retry a few times.
         for _ in 0..3 {
             match self.try_load(trust_pointer).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => trust_pointer = false,
@@ -72,7 +73,7 @@ impl Table {
         Ok(Arc::new(snapshot))
     }
 
-    async fn read_checkpoint(&self, version: u64, pointer: Option<Pointer>) -> Result<Snapshot> {
+    async fn read_checkpoint(&self, version: u64, pointer: Option<LastCheckpoint>) -> Result<Snapshot> {
         let paths = match pointer.as_ref().and_then(|pointer| pointer.parts) {
             Some(parts) if parts > 1 => {
                 (1..=parts).map(|part| self.layout().checkpoint_part(version, part, parts)).collect()
@@ -113,12 +114,12 @@ impl Table {
         Ok(Some((snapshot, commits)))
     }
 
-    /// The commits in this range that brought rows. Fails with `NotFound` if the log no longer has them all.
+    /// The commits in this range that appended rows. Fails with `NotFound` if the log no longer has them all.
     pub async fn appends(&self, versions: RangeInclusive<u64>) -> Result<Vec<CommitSummary>> {
         Ok(self.effects(versions).await?.into_iter().filter_map(|effect| effect.appended).collect())
     }
 
-    /// Like [`Self::appends`], but `None` if rows were also changed in some other way, or the log no longer tells.
+    /// Like [`Self::appends`], but `None` if rows were also changed in another way, or a commit has left the log.
     pub async fn only_appends(&self, versions: RangeInclusive<u64>) -> Result<Option<Vec<CommitSummary>>> {
         match self.effects(versions).await {
             Ok(effects) if effects.iter().any(|effect| effect.changed_otherwise) => Ok(None),
@@ -128,13 +129,13 @@ impl Table {
         }
     }
 
-    async fn effects(&self, versions: RangeInclusive<u64>) -> Result<Vec<Effect>> {
+    async fn effects(&self, versions: RangeInclusive<u64>) -> Result<Vec<CommitEffect>> {
         let cached = self.cached().clone();
         let cached = &cached;
         let effects = stream::iter(versions).map(|version| async move {
             match cached.effect(version) {
                 Some(effect) => Ok(effect.clone()),
-                None => Ok(Effect::of(&self.read_commit(version).await?)),
+                None => Ok(CommitEffect::of(&self.read_commit(version).await?)),
             }
         });
         effects.buffered(CONCURRENCY).boxed().try_collect().await
@@ -170,7 +171,7 @@ impl Table {
         }
         let size = checkpoint::count_actions(&bytes)?;
         if self.last_checkpoint().await?.is_none_or(|last| last.version < version) {
-            let pointer = Pointer { version, size, parts: None, runlog_checksum: Some(checksum(&bytes)) };
+            let pointer = LastCheckpoint { version, size, parts: None, runlog_checksum: Some(checksum(&bytes)) };
             let pointer = serde_json::to_vec(&pointer).expect("a pointer has a JSON form");
             self.store().put(&self.layout().last_checkpoint(), pointer.into()).await?;
         }
@@ -178,8 +179,8 @@ impl Table {
         Ok(())
     }
 
-    /// The pointer is only a hint, so one that cannot be understood counts as none.
-    async fn last_checkpoint(&self) -> Result<Option<Pointer>> {
+    /// Reads `_last_checkpoint`. It is only a hint, so one that cannot be parsed counts as absent.
+    async fn last_checkpoint(&self) -> Result<Option<LastCheckpoint>> {
         let bytes = self.store().get_if_present(&self.layout().last_checkpoint()).await?;
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }

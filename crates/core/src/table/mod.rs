@@ -1,8 +1,8 @@
 //! Delta Lake tables (reader 1, writer 2) and their published trees. Nothing else knows Delta or formats a key.
 //!
-//! The log is kept here rather than by a Delta library because the promises turn on details that
-//! those hide: what a lost reply means, what is retried, when the log is cleaned, and how many
-//! requests a commit makes. Outside Delta readers check the result in the tests.
+//! The log is implemented here rather than by a Delta library because runlog's guarantees depend on details that those
+//! libraries hide: what a lost reply means, what is retried, when the log is cleaned, and how many requests a commit
+//! makes. The tests check the result with independent Delta readers.
 
 mod action;
 mod change;
@@ -33,7 +33,7 @@ pub(crate) use layout::Layout;
 pub use read::Fetched;
 pub use retry::retry_on_conflict;
 pub use snapshot::Snapshot;
-pub use transaction::{Finished, Transaction};
+pub use transaction::{CommitOutcome, Transaction};
 pub(crate) use transaction::{Revise, Revision};
 
 use crate::clock::Clock;
@@ -67,9 +67,9 @@ pub struct Definition {
     pub schema: SchemaRef,
     /// The date column that names each file's folder, if the table is partitioned.
     pub partition: Option<&'static str>,
-    /// Whether to keep the published tree. `None` leaves it as the table has it.
+    /// Whether to maintain the published tree. `None` keeps the table's stored setting.
     pub publish: Option<bool>,
-    /// Its rows can be worked out again, so none of its files is a last copy.
+    /// Whether the rows can be recomputed, so that no file of the table is the only copy of its data.
     pub is_derived: bool,
 }
 
@@ -79,13 +79,13 @@ impl Table {
         Self { inner: Arc::new(Inner { store, clock, layout, definition, cached: Mutex::default() }) }
     }
 
-    /// A handle like this, whose commits keep the published tree or do not.
+    /// A new handle on this table, whose commits turn the published tree on or off.
     pub fn publishing(&self, publish: bool) -> Self {
         let definition = Definition { publish: Some(publish), ..self.definition().clone() };
         Self::new(self.store().clone(), self.clock().clone(), definition)
     }
 
-    /// A handle that remembers nothing, for a table that may be deleted and made again at any time.
+    /// A new handle with no cached snapshot, for a table that may be deleted and recreated at any time.
     pub fn reopen(&self) -> Self {
         Self::new(self.store().clone(), self.clock().clone(), self.definition().clone())
     }
@@ -137,7 +137,7 @@ impl Table {
             return Ok(snapshot);
         }
         let loaded = self.load(trust_pointer).await?;
-        // The cached one may be of a table that has since been deleted and made again.
+        // Replace the cache even if its version is higher: the table may have been deleted and recreated.
         *self.cached() = loaded.clone();
         Ok(loaded)
     }

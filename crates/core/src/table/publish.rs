@@ -1,8 +1,8 @@
 //! Keeps `parquet/TABLE` equal to the live files, with no lock.
 //!
-//! A writer stores a *pending publish* that names the days it is about to change, commits, repairs
-//! those days, and deletes the note. It also repairs the days of every other note it finds, so the
-//! next write mends what a crash left without listing the whole tree.
+//! A writer stores a *pending publish* marker that names the days it is about to change, commits, repairs those days,
+//! and deletes the marker. It also repairs the days of every other marker it finds, so the next write cleans up after a
+//! crash without listing the whole tree.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -30,7 +30,7 @@ pub(super) enum Days {
 }
 
 impl Days {
-    /// The days, unless it is better to take the whole tree.
+    /// The days to list one by one, or `None` if the whole tree should be listed.
     fn few(&self) -> Option<&BTreeSet<Day>> {
         match self {
             Self::Only(days) if days.len() <= MAX_DAYS => Some(days),
@@ -52,7 +52,7 @@ pub(super) struct PendingPublish {
 struct Differences {
     missing: Vec<String>,
     stale: Vec<String>,
-    /// No commit has added or removed these. If a commit file was lost, they hold the last copy of its rows.
+    /// Files that no commit has added or removed. If a commit file was lost, they hold the last copy of its rows.
     unclaimed: Vec<String>,
 }
 
@@ -67,8 +67,8 @@ impl Table {
         self.store().delete(&pending.path).await
     }
 
-    /// Copies the files that an append has just committed, so that a glob lacks them for as short a time as can be.
-    /// [`Self::publish`] must follow. It makes up for a copy that failed, and takes back one that came too late.
+    /// Publishes the files that an append has just committed, so that readers of the tree see them as soon as possible.
+    /// [`Self::publish`] must follow: it redoes a failed copy, and deletes the copy of a file that is no longer live.
     pub(super) async fn publish_at_once(&self, files: &[DataFile]) {
         let copies: Vec<_> = files.iter().map(|file| self.copy_to_published(&file.name)).collect();
         let _: Vec<Result<()>> = stream::iter(copies).buffer_unordered(CONCURRENCY).collect().await;
@@ -87,7 +87,7 @@ impl Table {
             None => Days::All,
         };
         let changed = self.repair(&days).await?;
-        // A younger one may be a live writer's, who could yet copy a stale file and then crash.
+        // A newer marker may belong to a running writer, which could still copy a stale file and then crash.
         let dead = pending.into_iter().filter(|object| Timestamp::from(object.last_modified) < self.now() - HOUR);
         self.delete_all(dead.map(|object| object.location).chain([own.path]).collect()).await?;
         Ok(changed)
@@ -120,7 +120,7 @@ impl Table {
             (name, copied)
         });
         let copies: Vec<_> = copies.buffer_unordered(CONCURRENCY).collect().await;
-        // Whoever removed one of these meanwhile may have listed before our copy landed, so we take it back.
+        // A writer that removed one of these files meanwhile may have missed our copy, so we delete the copy ourselves.
         let snapshot = self.latest().await?;
         let (wanted, late): (Vec<_>, Vec<_>) = copies.into_iter().partition(|(name, _)| is_published(&snapshot, name));
         changed -= late.len();
@@ -140,8 +140,8 @@ impl Table {
     }
 
     async fn differences(&self, days: &Days) -> Result<Differences> {
-        // Listing before loading means that a file we see was committed before our snapshot: if it
-        // is not live there, it never will be again.
+        // List before loading, so that every listed file was committed before our snapshot. A file that is not live in
+        // that snapshot never will be again.
         let listed = self.list_published(days).await?;
         let snapshot = self.latest().await?;
         let root = self.layout().published_root();

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 
-/// Each conflict is someone else's success, so only heavy contention gets near this.
+/// Each conflict means that another writer committed, so only heavy contention gets near this limit.
 const MAX_CONFLICTS: u32 = 64;
 
 /// Calls `attempt` until it has a result. An attempt reads the table afresh, and returns `None` if

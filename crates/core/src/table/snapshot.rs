@@ -9,9 +9,9 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 
 use super::action::{Action, Add, Commit, Metadata, Protocol, Remove, Txn};
-use super::change::FORGOTTEN;
+use super::change::DELETED_ID_VALUE;
 use super::checkpoint;
-use super::effect::Effect;
+use super::effect::CommitEffect;
 use super::file::{DataFile, decode_name};
 use super::id_index::{IdIndex, StoredId};
 use crate::error::{Error, ErrorKind, Result};
@@ -33,9 +33,9 @@ pub struct Snapshot {
     pub(super) checkpointed: Option<u64>,
     checkpoint: Arc<CheckpointHistory>,
     recent: RecentHistory,
-    /// Of the last few commits, which spares reading them again.
-    effects: VecDeque<Arc<Effect>>,
-    /// How the file of this version's commit was first seen in a listing.
+    /// The effects of the last few commits, cached to avoid reading them again.
+    effects: VecDeque<Arc<CommitEffect>>,
+    /// The ETag, or else the time and size, that this version's commit file had when it was first listed.
     commit_file: Arc<OnceLock<String>>,
 }
 
@@ -76,11 +76,11 @@ impl Snapshot {
         self.version.map_or(0, |version| version + 1)
     }
 
-    /// Takes in the commit of the next version.
+    /// Applies the commit of the next version.
     pub(super) fn advance(&mut self, commit: Commit) {
         self.version = Some(self.next_version());
         self.commit_file = Arc::default();
-        self.effects.push_back(Arc::new(Effect::of(&commit)));
+        self.effects.push_back(Arc::new(CommitEffect::of(&commit)));
         if self.effects.len() > EFFECTS_KEPT {
             self.effects.pop_front();
         }
@@ -89,14 +89,14 @@ impl Snapshot {
         }
     }
 
-    /// Whether this is the commit file that the snapshot ends in. It is another if the table was deleted and made again.
+    /// Whether `file` is the snapshot's last commit file. False if the table was deleted and recreated.
     pub(super) fn ends_in(&self, file: &ObjectMeta) -> bool {
         let listed = file.e_tag.clone().unwrap_or_else(|| format!("{} {}", file.last_modified, file.size));
         *self.commit_file.get_or_init(|| listed.clone()) == listed
     }
 
     /// What the commit of this version did, if it is one of the last few.
-    pub(super) fn effect(&self, version: u64) -> Option<&Effect> {
+    pub(super) fn effect(&self, version: u64) -> Option<&CommitEffect> {
         let age = self.version?.checked_sub(version)?;
         self.effects.iter().nth_back(age as usize).map(|effect| &**effect)
     }
@@ -109,7 +109,7 @@ impl Snapshot {
         let is_younger = |millis: i64, life: Duration| Timestamp::from_millis(millis) > now - life;
         let mut removes = self.tombstones()?;
         removes.retain(|_, remove| is_younger(remove.deletion_timestamp.unwrap_or(0), TOMBSTONE_LIFE));
-        // Earlier releases let a file's id expire, after which the file was appended again.
+        // A stored file id may carry an expiry time. It is kept regardless, or the file would be appended again.
         let ids = self.transactions("")?.filter(|id| {
             id.name.starts_with("file:") || id.last_updated.is_none_or(|time| is_younger(time, TRANSACTION_ID_LIFE))
         });
@@ -154,7 +154,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Differs between a table and one made later in the same place.
+    /// The table's unique id. A table recreated in the same place has a different one.
     pub fn table_id(&self) -> &str {
         self.metadata.as_ref().map_or("", |metadata| &metadata.id)
     }
@@ -192,7 +192,7 @@ impl Snapshot {
                 self.checkpointed_transactions()?.iter_from(name).next().filter(|id| id.name == name).map(|id| id.value)
             }
         };
-        Ok(value.filter(|value| *value != FORGOTTEN))
+        Ok(value.filter(|value| *value != DELETED_ID_VALUE))
     }
 
     /// The rest of the name, and the value, of each id that starts with `prefix`.
@@ -200,12 +200,12 @@ impl Snapshot {
         Ok(self.transactions(prefix)?.map(move |id| (&id.name[prefix.len()..], id.value)))
     }
 
-    /// Whether the id is there, and was set to expire.
+    /// Whether the transaction id exists and is set to expire.
     pub(crate) fn transaction_expires(&self, name: &str) -> Result<bool> {
         Ok(self.transactions(name)?.next().is_some_and(|id| id.name == name && id.last_updated.is_some()))
     }
 
-    /// Those that start with `prefix`, by name.
+    /// The transaction ids that start with `prefix`, sorted by name.
     fn transactions<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = StoredId<'a>>> {
         let older =
             self.checkpointed_transactions()?.iter_from(prefix).take_while(move |id| id.name.starts_with(prefix));
@@ -216,7 +216,7 @@ impl Snapshot {
             value: txn.version,
             last_updated: txn.last_updated,
         });
-        Ok(older.merge_by(recent, |a, b| a.name <= b.name).filter(|id| id.value != FORGOTTEN))
+        Ok(older.merge_by(recent, |a, b| a.name <= b.name).filter(|id| id.value != DELETED_ID_VALUE))
     }
 
     /// The files that commits have removed, by name.

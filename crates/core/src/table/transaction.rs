@@ -1,4 +1,4 @@
-//! Committing: create the next version's file if nobody has, and find out for certain who did.
+//! The commit protocol: create the next version's file if it does not exist, and confirm which writer created it.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -13,10 +13,11 @@ use super::{Table, layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::{HOUR, Timestamp};
 
-/// Lost races before giving up. Each is someone else's success, so only heavy contention gets near it.
+/// The most attempts to commit. Each lost race means that another writer committed, so only heavy contention gets near
+/// this limit.
 const MAX_ATTEMPTS: u32 = 400;
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(4);
-/// Tries to learn the fate of one commit from a store that is failing.
+/// The most attempts to learn the outcome of one commit from a failing store.
 const MAX_PROBES: u32 = 3;
 
 /// Adjusts a change to the commits that others have made since it was prepared.
@@ -34,7 +35,7 @@ pub(crate) enum Revision {
     Unneeded,
 }
 
-/// For a change that does not depend on what others commit.
+/// The reviser for a change that does not depend on what others commit.
 struct Unrevised;
 
 impl Revise for Unrevised {
@@ -44,14 +45,14 @@ impl Revise for Unrevised {
 }
 
 #[derive(Debug)]
-pub enum Finished {
+pub enum CommitOutcome {
     Committed(Committed),
     Unneeded,
-    /// A transaction id has moved or a file is gone, so the change no longer applies.
+    /// A transaction id has changed or a file is gone, so the change no longer applies.
     Conflict,
 }
 
-/// One writer's way to one commit. It sees every commit made since it began.
+/// One writer's attempt to make one commit. It sees every commit made since it began.
 #[derive(Debug)]
 pub struct Transaction {
     table: Table,
@@ -86,7 +87,7 @@ impl Transaction {
         &self.snapshot
     }
 
-    /// Whether a commit made since this began gave its rows this `ingested_at`.
+    /// Whether a commit made since the transaction began gave its rows this `ingested_at`.
     pub(crate) fn is_taken(&self, ingested_at: Timestamp) -> bool {
         self.ingested_since.contains(&ingested_at)
     }
@@ -106,22 +107,26 @@ impl Transaction {
     /// The change's new files are deleted unless they were, or may have been, committed.
     pub async fn commit(self, change: Change) -> Result<Option<Committed>> {
         match self.commit_revised(change, &mut Unrevised).await? {
-            Finished::Committed(committed) => Ok(Some(committed)),
-            Finished::Unneeded | Finished::Conflict => Ok(None),
+            CommitOutcome::Committed(committed) => Ok(Some(committed)),
+            CommitOutcome::Unneeded | CommitOutcome::Conflict => Ok(None),
         }
     }
 
     /// Like [`Self::commit`], for a change that has to be revised after each race that it loses.
-    pub(crate) async fn commit_revised(mut self, mut change: Change, reviser: &mut impl Revise) -> Result<Finished> {
+    pub(crate) async fn commit_revised(
+        mut self,
+        mut change: Change,
+        reviser: &mut impl Revise,
+    ) -> Result<CommitOutcome> {
         let outcome = self.race(&mut change, reviser).await;
         let may_have_committed = match &outcome {
-            Ok(finished) => matches!(finished, Finished::Committed(_)),
+            Ok(finished) => matches!(finished, CommitOutcome::Committed(_)),
             Err(error) => error.kind() == ErrorKind::OutcomeUnknown,
         };
         if !may_have_committed {
             self.table.discard(&change.add).await;
             if let Some(pending) = self.pending {
-                // If this fails, it expires by itself.
+                // If this fails, a later write deletes the marker once it is an hour old.
                 let _ = self.table.cancel_publish(pending).await;
             }
         }
@@ -129,32 +134,33 @@ impl Transaction {
     }
 
     /// Tries one version after another until one is ours.
-    async fn race(&mut self, change: &mut Change, reviser: &mut impl Revise) -> Result<Finished> {
+    async fn race(&mut self, change: &mut Change, reviser: &mut impl Revise) -> Result<CommitOutcome> {
         let mut round = Duration::ZERO;
         loop {
             self.back_off(round).await?;
             let stopwatch = self.table.clock().stopwatch();
             self.catch_up().await?;
             if !self.applies(change)? {
-                return Ok(Finished::Conflict);
+                return Ok(CommitOutcome::Conflict);
             }
             match reviser.revise(self, change).await? {
                 Revision::Ready => {}
                 Revision::Outdated => continue,
                 Revision::Unneeded => {
                     self.table.finish_publishing().await?;
-                    return Ok(Finished::Unneeded);
+                    return Ok(CommitOutcome::Unneeded);
                 }
             }
             if let Some(committed) = self.attempt(change).await? {
-                return Ok(Finished::Committed(committed));
+                return Ok(CommitOutcome::Committed(committed));
             }
             round = stopwatch.elapsed();
             tracing::info!(table = self.table.name(), attempts = self.attempts, "lost the race to commit; retrying");
         }
     }
 
-    /// Waits after a lost race, for a random number of rounds, so that distant writers spread out as near ones do.
+    /// Waits after a lost race. The wait is a random multiple of `round`, the duration of the last attempt, so that
+    /// writers spread out whatever the store's latency.
     async fn back_off(&mut self, round: Duration) -> Result<()> {
         self.attempts += 1;
         if self.attempts > MAX_ATTEMPTS {
@@ -224,7 +230,7 @@ impl Transaction {
                 table.publish(pending).await.err()
             }
             None => {
-                // Publishing would have listed the log, by which the next write knows that the table is still this one.
+                // List the log, as publishing would have, so that the next write can tell if the table was recreated.
                 let _ = table.latest().await;
                 None
             }
@@ -274,8 +280,9 @@ impl Transaction {
         Commit { info, actions }
     }
 
-    /// Whether `version` is this commit. A refusal proves nothing, because the client's own retry is
-    /// refused when the first reply was lost; so after anything but success, the stored file decides.
+    /// Writes the commit file, and returns whether `version` is this commit. A refusal proves nothing, because the
+    /// client's own retry is refused when the first reply was lost. After anything but success, the stored file
+    /// decides.
     async fn create(&self, version: u64, commit: &Commit) -> Result<bool> {
         let (store, layout) = (self.table.store(), self.table.layout());
         let (path, bytes) = (layout.commit(version), commit.encode());
@@ -305,11 +312,11 @@ impl Transaction {
             );
             self.table.clock().back_off(Duration::from_millis(50 << probe)).await;
         }
-        Err(unknown(failure))
+        Err(outcome_unknown(failure))
     }
 
-    /// A writer that slept for days between looking and writing may have taken a version that
-    /// clean-up had freed. Clean-up deletes oldest first, so the one before would be gone too.
+    /// Fails if the commit may have reused a version that clean-up had deleted, as it can when a writer stalls for days
+    /// between reading the log and writing. Clean-up deletes oldest first, so the previous commit would be gone too.
     async fn require_unbroken_log(&self, version: u64) -> Result<()> {
         if self.table.now().since(self.caught_up_at) < HOUR {
             return Ok(());
@@ -318,7 +325,7 @@ impl Transaction {
             Some(previous) => self.table.read_commit(previous).await.map(drop),
             None => Err(Error::unavailable("this write stalled for over an hour")),
         };
-        anchored.map_err(unknown)
+        anchored.map_err(outcome_unknown)
     }
 }
 
@@ -333,7 +340,7 @@ fn days_changed(change: &Change) -> Days {
     Days::Only(days)
 }
 
-fn unknown(cause: Error) -> Error {
+fn outcome_unknown(cause: Error) -> Error {
     cause
         .with_kind(ErrorKind::OutcomeUnknown)
         .at("it is not known whether the commit was made")

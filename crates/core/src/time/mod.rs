@@ -18,7 +18,7 @@ pub const HOUR: Duration = Duration::from_hours(1);
 pub const DAY: Duration = Duration::from_hours(24);
 pub const WEEK: Duration = Duration::from_hours(7 * 24);
 
-/// An instant, to the microsecond, as the time columns store it. Arithmetic stops at the ends of the range.
+/// An instant, to the microsecond, as the time columns store it. Arithmetic saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Timestamp {
@@ -56,7 +56,7 @@ impl Timestamp {
         self + Duration::from_micros(1)
     }
 
-    /// How long after `earlier` this is; zero if it is not after.
+    /// The time elapsed since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.micros.saturating_sub(earlier.micros).max(0) as u64)
     }
@@ -131,7 +131,7 @@ impl fmt::Display for Day {
     }
 }
 
-/// A stretch of time that includes both its ends.
+/// A time range that includes both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: Timestamp,

@@ -4,7 +4,7 @@ use chrono::{Month, NaiveDate, NaiveTime, Weekday};
 
 use super::{MICROS_PER_DAY, MICROS_PER_SECOND, Timestamp};
 
-/// From 1900 to 2261: what engines that compute in nanoseconds can also hold.
+/// The supported times, from 1900 to 2261. Engines that count in nanoseconds can represent all of them.
 pub(crate) const RANGE: std::ops::Range<i64> = -25_567 * MICROS_PER_DAY..106_651 * MICROS_PER_DAY;
 
 /// Which number comes first in a date such as `03/04/2026`.
@@ -46,7 +46,7 @@ impl std::fmt::Display for BadTime {
 pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Timestamp, BadTime> {
     let micros = match iso_utc(text.as_bytes()) {
         Some(micros) => micros,
-        None => epoch(text.trim()).unwrap_or_else(|| written(text, order))?,
+        None => epoch(text.trim()).unwrap_or_else(|| date_and_time(text, order))?,
     };
     if RANGE.contains(&micros) { Ok(Timestamp::from_micros(micros)) } else { Err(BadTime::OutOfRange) }
 }
@@ -85,8 +85,9 @@ fn fraction(digits: &[u8]) -> Option<i64> {
     dropped.iter().all(u8::is_ascii_digit).then_some(i64::from(micros))
 }
 
-/// `None` if the text is not a number. The unit is told by size; sizes between units are refused,
-/// which keeps a year, a spreadsheet's day number or `202603011200` from becoming a time in the 1970s.
+/// Parses an epoch time, or returns `None` if the text is not a number. The unit is inferred from the magnitude.
+/// Magnitudes between units are refused, so that a year, a spreadsheet's day number or `202603011200` does not become a
+/// time in the 1970s.
 fn epoch(text: &str) -> Option<Result<i64, BadTime>> {
     let (whole, decimals) = text.split_once('.').unwrap_or((text, "0"));
     let millionths = i128::from(fraction(decimals.as_bytes())?);
@@ -100,8 +101,8 @@ fn epoch(text: &str) -> Option<Result<i64, BadTime>> {
     }
 }
 
-/// A date, then perhaps a clock time and a zone.
-fn written(text: &str, order: Option<DateOrder>) -> Result<i64, BadTime> {
+/// Parses a date, optionally followed by a clock time and a zone.
+fn date_and_time(text: &str, order: Option<DateOrder>) -> Result<i64, BadTime> {
     if text.len() > 80 {
         return Err(BadTime::Unreadable);
     }
@@ -114,7 +115,8 @@ fn written(text: &str, order: Option<DateOrder>) -> Result<i64, BadTime> {
     Ok(calendar_date(day, order)?.and_time(NaiveTime::MIN).and_utc().timestamp_micros() + since_midnight)
 }
 
-/// Java follows the offset with the zone's name, as in `10:00+02:00[Europe/Paris]`. Without an offset the name must stay.
+/// Strips the zone name that Java puts after the offset, as in `10:00+02:00[Europe/Paris]`. Without an offset the name
+/// stays, so that the time is refused rather than read as UTC.
 fn without_zone_name(text: &str) -> &str {
     let has_offset = |time: &str| time.split_once(':').is_some_and(|(_, clock)| clock.contains(['+', '-', 'Z']));
     match text.split_once('[') {

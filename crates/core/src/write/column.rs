@@ -59,7 +59,7 @@ impl Compressor {
     }
 }
 
-/// A finished column chunk, ready to be spliced into a row group.
+/// A finished column chunk, ready to be added to a row group.
 pub(super) type Chunk = (Bytes, ColumnCloseResult);
 
 pub(super) struct ColumnEncoder<'a> {
@@ -121,7 +121,7 @@ impl<'a> ColumnEncoder<'a> {
         self.finish(Statistics::int64(Some(value), Some(value), None, Some(0), false), None)
     }
 
-    /// For text that seldom repeats. It gets no minimum or maximum, which would prune nothing.
+    /// Encodes text that seldom repeats. No minimum or maximum is recorded, because they would prune nothing.
     pub(super) fn plain_text(mut self, mut values: &[Option<&[u8]>]) -> Result<Chunk> {
         while !values.is_empty() {
             let mut bytes = 0;

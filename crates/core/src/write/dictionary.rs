@@ -7,13 +7,13 @@ use hashbrown::HashTable;
 pub(super) struct Dictionary<'v> {
     /// The distinct values, in order of first use.
     pub words: Vec<&'v [u8]>,
-    /// Each row's position among them.
+    /// Each row's index into `words`.
     pub keys: Vec<Option<u32>>,
 }
 
 impl<'v> Dictionary<'v> {
     pub(super) fn of(values: &[Option<&'v [u8]>]) -> Self {
-        struct Entry {
+        struct DistinctValue {
             ends: Ends,
             key: u32,
         }
@@ -21,26 +21,28 @@ impl<'v> Dictionary<'v> {
         let hash = |ends: Ends, word: &[u8]| {
             if word.len() <= 16 { hasher.hash_one((ends.first, ends.last)) } else { hasher.hash_one(word) }
         };
-        let mut table: HashTable<Entry> = HashTable::new();
+        let mut table: HashTable<DistinctValue> = HashTable::new();
         let mut words: Vec<&[u8]> = Vec::new();
         let mut key_of = |value: &'v [u8]| {
             let ends = Ends::of(value);
             let hashed = hash(ends, value);
             let is_same =
-                |entry: &Entry| entry.ends == ends && (value.len() <= 16 || words[entry.key as usize] == value);
+                |entry: &DistinctValue| entry.ends == ends && (value.len() <= 16 || words[entry.key as usize] == value);
             if let Some(entry) = table.find(hashed, is_same) {
                 return entry.key;
             }
             let key = words.len() as u32;
             words.push(value);
-            table.insert_unique(hashed, Entry { ends, key }, |entry| hash(entry.ends, words[entry.key as usize]));
+            table.insert_unique(hashed, DistinctValue { ends, key }, |entry| {
+                hash(entry.ends, words[entry.key as usize])
+            });
             key
         };
         let keys = values.iter().map(|value| value.map(&mut key_of)).collect();
         Self { words, keys }
     }
 
-    /// The rows' positions, with those of each value together and in the order that they had.
+    /// The row positions, grouped by value. Rows with the same value keep their order.
     pub(super) fn grouped_rows(&self) -> Vec<u32> {
         let group = |key: &Option<u32>| key.map_or(self.words.len(), |key| key as usize);
         let mut next = vec![0; self.words.len() + 1];

@@ -8,17 +8,17 @@ use arrow::array::{BooleanArray, RecordBatch};
 
 use super::cut_off::CutOffEvents;
 use super::encoding::Encoding;
-use super::ids::{self, Ids, Key};
-use super::log_rows::LogRows;
+use super::ids::{self, EventKey, Ids};
+use super::log_rows::FivetranLogRows;
 use super::rewrite::rewrite;
 use crate::error::Result;
 use crate::table::{Change, DataFile, Revise, Revision, Snapshot, Transaction};
 use crate::task::lock;
 use crate::time::{Day, Span, Timestamp};
 
-/// What became of the events of one part of an append.
+/// How many events of one part of an append were stored, and how many were skipped as duplicates.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Counts {
+pub(crate) struct PartCounts {
     pub stored: u64,
     pub skipped: u64,
 }
@@ -27,8 +27,8 @@ pub(super) struct Deduplicator {
     encoding: Encoding,
     pub ingested_at: Timestamp,
     ids: Arc<Ids>,
-    log_rows: Arc<LogRows>,
-    /// Those that have yet to be found.
+    log_rows: Arc<FivetranLogRows>,
+    /// The events from truncated rows that have not yet been found in a stored file.
     pub cut_off: CutOffEvents,
     /// Stored files that hold rows which ours replace, each with the cut-off events among them.
     superseded: Vec<(Arc<DataFile>, CutOffEvents)>,
@@ -36,10 +36,10 @@ pub(super) struct Deduplicator {
     pub own_files: HashSet<String>,
     /// Stored files whose ids have been compared with ours.
     compared: HashSet<String>,
-    /// The days on which our files hold an event that the table has.
+    /// The days on which our files hold an event that is already stored.
     days_with_duplicates: HashSet<Option<Day>>,
-    /// By part.
-    pub counts: Vec<Counts>,
+    /// The counts for each part of the append.
+    pub counts: Vec<PartCounts>,
 }
 
 impl Deduplicator {
@@ -68,13 +68,13 @@ impl Deduplicator {
                 rows.push(row as u32);
             }
         }
-        self.counts.resize(self.counts.len().max(part + 1), Counts::default());
+        self.counts.resize(self.counts.len().max(part + 1), PartCounts::default());
         self.counts[part].stored += rows.len() as u64;
         self.counts[part].skipped += (batch.num_rows() - rows.len()) as u64;
         rows
     }
 
-    /// Notes which of our events the table has. Returns false if the snapshot turned out to be out of date.
+    /// Marks the append's events that are already stored. Returns false if the snapshot turned out to be out of date.
     async fn find_stored(&mut self, transaction: &Transaction, ours: &[DataFile]) -> Result<bool> {
         let mut spans: HashMap<Option<Day>, Vec<Span>> = HashMap::new();
         for file in ours.iter().filter(|file| has_ids(file)) {
@@ -88,7 +88,7 @@ impl Deduplicator {
         for file in ours {
             if self.log_rows.is_mixed() && self.compared.insert(file.name.clone()) {
                 for batch in table.fetch(file).await?.batches(Some(&columns))? {
-                    self.note_stored(self.log_rows.placed_in(&batch?, &self.ids), file.day);
+                    self.note_stored(self.log_rows.stored_with_destination(&batch?, &self.ids), file.day);
                 }
             }
         }
@@ -106,7 +106,7 @@ impl Deduplicator {
             for batch in batches {
                 let batch = if may_hold_cut_off { self.cut_off.take_from(batch?, &mut cut_off)? } else { batch? };
                 self.note_stored(ids::keys(&batch).flatten(), file.day);
-                self.note_stored(self.log_rows.placed_in(&batch, &self.ids), file.day);
+                self.note_stored(self.log_rows.stored_with_destination(&batch, &self.ids), file.day);
                 self.note_stored(self.log_rows.renumbered_in(&batch, &self.ids), file.day);
                 has_replaced_rows |= !self.log_rows.replaced_in(&batch).is_empty();
             }
@@ -118,7 +118,7 @@ impl Deduplicator {
         Ok(true)
     }
 
-    fn note_stored(&mut self, keys: impl IntoIterator<Item = Key>, day: Option<Day>) {
+    fn note_stored(&mut self, keys: impl IntoIterator<Item = EventKey>, day: Option<Day>) {
         let ids = Arc::make_mut(&mut self.ids);
         for part in keys.into_iter().filter_map(|key| ids.found_stored(key)) {
             self.counts[part].stored -= 1;
@@ -127,7 +127,7 @@ impl Deduplicator {
         }
     }
 
-    /// Replaces a stored file with one that lacks the rows which ours replace.
+    /// Rewrites a stored file without the rows that this append replaces.
     async fn supersede(
         &self,
         transaction: &Transaction,
@@ -144,7 +144,7 @@ impl Deduplicator {
         Ok(())
     }
 
-    /// Replaces one of our files with one that lacks the stored events, and has our current `ingested_at`.
+    /// Rewrites one of this append's files without the events already stored, and with the current `ingested_at`.
     async fn replace(&mut self, transaction: &Transaction, file: DataFile, change: &mut Change) -> Result<()> {
         let ids = self.ids.clone();
         let keep = move |batch: RecordBatch| {
@@ -164,7 +164,7 @@ impl Deduplicator {
     }
 }
 
-/// It runs after every catch-up, so a racing writer's events count too.
+/// Deduplication runs after every catch-up, so it also sees the events of a racing writer.
 impl Revise for Deduplicator {
     async fn revise(&mut self, transaction: &Transaction, change: &mut Change) -> Result<Revision> {
         let ours: Vec<DataFile> =

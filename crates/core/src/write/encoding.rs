@@ -20,16 +20,16 @@ pub enum Compression {
 #[derive(Debug, Clone, Copy)]
 pub struct Encoding {
     pub(super) compression: Compression,
-    /// Sort, and spend time on compression, for files that will stay.
+    /// Whether to sort the rows and compress harder, for long-lived files.
     pub(super) compact: bool,
-    /// How much Arrow data is gathered before it is encoded. A second lot gathers meanwhile,
-    /// and the last third of the budget is for input, pages and the process itself.
+    /// How much Arrow data is buffered before it is encoded: a third of the memory budget. A second buffer fills
+    /// meanwhile, and the last third is for input, pages and the process itself.
     pub(super) buffer_bytes: usize,
     pub target_file_size: u64,
 }
 
 impl Encoding {
-    /// For writing quickly, within `memory` bytes.
+    /// Settings for writing quickly, within `memory` bytes.
     pub fn new(compression: Compression, memory: u64, target_file_size: u64) -> Self {
         Self { compression, compact: false, buffer_bytes: memory as usize / 3, target_file_size }
     }

@@ -20,11 +20,12 @@ use crate::time::Timestamp;
 
 /// The tag of a data file that holds the description of a resource or a project.
 pub(crate) const DESCRIPTIONS_TAG: &str = "runlog.descriptions";
-/// Each tag, and the event types that earn it.
+/// Each file tag, and the event types that cause a file to get it.
 const TAGS: [(&str, &[&str]); 2] = [(PAUSES_TAG, &PAUSE_EVENTS), (DESCRIPTIONS_TAG, &[DESCRIBED, PROJECT_DESCRIBED])];
 
 const ROW_GROUP_ROWS: usize = 131_072;
-/// A larger row group keeps each resource's rows together. They compress better, and a query for one reads fewer pages.
+/// A row group with more rows than this keeps each resource's rows together. They compress better, and a query for one
+/// resource reads fewer pages.
 const UNGROUPED_ROWS: usize = 4096;
 
 /// A row among several batches.
@@ -34,14 +35,14 @@ pub(super) struct RowIndex {
     pub row: u32,
 }
 
-enum Column {
+enum SourceColumn {
     Text(Vec<StringArray>),
     Number(Vec<Int64Array>),
     Constant(i64),
     Null,
 }
 
-impl Column {
+impl SourceColumn {
     fn new(batches: &[RecordBatch], index: usize, data_type: &DataType) -> Self {
         let arrays = || batches.iter().map(|batch| batch.column(index));
         match data_type {
@@ -57,7 +58,7 @@ impl Column {
 
 /// Batches of events, arranged by column.
 pub(super) struct Columns {
-    columns: Vec<Column>,
+    columns: Vec<SourceColumn>,
 }
 
 impl Columns {
@@ -66,15 +67,15 @@ impl Columns {
         let mut columns = Vec::new();
         for (index, field) in schema::file_schema().fields().iter().enumerate() {
             columns.push(match ingested_at {
-                Some(time) if index == INGESTED_AT => Column::Constant(time.micros()),
-                _ => Column::new(batches, index, field.data_type()),
+                Some(time) if index == INGESTED_AT => SourceColumn::Constant(time.micros()),
+                _ => SourceColumn::new(batches, index, field.data_type()),
             });
         }
         Self { columns }
     }
 
     fn texts(&self, column: usize, indexes: &[RowIndex]) -> Vec<Option<&[u8]>> {
-        let Column::Text(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
+        let SourceColumn::Text(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
         let mut values = Vec::with_capacity(indexes.len());
         for same_batch in indexes.chunk_by(|a, b| a.batch == b.batch) {
             let array = &arrays[same_batch[0].batch as usize];
@@ -88,7 +89,7 @@ impl Columns {
     }
 
     fn numbers(&self, column: usize, indexes: &[RowIndex]) -> Vec<Option<i64>> {
-        let Column::Number(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
+        let SourceColumn::Number(arrays) = &self.columns[column] else { return vec![None; indexes.len()] };
         let value = |&RowIndex { batch, row }: &RowIndex| {
             let (array, row) = (&arrays[batch as usize], row as usize);
             array.is_valid(row).then(|| array.value(row))
@@ -131,7 +132,7 @@ impl FileEncoder {
         self.writer.bytes_written() as u64
     }
 
-    /// Its bytes, and what it keeps for the footer: about a kilobyte for each column of each row group.
+    /// The encoder's memory use: the bytes written, plus about a kilobyte of footer data for each column chunk.
     pub(super) fn memory(&self) -> u64 {
         self.size() + (self.writer.flushed_row_groups().len() * self.writer.schema_descr().num_columns() * 1024) as u64
     }
@@ -154,8 +155,8 @@ impl FileEncoder {
         for (index, column) in columns.into_iter().enumerate() {
             let encoder = ColumnEncoder::new(column.clone(), &mut compressor);
             let (bytes, chunk) = match &source.columns[index] {
-                Column::Null => encoder.all_null(indexes.len())?,
-                Column::Text(_) => {
+                SourceColumn::Null => encoder.all_null(indexes.len())?,
+                SourceColumn::Text(_) => {
                     let values = source.texts(index, indexes);
                     match column.name() {
                         "metrics" | "attributes" | "extra" | "event_id" => {
@@ -173,11 +174,11 @@ impl FileEncoder {
                         }
                     }
                 }
-                Column::Constant(time) => {
+                SourceColumn::Constant(time) => {
                     self.stats.widen(column.name(), [Timestamp::from_micros(*time)]);
                     encoder.constant(*time, indexes.len())?
                 }
-                Column::Number(_) => {
+                SourceColumn::Number(_) => {
                     let values = source.numbers(index, indexes);
                     if matches!(index, OCCURRED_AT | INGESTED_AT) {
                         self.stats.widen(column.name(), values.iter().flatten().copied().map(Timestamp::from_micros));
@@ -200,7 +201,8 @@ impl FileEncoder {
     }
 }
 
-/// Values are fetched in the order in which they lie in memory, which is much faster, and only then arranged.
+/// Reorders `values` by `order`. Fetching values in memory order and reordering them afterwards is much faster than
+/// fetching them in the final order.
 fn arranged<T: Copy>(values: Vec<T>, order: &Option<Vec<u32>>) -> Vec<T> {
     match order {
         Some(order) => order.iter().map(|&row| values[row as usize]).collect(),

@@ -17,16 +17,16 @@ use crate::table::{DataFile, NewFile, Table};
 use crate::task::{blocking, threads};
 use crate::time::Day;
 
-/// Between them, the files that stay open take at most this part of a buffer's size.
+/// The files that stay open use at most `1 / OPEN_SHARE` of the buffer size in total.
 const OPEN_SHARE: usize = 4;
 
 pub(super) struct Flush {
     pub encoding: Encoding,
     pub columns: Columns,
     pub days: BTreeMap<Day, Vec<RowIndex>>,
-    /// What the flush before left open.
+    /// The files that the previous flush left open.
     pub open: BTreeMap<Day, FileEncoder>,
-    /// The last leaves nothing open.
+    /// Whether this is the append's last flush, which closes every file.
     pub is_last: bool,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Flushed {
     pub failure: Option<Error>,
 }
 
-enum File<Closed> {
+enum DayFile<Closed> {
     Open(Box<FileEncoder>),
     Closed(Closed),
 }
@@ -65,16 +65,16 @@ impl Flush {
                 if failed.load(Ordering::Relaxed) {
                     return Ok(None);
                 }
-                let encode = move || -> Result<File<NewFile>> {
+                let encode = move || -> Result<DayFile<NewFile>> {
                     let _core = core;
                     let mut file = file.map_or_else(|| FileEncoder::new(encoding), Ok)?;
                     file.add(&columns, &rows)?;
                     let stays_open = !rows.is_empty() && file.memory() < full_size;
-                    Ok(if stays_open { File::Open(file.into()) } else { File::Closed(file.finish()?) })
+                    Ok(if stays_open { DayFile::Open(file.into()) } else { DayFile::Closed(file.finish()?) })
                 };
                 Ok(Some(match blocking(encode).await? {
-                    File::Open(file) => (day, File::Open(file)),
-                    File::Closed(file) => (day, File::Closed(table.upload(Some(day), file).await?)),
+                    DayFile::Open(file) => (day, DayFile::Open(file)),
+                    DayFile::Closed(file) => (day, DayFile::Closed(table.upload(Some(day), file).await?)),
                 }))
             }
         });
@@ -82,8 +82,8 @@ impl Flush {
         let mut flushed = Flushed::default();
         while let Some(file) = files.next().await {
             match file {
-                Ok(Some((day, File::Open(file)))) => drop(flushed.open.insert(day, *file)),
-                Ok(Some((_, File::Closed(file)))) => flushed.files.push(file),
+                Ok(Some((day, DayFile::Open(file)))) => drop(flushed.open.insert(day, *file)),
+                Ok(Some((_, DayFile::Closed(file)))) => flushed.files.push(file),
                 Ok(None) => {}
                 Err(error) => {
                     failed.store(true, Ordering::Relaxed);

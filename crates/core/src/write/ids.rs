@@ -14,10 +14,10 @@ const SHARDS: usize = 64;
 const ALREADY_STORED: u32 = u32::MAX;
 
 /// 128 bits of a SHA-256 digest. A faster hash would let one tenant craft an id that hides another's event.
-pub(super) type Key = [u32; 4];
+pub(super) type EventKey = [u32; 4];
 
 /// The key of each row that has an `event_id`.
-pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<Key>> {
+pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<EventKey>> {
     let column = |name| batch.column_by_name(name).expect("the batch has the identifying columns");
     let times = column("occurred_at").as_primitive::<TimestampMicrosecondType>();
     let (ids, destinations) = (column("event_id").as_string::<i32>(), column("destination_id").as_string::<i32>());
@@ -27,13 +27,13 @@ pub(super) fn keys(batch: &RecordBatch) -> impl Iterator<Item = Option<Key>> {
     })
 }
 
-/// A digest of a time, an id and whatever else tells the event from others.
-pub(super) fn key<'a>(time: i64, id: &str, others: impl IntoIterator<Item = &'a str>) -> Key {
+/// A digest of a time, an id and any other values that distinguish the event.
+pub(super) fn key<'a>(time: i64, id: &str, others: impl IntoIterator<Item = &'a str>) -> EventKey {
     let mut hasher = Sha256::new();
     hasher.update(time.to_le_bytes());
     hasher.update(id);
     for other in others {
-        // No text holds this byte, so it cannot be moved from one part to the next.
+        // UTF-8 never contains this byte, so it separates the parts unambiguously.
         hasher.update([0xff]);
         hasher.update(other);
     }
@@ -41,10 +41,10 @@ pub(super) fn key<'a>(time: i64, id: &str, others: impl IntoIterator<Item = &'a 
     std::array::from_fn(|word| u32::from_le_bytes(digest[word * 4..][..4].try_into().expect("4 bytes")))
 }
 
-/// Each key, and which part of the append brought it.
+/// The keys of an append's events, each with the part of the append that it came from.
 #[derive(Debug, Clone)]
 pub(super) struct Ids {
-    shards: Vec<HashMap<Key, u32>>,
+    shards: Vec<HashMap<EventKey, u32>>,
 }
 
 impl Ids {
@@ -52,8 +52,8 @@ impl Ids {
         Self { shards: vec![HashMap::new(); SHARDS] }
     }
 
-    /// Says whether the key is new.
-    pub(super) fn insert(&mut self, key: Key, part: usize) -> bool {
+    /// Adds the key if it is new, and returns whether it was.
+    pub(super) fn insert(&mut self, key: EventKey, part: usize) -> bool {
         match self.shards[shard(key)].entry(key) {
             Entry::Occupied(_) => false,
             Entry::Vacant(vacant) => {
@@ -63,21 +63,21 @@ impl Ids {
         }
     }
 
-    pub(super) fn contains(&self, key: Key) -> bool {
+    pub(super) fn contains(&self, key: EventKey) -> bool {
         self.shards[shard(key)].contains_key(&key)
     }
 
-    /// Notes that the table has this key. If that is news, returns the part that brought it.
-    pub(super) fn found_stored(&mut self, key: Key) -> Option<usize> {
+    /// Marks the key as already stored. The first time, returns the part of the append that it came from.
+    pub(super) fn found_stored(&mut self, key: EventKey) -> Option<usize> {
         let part = std::mem::replace(self.shards[shard(key)].get_mut(&key)?, ALREADY_STORED);
         (part != ALREADY_STORED).then_some(part as usize)
     }
 
-    pub(super) fn is_stored(&self, key: Key) -> bool {
+    pub(super) fn is_stored(&self, key: EventKey) -> bool {
         self.shards[shard(key)].get(&key) == Some(&ALREADY_STORED)
     }
 }
 
-fn shard(key: Key) -> usize {
+fn shard(key: EventKey) -> usize {
     key[0] as usize % SHARDS
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use arrow::array::{ArrayData, RecordBatch};
 
-/// Counts each allocation once. Columns can share one: those that are entirely NULL do, and all those read back from a
-/// spill.
+/// The bytes allocated for a batch, counting each allocation once. All-NULL columns share an allocation, as do the
+/// columns read back from a spill.
 pub(super) fn memory_of(batch: &RecordBatch) -> usize {
     let mut capacities = HashMap::new();
     let mut arrays: Vec<ArrayData> = batch.columns().iter().map(|column| column.to_data()).collect();

@@ -1,4 +1,4 @@
-//! Sets scattered events aside on local disk, to take them back roughly by day.
+//! Spills events that span many days to local disk, and reads them back roughly in order of day.
 //! Otherwise a backfill in random order would write a tiny file for every day from every buffer.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::event::schema;
 use crate::time::Day;
 
-/// The days in one bucket. A buffer with more than twice as many is scattered.
+/// The number of days in one bucket. A buffer that holds more than twice as many days is spilled.
 pub(super) const BUCKET_DAYS: usize = 32;
 
 pub(super) struct Spill {

@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use tokio::task::JoinHandle;
 
-use super::duplicates::{Counts, Deduplicator};
+use super::duplicates::{Deduplicator, PartCounts};
 use super::encoding::Encoding;
 use super::file::{Columns, FileEncoder, RowIndex};
 use super::flush::{Flush, Flushed};
@@ -15,7 +15,7 @@ use super::memory::memory_of;
 use super::spill::{BUCKET_DAYS, Spill};
 use crate::error::Result;
 use crate::event::schema::OCCURRED_AT;
-use crate::table::{Change, Committed, DataFile, Finished, Snapshot, Transaction};
+use crate::table::{Change, CommitOutcome, Committed, DataFile, Snapshot, Transaction};
 use crate::task::{blocking, joined};
 use crate::time::{Day, Timestamp};
 
@@ -23,8 +23,8 @@ use crate::time::{Day, Timestamp};
 pub(crate) struct Staged {
     /// `None` if there was nothing to commit.
     pub committed: Option<Committed>,
-    /// By part.
-    pub counts: Vec<Counts>,
+    /// The counts for each part of the append.
+    pub counts: Vec<PartCounts>,
 }
 
 pub(crate) struct Staging {
@@ -57,7 +57,7 @@ impl Staging {
         }
     }
 
-    /// The table as it was when this began.
+    /// The table as it was when the append began.
     pub(crate) fn snapshot(&self) -> &Arc<Snapshot> {
         self.transaction.snapshot()
     }
@@ -71,12 +71,12 @@ impl Staging {
         if self.days.len() > 2 * BUCKET_DAYS { self.spill().await } else { self.flush(false).await }
     }
 
-    /// Counts events that the caller left out of a batch that it has pushed, because the table has them.
+    /// Counts as skipped the events that the caller removed from a pushed batch because they are already stored.
     pub(crate) fn count_skipped(&mut self, count: usize, part: usize) {
         self.deduplicator.counts[part].skipped += count as u64;
     }
 
-    /// Has the commit take out one stored event that is just like each of these.
+    /// Makes the commit delete one identical stored event for each row of `cut_off`.
     pub(crate) fn take_back(&mut self, cut_off: &RecordBatch) {
         self.deduplicator.cut_off.add(cut_off);
     }
@@ -126,7 +126,7 @@ impl Staging {
         self.finish_flush().await
     }
 
-    /// Starts encoding the buffer, once the flush before is done.
+    /// Starts encoding the buffer, once the previous flush is done.
     async fn flush(&mut self, is_last: bool) -> Result<()> {
         self.finish_flush().await?;
         if !self.batches.is_empty() || !self.open.is_empty() {
@@ -169,9 +169,9 @@ impl Staging {
         self.deduplicator.own_files.extend(self.files.iter().map(|file| file.name.clone()));
         change.add.extend(self.files);
         let committed = match self.transaction.commit_revised(change, &mut self.deduplicator).await? {
-            Finished::Committed(committed) => Some(committed),
-            Finished::Unneeded => None,
-            Finished::Conflict => return Ok(None),
+            CommitOutcome::Committed(committed) => Some(committed),
+            CommitOutcome::Unneeded => None,
+            CommitOutcome::Conflict => return Ok(None),
         };
         Ok(Some(Staged { committed, counts: self.deduplicator.counts }))
     }
