@@ -30,7 +30,8 @@ pub struct Appender {
 /// One of several appends that share a commit.
 pub struct Request {
     pub batches: Vec<EventBatch>,
-    /// Its batch id, or the marks of its files. If one has moved, the request counts as already committed.
+    /// The request's batch id, or the marks of its files. If one no longer has its expected value, the request counts
+    /// as already committed.
     pub transaction_ids: Vec<TransactionId>,
 }
 
@@ -112,7 +113,7 @@ impl Appender {
         self.commit_alone(Staging::new(self.table.begin().await?, self.encoding), batches, change).await
     }
 
-    /// Commits several requests together, and answers each. It is durable when this returns.
+    /// Commits several requests together, and returns a summary for each. The commit is durable when this returns.
     pub async fn commit_together(&self, requests: &[&Request]) -> Result<Vec<Appended>> {
         retry_on_conflict("the commit", || self.try_commit_together(requests)).await.map_err(nothing_written)
     }
@@ -155,7 +156,8 @@ impl Appender {
         change: Change,
     ) -> Result<Option<Appended>> {
         let batches = own_batches(events).await?;
-        // Written as compact, or each report of `maintain` would give the next one something to do and report.
+        // Use the compact encoding. Otherwise each `maintain` report would give the next run a file to compact and
+        // report.
         self.commit_alone(Staging::new(transaction, self.encoding.compact()), &batches, change).await
     }
 
@@ -206,7 +208,7 @@ impl Appender {
         Ok(())
     }
 
-    /// Stages all that the table lacks of the inputs, and returns the transaction ids that say so from now on.
+    /// Stages the inputs' new events. Returns the summary, and the transaction ids that record the inputs as appended.
     async fn stage_inputs(
         &self,
         staging: &mut Staging,

@@ -1,4 +1,4 @@
-//! Keeps a resource's description once for each change, by comparing it with the latest that the events hold.
+//! Stores a resource's description only when it differs from the latest stored one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,14 +17,15 @@ use crate::time::{Span, Timestamp};
 use crate::write::DESCRIPTIONS_TAG;
 
 const COLUMNS: [&str; 5] = ["occurred_at", "event_type", "destination_id", "resource_id", "attributes"];
-/// The least that fetching a file counts as.
+/// The minimum cost of fetching a file, in bytes.
 const REQUEST_BYTES: u64 = 1 << 20;
-/// Files are fetched again each time until they come to more than this. Then the index pays for its own requests.
+/// The index is used only when fetching the files would cost more than this. Below it, the index's own requests cost
+/// more than they save.
 const UNINDEXED_BYTES: u64 = 4 * REQUEST_BYTES;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Description {
-    /// Of the destination and the resource's id.
+    /// A hash of the destination and the resource's id.
     resource: u64,
     at: i64,
     content: u64,
@@ -33,7 +34,7 @@ struct Description {
 /// The descriptions in each data file, by its name. A file never changes, so an entry cannot go out of date.
 type Index = BTreeMap<String, Vec<Description>>;
 
-/// The latest description of each resource, as one commit goes on.
+/// The latest description of each resource, updated while one commit is staged.
 #[derive(Default)]
 pub(super) struct Descriptions {
     /// Read when the first description arrives.
@@ -41,7 +42,7 @@ pub(super) struct Descriptions {
 }
 
 impl Descriptions {
-    /// The events without the descriptions that say nothing new.
+    /// Returns the events without the unchanged descriptions.
     pub(super) async fn only_changed(
         &mut self,
         events: &RecordBatch,
@@ -67,7 +68,7 @@ impl Descriptions {
     }
 }
 
-/// An older one, from a backfill, is history.
+/// An older description, such as one from a backfill, does not replace the latest.
 fn keep_if_latest(latest: &mut HashMap<u64, Description>, description: Description) {
     if latest.get(&description.resource).is_none_or(|known| known.at <= description.at) {
         latest.insert(description.resource, description);
@@ -96,7 +97,7 @@ fn descriptions_in(events: &RecordBatch) -> impl Iterator<Item = Option<Descript
 
 /// The files that may hold a resource's latest description.
 fn candidates(snapshot: &Snapshot) -> Result<Vec<Arc<DataFile>>> {
-    // Earlier releases tagged no file, but recorded the time of each latest description.
+    // A file can hold descriptions without the tag. `described:` ids then give the time of each latest description.
     let recorded = snapshot.transactions_starting("described:")?.filter(|(name, _)| name.ends_with(":at"));
     let times: BTreeSet<Timestamp> = recorded.map(|(_, at)| Timestamp::from_micros(at)).collect();
     let has_time = |span: Span| times.range(span.first..).next().is_some_and(|time| *time <= span.last);
@@ -108,7 +109,7 @@ fn cost(files: &[Arc<DataFile>]) -> u64 {
     files.iter().map(|file| file.size().max(REQUEST_BYTES)).sum()
 }
 
-/// `None` if another process replaced one of the files.
+/// Reads the latest description of each resource. Returns `None` if another process replaced one of the files.
 async fn try_read(table: &Table, snapshot: Option<Arc<Snapshot>>) -> Result<Option<HashMap<u64, Description>>> {
     let snapshot = match snapshot {
         Some(snapshot) => snapshot,
@@ -138,7 +139,7 @@ async fn try_read(table: &Table, snapshot: Option<Arc<Snapshot>>) -> Result<Opti
     }
     if cost(&files) > UNINDEXED_BYTES {
         let bytes = postcard::to_allocvec(&index).expect("numbers and names can be encoded");
-        // The index only saves work.
+        // The index is only a cache, so a failed write is ignored.
         let _ = table.store().put(&layout::descriptions_index(), bytes.into()).await;
     }
     let mut latest = HashMap::new();

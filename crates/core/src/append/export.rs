@@ -22,9 +22,9 @@ use crate::task::blocking;
 /// The media type of a body of JSON Lines whose first line is a [`Preface`].
 pub const PREFACED_EVENTS: &str = "application/vnd.runlog.prefaced";
 /// No server can be set to take a larger body.
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BODY_BYTES: usize = 1 << 30;
 
-/// What a client asks before it sends the events of files.
+/// A client's request for stored marks and batch ids, made before it sends the events of files.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct MarksQuestion {
     pub beginnings: BTreeSet<String>,
@@ -33,9 +33,9 @@ pub struct MarksQuestion {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct MarksAnswer {
-    /// By beginning.
+    /// The stored marks, by `beginning`.
     pub marks: HashMap<String, Marks>,
-    /// Those that have been committed.
+    /// The requested batch ids that have been committed.
     pub batch_ids: BTreeSet<String>,
 }
 
@@ -55,15 +55,15 @@ impl MarksQuestion {
     }
 }
 
-/// What the events themselves do not show.
+/// The first line of a request body: metadata that the server needs to commit the events.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Preface {
     pub marks: Vec<NewMark>,
-    /// They come from a manifest, so a description counts only if it says something new.
+    /// Whether the events include a dbt manifest's descriptions, which are stored only if they have changed.
     pub has_descriptions: bool,
 }
 
-/// The files of an input, or the input itself.
+/// Reads an input, expanded into its files, for sending to a server.
 pub struct Exporter {
     inputs: Vec<Input>,
     rules: Rules,
@@ -72,7 +72,7 @@ pub struct Exporter {
 
 /// The new events of one input, as JSON Lines of our own shape.
 #[derive(Default)]
-struct Part {
+struct InputEvents {
     events: Vec<u8>,
     violations: Vec<u8>,
     quarantined: u64,
@@ -81,8 +81,8 @@ struct Part {
 
 /// The events of one commit.
 pub struct Export {
-    /// By the position of their input.
-    parts: BTreeMap<usize, Part>,
+    /// The events of each input, by the input's position.
+    parts: BTreeMap<usize, InputEvents>,
     has_descriptions: bool,
     /// The files skipped and the warnings, which the server knows nothing of.
     summary: Appended,
@@ -97,7 +97,7 @@ impl Exporter {
         Ok(Self { inputs, rules, has_batch_id: options.batch_id.is_some() })
     }
 
-    /// Asks for the marks of its files.
+    /// The request for the stored marks of the input's files.
     pub async fn question(&self) -> Result<MarksQuestion> {
         let mut question = MarksQuestion::default();
         for input in self.inputs.iter().filter(|input| !self.has_batch_id && input.is_on_disk()) {
@@ -111,8 +111,8 @@ impl Exporter {
     pub async fn read(&self, answer: MarksAnswer) -> Result<Export> {
         let history = if self.has_batch_id { History::Ignored } else { History::Server(answer.marks) };
         let mut reading = Reading::new(&self.inputs, &self.rules, history);
-        let (mut parts, mut has_descriptions, mut bytes) = (BTreeMap::<usize, Part>::new(), false, 0);
-        // A cut-off row's event is not taken back, because a token that can only append must not be able to delete.
+        let (mut parts, mut has_descriptions, mut bytes) = (BTreeMap::<usize, InputEvents>::new(), false, 0);
+        // A cut-off row's event is not replaced, because a token that can only append must not be able to delete.
         while let Some((position, batch)) = reading.next().await? {
             let part = parts.entry(position).or_default();
             let before = part.events.len() + part.violations.len();
@@ -123,7 +123,7 @@ impl Exporter {
             }
             has_descriptions |= batch.has_descriptions;
             bytes += part.events.len() + part.violations.len() - before;
-            if bytes > MOST_BYTES {
+            if bytes > MAX_BODY_BYTES {
                 let message = format!("with {}, the append is too large for a server", self.inputs[position].name());
                 return Err(Error::new(ErrorKind::TooLarge, message).with_hint("send fewer events at a time"));
             }
@@ -136,8 +136,8 @@ impl Exporter {
     }
 }
 
-impl Part {
-    /// The batch id under which earlier releases sent a file.
+impl InputEvents {
+    /// A store may record a file that came through a server under this batch id, instead of a mark.
     fn old_batch_id(&self) -> Option<String> {
         let is_file = !self.marks.is_empty() && !self.events.is_empty();
         is_file.then(|| format!("file:{:032x}", XxHash3_128::oneshot(&self.events)))
@@ -145,9 +145,12 @@ impl Part {
 }
 
 impl Export {
-    /// Asks which of its files an earlier release has sent.
+    /// The request that asks which of the files are recorded under a batch id instead of a mark.
     pub fn question(&self) -> MarksQuestion {
-        MarksQuestion { batch_ids: self.parts.values().filter_map(Part::old_batch_id).collect(), ..Default::default() }
+        MarksQuestion {
+            batch_ids: self.parts.values().filter_map(InputEvents::old_batch_id).collect(),
+            ..Default::default()
+        }
     }
 
     pub fn leave_out(&mut self, answer: &MarksAnswer) {
@@ -156,7 +159,7 @@ impl Export {
         self.summary.files_skipped += (before - self.parts.len()) as u64;
     }
 
-    /// The summary of the append, if all that it has to send has been appended before.
+    /// The summary of the append, if everything in it has been appended before.
     pub fn if_already_committed(&self) -> Option<Appended> {
         let is_empty = self.parts.values().all(|part| part.events.is_empty() && part.violations.is_empty());
         (is_empty && self.summary.files_skipped > 0)
@@ -167,7 +170,7 @@ impl Export {
         self.parts.values().any(|part| !part.marks.is_empty())
     }
 
-    /// Takes out the request's body, and gives its media type.
+    /// Moves the events into a request body, and returns the media type and the body.
     pub fn take_body(&mut self) -> (&'static str, Bytes) {
         let (mut media_type, mut body) = ("application/x-ndjson", Vec::new());
         if self.has_marks() || self.has_descriptions {
@@ -183,7 +186,7 @@ impl Export {
         (media_type, body.into())
     }
 
-    /// Completes what the server answered.
+    /// Adds the client's counts and warnings to the server's summary.
     pub fn summary(self, mut appended: Appended) -> Appended {
         // To the server, what was quarantined here is an event like any other.
         let quarantined = self.parts.values().map(|part| part.quarantined).sum::<u64>().min(appended.events);

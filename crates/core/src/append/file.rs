@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::ingest::{self, ByteStream, unreadable};
 use crate::task::lock;
 
-/// How much of each end of a part of a file stands for all of it.
+/// The number of bytes that [`SharedFile::sample`] hashes at each end.
 const SAMPLE_BYTES: u64 = 4096;
 
 #[derive(Debug, Clone)]
@@ -26,9 +26,9 @@ impl SharedFile {
         lock(&self.file).metadata().map_err(unreadable)
     }
 
-    /// As many of these bytes as it has.
+    /// Streams the bytes in `range`, stopping early at the end of the file.
     pub(super) fn stream(&self, range: Range<u64>) -> ByteStream {
-        Box::new(Part { file: self.clone(), offset: range.start }.take(range.end.saturating_sub(range.start)))
+        Box::new(FileCursor { file: self.clone(), offset: range.start }.take(range.end.saturating_sub(range.start)))
     }
 
     pub(super) fn bytes(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -41,7 +41,7 @@ impl SharedFile {
         Ok(ingest::is_compressed(&self.bytes(0..4)?))
     }
 
-    /// A temporary file with what it holds, if it is compressed, and otherwise itself.
+    /// Decompresses the file into a temporary one. An uncompressed file is returned as it is.
     pub(super) fn decompressed(&self) -> Result<Self> {
         if !self.is_compressed()? {
             return Ok(self.clone());
@@ -51,7 +51,8 @@ impl SharedFile {
         Ok(Self::new(file))
     }
 
-    /// A hash of the bytes at its start and just before `end`. Earlier releases stored these, so it must not change.
+    /// A hash of the bytes at the file's start and just before `end`. Stores can hold these hashes, so the calculation
+    /// must not change.
     pub(super) fn sample(&self, end: u64) -> Result<i64> {
         let length = end.min(SAMPLE_BYTES);
         let ends = [self.bytes(0..length)?, self.bytes(end - length..end)?].concat();
@@ -59,12 +60,12 @@ impl SharedFile {
     }
 }
 
-struct Part {
+struct FileCursor {
     file: SharedFile,
     offset: u64,
 }
 
-impl Read for Part {
+impl Read for FileCursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = lock(&self.file.file);
         file.seek(SeekFrom::Start(self.offset))?;

@@ -7,12 +7,12 @@ use crate::ingest::Source;
 
 const DBT_ARTIFACTS: [&str; 3] = ["manifest", "run_results", "sources"];
 
-/// `.DS_Store`, `_SUCCESS` and their like. A partition's name may start with `_`.
+/// Whether to skip a name such as `.DS_Store` or `_SUCCESS`. A partition's name may start with `_`.
 pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 
-/// Refuses a file or folder that shows a table whose log says which of its files count.
+/// Refuses a name that belongs to a Delta Lake, Hudi or Iceberg table, whose folder also holds replaced files.
 pub(super) fn refuse_table(name: &str, path: &str) -> Result<()> {
     let format = match name {
         "_delta_log" => "a Delta Lake",
@@ -26,7 +26,8 @@ pub(super) fn refuse_table(name: &str, path: &str) -> Result<()> {
     .with_hint("export the table's rows; for a runlog store, append its parquet/observability_events"))
 }
 
-/// Picks among the files of one folder. `path` is within it, and separated by `/`.
+/// Keeps only the artifacts if the source is dbt and the folder is its target folder. `path` returns a file's path
+/// within the folder, separated by `/`.
 pub(super) fn select<T>(mut files: Vec<T>, source: Option<Source>, path: impl Fn(&T) -> &str) -> Vec<T> {
     let is_target = |file: &T| DBT_ARTIFACTS.iter().any(|name| path(file).strip_suffix(".json") == Some(name));
     if source == Some(Source::Dbt) && files.iter().any(is_target) {
@@ -59,7 +60,7 @@ pub(super) fn is_rotation_of(live: &str, name: &str) -> bool {
     without_compression(name).strip_prefix(live).is_some_and(is_stamp)
 }
 
-/// The fields that the folders just above a file are named for, as Hive and Spark write `region=eu/`.
+/// The fields from the `key=value` folders directly above a file, such as Hive's and Spark's `region=eu/`.
 pub(super) fn partition(path: &str) -> Vec<(String, String)> {
     let mut fields = Vec::new();
     for folder in path.rsplit(['/', std::path::MAIN_SEPARATOR]).skip(1).take_while(|folder| folder.contains('=')) {

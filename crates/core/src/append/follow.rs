@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::appender::Appender;
 use super::input::Input;
 use super::options::{AppendOptions, Appended};
+use super::pending::{MAX_CONFLICTS, PendingEvents};
 use super::pipe::follow_stream;
-use super::rotation::{Next, Rotation};
-use super::waiting::{MAX_CONFLICTS, Waiting};
+use super::rotation::{NextStep, Rotation};
 use super::writer::WriterOptions;
 use super::{folder, old_ids};
 use crate::clock::expiry;
@@ -19,7 +19,7 @@ use crate::ingest::{self, Rules};
 use crate::table::{Snapshot, TransactionId};
 use crate::task::{blocking, lock};
 
-/// A file cannot say when it has grown, so it is polled, in real time.
+/// How often an idle follower checks the file for growth. It uses real time, not the store's clock.
 const POLL: Duration = Duration::from_millis(200);
 
 /// How to follow an input.
@@ -56,34 +56,35 @@ pub async fn follow(
     let rules = input.rules(&Rules { is_following: true, ..Arc::unwrap_or_clone(appender.rules(options)?) });
     match input.regular_file() {
         Some(path) => {
-            let waiting = Waiting::new(appender, path.display().to_string(), rules, follow.flush);
-            FileFollower::new(path, waiting, follow.once).await?.run(follow.once, stop).await
+            let pending = PendingEvents::new(appender, path.display().to_string(), rules, follow.flush);
+            FileFollower::new(path, pending, follow.once).await?.run(follow.once, stop).await
         }
         None => {
             let opened = input.open().await?;
             let stream = ingest::into_bytes(&opened.name, opened.content)?;
-            follow_stream(stream, Waiting::new(appender, opened.name, rules, follow.flush), stop).await
+            follow_stream(stream, PendingEvents::new(appender, opened.name, rules, follow.flush), stop).await
         }
     }
 }
 
 struct FileFollower {
     rotation: Arc<Mutex<Rotation>>,
-    waiting: Waiting,
-    /// The transaction id that says the path has been followed, so that a missing file is no mistake in its name.
+    pending: PendingEvents,
+    /// The transaction id that records that the path has been followed. If it is stored, a missing file is not reported
+    /// as a wrong path.
     path_id: String,
     is_path_known: bool,
 }
 
 impl FileFollower {
-    async fn new(path: &Path, waiting: Waiting, once: bool) -> Result<Self> {
-        let path = folder::resolved(path).map_err(|error| error.at(&waiting.name))?;
-        let path_id = old_ids::of_path(&path, &waiting.rules.destinations);
-        let snapshot = waiting.appender.table().latest().await?;
+    async fn new(path: &Path, pending: PendingEvents, once: bool) -> Result<Self> {
+        let path = folder::resolved(path).map_err(|error| error.at(&pending.name))?;
+        let path_id = old_ids::of_path(&path, &pending.rules.destinations);
+        let snapshot = pending.appender.table().latest().await?;
         let was_followed = snapshot.transaction_value(&format!("follow:{path_id}:offset"))?.is_some();
-        let rotation = Arc::new(Mutex::new(Rotation::new(path.clone(), waiting.rules.clone())));
-        let mut follower = Self { rotation, waiting, path_id: format!("followed:{path_id}"), is_path_known: false };
-        let name = &follower.waiting.name;
+        let rotation = Arc::new(Mutex::new(Rotation::new(path.clone(), pending.rules.clone())));
+        let mut follower = Self { rotation, pending, path_id: format!("followed:{path_id}"), is_path_known: false };
+        let name = &follower.pending.name;
         match std::fs::File::open(&path) {
             Ok(file) => ingest::require_json_lines(file).map_err(|error| error.at(name))?,
             Err(error) if once && !was_followed && snapshot.transaction_value(&follower.path_id)?.is_none() => {
@@ -106,27 +107,27 @@ impl FileFollower {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
-                () = expiry(&mut self.waiting.due) => self.commit().await?,
+                () = expiry(&mut self.pending.due) => self.commit().await?,
                 () = pause => is_idle = !self.step().await?,
             }
         }
         self.commit().await?;
-        Ok(self.waiting.total)
+        Ok(self.pending.total)
     }
 
     /// Returns false if there is nothing to do for now.
     async fn step(&mut self) -> Result<bool> {
         match self.on_disk(Rotation::next).await? {
-            Next::Wait => return Ok(false),
-            Next::Take(cuts) => {
-                if self.waiting.take(cuts).await? {
+            NextStep::Wait => return Ok(false),
+            NextStep::Take(cuts) => {
+                if self.pending.take(cuts).await? {
                     self.commit().await?;
                 }
             }
-            Next::CatchUp => self.catch_up().await?,
-            Next::Leave => {
+            NextStep::CatchUp => self.catch_up().await?,
+            NextStep::Leave => {
                 self.commit().await?;
-                let snapshot = self.waiting.appender.table().latest().await?;
+                let snapshot = self.pending.appender.table().latest().await?;
                 self.on_disk(move |rotation| rotation.leave_file(&snapshot)).await?;
                 self.restart();
             }
@@ -139,11 +140,11 @@ impl FileFollower {
         work: impl FnOnce(&mut Rotation) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let rotation = self.rotation.clone();
-        blocking(move || work(&mut lock(&rotation))).await.map_err(|error| error.at(&self.waiting.name))
+        blocking(move || work(&mut lock(&rotation))).await.map_err(|error| error.at(&self.pending.name))
     }
 
     async fn catch_up(&mut self) -> Result<()> {
-        let snapshot = self.waiting.appender.table().latest().await?;
+        let snapshot = self.pending.appender.table().latest().await?;
         self.catch_up_with(snapshot).await
     }
 
@@ -157,25 +158,26 @@ impl FileFollower {
 
     fn restart(&mut self) {
         let lines = lock(&self.rotation).tail().map_or(0, |tail| tail.lines_committed());
-        self.waiting.restart(lines);
+        self.pending.restart(lines);
     }
 
     async fn commit(&mut self) -> Result<()> {
         for _ in 0..MAX_CONFLICTS {
-            let destinations = &self.waiting.rules.destinations;
+            let destinations = &self.pending.rules.destinations;
             let ids = lock(&self.rotation).tail().map(|tail| tail.transaction_ids(destinations));
-            let Some(mut ids) = ids.filter(|_| !self.waiting.is_empty()) else { return Ok(()) };
+            let Some(mut ids) = ids.filter(|_| !self.pending.is_empty()) else { return Ok(()) };
             ids.extend((!self.is_path_known).then(|| TransactionId::set(&self.path_id, None, 1)));
-            if self.waiting.commit(ids).await? {
+            if self.pending.commit(ids).await? {
                 self.is_path_known = true;
                 if let Some(tail) = lock(&self.rotation).tail() {
                     tail.advance();
                 }
                 return Ok(());
             }
-            // Some of these lines may be stored: by a try whose reply was lost, by an append, or by another follower.
+            // Some of these lines may have been stored by an attempt whose reply was lost, an append or another
+            // follower.
             self.catch_up().await?;
         }
-        Err(self.waiting.too_many_conflicts())
+        Err(self.pending.too_many_conflicts())
     }
 }

@@ -1,4 +1,4 @@
-//! What a batch and a file are known by. It is part of the storage format.
+//! How batches and files are identified. This is part of the storage format.
 //! Each name is a digest, so the log holds nothing that a user chose.
 
 use std::io::{self, Read};
@@ -20,7 +20,7 @@ pub fn batch_id(id: &str, destinations: &[String]) -> TransactionId {
     TransactionId::once(format!("batch:{}", digest(std::iter::once(id).chain(destinations.iter().map(String::as_str)))))
 }
 
-/// A digest of the options that change which events come of an input, with these destinations and folders.
+/// A digest of the options, destinations and partition fields that affect which events an input produces.
 pub(super) fn of_rules(rules: &Rules, destinations: &[String], partition: &[(String, String)]) -> String {
     let mut mappings: Vec<String> = rules.mappings.iter().map(ToString::to_string).collect();
     mappings.sort();
@@ -39,14 +39,14 @@ pub(super) fn of_options(rules: &Rules) -> u32 {
     u32::from_str_radix(&of_rules(rules, &[], &[])[..8], 16).expect("a digest is in hex")
 }
 
-/// A file's text, as it was when this was made. The file may go on growing.
+/// A file's text, up to the size that it had when opened. The file may go on growing.
 #[derive(Debug, Clone)]
 pub(super) struct FileText {
     pub file: SharedFile,
     pub size: u64,
     is_compressed: bool,
     is_array: bool,
-    /// A digest of its first record and its `key=value` folders, under which its marks are filed.
+    /// A digest of the file's first record and `key=value` folders. The file's marks are stored under it.
     pub beginning: String,
 }
 
@@ -61,12 +61,12 @@ impl FileText {
         Ok(Self { size, is_compressed: file.is_compressed()?, is_array, beginning, file })
     }
 
-    /// The bytes as the file has them.
+    /// The file's bytes, without decompression or decoding.
     pub(super) fn packed(&self) -> ByteStream {
         self.file.stream(0..self.size)
     }
 
-    /// A mark of the compressed bytes, which spares decompressing them to tell that they have been appended.
+    /// A mark of the compressed bytes, so that a stored file is recognised without decompressing all of it.
     pub(super) fn packed_mark(&self, options: u32) -> Result<Option<Mark>> {
         let mark = || Prefix::of(self.packed()).map(|whole| whole.mark(!options)).map_err(unreadable);
         self.is_compressed.then(mark).transpose()
@@ -76,10 +76,11 @@ impl FileText {
         Prefix::default().compare(ingest::text_of(self.packed())?, marks).map_err(unreadable)
     }
 
-    /// The text to parse, which starts with `seen`. It is hashed as it is read, so its mark is of the very bytes loaded.
+    /// The text to parse, which starts with `seen`. It is hashed as it is read, so its mark covers exactly the bytes
+    /// that were loaded.
     pub(super) fn content(&self, seen: Option<Mark>) -> Result<(Content, Fingerprint)> {
         let fingerprint = Fingerprint::default();
-        let text = Hashed {
+        let text = HashingReader {
             source: ingest::text_of(self.packed())?,
             seen,
             is_array: self.is_array,
@@ -89,26 +90,27 @@ impl FileText {
     }
 }
 
-/// What has been read of a text.
+/// A shared handle to the hash and length of the text read so far.
 #[derive(Clone, Default)]
-pub(super) struct Fingerprint(Arc<Mutex<Progress>>);
+pub(super) struct Fingerprint(Arc<Mutex<HashState>>);
 
 #[derive(Default)]
-struct Progress {
+struct HashState {
     hasher: XxHash3_128,
     length: u64,
-    /// Of an array up to its last record, while only its closing bracket follows. An array grows before that bracket.
+    /// For a JSON array, the mark up to its last record, provided that only the closing bracket follows. An array grows
+    /// before that bracket.
     records: Option<Mark>,
 }
 
 impl Fingerprint {
     pub(super) fn mark(&self, options: u32) -> Mark {
-        let progress = lock(&self.0);
-        Mark { options, ..progress.records.unwrap_or_else(|| progress.mark()) }
+        let state = lock(&self.0);
+        Mark { options, ..state.records.unwrap_or_else(|| state.mark()) }
     }
 }
 
-impl Progress {
+impl HashState {
     fn mark(&self) -> Mark {
         Mark::new(0, &self.hasher, self.length)
     }
@@ -129,26 +131,26 @@ impl Progress {
     }
 }
 
-struct Hashed {
+struct HashingReader {
     source: ByteStream,
-    /// Until it has been read again.
+    /// The mark of the stored prefix. It is cleared once that prefix has been read again and checked.
     seen: Option<Mark>,
     is_array: bool,
     fingerprint: Fingerprint,
 }
 
-impl Read for Hashed {
+impl Read for HashingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut progress = lock(&self.fingerprint.0);
-        let wanted = self.seen.map_or(u64::MAX, |seen| seen.length - progress.length).min(buffer.len() as u64) as usize;
+        let mut state = lock(&self.fingerprint.0);
+        let wanted = self.seen.map_or(u64::MAX, |seen| seen.length - state.length).min(buffer.len() as u64) as usize;
         let read = self.source.read(&mut buffer[..wanted])?;
         if self.is_array {
-            progress.extend_array(&buffer[..read]);
+            state.extend_array(&buffer[..read]);
         } else {
-            progress.extend(&buffer[..read]);
+            state.extend(&buffer[..read]);
         }
-        match self.seen.take_if(|seen| seen.length == progress.length) {
-            Some(seen) if seen.hash != progress.mark().hash => {
+        match self.seen.take_if(|seen| seen.length == state.length) {
+            Some(seen) if seen.hash != state.mark().hash => {
                 Err(io::Error::other(Error::input("it was rewritten while it was being read").with_hint("try again")))
             }
             _ => Ok(read),

@@ -23,7 +23,7 @@ use crate::task::lock;
 pub struct Input {
     name: String,
     origin: Origin,
-    /// Whether it is a pipe at a path, and has been read.
+    /// Whether the path names a pipe that has already been read.
     is_spent: AtomicBool,
 }
 
@@ -36,7 +36,7 @@ enum Origin {
     Bytes(Bytes),
     Batches(Vec<RecordBatch>),
     Events(Vec<Event>),
-    /// Until it has been read.
+    /// `None` once the stream has been opened.
     Stream(Mutex<Option<ByteStream>>),
 }
 
@@ -44,7 +44,7 @@ enum Origin {
 pub(crate) struct Opened {
     pub name: String,
     pub content: Content,
-    /// The file behind the content, if it has an identity.
+    /// The regular file behind the content, if any. Only such input gets marks.
     pub(super) file: Option<SharedFile>,
 }
 
@@ -84,13 +84,14 @@ impl Input {
         Self::new("batches", Origin::Batches(batches.into_iter().collect()))
     }
 
-    /// The name that errors and quarantined records give it.
+    /// Sets the input's name in errors and quarantined records.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// What a command line means by an argument: `-`, a URL or a path.
+    /// Interprets a command-line argument: `-` for standard input, a URL or a path.
+    #[doc(hidden)]
     pub fn from_argument(argument: &Path) -> Self {
         match argument.to_str() {
             Some("-") => Self::reader(std::io::stdin()).named("stdin"),
@@ -107,12 +108,12 @@ impl Input {
         matches!(self.origin, Origin::Path(_) | Origin::Object(..) | Origin::Downloaded(_))
     }
 
-    /// Whether it can be opened again and again at no cost.
+    /// Whether the input is a local file, which is cheap to open repeatedly.
     pub(super) fn is_on_disk(&self) -> bool {
         self.regular_file().is_some() || matches!(self.origin, Origin::Downloaded(_))
     }
 
-    /// The same input, from a copy on disk if it is an object.
+    /// Downloads an object to a temporary file. Any other input is returned unchanged.
     pub(super) async fn downloaded(self) -> Result<Self> {
         let Origin::Object(store, path) = &self.origin else { return Ok(self) };
         let (file, copy) = tempfile::NamedTempFile::new().map_err(|error| self.unreadable(error))?.into_parts();
@@ -124,7 +125,7 @@ impl Input {
         self.name.ends_with("manifest.json")
     }
 
-    /// The rules with the fields that its folders are named for.
+    /// Returns `rules` with the fields from the input's `key=value` folders.
     pub(super) fn rules(&self, rules: &Rules) -> Arc<Rules> {
         let partition = match &self.origin {
             Origin::Path(path) => folder::partition(&std::path::absolute(path).unwrap_or_default().to_string_lossy()),
@@ -134,7 +135,7 @@ impl Input {
         Arc::new(Rules { partition, ..rules.clone() })
     }
 
-    /// The path, if this is a file that stays where it is.
+    /// The path, if it names a regular file or does not exist yet.
     pub(super) fn regular_file(&self) -> Option<&Path> {
         match &self.origin {
             Origin::Path(path) if path.is_file() || !path.exists() => Some(path),

@@ -1,7 +1,8 @@
 //! Marks: the transaction ids that say which texts have been appended. They are part of the storage format.
 //!
 //! A mark is the length and the hash of all that was read of a file. Another file continues that one only if it
-//! starts with those very bytes. Marks are filed under the first record, so a file is compared with few of them.
+//! starts with exactly those bytes. Marks are grouped by `beginning`, a digest of the file's first record, so a file is
+//! compared with only a few of them.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
@@ -43,10 +44,11 @@ fn turn_name(beginning: &str, destinations: &[String]) -> String {
     format!("read:{}", digest(std::iter::once(beginning).chain(destinations.iter().map(String::as_str))))
 }
 
-/// The marks of the texts that have one beginning.
+/// The marks of all files that have the same `beginning`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Marks {
-    /// Counts their commits. Two writers that read one log to different lengths must conflict, though their marks differ.
+    /// A counter of the commits to these marks. It makes two writers conflict when they read one log to different
+    /// lengths, although their marks differ.
     pub(super) turn: Option<i64>,
     pub(super) all: Vec<Mark>,
 }
@@ -61,7 +63,7 @@ impl Marks {
     }
 }
 
-/// A mark to commit with the events that were read, unless the turn has moved.
+/// A mark to commit with the events that were read. The commit conflicts if the stored `turn` counter has changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NewMark {
     pub(super) beginning: String,
@@ -83,27 +85,27 @@ impl NewMark {
     }
 }
 
-/// The start of a text.
+/// The running hash, length and line count of a prefix of a text.
 #[derive(Clone, Default)]
 pub(super) struct Prefix {
     hasher: XxHash3_128,
     pub length: u64,
-    /// How many line endings it has, and the offset after the last.
+    /// The number of line endings in the prefix, and the offset after the last one.
     pub lines: u64,
     pub line_start: u64,
 }
 
-/// What came of comparing a text with marks.
+/// The result of comparing a text with marks.
 #[derive(Default)]
 pub(super) struct Compared {
-    /// The longest mark that the text starts with, and that much of it.
+    /// The longest mark that the text starts with, and the matching prefix.
     pub longest: Option<(Mark, Prefix)>,
-    /// All of the text, if it is no longer than every mark.
+    /// The whole text, if it is no longer than the longest mark.
     pub whole: Option<Prefix>,
 }
 
 impl Prefix {
-    /// All of a text.
+    /// Hashes a whole text.
     pub(super) fn of(text: impl Read) -> io::Result<Self> {
         let mut prefix = Self::default();
         prefix.read_to(u64::MAX, &mut BufReader::with_capacity(BUFFER_BYTES, text))?;
@@ -119,7 +121,7 @@ impl Prefix {
         self.length += bytes.len() as u64;
     }
 
-    /// Takes in what follows it, until it has this length or the text ends.
+    /// Extends the prefix from `rest`, until it has `length` bytes or the text ends.
     pub(super) fn read_to(&mut self, length: u64, rest: &mut impl BufRead) -> io::Result<()> {
         while self.length < length {
             let bytes = rest.fill_buf()?;
@@ -141,7 +143,7 @@ impl Prefix {
         Mark::new(options, &self.hasher, self.length)
     }
 
-    /// Compares this and the `rest` of its text with the marks that are longer than this, in one pass.
+    /// Compares the text (this prefix, then `rest`) with the marks that are longer than the prefix, in one pass.
     pub(super) fn compare(mut self, rest: impl Read, mut marks: Vec<Mark>) -> io::Result<Compared> {
         marks.retain(|mark| mark.length > self.length);
         marks.sort_by_key(|mark| mark.length);

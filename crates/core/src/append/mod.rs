@@ -6,7 +6,7 @@
 //! | `identity`, `marks`, `old_ids`, `reading` | Which of a file's records are new |
 //! | `appender`, `descriptions`, `writer` | Committing events |
 //! | `export` | Reading files for a server to commit |
-//! | `follow`, `rotation`, `tail`, `pipe`, `cutter`, `waiting` | Following a file or a pipe |
+//! | `follow`, `rotation`, `tail`, `pipe`, `cutter`, `pending` | Following a file or a pipe |
 
 mod appender;
 mod cutter;
@@ -20,11 +20,11 @@ mod input;
 mod marks;
 mod old_ids;
 mod options;
+mod pending;
 mod pipe;
 mod reading;
 mod rotation;
 mod tail;
-mod waiting;
 mod writer;
 
 pub use appender::{Appender, Request, nothing_written, own_batches, read_whole};

@@ -1,4 +1,5 @@
-//! What earlier releases recorded in place of marks: the hash of each file, and a position for each followed path.
+//! Reads the transaction ids that a store can hold in place of marks: `file:` ids with the hash of each appended file,
+//! and `follow:` ids with a position for each followed path.
 
 use std::collections::BTreeSet;
 use std::io::{BufReader, Read};
@@ -15,7 +16,7 @@ use crate::text::digest;
 
 pub(super) struct OldIds {
     snapshot: Arc<Snapshot>,
-    /// Of the files that were appended.
+    /// The sizes of the files that have a `file:` id.
     sizes: BTreeSet<u64>,
     has_positions: bool,
 }
@@ -26,7 +27,7 @@ pub(super) fn of_path(path: &Path, destinations: &[String]) -> String {
 }
 
 impl OldIds {
-    /// `None` if the table has none.
+    /// Returns `None` if the table has no `file:` or `follow:` ids.
     pub(super) fn of(snapshot: &Arc<Snapshot>) -> Result<Option<Self>> {
         let size = |(name, _): (&str, i64)| -> Option<u64> { name.split_once(':')?.0.parse().ok() };
         let sizes: BTreeSet<u64> = snapshot.transactions_starting("file:")?.filter_map(size).collect();
@@ -34,7 +35,7 @@ impl OldIds {
         Ok((has_positions || !sizes.is_empty()).then(|| Self { snapshot: snapshot.clone(), sizes, has_positions }))
     }
 
-    /// Whether this very file was appended.
+    /// Whether a file with exactly these bytes was appended.
     pub(super) fn has_whole(&self, text: &FileText, rules: &Rules) -> Result<bool> {
         Ok(self.longest_file(text.packed(), self.sizes.get(&text.size).into_iter(), rules)?.is_some())
     }
@@ -52,7 +53,7 @@ impl OldIds {
         Ok(Some(seen.mark(identity::of_options(rules))))
     }
 
-    /// The largest of these sizes at which the bytes so far are a file that was appended.
+    /// The largest of `sizes` at which a prefix of `bytes` equals a file that was appended.
     fn longest_file<'a>(
         &self,
         bytes: ByteStream,
@@ -60,7 +61,8 @@ impl OldIds {
         rules: &Rules,
     ) -> Result<Option<u64>> {
         let mut readings = vec![identity::of_rules(rules, &rules.destinations, &rules.partition)];
-        // The first release took no fields from a file's folders. A copy in a tenant's folder was not that file.
+        // A stored id may omit the fields from the file's folders. Such an id must not match a copy of the file in a
+        // tenant's folder.
         if !rules.partition.is_empty()
             && !rules.partition.iter().any(|(key, _)| ingest::same_key(key, "destination_id"))
         {

@@ -1,4 +1,4 @@
-//! What can be asked of an append, and what it answers.
+//! The options of an append, and its summary.
 
 use std::fmt;
 use std::sync::Arc;
@@ -62,13 +62,13 @@ impl AppendOptions {
         self
     }
 
-    /// Called now and then with the number of events read so far.
+    /// Sets a callback that periodically receives the number of events read so far.
     pub fn on_progress(mut self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(report));
         self
     }
 
-    /// For events that come from another store.
+    /// Marks the events as coming from another store. They keep their `source`, and may be of any size.
     #[doc(hidden)]
     pub fn trusted(mut self) -> Self {
         self.rules.is_trusted = true;
@@ -106,7 +106,7 @@ impl fmt::Debug for AppendOptions {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It made a commit.
+    /// The append made a commit.
     Committed,
     /// The store already had its batch id, all its files or all its events.
     AlreadyCommitted,
@@ -119,9 +119,9 @@ pub enum Outcome {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Appended {
-    /// How it ended.
+    /// How the append ended.
     pub outcome: Outcome,
-    /// The table version that it committed.
+    /// The table version that the append committed.
     pub version: Option<u64>,
     /// Events stored, not counting `quarantined`.
     pub events: u64,
@@ -131,7 +131,7 @@ pub struct Appended {
     pub quarantined: u64,
     /// Files left out because they were already loaded.
     pub files_skipped: u64,
-    /// What the caller should know although it succeeded.
+    /// Problems that did not fail the append.
     pub warnings: Vec<String>,
 }
 

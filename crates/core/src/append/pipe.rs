@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::cutter::{Cut, LineCutter};
 use super::options::Appended;
-use super::waiting::{MAX_CONFLICTS, Waiting};
+use super::pending::{MAX_CONFLICTS, PendingEvents};
 use crate::clock::expiry;
 use crate::error::Result;
 use crate::ingest::unreadable;
@@ -15,14 +15,14 @@ use crate::table::TransactionId;
 
 pub(super) async fn follow_stream(
     stream: Box<dyn Read + Send>,
-    waiting: Waiting,
+    pending: PendingEvents,
     stop: impl Future<Output = ()>,
 ) -> Result<Appended> {
     let (sender, mut readings) = mpsc::channel(2);
-    // A thread of our own: the runtime would wait at exit for one of its threads that is stuck reading a pipe.
+    // A dedicated thread: at exit, the runtime would wait for one of its own that is blocked reading a pipe.
     std::thread::spawn(move || read_stream(stream, &sender));
     let id = format!("stream:{}", uuid::Uuid::new_v4().simple());
-    let (mut follower, mut stop, mut stopping) = (StreamFollower { waiting, id, commits: None }, pin!(stop), false);
+    let (mut follower, mut stop, mut stopping) = (StreamFollower { pending, id, commits: None }, pin!(stop), false);
     loop {
         tokio::select! {
             biased;
@@ -31,18 +31,18 @@ pub(super) async fn follow_stream(
                 // What the reader has already taken from the pipe is still drained below.
                 readings.close();
             }
-            () = expiry(&mut follower.waiting.due) => follower.commit().await?,
+            () = expiry(&mut follower.pending.due) => follower.commit().await?,
             reading = readings.recv() => {
                 let Some(reading) = reading else { break };
-                let cuts = reading.map_err(|error| unreadable(error).at(&follower.waiting.name))?;
-                if follower.waiting.take(cuts).await? {
+                let cuts = reading.map_err(|error| unreadable(error).at(&follower.pending.name))?;
+                if follower.pending.take(cuts).await? {
                     follower.commit().await?;
                 }
             }
         }
     }
     follower.commit().await?;
-    Ok(follower.waiting.total)
+    Ok(follower.pending.total)
 }
 
 fn read_stream(mut stream: Box<dyn Read + Send>, sender: &mpsc::Sender<std::io::Result<Vec<Cut>>>) {
@@ -61,8 +61,8 @@ fn read_stream(mut stream: Box<dyn Read + Send>, sender: &mpsc::Sender<std::io::
 }
 
 struct StreamFollower {
-    waiting: Waiting,
-    /// The transaction id that counts its commits, so that one with a lost reply is not made twice.
+    pending: PendingEvents,
+    /// The transaction id that counts this follower's commits, so that one with a lost reply is not made twice.
     id: String,
     commits: Option<i64>,
 }
@@ -70,19 +70,19 @@ struct StreamFollower {
 impl StreamFollower {
     async fn commit(&mut self) -> Result<()> {
         for _ in 0..MAX_CONFLICTS {
-            if self.waiting.is_empty() {
+            if self.pending.is_empty() {
                 return Ok(());
             }
             let count = TransactionId { expires: true, ..TransactionId::increment(&self.id, self.commits) };
             let next = Some(count.value);
-            self.commits = match self.waiting.commit(vec![count]).await? {
+            self.commits = match self.pending.commit(vec![count]).await? {
                 true => next,
-                false => self.waiting.appender.table().latest().await?.transaction_value(&self.id)?,
+                false => self.pending.appender.table().latest().await?.transaction_value(&self.id)?,
             };
             if self.commits == next {
-                self.waiting.clear();
+                self.pending.clear();
             }
         }
-        Err(self.waiting.too_many_conflicts())
+        Err(self.pending.too_many_conflicts())
     }
 }

@@ -16,10 +16,10 @@ use crate::task::blocking;
 
 /// Where the marks of earlier appends come from.
 pub(super) enum History {
-    /// There are no files, or a batch id stands for them all. They are read in full, and get no marks.
+    /// There are no files, or a batch id identifies the append. Inputs are read in full, and get no marks.
     Ignored,
     Store(Arc<Snapshot>, Option<Arc<OldIds>>),
-    /// What a server said, by beginning.
+    /// The marks that a server returned, by `beginning`.
     Server(HashMap<String, Marks>),
 }
 
@@ -40,12 +40,12 @@ impl History {
 /// How much of a file has been appended before.
 enum Seen {
     All,
-    /// Its start, or none of it.
+    /// The prefix that the mark covers, or nothing.
     Part(Option<Mark>),
 }
 
 /// The input being read.
-struct Current {
+struct CurrentInput {
     name: String,
     reader: Reader,
     file: Option<CurrentFile>,
@@ -64,12 +64,12 @@ pub(super) struct Reading<'a> {
     rules: &'a Rules,
     history: History,
     options: u32,
-    /// The position in `inputs` of the one that is being read, or will be next.
+    /// The position in `inputs` of the current or next input.
     position: usize,
-    current: Option<Current>,
-    /// By beginning: the mark of each file that has been dealt with, and its position in `inputs`.
+    current: Option<CurrentInput>,
+    /// The mark and position of each file already handled in this append, by `beginning`.
     earlier: HashMap<String, Vec<(Mark, usize)>>,
-    /// Each with the position of its file.
+    /// The marks to commit, each with the position of its file.
     new_marks: Vec<(usize, NewMark)>,
     records: u64,
     files_skipped: u64,
@@ -95,7 +95,7 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// How many events and bad records have been handed over.
+    /// The number of events and bad records returned so far.
     pub(super) fn records(&self) -> u64 {
         self.records
     }
@@ -144,8 +144,8 @@ impl<'a> Reading<'a> {
         (appended, self.new_marks)
     }
 
-    /// `None` if all of the input has been appended before.
-    async fn open(&mut self) -> Result<Option<Current>> {
+    /// Opens the input at `position`. Returns `None` if all of it has been appended before.
+    async fn open(&mut self) -> Result<Option<CurrentInput>> {
         let inputs = self.inputs;
         let input = &inputs[self.position];
         let (Opened { name, mut content, file }, rules) = (input.open().await?, input.rules(self.rules));
@@ -153,7 +153,7 @@ impl<'a> Reading<'a> {
         if let Some(file) = file.filter(|_| !matches!(self.history, History::Ignored)) {
             match self.unseen(file, &rules).await.map_err(|error| error.at(&name))? {
                 Some((unseen, file)) => (content, current_file) = (unseen, Some(file)),
-                // The results that follow need what it says of their tests.
+                // The manifest is stored already, but the results that follow need its test definitions.
                 None if input.is_dbt_manifest() && inputs.len() > 1 => {
                     let mut reader = Reader::open(&name, input.open().await?.content, &rules).await?;
                     while reader.next().await?.is_some() {}
@@ -163,10 +163,10 @@ impl<'a> Reading<'a> {
             }
         }
         let reader = Reader::open(&name, content, &rules).await?;
-        Ok(Some(Current { name, reader, file: current_file, has_records: false }))
+        Ok(Some(CurrentInput { name, reader, file: current_file, has_records: false }))
     }
 
-    fn close(&mut self, Current { name, reader, file, has_records }: Current) {
+    fn close(&mut self, CurrentInput { name, reader, file, has_records }: CurrentInput) {
         for (matched, now) in self.matched.iter_mut().zip(reader.matched()) {
             *matched |= now;
         }
@@ -183,7 +183,7 @@ impl<'a> Reading<'a> {
         self.new_marks.push((self.position, NewMark { beginning: beginning.to_owned(), turn, mark }));
     }
 
-    /// The file's text, with how much of it to leave out. `None` if that is all of it.
+    /// The file's text and the length of its stored prefix. `None` if the whole file is stored.
     async fn unseen(&mut self, file: SharedFile, rules: &Arc<Rules>) -> Result<Option<(Content, CurrentFile)>> {
         let (text, packed) = blocking({
             let (rules, options, is_store) = (rules.clone(), self.options, matches!(self.history, History::Store(..)));

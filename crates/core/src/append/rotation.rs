@@ -1,4 +1,4 @@
-//! The files that one path names in turn, as a log is rotated: which of them to read, and when one has ended.
+//! Follows a log across rotations: decides which files to read, and when each one is finished.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -18,10 +18,10 @@ use crate::ingest::{Rules, unreadable};
 use crate::table::Snapshot;
 
 /// What the follower should do next.
-pub(super) enum Next {
+pub(super) enum NextStep {
     Take(Vec<Cut>),
     Wait,
-    /// Call [`Rotation::catch_up`]: a file has begun, and the store may have some of it.
+    /// Call [`Rotation::catch_up`]: a new file has content, and the store may already hold some of it.
     CatchUp,
     /// Commit, and call [`Rotation::leave_file`].
     Leave,
@@ -29,11 +29,12 @@ pub(super) enum Next {
 
 /// How much of a file has been read into the store.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
+enum FileProgress {
     Unread,
     Partial,
     Finished,
-    /// Copy and truncate leaves one if the follower read a line that was written between the two.
+    /// The file is shorter than what was stored. This happens when the follower read a line that was written after the
+    /// log was copied and before it was truncated.
     ShorterCopy,
 }
 
@@ -47,55 +48,56 @@ pub(super) struct Rotation {
     rules: Arc<Rules>,
     /// The files to read, newest first. The last is the current one.
     files: Vec<LogFile>,
-    /// Of the current file, once it has begun.
+    /// The reader of the current file. `None` until that file has a first line.
     tail: Option<Tail>,
     is_truncated: bool,
-    /// When the file that was left last had been written. Files that were rotated since are read, known or not.
-    left_at: Option<SystemTime>,
+    /// The modification time of the last finished file. Rotated files that are newer are read even if the store has no
+    /// mark for them.
+    last_finished_at: Option<SystemTime>,
 }
 
 impl Rotation {
     pub(super) fn new(path: PathBuf, rules: Arc<Rules>) -> Self {
-        Self { path, rules, files: Vec::new(), tail: None, is_truncated: false, left_at: None }
+        Self { path, rules, files: Vec::new(), tail: None, is_truncated: false, last_finished_at: None }
     }
 
     pub(super) fn tail(&mut self) -> Option<&mut Tail> {
         self.tail.as_mut()
     }
 
-    pub(super) fn next(&mut self) -> Result<Next> {
+    pub(super) fn next(&mut self) -> Result<NextStep> {
         let Some(current) = self.files.last() else {
-            return Ok(if self.path.exists() { Next::CatchUp } else { Next::Wait });
+            return Ok(if self.path.exists() { NextStep::CatchUp } else { NextStep::Wait });
         };
         // Decided before reading, so that lines written just before a rotation are still found.
         let is_complete = self.has_successor(&current.file)?;
         let growth = match &mut self.tail {
             Some(tail) => tail.read(is_complete)?,
-            None if has_begun(&current.file, is_complete)? => return Ok(Next::CatchUp),
+            None if has_begun(&current.file, is_complete)? => return Ok(NextStep::CatchUp),
             None => Growth::Nothing,
         };
         self.is_truncated = matches!(growth, Growth::Truncated);
         Ok(match growth {
-            Growth::Lines(cuts) => Next::Take(cuts),
-            Growth::Nothing if !is_complete => Next::Wait,
-            Growth::Nothing | Growth::Truncated => Next::Leave,
+            Growth::Lines(cuts) => NextStep::Take(cuts),
+            Growth::Nothing if !is_complete => NextStep::Wait,
+            Growth::Nothing | Growth::Truncated => NextStep::Leave,
         })
     }
 
-    /// Goes on to the next file. The lines of this one must have been committed.
+    /// Moves to the next file. The current file's lines must have been committed.
     pub(super) fn leave_file(&mut self, snapshot: &Arc<Snapshot>) -> Result<()> {
         self.tail = None;
         if let Some(left) = self.files.pop().filter(|_| !self.is_truncated) {
-            self.left_at = left.file.metadata()?.modified().ok();
+            self.last_finished_at = left.file.metadata()?.modified().ok();
         }
-        // After a truncation, the rest of what it held may be in a copy.
+        // After a truncation, the file's unread lines may be in a rotated copy.
         if std::mem::take(&mut self.is_truncated) || self.files.is_empty() {
             self.find_files(snapshot)?;
         }
         Ok(())
     }
 
-    /// Moves past what the store has of the current file. Returns whether that made the lines that wait needless.
+    /// Skips the stored part of the current file. Returns whether the caller must drop its pending events.
     pub(super) fn catch_up(&mut self, snapshot: &Arc<Snapshot>) -> Result<bool> {
         if let Some(tail) = &mut self.tail {
             return tail.catch_up(Marks::stored(snapshot, tail.beginning(), &self.rules.destinations)?, None);
@@ -111,27 +113,34 @@ impl Rotation {
         Ok(true)
     }
 
-    /// Looks back from the live file to the newest that the store has some of. Reading goes on from there.
+    /// Searches from the live file back to the newest file that is at least partly stored. Reading resumes there.
+    ///
+    /// This hashes the stored part of the newest rotated file even when the live file is known, and may hash a file
+    /// more than once.
     fn find_files(&mut self, snapshot: &Arc<Snapshot>) -> Result<()> {
         self.files = Vec::from_iter(open(&self.path)?);
         let rotated = self.rotated()?;
         let old_ids = OldIds::of(snapshot)?;
         // A file that cannot be read is not one that we were reading.
-        let progress = |path: &Path| self.progress(path, snapshot, old_ids.as_ref()).unwrap_or(Progress::Unread);
+        let progress = |path: &Path| self.progress(path, snapshot, old_ids.as_ref()).unwrap_or(FileProgress::Unread);
         if let (Some(live), Some((_, newest))) = (self.files.last(), rotated.first())
             && has_begun(&live.file, false)?
             && let (tail, true) = self.start(live, snapshot)?
-            // An append may have taken the live file, or every file may start with the same line.
-            && progress(newest) != Progress::Partial
+            // A known live file does not prove that the rotated one is finished: an append may have stored the live
+            // file, or every file may start with the same line.
+            && progress(newest) != FileProgress::Partial
         {
             self.tail = Some(tail);
             return Ok(());
         }
-        let count = rotated.iter().take_while(|(at, _)| self.left_at.is_some_and(|left_at| *at > left_at)).count();
+        let count = rotated
+            .iter()
+            .take_while(|(at, _)| self.last_finished_at.is_some_and(|last_finished_at| *at > last_finished_at))
+            .count();
         let known =
-            rotated.iter().map(|(_, path)| progress(path)).enumerate().find(|(_, read)| *read != Progress::Unread);
+            rotated.iter().map(|(_, path)| progress(path)).enumerate().find(|(_, read)| *read != FileProgress::Unread);
         let count = match known {
-            Some((position, Progress::ShorterCopy)) => position,
+            Some((position, FileProgress::ShorterCopy)) => position,
             Some((position, _)) => count.max(position + 1),
             None => count,
         };
@@ -141,7 +150,7 @@ impl Rotation {
         Ok(())
     }
 
-    /// A tail that is past what the store has, and whether it has any.
+    /// Returns a tail positioned after the stored part of the file, and whether any of the file is stored.
     fn start(&self, LogFile { path, file }: &LogFile, snapshot: &Arc<Snapshot>) -> Result<(Tail, bool)> {
         let text = FileText::open(file.decompressed()?, &self.rules)?;
         let marks = Marks::stored(snapshot, &text.beginning, &self.rules.destinations)?;
@@ -152,21 +161,21 @@ impl Rotation {
     }
 
     /// How much of a rotated file the store has.
-    fn progress(&self, path: &Path, snapshot: &Snapshot, old_ids: Option<&OldIds>) -> Result<Progress> {
-        let Some(LogFile { file, .. }) = open(path)? else { return Ok(Progress::Unread) };
+    fn progress(&self, path: &Path, snapshot: &Snapshot, old_ids: Option<&OldIds>) -> Result<FileProgress> {
+        let Some(LogFile { file, .. }) = open(path)? else { return Ok(FileProgress::Unread) };
         let (text, destinations) = (FileText::open(file, &self.rules)?, &self.rules.destinations);
         let marks = Marks::stored(snapshot, &text.beginning, destinations)?.all;
         let furthest = marks.iter().map(|mark| mark.length).max();
         let compared = text.compare(marks)?;
         let (matched, length) = (compared.longest.map(|(mark, _)| mark), compared.whole.map(|whole| whole.length));
-        // A follower sets a mark to expire when it reads on from there.
+        // A follower sets a mark to expire when it reads past that mark.
         let was_read_on = |mark: Mark| snapshot.transaction_expires(&mark.name(&text.beginning, destinations));
         let is_shorter_copy = length.is_some() && length < furthest && matched.map_or(Ok(true), was_read_on)?;
         Ok(match matched {
-            Some(mark) if Some(mark.length) == length => Progress::Finished,
-            _ if is_shorter_copy => Progress::ShorterCopy,
-            None if self.old_mark(&text, path, old_ids)?.is_none() => Progress::Unread,
-            _ => Progress::Partial,
+            Some(mark) if Some(mark.length) == length => FileProgress::Finished,
+            _ if is_shorter_copy => FileProgress::ShorterCopy,
+            None if self.old_mark(&text, path, old_ids)?.is_none() => FileProgress::Unread,
+            _ => FileProgress::Partial,
         })
     }
 
@@ -174,7 +183,7 @@ impl Rotation {
         old_ids.map_or(Ok(None), |old_ids| old_ids.mark(text, Some(path), &self.rules))
     }
 
-    /// Whether the file has been rotated away, and a later one has something in it.
+    /// Whether the file has been rotated away and a newer file has content.
     /// Until then, the program may still be writing to this one.
     fn has_successor(&self, file: &SharedFile) -> Result<bool> {
         let ours = file.metadata()?;

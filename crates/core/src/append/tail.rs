@@ -1,4 +1,4 @@
-//! Reads whole lines from one file as it grows, and keeps the mark of how far it has come.
+//! Reads whole lines from one file as it grows, and tracks the mark of how much has been read.
 
 use std::io::{BufReader, Read};
 
@@ -12,9 +12,9 @@ use crate::table::TransactionId;
 const READ_BYTES: u64 = 1 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// What reading on gave.
+/// The result of one [`Tail::read`].
 pub(super) enum Growth {
-    /// There may be none, if a long line has yet to end.
+    /// New lines. The list is empty if a long line has not ended yet.
     Lines(Vec<Cut>),
     Nothing,
     /// The file no longer holds what was read of it.
@@ -22,22 +22,23 @@ pub(super) enum Growth {
 }
 
 pub(super) struct Tail {
-    /// Not compressed.
+    /// The file, or a decompressed copy of it.
     file: SharedFile,
-    /// Where its text starts.
+    /// The offset at which the file's text starts.
     start: u64,
     beginning: String,
     options: u32,
     turn: Option<i64>,
-    /// The text whose events are stored, the text whose lines have been handed over, and all the text that has been read.
+    /// Three prefixes of the text: the lines that are stored, the lines returned to the caller, and all bytes read.
     committed: Prefix,
     handed_over: Prefix,
     read: Prefix,
-    /// Of the file, up to the end of `read`. Names and inodes are reused, so only content shows a truncation.
+    /// A sample hash of the file up to the end of `read`. Names and inodes are reused, so only content shows a
+    /// truncation.
     sample: i64,
-    /// How much of the line after `committed` an append has taken, when it had no line ending yet.
+    /// The number of bytes of the line after `committed` that an append stored before the line had its ending.
     seen_of_line: usize,
-    /// The stored mark that we go on from, and whether we made it.
+    /// The stored mark that reading continues from, and whether this follower committed it.
     last_mark: Option<(Mark, bool)>,
     cutter: LineCutter,
 }
@@ -49,7 +50,7 @@ pub(super) fn text_start(file: &SharedFile) -> Result<u64> {
     Ok(zeros + if file.bytes(zeros..zeros + 3)? == BYTE_ORDER_MARK { 3 } else { 0 })
 }
 
-/// Whether enough has been written to tell which file this is.
+/// Whether enough has been written to identify the file.
 pub(super) fn has_first_line(file: &SharedFile, start: u64) -> Result<bool> {
     let text = file.bytes(start..start + SNIFF_BYTES)?;
     Ok(text.len() as u64 == SNIFF_BYTES || text.trim_ascii_start().contains(&b'\n'))
@@ -83,12 +84,12 @@ impl Tail {
         self.committed.lines
     }
 
-    /// Moves past whatever the marks say is stored, with whichever options. `old` stands for an earlier release's ids.
-    /// Returns whether it moved, in which case the lines that wait must be dropped.
+    /// Skips whatever the marks say is stored, whichever options it was read with. `old` comes from `OldIds`.
+    /// Returns whether the position moved, in which case the caller must drop its pending events.
     pub(super) fn catch_up(&mut self, marks: Marks, old: Option<Mark>) -> Result<bool> {
         self.turn = marks.turn;
         self.last_mark.take_if(|(mark, _)| !marks.all.contains(mark));
-        // Another writer, or a try whose reply was lost, has stored these very lines. The file may be gone by now.
+        // Another writer, or an attempt whose reply was lost, has stored exactly these lines. The file may be gone.
         if self.handed_over.length > self.committed.length && marks.all.contains(&self.mark()) {
             self.note_commit(marks.turn, false);
             return Ok(true);
@@ -111,12 +112,12 @@ impl Tail {
         Ok(true)
     }
 
-    /// With `is_complete`, no more will be written, so the last line needs no line ending.
+    /// Reads the next lines. With `is_complete`, no more will be written, so the last line needs no line ending.
     pub(super) fn read(&mut self, is_complete: bool) -> Result<Growth> {
         let offset = self.start + self.read.length;
         let bytes = self.file.bytes(offset..offset + READ_BYTES)?;
         let sample = self.file.sample(offset + bytes.len() as u64)?;
-        // Checked last, in case it was truncated and written again while we read.
+        // Checked last, in case the file was truncated and rewritten during the read.
         if self.file.metadata()?.len() < offset || self.file.sample(offset)? != self.sample {
             return Ok(Growth::Truncated);
         }
@@ -135,7 +136,7 @@ impl Tail {
         self.read.extend(rest);
         self.sample = sample;
         if let Some(Cut::Lines(lines)) = cuts.first_mut().filter(|_| is_first) {
-            // Spaces keep the numbers of the lines as they are.
+            // Stored text is replaced with spaces, so that line numbers do not change.
             let seen = ingest::seen_part(lines, self.seen_of_line.min(lines.len()));
             lines[..seen].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
         }
@@ -146,11 +147,12 @@ impl Tail {
         self.handed_over.mark(self.options)
     }
 
-    /// What to commit with the lines that have been handed over.
+    /// The transaction ids to commit with the lines returned so far.
     pub(super) fn transaction_ids(&self, destinations: &[String]) -> Vec<TransactionId> {
         let new = NewMark { beginning: self.beginning.clone(), turn: self.turn, mark: self.mark() };
         let mut ids = NewMark::transaction_ids(&[new], destinations);
-        // Marks would pile up with every commit. Only the one that we started from may still be of use, to a copy of the file.
+        // Drop the previous mark, or every commit would add one. A mark that this follower did not write is only set to
+        // expire, because a copy of the file may still match it.
         if let Some((mark, is_own)) = self.last_mark {
             let (name, length) = (mark.name(&self.beginning, destinations), mark.length as i64);
             ids.push(match is_own {
@@ -161,7 +163,7 @@ impl Tail {
         ids
     }
 
-    /// [`Self::transaction_ids`] have been committed.
+    /// Records that [`Self::transaction_ids`] have been committed.
     pub(super) fn advance(&mut self) {
         self.note_commit(Some(self.turn.unwrap_or(0).saturating_add(1)), true);
     }

@@ -106,7 +106,7 @@ impl Buffer {
     /// Waits only while the buffer is full.
     pub async fn write(&self, event: Event) -> Result<()> {
         self.check(&event)?;
-        // A buffer that is too full for this event then holds enough to be flushed.
+        // With this cap, a buffer that is too full for the event always holds enough to trigger a flush.
         let size = event.size().min(self.capacity / 2) as u32;
         let mut failure = self.failure.clone();
         let permit = tokio::select! {
@@ -155,7 +155,7 @@ struct OpenBatch {
     room: Option<OwnedSemaphorePermit>,
 }
 
-/// Events that have been sent once. Nothing may join them, in case they did land.
+/// Events whose commit has been attempted. None may be added, because that attempt may have succeeded.
 struct SealedBatch {
     batches: Vec<EventBatch>,
     _room: Option<OwnedSemaphorePermit>,
@@ -170,7 +170,7 @@ struct Flusher {
     commits: i64,
     open: OpenBatch,
     sealed: Option<SealedBatch>,
-    /// When to flush without being asked.
+    /// The deadline for the next automatic flush.
     due: Option<Timer>,
     failures: watch::Sender<Option<Error>>,
     finished: bool,
@@ -219,7 +219,7 @@ impl Flusher {
         }
     }
 
-    /// Stops new writes, and stores those that slipped in during the last flush.
+    /// Stops new writes, and stores those that arrived during the last flush.
     async fn close(&mut self, inbox: &mut mpsc::UnboundedReceiver<Command>) -> Result<()> {
         inbox.close();
         let mut waiting = Vec::new();
@@ -267,7 +267,8 @@ impl Flusher {
             if let Some(sealed) = &self.sealed {
                 let expected = (self.commits > 0).then_some(self.commits);
                 let count = TransactionId { expires: true, ..TransactionId::increment(&self.id, expected) };
-                // A conflict on our own count means that an earlier try landed, or that we were idle until it expired.
+                // A conflict on this writer's counter means that an earlier attempt succeeded, or that the counter
+                // expired while the writer was idle.
                 let committed = self.appender.commit(&sealed.batches, Change::write([count])).await?;
                 if committed.is_none() && self.appender.table().latest().await?.transaction_value(&self.id)?.is_none() {
                     self.commits = 0;

@@ -35,11 +35,11 @@ pub(super) fn is_large(input: &mut Buffered) -> Result<bool> {
     Ok(!input.ended && matches!(Documents::default().next(&input.bytes), Ok(None)))
 }
 
-/// The pieces, and then whatever followed the artifact.
+/// Splits the artifact. Returns a stream of its pieces, followed by the rest of the input.
 pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
     let mut source = BufReader::new(Cursor::new(input.bytes).chain(input.source));
     let (allowance, file) = (Cell::new(MAX_RECORD), BufWriter::new(tempfile::tempfile().map_err(unreadable)?));
-    let mut cutter = Cutter { allowance: &allowance, file, shared: String::new(), node_ids: Vec::new() };
+    let mut cutter = ArtifactCutter { allowance: &allowance, file, shared: String::new(), node_ids: Vec::new() };
     let mut json = serde_json::Deserializer::from_reader(Limited { source: &mut source, allowance: &allowance });
     json.deserialize_map(&mut cutter).map_err(|error| {
         if error.is_io() {
@@ -49,7 +49,7 @@ pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
         }
     })?;
 
-    let Cutter { mut file, shared, node_ids, .. } = cutter;
+    let ArtifactCutter { mut file, shared, node_ids, .. } = cutter;
     let node_ids = node_ids.join(",");
     // The list must leave room in its record for the shared members.
     if !node_ids.is_empty() && node_ids.len() < MAX_RECORD / 2 {
@@ -75,17 +75,17 @@ impl<R: Read> Read for Limited<'_, R> {
     }
 }
 
-struct Cutter<'a> {
+struct ArtifactCutter<'a> {
     allowance: &'a Cell<usize>,
     /// A line for each piece, such as `"results":[...]`.
     file: BufWriter<File>,
     /// The members that every piece gets, each after a comma.
     shared: String,
-    /// Each as a JSON string.
+    /// The ids of the nodes read so far, each as a JSON string.
     node_ids: Vec<String>,
 }
 
-impl<'de> Visitor<'de> for &mut Cutter<'_> {
+impl<'de> Visitor<'de> for &mut ArtifactCutter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -111,7 +111,7 @@ impl<'de> Visitor<'de> for &mut Cutter<'_> {
 
 /// An array of results, or an object of nodes.
 struct Section<'a, 'b> {
-    cutter: &'a mut Cutter<'b>,
+    cutter: &'a mut ArtifactCutter<'b>,
     key: String,
     items: String,
 }

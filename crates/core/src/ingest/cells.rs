@@ -59,7 +59,7 @@ impl EncoderFactory for Lossless {
     }
 }
 
-/// As the text that they usually are, and otherwise in hex.
+/// Encodes binary values as text if they are UTF-8, and otherwise in hex.
 fn bytes(array: &dyn Array) -> Result<Vec<String>, ArrowError> {
     let as_text = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| quote(&hex(bytes)), quote);
     Ok(cast(array, &DataType::BinaryView)?.as_binary_view().iter().map(|bytes| as_text(bytes.unwrap_or(b""))).collect())
@@ -76,7 +76,7 @@ fn floats(array: &dyn Array) -> Result<Vec<String>, ArrowError> {
     Ok(both.map(|(digits, wide)| word_for(*wide).map_or(digits.unwrap_or("null").to_owned(), quote)).collect())
 }
 
-/// For a number that JSON has no digits for.
+/// The name of a float that JSON cannot represent: an infinity or NaN.
 pub fn word_for(number: f64) -> Option<&'static str> {
     match number {
         f64::INFINITY => Some("Infinity"),
@@ -85,7 +85,7 @@ pub fn word_for(number: f64) -> Option<&'static str> {
     }
 }
 
-/// A key of any type becomes text, and one whose value is NULL is kept.
+/// Encodes maps as objects. A key of any type becomes text, and an entry whose value is NULL is kept.
 fn maps(array: &MapArray) -> Result<Vec<String>, ArrowError> {
     let (offsets, fields) = (array.offsets(), array.entries().fields());
     let (first, last) = (offsets[0] as usize, offsets[array.len()] as usize);

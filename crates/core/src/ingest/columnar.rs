@@ -2,7 +2,7 @@
 
 use super::sources::Source;
 use super::sources::runlog::{INTERPRETED, copy, interpret_at};
-use super::tabular::{Column, Columns};
+use super::tabular::{Columns, InputColumn};
 use super::text::MAX_RECORD;
 use super::{Rules, numbers, plan};
 use crate::event::BatchBuilder;
@@ -14,16 +14,16 @@ use crate::time::Timestamp;
 #[derive(Default)]
 pub(super) struct Columnar<'a> {
     times: &'a [i64],
-    interpreted: [Option<&'a Column>; INTERPRETED.len() - 1],
-    metrics: Option<&'a Column>,
+    interpreted: [Option<&'a InputColumn>; INTERPRETED.len() - 1],
+    metrics: Option<&'a InputColumn>,
     /// Each other column, and its position in [`TEXT_COLUMNS`].
-    copied: Vec<(usize, &'a Column)>,
+    copied: Vec<(usize, &'a InputColumn)>,
 }
 
 impl<'a> Columnar<'a> {
     pub(super) fn of(columns: &'a Columns, rules: &Rules) -> Option<Self> {
         let is_plain = rules.mappings.is_empty() && rules.contracts.is_empty() && rules.partition.is_empty();
-        // An escape makes at most six bytes of one, so none of these rows is past the limit.
+        // JSON escaping turns one byte into at most six, so below this size no row can exceed the limit.
         if !is_plain || rules.source.is_some_and(|source| source != Source::Runlog) || 6 * columns.bytes() > MAX_RECORD
         {
             return None;
@@ -44,7 +44,7 @@ impl<'a> Columnar<'a> {
         (!direct.times.is_empty()).then_some(direct)
     }
 
-    /// Adds a row's event. If anything is wrong with it, this adds nothing, and the usual path says what.
+    /// Adds a row's event. For an invalid row it adds nothing and returns `None`; the general path reports the error.
     #[inline]
     pub(super) fn add(
         &self,
@@ -53,7 +53,7 @@ impl<'a> Columnar<'a> {
         rules: &Rules,
         builder: &mut BatchBuilder,
     ) -> Option<()> {
-        let value = |column: Option<&'a Column>| column.map_or(Some(None), |column| column.value(row).ok());
+        let value = |column: Option<&'a InputColumn>| column.map_or(Some(None), |column| column.value(row).ok());
         let mut interpreted = [None; INTERPRETED.len() - 1];
         for (cell, column) in interpreted.iter_mut().zip(self.interpreted) {
             *cell = value(column)?;

@@ -30,8 +30,8 @@ pub fn decompressed(source: ByteStream) -> Result<ByteStream> {
     Ok(Box::new(Bounded { source, consumed, produced: 0 }))
 }
 
-/// What an input holds, however it is packed: decompressed, in UTF-8, and without a byte-order mark.
-/// Zeros at its start go too. Truncating a file that a program goes on writing leaves them where its old lines were.
+/// An input's text: decompressed, in UTF-8, and without a byte-order mark.
+/// Leading zeros are dropped too. They appear when a file is truncated while a program goes on writing to it.
 pub fn text_of(source: ByteStream) -> Result<ByteStream> {
     let (mut source, mut has_hole) = (BufReader::new(decompressed(source)?), false);
     loop {

@@ -18,13 +18,13 @@ use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::json::{Scanner, Value};
 
-/// How much of the start is looked at to tell the container.
+/// The number of leading bytes that are examined to detect the container.
 pub(crate) const SNIFF_BYTES: u64 = 64 << 10;
 
 /// What an input holds.
 pub enum Content {
     Bytes(ByteStream),
-    /// What [`text_of`] gave. The records that end within its first `seen` bytes have been appended before.
+    /// The output of [`text_of`]. The records that end within its first `seen` bytes have been appended before.
     Text {
         text: ByteStream,
         seen: u64,
@@ -48,8 +48,8 @@ impl Default for Chunk {
 }
 
 impl Chunk {
-    /// Hands over each row or typed event with its number, until `visit` fails.
-    /// Returns how many there are, which for text is none.
+    /// Visits each row or typed event with its number, until `visit` fails.
+    /// Returns the number visited, which is zero for a text chunk.
     pub(super) fn typed_records<E>(&self, mut visit: impl FnMut(u64, &Record<'_>) -> Result<(), E>) -> Result<u64, E> {
         match self {
             Self::Text(_) => Ok(0),
@@ -82,7 +82,7 @@ enum Format {
 pub struct Container {
     format: Format,
     chunk_bytes: usize,
-    /// How many of the bytes that are yet to be cut have been appended before. A table counts its own.
+    /// The number of upcoming bytes that have been appended before. `Csv` keeps its own count.
     seen: u64,
 }
 
@@ -141,7 +141,7 @@ impl Container {
         Self { chunk_bytes, ..self }
     }
 
-    /// Whether it is a table whose numbers may have a decimal comma.
+    /// Whether the input is a table whose numbers may have a decimal comma.
     pub(super) fn may_have_decimal_commas(&self) -> bool {
         matches!(&self.format, Format::Csv(csv) if !csv.is_separated_by_commas())
     }
@@ -225,7 +225,7 @@ fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize, s
         match memchr::memrchr(b'\n', &input.bytes[searched..]) {
             _ if input.ended => break input.bytes.len(),
             Some(last) => break searched + last + 1,
-            // A follower has passed over this line.
+            // A follower has already skipped this oversized line.
             None if input.bytes.len() > MAX_RECORD && input.bytes.len() as u64 <= seen => break input.bytes.len(),
             None if input.bytes.len() > MAX_RECORD => return Err(too_large()),
             None => searched = input.bytes.len(),
@@ -236,7 +236,7 @@ fn next_lines(input: &mut Buffered, chunk: &mut TextChunk, chunk_bytes: usize, s
     Ok(())
 }
 
-/// If the chunk starts with lines that were appended before, it keeps only those, and gives the rest back.
+/// If the chunk starts with lines that were appended before, keeps only those and returns the rest to `input`.
 fn keep_to_seen_lines(input: &mut Buffered, chunk: &mut TextChunk, seen: &mut u64) {
     let within = (*seen).min(chunk.bytes.len() as u64);
     *seen -= within;
@@ -247,7 +247,7 @@ fn keep_to_seen_lines(input: &mut Buffered, chunk: &mut TextChunk, seen: &mut u6
     }
 }
 
-/// How much to leave out of these lines, whose first `seen` bytes were appended before.
+/// The number of bytes to skip in `lines`, whose first `seen` bytes were appended before.
 /// A record that was unfinished then is read again, whole.
 pub(crate) fn seen_part(lines: &[u8], seen: usize) -> usize {
     let (before, after) = lines.split_at(seen);

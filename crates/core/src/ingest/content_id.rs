@@ -21,7 +21,7 @@ impl ContentId {
     #[inline]
     pub(super) fn text(&mut self, text: &str) -> &mut Self {
         self.content.extend_from_slice(text.as_bytes());
-        // No text holds this byte.
+        // This byte never occurs in UTF-8, so it is a safe separator.
         self.content.push(0xff);
         self
     }

@@ -18,7 +18,7 @@ pub struct Contract {
     pub required: Vec<String>,
     /// The type that each key of `metrics` must have, if it is there.
     pub metrics: BTreeMap<String, ValueType>,
-    /// Likewise for `attributes`.
+    /// The type that each key of `attributes` must have, if it is there.
     pub attributes: BTreeMap<String, ValueType>,
 }
 

@@ -8,15 +8,15 @@ use crate::error::{Error, Result};
 use crate::json::Object;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
-/// How far down the header may be.
+/// The number of leading rows that are searched for the header.
 const MAX_TITLE_ROWS: usize = 20;
-/// More than a header can have, since that lies within the first 64 KiB.
+/// More columns than a header can have, since the header lies within the first 64 KiB.
 const MAX_COLUMNS: usize = 1 << 17;
 
-/// One row, split.
-struct Row {
+/// One row, split into cells.
+struct CsvRow {
     cells: Result<Vec<String>, std::string::FromUtf8Error>,
-    /// Its length in the input, with its line ending.
+    /// The row's length in the input, with its line ending.
     length: usize,
 }
 
@@ -65,7 +65,7 @@ impl Splitter {
     }
 
     /// The row that `bytes` starts with, if its line ending is there.
-    fn row(&mut self, bytes: &[u8]) -> Option<Row> {
+    fn row(&mut self, bytes: &[u8]) -> Option<CsvRow> {
         self.reader.reset();
         let (mut read, mut written, mut start, mut cells) = (0, 0, 0, Vec::new());
         while read < bytes.len() {
@@ -75,7 +75,7 @@ impl Splitter {
                 ReadFieldResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
                 ReadFieldResult::InputEmpty | ReadFieldResult::End => break,
                 ReadFieldResult::Field { record_end } => {
-                    // Cells past this many only make the row ragged, and a row of separators must not fill memory.
+                    // Cells past `MAX_COLUMNS` only make the row ragged. A row of separators must not fill memory.
                     let cell = &self.text[..std::mem::take(&mut written)];
                     let cell =
                         if self.drops_nulls && is_null_marker(cell) && bytes[start] != b'"' { &[] } else { cell };
@@ -83,7 +83,7 @@ impl Splitter {
                         cells.push(String::from_utf8(cell.to_vec()));
                     }
                     if record_end {
-                        return Some(Row { cells: cells.into_iter().collect(), length: read });
+                        return Some(CsvRow { cells: cells.into_iter().collect(), length: read });
                     }
                     read += usize::from(self.spaced && bytes.get(read) == Some(&b' '));
                     start = read;
@@ -126,7 +126,7 @@ impl Header {
         candidates
     }
 
-    /// Highest for the first row that we understand; failing that the widest, whose keys the error will list.
+    /// Ranks the first recognised header highest. Without one the widest row wins, and the error lists its keys.
     fn rank(&self) -> impl Ord + use<> {
         let width = self.names.iter().filter(|name| !name.is_empty()).count();
         let height = MAX_TITLE_ROWS - self.rows_above;
@@ -145,7 +145,7 @@ pub(super) struct Csv {
     splitter: Splitter,
     backslash_splitter: Splitter,
     header: Vec<String>,
-    /// If not, a row that equals the header may well be data.
+    /// Whether the header was recognised. If not, a row that equals the header may be data.
     is_header_known: bool,
     at: usize,
     line: u64,
@@ -168,7 +168,7 @@ impl Csv {
         if !header.is_known && input.bytes[header.end..].trim_ascii().is_empty() {
             return Err(Error::input("line 1 is neither a JSON object nor a CSV header that we know"));
         }
-        // The id of a row of Fivetran's LOG comes from its cells as they were written, so that source sees to its own NULLs.
+        // A Fivetran LOG row's id is made from its cells as written, so that source handles NULL markers itself.
         let drops_nulls = !header.names.iter().any(|name| same_key(name, "message_event"));
         let splitter = |escape| Splitter { drops_nulls, ..Splitter::new(header.separator, header.spaced, escape) };
         let mut csv = Self {
@@ -203,7 +203,7 @@ impl Csv {
                 Some(row) => self.json(row),
                 None => Err("a quoted field is not closed".to_owned()),
             };
-            // A stray quote makes the next lines look like part of this row. They get their own turn.
+            // An unmatched quote makes the next lines look like part of this row. They are parsed separately.
             if json.is_err() && (unbalanced || !closes_cleanly(&rest[..length])) {
                 length = first_line;
             }
@@ -234,7 +234,7 @@ impl Csv {
         Ok(())
     }
 
-    /// Adds the next row as it was when it was appended, before it had its end. It is then read again, whole.
+    /// Adds the next row in the unfinished form that an earlier append stored. The row is then read again, whole.
     fn cut_off_row(&mut self, chunk: &mut TextChunk) {
         let start = [&self.input.bytes[self.at..][..std::mem::take(&mut self.seen) as usize], b"\n"].concat();
         if let Some(row) = self.splitter.row(&start)
@@ -245,8 +245,8 @@ impl Csv {
         }
     }
 
-    /// The next row read with backslashes before its quotes, if that is the only reading that makes sense of it.
-    fn with_backslashes(&mut self, doubled: Option<&Row>) -> Option<Row> {
+    /// Reads the next row with backslash-escaped quotes, if only that reading is well quoted.
+    fn with_backslashes(&mut self, doubled: Option<&CsvRow>) -> Option<CsvRow> {
         let rest = &self.input.bytes[self.at..];
         let row = &rest[..doubled.map_or(rest.len(), |row| row.length)];
         if memchr::memmem::find(row, br#"\""#).is_none() || self.splitter.is_well_quoted(row) {
@@ -257,7 +257,7 @@ impl Csv {
     }
 
     /// `None` at the end of the input; `Some(None)` for a row whose quote is never closed.
-    fn next_row(&mut self) -> Result<Option<Option<Row>>> {
+    fn next_row(&mut self) -> Result<Option<Option<CsvRow>>> {
         loop {
             let blank = self.input.bytes[self.at..].iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
             let is_split_ending = !self.input.ended && self.at + blank == self.input.bytes.len();
@@ -290,8 +290,8 @@ impl Csv {
         self.seen = self.seen.saturating_sub(length as u64);
     }
 
-    /// `None` for a row with nothing in it, and for the header again, as joined files have it.
-    fn json(&self, row: Row) -> Result<Option<String>, String> {
+    /// The row as JSON. `None` for an empty row, and for a repeated header, as in concatenated files.
+    fn json(&self, row: CsvRow) -> Result<Option<String>, String> {
         let cells = row.cells.map_err(|_| "not valid UTF-8".to_owned())?;
         let is_header = self.is_header_known && cells.iter().map(|cell| cell.trim()).eq(&self.header);
         if is_header || cells.iter().all(|cell| cell.trim().is_empty()) {
@@ -314,7 +314,7 @@ impl Csv {
     }
 }
 
-/// Whether every quoted field in the row ends at a separator, as it does when no quote is stray.
+/// Whether every quoted field in the row ends at a separator, as it does when no quote is unmatched.
 fn closes_cleanly(row: &[u8]) -> bool {
     let pieces: Vec<&[u8]> = row.split(|byte| *byte == b'"').collect();
     let is_boundary = |byte: &u8| SEPARATORS.contains(byte) || byte.is_ascii_whitespace();

@@ -9,7 +9,7 @@ pub(crate) struct Found {
     pub range: Range<usize>,
 }
 
-/// Where we are between records.
+/// The scanner's position between records.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 enum Place {
     #[default]
@@ -87,7 +87,7 @@ impl Documents {
         Ok(())
     }
 
-    /// How many bytes the caller must now drop from the front of the buffer.
+    /// Returns the number of bytes that the caller must drop from the front of the buffer.
     pub(crate) fn release(&mut self) -> usize {
         let done = self.record.as_mut().map_or(self.at, |(start, _)| std::mem::take(start));
         self.at -= done;

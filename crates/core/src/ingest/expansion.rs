@@ -1,4 +1,4 @@
-//! A bound on what one record becomes. Fields that all its events share can make that thousands of times its size.
+//! Limits the total size of one record's events. Shared fields can make it thousands of times the record's size.
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Row;

@@ -64,7 +64,7 @@ impl std::str::FromStr for Mapping {
     }
 }
 
-/// The text that it is parsed from, in one spelling.
+/// Writes the mapping in the syntax that it is parsed from, in a canonical spelling.
 impl std::fmt::Display for Mapping {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.column)?;

@@ -65,7 +65,7 @@ pub enum OnError {
     Quarantine,
 }
 
-/// Everything that decides which events come of an input.
+/// Everything that decides which events an input produces.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
     pub source: Option<Source>,
@@ -75,9 +75,10 @@ pub struct Rules {
     pub mappings: Vec<Mapping>,
     pub date_order: Option<DateOrder>,
     pub contracts: BTreeMap<String, Contract>,
-    /// A follower would meet a record that is past a limit again at every start, so it quarantines those too.
+    /// Whether a follower is reading. It also quarantines records that exceed a limit, since it would otherwise fail on
+    /// them at every start.
     pub is_following: bool,
-    /// Fields that the input's folders are named for, as in `region=eu/`.
+    /// Fields from the input's `key=value` folders, such as `region=eu/`.
     pub partition: Vec<(String, String)>,
     pub decimal_mark: DecimalMark,
     /// The events are runlog's own, or come from another store. They keep their `source`, and may be of any size.
@@ -89,7 +90,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The destination of an event that names this one, or none. One that the append may not write is refused.
+    /// Resolves an event's destination, applying the default. Refuses one that the append may not write.
     #[inline]
     fn destination_for<'a>(&'a self, named: Option<&'a str>) -> Result<Option<&'a str>> {
         match (named, &self.destinations[..]) {
@@ -103,13 +104,13 @@ impl Rules {
         }
     }
 
-    /// Gives an event its counts and the default destination, and refuses one that breaks a rule.
+    /// Trims an event's identifiers, fills in its counts and default destination, and refuses it if it breaks a rule.
     #[inline]
     fn admit(&self, row: &mut Row<'_>) -> Result<()> {
         for identifier in [&mut row.resource_type, &mut row.resource_id, &mut row.run_id, &mut row.destination_id] {
             *identifier = identifier.take().and_then(record::without_spaces);
         }
-        // A vendor's trial of a webhook is for no destination, and must not be refused for that.
+        // A vendor's webhook test names no destination, and must not be refused for that.
         if row.event_type == WEBHOOK_TESTED && row.destination_id.is_none() {
             row.destination_id = self.destinations.first().cloned().map(Into::into);
         }
@@ -128,8 +129,9 @@ impl Rules {
         self.on_error == OnError::Quarantine && (self.is_following || error.kind() != ErrorKind::TooLarge)
     }
 
-    /// The destination whose readers may see this bad record. With `None` only an admin can, as it may be another's.
-    fn owner_of_bad(&self, json: &str) -> Option<String> {
+    /// The destination whose readers may see this bad record. `None` leaves it to admins, because the record may belong
+    /// to another destination.
+    fn destination_of_bad_record(&self, json: &str) -> Option<String> {
         if self.destinations.is_empty()
             || self.mappings.iter().any(|mapping| mapping.to_string().starts_with("destination_id"))
         {

@@ -6,15 +6,15 @@ use crate::event::schema::COUNT_COLUMNS;
 use crate::json::{Kind, Value};
 use crate::text::excerpt;
 
-/// What can stand between groups of digits. Swiss has the apostrophes, and French the narrow spaces.
+/// The separators of digit groups. Swiss notation uses the apostrophes, and French the narrow spaces.
 const SEPARATORS: [char; 9] = ['.', ',', '\'', '’', '_', ' ', '\u{a0}', '\u{2009}', '\u{202f}'];
 /// The position of `duration_ms` in [`COUNT_COLUMNS`].
 const DURATION: usize = 2;
 
-/// What an input puts before a fraction.
+/// The decimal mark that an input uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum DecimalMark {
-    /// As JSON does, and a table that is separated by commas.
+    /// A point, as in JSON and in comma-separated tables.
     #[default]
     Point,
     /// A table with another separator may come from a country that writes `12.000,5`.
@@ -60,7 +60,7 @@ fn from_full_width(character: char) -> char {
     }
 }
 
-/// Groups of three, or of two before the last, as India has them.
+/// Whether the digits are grouped as thousands: in threes, or in twos before the last group as in India.
 fn are_thousands(groups: &[&str]) -> bool {
     let [first, middle @ .., last] = groups else { return false };
     (1..=3).contains(&first.len())
@@ -84,7 +84,7 @@ fn refused(name: &str, text: &str, wanted: &str) -> Error {
     Error::input(format!("{name} {} is not {wanted}", excerpt(text)))
 }
 
-/// A number of rows. Text that is a number must be a whole one.
+/// Reads a row count. A number given as text must be whole.
 #[inline]
 pub fn count(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i64>> {
     if value.kind() != Kind::String {
@@ -95,7 +95,7 @@ pub fn count(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i
     plain_number(name, &text, mark)?.map(whole).transpose()
 }
 
-/// A length of time. `None` if it has a fraction, which no column could hold without rounding.
+/// Reads a duration. `None` if it has a fraction, which no column could hold without rounding.
 #[inline]
 pub(super) fn duration(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i64>> {
     if value.kind() != Kind::String {

@@ -18,7 +18,7 @@ use crate::json::{Scanner, Shapes};
 
 /// A chunk whose events or bad records come to more than this is handed over in parts.
 const PART_BYTES: usize = 8 << 20;
-/// About what a bad record takes, beside its text, until it is stored.
+/// The approximate memory that a bad record takes, besides its text, until it is stored.
 const BAD_RECORD_BYTES: usize = 2048;
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub(super) struct BadRecord {
     pub line: u64,
     pub error: Error,
     pub original: Vec<u8>,
-    /// Who may read it.
+    /// The destination whose readers may see the record.
     pub destination: Option<String>,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Repeatable {
     pub synced: Option<u32>,
 }
 
-/// What came of one chunk, or of a part of it.
+/// The result of parsing one chunk, or a part of it.
 #[derive(Debug)]
 pub(crate) struct Parsed {
     pub(super) batch: RecordBatch,
@@ -130,7 +130,8 @@ impl Parser {
         emit(self.part(Some(lines.unwrap_or(0))));
     }
 
-    /// Counts the lines of a chunk that was appended before. Past its first event, it is parsed only if ids are numbered.
+    /// Counts the lines of a chunk that was appended before. Past its first event, it is parsed only if ids are
+    /// numbered.
     fn seen(
         &mut self,
         text: &TextChunk,
@@ -156,7 +157,7 @@ impl Parser {
         parts
     }
 
-    /// Under quarantine, a record that is made of others loses only those that are bad.
+    /// Handles a bad record. Under quarantine, an OTLP request is split so that only its bad log records are rejected.
     #[cold]
     fn salvage(&mut self, line: u64, error: Error, original: &[u8], json: &str) -> Result<(), ()> {
         let (mut record, mut scanner) = (Record::default(), Scanner::new(json));
@@ -177,7 +178,7 @@ impl Parser {
     /// Notes a bad record. An error means that no more should be read.
     fn refuse(&mut self, line: u64, error: Error, original: &[u8], json: Option<&str>) -> Result<(), ()> {
         let goes_on = self.rules.quarantines(&error);
-        let destination = json.and_then(|json| self.rules.owner_of_bad(json));
+        let destination = json.and_then(|json| self.rules.destination_of_bad_record(json));
         self.bytes += original.len() + BAD_RECORD_BYTES;
         self.bad.push(BadRecord { line, error, original: original.to_vec(), destination });
         if goes_on { Ok(()) } else { Err(()) }
@@ -235,7 +236,7 @@ impl Parser {
             }
             known => known.is_some(),
         };
-        // A few records are not worth learning from.
+        // Learning a shape does not pay off for only a few records.
         if !is_known && self.builder.len() >= 8 && partition.is_empty() {
             self.shapes.learn(json, |sample| Plan::new(json, sample, &self.rules));
         }

@@ -1,4 +1,4 @@
-//! What to do with every record of one shape, worked out once. It knows where each field lies;
+//! A parsing plan, computed once for all records of one shape. The plan holds each field's position;
 //! what a field means is left to its source.
 
 use super::record::Record;

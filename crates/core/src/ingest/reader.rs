@@ -15,12 +15,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json::Scanner;
 use crate::task::{blocking, threads};
 
-/// A worker waits for so large a part to be taken before it makes another.
+/// After sending a part larger than this, a worker waits until it is received before making another.
 const LARGE_PART_BYTES: usize = 16 << 20;
 
 /// The parts of a chunk that is still being parsed.
 type PendingChunk = mpsc::Receiver<Result<Parsed, Failure>>;
-/// The container and the queue, until the input ends.
+/// The container and the chunk queue that the workers share. `None` once the input has ended.
 type Feed = Mutex<Option<(Container, mpsc::Sender<PendingChunk>)>>;
 
 /// Parses on all cores, and hands over the events in order.
@@ -40,7 +40,7 @@ impl Reader {
             let rules = for_container(rules, &container);
             let workers = if container.is_small() { 1 } else { threads() };
             let feed = Arc::new(Mutex::new(Some((container, sender))));
-            // Threads of our own: the runtime would wait at exit for one of its threads that is stuck reading a pipe.
+            // Dedicated threads: at exit, the runtime would wait for one of its own that is blocked reading a pipe.
             for _ in 0..workers {
                 let (feed, rules) = (feed.clone(), rules.clone());
                 std::thread::spawn(move || work(&feed, rules));
@@ -110,7 +110,7 @@ pub fn read_whole(name: &str, content: Content, rules: Arc<Rules>, max_bytes: us
     Ok(batches)
 }
 
-/// Hands over each record of an input in turn, for tables other than the events. Errors get the file and line.
+/// Visits each record of an input, for tables other than the events. Errors get the file and line.
 pub(crate) fn for_each_record(
     name: &str,
     content: Content,
@@ -157,13 +157,13 @@ pub fn into_bytes(name: &str, content: Content) -> Result<ByteStream> {
     Ok(Box::new(std::io::Cursor::new(lines)))
 }
 
-/// Takes turns at reading a chunk, and parses it outside the lock.
+/// A worker's loop: reads a chunk under the lock, and parses it outside the lock.
 fn work(feed: &Feed, rules: Arc<Rules>) {
     let (mut parser, mut chunk) = (Parser::new(rules), Chunk::default());
     loop {
         let Ok(mut guard) = feed.lock() else { return };
         let Some((container, queue)) = guard.as_mut() else { return };
-        // It is queued first, so that even a panic while reading is not taken for the end.
+        // The chunk is queued before it is read, so that a panic while reading is not mistaken for the end.
         let (parts, pending) = mpsc::channel(1);
         if queue.blocking_send(pending).is_err() {
             return;

@@ -30,7 +30,8 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// Adds a field from its JSON. One that is nested too deeply is added as text, and refused by [`Self::check_limits`].
+    /// Adds a field from its JSON. One that is nested too deeply is added as text, and refused by
+    /// [`Self::check_limits`].
     pub(super) fn push_json(&mut self, key: &'a str, json: &'a str) {
         let member = Scanner::new(json).member_value();
         self.is_too_deep |= member.is_err();
@@ -42,9 +43,9 @@ impl<'a> Record<'a> {
         self.is_too_deep = false;
     }
 
-    /// Holds a row or a typed event to the limits that it would have as JSON, which is how it leaves the store.
+    /// Checks a row or a typed event against the limits for JSON, which is the form in which it leaves the store.
     pub(super) fn check_limits(&self) -> Result<()> {
-        // An escape makes at most six bytes of one.
+        // JSON escaping turns one byte into at most six.
         let size: usize = self.fields.iter().map(|(key, value)| key.len() + value.raw().len() + 1).sum();
         if size > MAX_RECORD || (6 * size > MAX_RECORD && self.to_json().len() > MAX_RECORD) {
             return Err(too_large());
@@ -60,7 +61,7 @@ impl<'a> Record<'a> {
         object.finish().map_or_else(|| "{}".to_owned(), Cow::into_owned)
     }
 
-    /// Its top level has the fields, in order.
+    /// The record as a tree whose top level has the fields, in order.
     pub(super) fn tree(&self) -> Tree<'_> {
         Tree::new(self.fields.iter().map(|(key, value)| (&**key, *value)))
     }
@@ -88,7 +89,7 @@ impl<'a> Record<'a> {
         exact.or_else(|| self.fields.iter().position(|(key, _)| same_key(key, name)))
     }
 
-    /// Adds those of these fields that it lacks.
+    /// Adds each of `fields` that the record lacks.
     pub(super) fn complete(&mut self, fields: &'a [(String, String)]) {
         for (key, value) in fields {
             if !self.has(key) {
@@ -103,7 +104,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Lends out a typed event as a record, so that one set of rules holds for it and for JSON.
+/// Presents a typed event as a record, so that the same rules apply to it as to JSON.
 pub(super) fn with_event<T>(event: &Event, visit: impl FnOnce(&Record<'_>) -> T) -> T {
     let (time, payloads) = (event.time_text(), event.payloads());
     let mut record = Record::default();
@@ -127,7 +128,7 @@ pub(crate) fn same_key(key: &str, name: &str) -> bool {
     key.len() == name.len() && (key == name || key.bytes().zip(name.bytes()).all(|(a, b)| fold(a) == fold(b)))
 }
 
-/// NULL as Snowflake, PostgreSQL, MySQL and Hive write it in a table of text.
+/// Whether the cell is NULL as Snowflake, PostgreSQL, MySQL and Hive write it in text exports.
 pub fn is_null_marker(cell: &[u8]) -> bool {
     cell == br"\N" || cell == br"\\N"
 }
@@ -195,10 +196,10 @@ pub(super) fn trimmed(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
     without_spaces(value?.text())
 }
 
-/// `None` if nothing is left.
+/// Trims the text. `None` if nothing is left.
 #[inline(always)]
 pub(super) fn without_spaces(text: Cow<'_, str>) -> Option<Cow<'_, str>> {
-    // Nearly all text has none, and this runs for five fields of every event.
+    // A fast path: nearly all text needs no trimming, and this runs for five fields of every event.
     if *text.as_bytes().first()? > b' ' && *text.as_bytes().last()? > b' ' {
         return Some(text);
     }
@@ -250,7 +251,7 @@ pub fn time(key: &str, value: Option<Value<'_>>, order: Option<DateOrder>) -> Re
     })
 }
 
-/// Metrics with the time between two times, if both are given and in order.
+/// A `metrics` object with the `duration_ms` from `start` to `end`, if both are given and in order.
 pub(super) fn duration_between<'a>(start: Option<Value<'_>>, end: Option<Value<'_>>) -> Option<Cow<'a, str>> {
     let (start, end) = (time::parse(&start?.text(), None).ok()?, time::parse(&end?.text(), None).ok()?);
     (start <= end).then(|| format!("{{\"duration_ms\":{}}}", end.since(start).as_millis()).into())

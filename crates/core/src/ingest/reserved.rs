@@ -1,5 +1,5 @@
-//! Only the monitor speaks for incidents and rules. Its events have the source `runlog`, so anyone else's
-//! events of those types get another, and are kept as plain events.
+//! Only the monitor may write incident and alert events with the source `runlog`. Appended events of those
+//! types get the source `appended` instead, and are kept as plain events.
 
 use std::sync::Arc;
 

@@ -22,9 +22,9 @@ pub struct EventBatch {
     pub events: RecordBatch,
     /// A `contract.violation` for each bad record.
     pub violations: Option<RecordBatch>,
-    /// What an earlier append stored of a row that was unfinished then, and that follows now.
+    /// The event that an earlier append stored for an unfinished row. The finished row follows, and replaces it.
     pub cut_off: Option<RecordBatch>,
-    /// Some of its `resource.described` events count only if they say something new.
+    /// Whether the batch has `resource.described` events that are stored only if they have changed.
     pub has_descriptions: bool,
 }
 
@@ -40,7 +40,7 @@ impl EventBatch {
 }
 
 #[derive(Clone, Copy)]
-struct First {
+struct FirstOccurrence {
     synced: u32,
     number: u32,
 }
@@ -52,8 +52,8 @@ pub(crate) struct Sequencer {
     lines: u64,
     /// How often each content id has been seen; for a row of Fivetran's LOG, at its time.
     seen: HashMap<[u32; 2], u32>,
-    /// For rows that say when they were synced: the first of each content and time.
-    firsts: HashMap<[u32; 2], First>,
+    /// For rows with a sync time: the first occurrence of each content id and event time.
+    firsts: HashMap<[u32; 2], FirstOccurrence>,
     matched: Vec<bool>,
 }
 
@@ -157,8 +157,8 @@ impl Sequencer {
         });
     }
 
-    /// The second of two identical records gets the id `ID-2`: it is kept, and an overlapping export gives it that id again.
-    /// One that differs only in when it was synced is the first again, and gets its id.
+    /// The second of two identical records gets the id `ID-2`: it is kept, and an overlapping export gives it that id
+    /// again. A record that differs only in its sync time is a duplicate of the first, and gets the same id.
     fn number_repeats(&mut self, batch: RecordBatch, candidates: &[Repeatable]) -> Result<RecordBatch> {
         let ids = batch.column(EVENT_ID).as_string::<i32>();
         let times = batch.column(OCCURRED_AT).as_primitive::<TimestampMicrosecondType>();
@@ -169,12 +169,14 @@ impl Sequencer {
                 let hash = twox_hash::XxHash64::oneshot(seed, ids.value(row).as_bytes());
                 [hash as u32, (hash >> 32) as u32]
             };
-            // A LOG row's id leaves out its time. Counted across times, its number would depend on where an export begins.
+            // A LOG row's id leaves out its time, so repeats are counted per time. Otherwise the number would depend on
+            // where an export begins.
             let is_log_row = sources.value(row) == "fivetran";
             let count = self.seen.entry(key(if is_log_row { times.value(row) as u64 } else { 0 })).or_default();
             let mut number = *count + 1;
             if let Some(synced) = synced {
-                let first = self.firsts.entry(key(times.value(row) as u64)).or_insert(First { synced, number });
+                let first =
+                    self.firsts.entry(key(times.value(row) as u64)).or_insert(FirstOccurrence { synced, number });
                 number = if first.synced == synced { number } else { first.number };
             }
             *count = number.max(*count);

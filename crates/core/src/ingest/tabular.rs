@@ -21,10 +21,10 @@ use crate::time;
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_BYTES: i64 = 4 << 20;
-/// The most that a time takes as JSON, with its key.
+/// The maximum size of a time as JSON, with its key.
 const TIME_BYTES: usize = 64;
 
-/// Hands over batches a few rows at a time.
+/// Yields the rows of batches in slices of bounded size.
 pub(super) struct Batches {
     source: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
     /// What is left of the batch being handed over.
@@ -97,13 +97,13 @@ fn not_parquet(error: impl std::fmt::Display) -> Error {
 /// Some rows, ready to be read as records.
 #[derive(Debug)]
 pub struct Columns {
-    columns: Vec<Column>,
+    columns: Vec<InputColumn>,
     pub rows: usize,
     bytes: usize,
 }
 
 #[derive(Debug)]
-pub(super) struct Column {
+pub(super) struct InputColumn {
     pub name: String,
     cells: Cells,
 }
@@ -120,7 +120,7 @@ enum Cells {
     },
 }
 
-impl Column {
+impl InputColumn {
     fn new(field: &FieldRef, array: &ArrayRef) -> Result<Self> {
         let cells = if array.data_type().is_string() {
             Cells::Text(cast(array, &DataType::Utf8View)?.as_string_view().clone())
@@ -132,7 +132,7 @@ impl Column {
         Ok(Self { name: field.name().clone(), cells })
     }
 
-    /// In microseconds, if it has the events' times and all are valid.
+    /// The times in microseconds, if this is the `occurred_at` column and all its values are valid.
     pub(super) fn times(&self) -> Option<&[i64]> {
         if let Cells::Times { micros, .. } = &self.cells { Some(micros.values()) } else { None }
     }
@@ -182,15 +182,15 @@ fn event_times(field: &FieldRef, array: &ArrayRef) -> Option<TimestampMicrosecon
 impl Columns {
     fn new(batch: &RecordBatch) -> Result<Self> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let columns = columns.map(|(field, array)| Column::new(field, array)).collect::<Result<Vec<_>>>()?;
-        let size = |column: &Column| match &column.cells {
+        let columns = columns.map(|(field, array)| InputColumn::new(field, array)).collect::<Result<Vec<_>>>()?;
+        let size = |column: &InputColumn| match &column.cells {
             Cells::Text(cells) | Cells::Json(cells) => cells.lengths().map(|length| length as usize).sum(),
             Cells::Times { micros, .. } => micros.len() * TIME_BYTES,
         };
         Ok(Self { bytes: columns.iter().map(size).sum(), columns, rows: batch.num_rows() })
     }
 
-    pub(super) fn all(&self) -> &[Column] {
+    pub(super) fn all(&self) -> &[InputColumn] {
         &self.columns
     }
 

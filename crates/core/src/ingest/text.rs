@@ -32,7 +32,7 @@ pub fn unreadable(error: io::Error) -> Error {
     }
 }
 
-/// Parts as one stream. Each is made only when it is needed.
+/// Joins parts into one stream. Each part is produced only when it is needed.
 pub fn joined(parts: impl Iterator<Item = io::Result<Vec<u8>>> + Send + 'static) -> ByteStream {
     Box::new(Joined { parts, current: io::Cursor::default() })
 }
@@ -77,9 +77,9 @@ impl From<Error> for Failure {
 pub enum Novelty {
     #[default]
     New,
-    /// They only count towards the numbers of the lines, and of the identical records, that follow.
+    /// Already stored. The records only count towards line numbers and the numbering of identical records.
     Seen,
-    /// The start of a table's row, which an earlier append took for all of it. The whole row follows.
+    /// The start of a CSV row that an earlier append stored as if it were complete. The whole row follows.
     CutOff,
 }
 
@@ -87,7 +87,7 @@ pub enum Novelty {
 #[derive(Debug, Default)]
 pub struct TextChunk {
     pub bytes: Vec<u8>,
-    /// Where the records are. With none, each line is one, and lines count on from the chunk before.
+    /// The positions of the records. If empty, each line is a record, and line numbers continue from the last chunk.
     pub spans: Vec<Span>,
     pub novelty: Novelty,
 }
@@ -106,8 +106,8 @@ impl TextChunk {
         Self { bytes, ..Self::default() }
     }
 
-    /// Hands over each record's line, original bytes and JSON, until `visit` fails.
-    /// Returns how far the next chunk's line numbers are offset: by our lines, unless they are spans.
+    /// Visits each record's line number, original bytes and JSON, until `visit` fails.
+    /// Returns the offset to add to the next chunk's line numbers: the line count, or zero if the chunk has spans.
     #[inline]
     pub fn records<'a, E>(
         &'a self,

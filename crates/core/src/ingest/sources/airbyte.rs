@@ -1,4 +1,4 @@
-//! Airbyte's webhook notifications. They have no event name, so what they hold says what they are.
+//! Airbyte's webhook notifications. They have no event name, so the event type is inferred from their fields.
 
 use crate::error::Result;
 use crate::event::catalogue::WEBHOOK_TESTED;

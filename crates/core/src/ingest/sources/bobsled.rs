@@ -127,7 +127,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-/// Its type, id and name.
+/// The type, id and name of the first resource.
 fn first_resource(resources: Value<'_>) -> [Option<Value<'_>>; 3] {
     let (mut first, mut found) = (None, [None; 3]);
     // One resource may stand by itself, outside an array.

@@ -22,7 +22,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     let data = |key| given.data?.get(key).filter(|value| !value.is_text(""));
     let own_name = name("eventType", given.event_type)?;
     let status = filled(data("runStatus")).or_else(|| filled(data("runStatusCode"))).unwrap_or_default();
-    // "Completed" only means that it has ended.
+    // `job.run.completed` only means that the run has ended, not that it succeeded.
     let event_type = match (&*own_name, &*status.to_ascii_lowercase()) {
         ("job.run.started", _) => "run.started".into(),
         (_, "cancelled" | "canceled" | "30") => "run.cancelled".into(),

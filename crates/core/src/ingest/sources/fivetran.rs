@@ -84,7 +84,7 @@ fn complete<'a>(row: &mut Row<'a>, record: &Record<'a>) -> Result<()> {
 fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>> {
     let mut given = Envelope::bind(record)?;
     let event = name("event", given.event)?;
-    // What Fivetran sends to try a webhook names a connector and a destination that do not exist.
+    // Fivetran's webhook test names a connector and a destination that do not exist.
     if event == "test_event" || given.connector_id.is_some_and(|id| id.is_text("_connector_1")) {
         return Ok(Row {
             occurred_at: time("created", given.created, order)?,
@@ -165,7 +165,8 @@ fn log_row_id<'a>(record: &Record<'_>) -> Option<Cow<'a, str>> {
     content.finish()
 }
 
-/// The value under the newer name, such as `connection_id`, or else the older. If they differ, the older is kept in `rest`.
+/// The value under the newer name, such as `connection_id`, or else the older. If they differ, the older is kept in
+/// `rest`.
 fn newer<'a>(new: Option<Value<'a>>, (key, old): (&str, Option<Value<'a>>), rest: &mut Object) -> Option<Cow<'a, str>> {
     let (new, old) = (filled(new), filled(old));
     if let Some(old) = old.as_ref().filter(|old| new.as_ref().is_some_and(|new| new != *old)) {
@@ -230,7 +231,7 @@ pub fn tells_of_failure(payload: Value<'_>) -> bool {
     trimmed(payload.get("status")).is_some_and(|status| is_failure(&status.to_ascii_uppercase()))
 }
 
-/// Fivetran has had three names for each of these.
+/// The event type for a transformation event. Fivetran names each of these with any of three prefixes.
 pub fn transformation_event_type(event: &str) -> Option<&'static str> {
     let starts_with = |prefix: &&str| event.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
     let prefix = ["transformation_run_", "transformation_", "dbt_run_"].into_iter().find(starts_with)?;
@@ -254,7 +255,7 @@ pub fn transformation_failure(payload: Value<'_>) -> Option<Cow<'_, str>> {
     steps.into_iter().find_map(of_step).or_else(|| summaries.into_iter().find_map(filled))
 }
 
-/// A transformation's run is its own, even if the event also names the connector that set it off.
+/// Makes the transformation the event's resource, even if the event also names the connector that triggered it.
 fn interpret_transformation<'a>(row: &mut Row<'a>, id: Option<Cow<'a, str>>) {
     let payload = row.attributes.as_deref().and_then(|payload| Value::parse(payload).ok());
     let first_of =

@@ -24,7 +24,7 @@ macro_rules! sources {
         }
 
         impl Source {
-            /// Its name in `--source` and in the `source` column.
+            /// The source's name in `--source` and in the `source` column.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => stringify!($module),)*
@@ -78,7 +78,7 @@ sources! {
     Airbyte => airbyte,
 }
 
-/// Whether the record may be a row of a table, and so lack the columns that its folders are named for.
+/// Whether the record may be a row of a table, and so may lack the columns that its `key=value` folders supply.
 pub(super) fn may_be_row(record: &Record<'_>) -> bool {
     matches!(recognise(record), None | Some(Source::Runlog | Source::Fivetran | Source::Bobsled))
 }

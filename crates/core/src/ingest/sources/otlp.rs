@@ -11,7 +11,7 @@ use crate::ingest::record::{Record, filled, text, time};
 use crate::json::{Kind, Object, Value, quote};
 use crate::text::excerpt;
 
-/// The names under which each level holds the next. The second of each pair is from early versions.
+/// The keys under which each level holds the next. The second of each pair is from early versions of OTLP.
 const RESOURCES: &[&str] = &["resourceLogs"];
 const SCOPES: &[&str] = &["scopeLogs", "instrumentationLibraryLogs"];
 const RECORDS: &[&str] = &["logRecords", "logs"];
@@ -47,7 +47,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-/// Each log record as a request of its own. None if they cannot all be found.
+/// Returns each log record as a request of its own, or nothing if they cannot all be found.
 pub(super) fn split(record: &Record<'_>) -> Vec<String> {
     let parts = || -> Result<Vec<String>> {
         let (export, mut expansion) = (Level::of(record.fields.clone(), RESOURCES)?, Expansion::default());
@@ -66,7 +66,7 @@ pub(super) fn split(record: &Record<'_>) -> Vec<String> {
     parts().unwrap_or_default()
 }
 
-/// A request, a resource or a scope: what it says of all the log records within, and the objects of the next level.
+/// A request, a resource or a scope: the fields that its log records share, and the objects of the next level.
 struct Level<'a> {
     shared: Members<'a>,
     children_key: &'static str,
@@ -102,7 +102,7 @@ impl<'a> Level<'a> {
         context
     }
 
-    /// This level with one child.
+    /// This level as JSON, with `child` as its only child.
     fn around(&self, child: &str) -> String {
         let shared = self.shared.iter().map(|(key, value)| format!("{}:{},", quote(key), value.json()));
         format!("{{{}\"{}\":[{child}]}}", shared.collect::<String>(), self.children_key)

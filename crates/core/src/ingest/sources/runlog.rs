@@ -13,7 +13,7 @@ use crate::json::{Kind, Object, Value};
 use crate::time::{DateOrder, Timestamp};
 
 fields! {
-    struct Columns {
+    struct OwnFields {
         occurred_at = "occurred_at",
         event_type = "event_type",
         severity = "severity",
@@ -102,7 +102,7 @@ pub(in crate::ingest) fn copy(column: usize, value: Option<Value<'_>>) -> Option
 
 #[inline]
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
-    let mut given = Columns::bind(record)?;
+    let mut given = OwnFields::bind(record)?;
     let Interpreted { occurred_at, event_type, severity, status, event_id, destination_id, source } = interpret(
         [
             given.occurred_at,
@@ -156,7 +156,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
 
 type Counts = [Option<i64>; COUNT_COLUMNS.len()];
 
-fn given_counts(given: &Columns<'_>, mark: DecimalMark) -> Result<Counts> {
+fn given_counts(given: &OwnFields<'_>, mark: DecimalMark) -> Result<Counts> {
     let mut counts = Counts::default();
     for (position, cell) in [given.row_count, given.rejected_rows, given.duration_ms].into_iter().enumerate() {
         if let Some(cell) = cell {
@@ -193,7 +193,7 @@ fn take_counts(counts: Counts, row: &mut Row<'_>) {
 
 /// Keeps in `extra` the value of a derived column, unless it is what we would derive anyway.
 #[cold]
-fn keep_underived(given: &mut Columns<'_>, counts: Counts, row: &Row<'_>) -> Result<()> {
+fn keep_underived(given: &mut OwnFields<'_>, counts: Counts, row: &Row<'_>) -> Result<()> {
     let derived = numbers::of_metrics(row.metrics.as_deref())?;
     for (position, cell) in [given.row_count, given.rejected_rows, given.duration_ms].into_iter().enumerate() {
         if let Some(cell) = cell.filter(|_| derived[position].is_none() || counts[position] != derived[position]) {

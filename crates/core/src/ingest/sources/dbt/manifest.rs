@@ -1,4 +1,5 @@
-//! `manifest.json`: one description for each node, and a list of them all. The append keeps only those that have changed.
+//! `manifest.json`: one description for each node, and a list of them all. The append keeps only those that have
+//! changed.
 
 use std::borrow::Cow;
 
@@ -111,7 +112,7 @@ fn tested_by(id: &str, node: Value<'_>) -> Option<Tested> {
     if type_of(id) != "test" {
         return None;
     }
-    // A test of a source, and one written as plain SQL, is attached to nothing. What it tests comes last.
+    // A source's test and a plain SQL test have no `attached_node`. The tested table is their last dependency.
     let dependency = || node.at(&["depends_on", "nodes"])?.items().pop();
     let table = filled(node.get("attached_node").or_else(dependency))?;
     let column = node.get("column_name").or_else(|| node.at(&["test_metadata", "kwargs", "column_name"]));

@@ -37,26 +37,26 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             _ if only_compiled && has_failed => ("node.compile_failed".into(), Some(Severity::Critical)),
             _ if only_compiled => ("node.compiled".into(), None),
             Some(outcome) => (outcome.into(), has_warned.then_some(Severity::Warning)),
-            // Its run counts as failed.
+            // An unknown status is kept as the event type. The node's run counts as failed.
             None => (status.clone(), Some(Severity::Warning)),
         };
         let timing = result.get("timing").map(Value::items).unwrap_or_default();
         let finished = timing.iter().rev().find_map(|step| step.get("completed_at"));
         let tested = rules.dbt_tests.get(&node);
-        let trouble = (has_failed || has_warned).then(|| describe_trouble(result, tested.as_ref()));
+        let problem = (has_failed || has_warned).then(|| describe_problem(result, tested.as_ref()));
         let row = rows.push_mut(Row {
             occurred_at: time("metadata.generated_at", finished.or(generated_at), rules.date_order)?,
             event_type,
             severity,
             resource_type: Some(type_of(&node).to_owned().into()),
             resource_name: Some(name_of(&node).to_owned().into()),
-            error_message: trouble.clone().filter(|_| has_failed),
+            error_message: problem.clone().filter(|_| has_failed),
             metrics: metrics(&node, result)?,
             attributes: attributes(result, tested.as_ref()),
             event_id: ContentId::new().text(run_id.as_deref().unwrap_or("")).text(&node).finish(),
             resource_id: Some(node),
             run_id: run_id.clone(),
-            message: trouble.filter(|_| has_warned).or(text(result.get("message"))),
+            message: problem.filter(|_| has_warned).or(text(result.get("message"))),
             source: Some("dbt".into()),
             source_event: Some(status),
             extra: extra.clone(),
@@ -68,7 +68,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-/// Whether the command of these `args` only compiled its nodes. It calls each a success all the same.
+/// Whether the command in `args` only compiled its nodes. dbt still reports each node as a success.
 pub fn builds_nothing(args: Value<'_>) -> bool {
     args.get("which").is_some_and(|which| matches!(&*which.text(), "compile" | "generate" | "show" | "list" | "parse"))
 }
@@ -83,23 +83,24 @@ pub fn event_type_of(status: &str) -> Option<&'static str> {
     })
 }
 
-/// Why a result failed, as far as it says by itself.
+/// Why a result failed, from the result alone, without the manifest.
 pub fn failure_of(result: Value<'_>) -> Cow<'_, str> {
-    describe_trouble(result, None)
+    describe_problem(result, None)
 }
 
-fn describe_trouble<'a>(result: Value<'a>, tested: Option<&Tested>) -> Cow<'a, str> {
-    let said = filled(result.get("message")).or_else(|| filled(result.get("error")));
+fn describe_problem<'a>(result: Value<'a>, tested: Option<&Tested>) -> Cow<'a, str> {
+    let reason = filled(result.get("message")).or_else(|| filled(result.get("error")));
     let failures = result.get("failures").and_then(Value::whole_number).filter(|count| *count > 0);
     if let (Some(Tested { table, column }), Some(count)) = (tested, failures) {
         let column = column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
         return format!("{} in {table}{column}", counted(count as u64, "failing row")).into();
     }
-    said.or_else(|| lateness(result))
+    reason
+        .or_else(|| lateness(result))
         .unwrap_or_else(|| format!("dbt reported {}", text(result.get("status")).unwrap_or_default()).into())
 }
 
-/// Of a source that is not fresh.
+/// Describes how late a stale source is.
 fn lateness<'a>(result: Value<'_>) -> Option<Cow<'a, str>> {
     let seconds: f64 = result.get("max_loaded_at_time_ago_in_s")?.raw().parse().ok()?;
     let (days, rest) = (seconds as u64 / 86_400, seconds as u64 % 86_400 / 60 * 60);
@@ -116,7 +117,7 @@ fn lateness<'a>(result: Value<'_>) -> Option<Cow<'a, str>> {
 
 fn metrics<'a>(node: &str, result: Value<'_>) -> Result<Option<Cow<'a, str>>> {
     let mut metrics = Object::default();
-    // An adapter that does not know says -1.
+    // An adapter reports -1 when it does not know the count.
     if let Some(rows) = result.at(&["adapter_response", "rows_affected"]).filter(|_| writes_rows(node))
         && let Some(rows @ 0..) = numbers::count("rows_affected", rows, DecimalMark::Point)?
     {

@@ -1,4 +1,5 @@
-//! What each test checks. Only the manifest says, so it is remembered for the results that follow in one append.
+//! The table and column that each dbt test checks. Only the manifest has them, so they are remembered for the results
+//! that follow in the same append.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,7 @@ pub(super) struct Tested {
     pub column: Option<String>,
 }
 
-/// By the test's id.
+/// What each test checks, by the test's id.
 #[derive(Debug, Clone, Default)]
 pub struct Tests {
     known: Arc<Mutex<HashMap<String, Tested>>>,

@@ -1,4 +1,4 @@
-//! A follower's events, from the reading of their lines to their commit.
+//! Holds a follower's events from parsing until they are committed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +13,14 @@ use crate::ingest::{Chunk, EventBatch, Parser, Rules, Sequencer, TextChunk};
 use crate::table::{Change, TransactionId};
 use crate::task::blocking;
 
-/// Tries at one commit before a follower gives up. It can be restarted without loss.
+/// The number of attempts at one commit before a follower gives up. It can be restarted without loss.
 const MAX_TRIES: u32 = 6;
-/// Each conflict is another writer's commit of a file that begins as ours does.
+/// The number of conflicts before a follower gives up. Each is another writer's commit of a file with the same first
+/// record.
 pub(super) const MAX_CONFLICTS: u32 = 64;
 
 /// The events that have been read and not yet committed.
-pub(super) struct Waiting {
+pub(super) struct PendingEvents {
     pub appender: Appender,
     pub name: String,
     pub rules: Arc<Rules>,
@@ -27,12 +28,12 @@ pub(super) struct Waiting {
     sequencer: Sequencer,
     batches: Vec<EventBatch>,
     bytes: usize,
-    /// When to commit, however little there is.
+    /// The deadline for the next commit, however few events are pending.
     pub due: Option<Timer>,
     pub total: Appended,
 }
 
-impl Waiting {
+impl PendingEvents {
     pub(super) fn new(appender: &Appender, name: String, rules: Arc<Rules>, flush: WriterOptions) -> Self {
         Self {
             appender: appender.clone(),
@@ -47,7 +48,7 @@ impl Waiting {
         }
     }
 
-    /// Returns whether it is time to commit.
+    /// Parses the lines and keeps their events. Returns whether enough bytes are pending to commit.
     pub(super) async fn take(&mut self, cuts: Vec<Cut>) -> Result<bool> {
         for cut in cuts {
             let batches: Result<Vec<EventBatch>> = match cut {
@@ -80,13 +81,14 @@ impl Waiting {
         (self.bytes, self.due) = (0, None);
     }
 
-    /// Drops the events, and numbers the lines that follow as if this many came before.
+    /// Drops the pending events. Line numbering continues after `lines`.
     pub(super) fn restart(&mut self, lines: u64) {
         self.clear();
         self.sequencer = Sequencer::new(self.name.clone(), self.rules.clone(), lines);
     }
 
-    /// Returns false, and keeps the events, if the ids conflict.
+    /// Commits the pending events, which are durable when this returns true. Returns false, and keeps the events, if
+    /// the ids conflict.
     pub(super) async fn commit(&mut self, ids: Vec<TransactionId>) -> Result<bool> {
         for tries in 1.. {
             match self.appender.commit(&self.batches, Change::write(ids.clone())).await {
