@@ -1,4 +1,4 @@
-//! Reading and making parts of a syntax tree.
+//! Helpers that read and build parts of a syntax tree.
 
 use std::ops::ControlFlow;
 
@@ -20,7 +20,7 @@ pub fn string(expr: &Expr) -> Option<&str> {
     }
 }
 
-/// Zero for `$1`.
+/// The zero-based position of a parameter: 0 for `$1`.
 pub fn parameter(expr: &Expr) -> Option<usize> {
     let Expr::Value(value) = expr else { return None };
     if let Value::Placeholder(name) = &value.value { position(name) } else { None }
@@ -39,7 +39,7 @@ pub fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
 }
 
-/// Without its schema.
+/// The function's name without its schema.
 pub fn function_name(function: &Function) -> String {
     function.name.0.last().and_then(|part| part.as_ident()).map(folded).unwrap_or_default()
 }
@@ -48,7 +48,7 @@ pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
-/// Whether it is short enough to be copied to each place that refers to it.
+/// Whether `part` is short enough to be copied to each place that refers to it.
 pub(crate) fn is_copyable(part: &impl std::fmt::Display) -> bool {
     part.to_string().len() <= 500
 }
@@ -84,12 +84,12 @@ pub(crate) fn plain_argument(argument: &mut FunctionArg) -> Option<&mut Expr> {
     }
 }
 
-/// An expression of our own, with these in place of its `$1`, `$2` and so on.
+/// Parses one of our own expressions, and puts `parts` in place of its `$1`, `$2` and so on.
 pub fn filled(template: &str, parts: impl IntoIterator<Item = Expr>) -> Expr {
     fill(parse_expression(template).expect("our own SQL is valid"), parts)
 }
 
-/// A query of our own.
+/// Parses one of our own queries. Panics if it is not valid.
 pub fn query_of(sql: &str) -> Query {
     match parse_one(sql) {
         Ok(Statement::Query(query)) => *query,
@@ -97,7 +97,8 @@ pub fn query_of(sql: &str) -> Query {
     }
 }
 
-/// The parts are put in as trees and never as text, and their own parameters are left alone.
+/// Puts `parts` in place of the template's parameters, as trees and never as text. Parameters within the parts are left
+/// alone.
 pub(crate) fn fill<T: VisitMut>(mut template: T, parts: impl IntoIterator<Item = Expr>) -> T {
     let (mut parts, mut uses) = (Vec::from_iter(parts), Vec::new());
     let _ = walk::expressions_mut(&mut template, |expr| {

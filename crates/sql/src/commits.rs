@@ -1,4 +1,4 @@
-//! Finding the rows that some commits brought.
+//! Filters that select the rows appended by given commits.
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, col, lit};
@@ -13,7 +13,7 @@ pub(crate) fn time_value(time: Timestamp) -> ScalarValue {
     ScalarValue::TimestampMicrosecond(Some(time.micros()), Some("UTC".into()))
 }
 
-/// True for the rows that these commits brought, wherever compaction has moved them.
+/// A filter for the rows that these commits appended, wherever compaction has moved them.
 pub fn appended_by(commits: &[CommitSummary]) -> Expr {
     let times = || commits.iter().map(|commit| commit.ingested_at);
     let Some(span) = Span::around(times()) else { return lit(false) };

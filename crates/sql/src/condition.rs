@@ -23,7 +23,7 @@ use crate::{dialect, postgres, provider, rewrite};
 pub struct Condition {
     pub expr: Expr,
     state: Arc<SessionState>,
-    /// With `now()` fixed, so that every file is judged at the same moment.
+    /// `expr` with `now()` fixed, so that every file is checked against the same time.
     fixed: Expr,
     physical: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,

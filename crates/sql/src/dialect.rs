@@ -11,7 +11,7 @@ use runlog_core::error::ErrorKind;
 
 use crate::error::{Result, SqlError};
 
-/// Trees are walked by recursion, and this bounds their depth. Constants and commas do not count.
+/// Bounds the depth of syntax trees, which are walked by recursion. Constants and commas do not count.
 const MAX_TOKENS: usize = 10_000;
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Dialect for Warehouse {
                 Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk,
                 _,
             ) => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
-            // A power.
+            // `^` is exponentiation.
             (Token::Caret, _) => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
             // Snowflake's path, x:key.
             (Token::Colon, Token::Word(_)) => Some(Ok(self.prec_value(Precedence::DoubleColon))),
@@ -56,12 +56,12 @@ impl Dialect for Warehouse {
         }
     }
 
-    /// The library takes the start of `((SELECT ...) UNION ...)` for a value, and stops at `UNION`.
+    /// sqlparser 0.62 parses the start of `((SELECT ...) UNION ...)` as a value, and stops at `UNION`.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         starts_set_operation(parser).then(|| parser.parse_query().map(Expr::Subquery))
     }
 
-    /// The library would take all of `b AND c` for the right side of `a IS DISTINCT FROM b AND c`.
+    /// sqlparser 0.62 would parse all of `b AND c` as the right side of `a IS DISTINCT FROM b AND c`.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         let make = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
@@ -103,7 +103,7 @@ impl Dialect for Warehouse {
     }
 }
 
-/// Whether the parser is just within a parenthesis, and at another whose end is followed by `UNION` or its like.
+/// Whether the parser is between the two opening parentheses of `((...) UNION`, `INTERSECT` or `EXCEPT`.
 fn starts_set_operation(parser: &Parser) -> bool {
     let token = |at| Some(&parser.token_at(at).token).filter(|token| !matches!(token, Token::Whitespace(_)));
     let mut ahead = (parser.index()..).filter_map(token).take_while(|token| **token != Token::EOF);
@@ -121,7 +121,7 @@ fn starts_set_operation(parser: &Parser) -> bool {
 fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&Warehouse, sql.trim_start_matches('\u{feff}')).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| syntax(error.into()))?;
-    // Parameters are written $1, which leaves this to be PostgreSQL's test for a JSON key.
+    // Parameters are written `$1`, so `?` is always PostgreSQL's test for a JSON key.
     for token in tokens.iter_mut().filter(|token| matches!(&token.token, Token::Placeholder(name) if name == "?")) {
         token.token = Token::Question;
     }
@@ -153,7 +153,7 @@ impl Unparsed {
         Ok(parts.filter(|part| part.words().next().is_some()).collect())
     }
 
-    /// What is in quotes is given as it stands, and other names in lower case.
+    /// The statement's tokens as text: quoted ones unchanged, and the others in lower case.
     pub fn words(&self) -> impl Iterator<Item = String> {
         self.tokens.iter().filter_map(|token| match &token.token {
             Token::Whitespace(_) | Token::EOF => None,
@@ -196,7 +196,7 @@ pub fn is_terminated(sql: &str) -> bool {
     tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
 }
 
-/// Text as a SQL string.
+/// Quotes text as a SQL string literal.
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

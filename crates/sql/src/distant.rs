@@ -1,7 +1,8 @@
 //! Keeps many requests in flight when a query scans a bucket.
 //!
-//! DataFusion reads one file at a time for each thread, which leaves the threads waiting on a distant store. This last
-//! rule of the optimizer reads many files at once and deals their rows out to as many partitions as the plan expects.
+//! DataFusion reads one file at a time on each thread, which leaves the threads waiting on a remote store. This rule
+//! runs last in the optimizer. It reads many files at once, and spreads their rows over as many partitions as the plan
+//! expects.
 
 use std::sync::Arc;
 
@@ -14,15 +15,15 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
-/// Marks the scans that this applies to.
+/// The object store URL that marks a scan of a remote store. The rule changes no other scans.
 pub(crate) const DISTANT_URL: &str = "runlog://distant/";
-const MOST_IN_FLIGHT: usize = 64;
-/// About what a reader holds while it decodes, beside the bytes that it fetched.
+const MAX_FILES_IN_FLIGHT: usize = 64;
+/// Roughly the memory that a reader needs for decoding, on top of the bytes that it fetched.
 const DECODING_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct ReadManyFiles {
-    /// What one scan's readers may hold.
+    /// The most bytes that one scan's readers may hold.
     pub memory: usize,
 }
 
@@ -31,7 +32,7 @@ impl ReadManyFiles {
         let scan =
             plan.downcast_ref::<DataSourceExec>().and_then(|scan| scan.downcast_to_file_source::<ParquetSource>());
         let Some((config, _)) = scan else { return Ok(None) };
-        // A limit or an order holds for each partition, and the rest of the plan counts on it.
+        // A limit or an ordering applies to each partition, and the rest of the plan relies on that.
         if config.object_store_url.as_str() != DISTANT_URL
             || config.limit.is_some()
             || plan.properties().output_ordering().is_some()
@@ -41,7 +42,7 @@ impl ReadManyFiles {
         let files: Vec<_> = config.file_groups.iter().flat_map(FileGroup::iter).collect();
         let largest = files.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
         let affordable = self.memory as u64 / (largest + DECODING_BYTES);
-        let count = files.len().min(MOST_IN_FLIGHT).min(affordable as usize);
+        let count = files.len().min(MAX_FILES_IN_FLIGHT).min(affordable as usize);
         if count <= config.file_groups.len() {
             return Ok(None);
         }

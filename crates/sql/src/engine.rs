@@ -15,7 +15,7 @@ use serde::Deserialize;
 use crate::error::Result;
 use crate::pool::SplitPool;
 
-/// Unbounded, one sort's merge takes all the memory that there is, and the next step fails.
+/// Without this limit, one sort's merge takes all the memory, and the next operator fails.
 const SPILLS_MERGED_AT_ONCE: usize = 8;
 
 /// The `[query]` section.
@@ -23,10 +23,10 @@ const SPILLS_MERGED_AT_ONCE: usize = 8;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Query {
-    /// Shared by all the queries of a program or a server. Sorts and aggregations spill to disk past it.
+    /// The memory shared by all queries of a program or a server. Sorts and aggregations spill to disk beyond it.
     /// No more than half of the machine's or the container's memory is used.
     pub memory: ByteSize,
-    /// What those queries may spill to the temporary folder between them. No more than half of what is free is used.
+    /// The total that those queries may spill to the temporary folder. No more than half of the free space is used.
     pub spill: ByteSize,
 }
 
@@ -37,13 +37,13 @@ impl Default for Query {
 }
 
 impl Query {
-    /// For the operators that count their memory: sorts, joins and aggregates.
+    /// The memory limit for the operators that track their use: sorts, joins and aggregates.
     #[doc(hidden)]
     pub fn counted_bytes(&self) -> u64 {
         self.memory.as_u64().min(machine::memory() / 2)
     }
 
-    /// For all the memory of the processes that run a server's queries, with what no operator counts.
+    /// The limit on the total memory of the processes that run a server's queries, including what no operator tracks.
     #[cfg(unix)]
     #[doc(hidden)]
     pub fn resident_bytes(&self) -> u64 {
@@ -69,7 +69,7 @@ pub struct Relation {
 pub enum Source {
     Table {
         table: Table,
-        /// The column that a scope filters on. Without one, a scope sees none of its rows.
+        /// The column that a scope filters on. If there is none, a scoped session sees no rows of the table.
         destination_column: Option<&'static str>,
     },
     /// A stored table, and what has happened since it was written.
@@ -86,7 +86,7 @@ pub struct Engine {
     pub(crate) memory: usize,
     pub(crate) clock: Clock,
     settings: Query,
-    /// Made by the first query.
+    /// Created by the first query.
     runtime: OnceLock<Result<Arc<RuntimeEnv>>>,
 }
 
@@ -128,7 +128,8 @@ fn with_limits(builder: RuntimeEnvBuilder, pool: SplitPool, spill_bytes: u64) ->
     Ok(builder.with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk).build_arc()?)
 }
 
-/// The sessions that are given this can use only a part of the engine's memory and spill between them.
+/// A fraction of the engine's memory and spill space. All the sessions that are given one share stay within it
+/// together.
 #[derive(Debug)]
 pub struct MemoryShare {
     parts: usize,
@@ -137,7 +138,7 @@ pub struct MemoryShare {
 }
 
 impl MemoryShare {
-    /// One of so many equal `parts`. While `ceiling` is fewer bytes than that, its queries spill sooner.
+    /// A share of `1 / parts`. While `ceiling` holds fewer bytes than that, the share's queries spill sooner.
     pub fn new(parts: usize, ceiling: Arc<AtomicUsize>) -> Self {
         Self { parts, ceiling, runtime: OnceLock::new() }
     }

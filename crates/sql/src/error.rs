@@ -1,4 +1,4 @@
-//! DataFusion's errors in our terms, and ours in its.
+//! Conversions between DataFusion's errors and ours.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 use runlog_core::error::{Error, ErrorKind, cause_of_type};
 
-/// DataFusion says this, and asks for a report of a bug, of many mistakes in a query.
+/// DataFusion reports many mistakes in a query with this prefix, and asks for a bug report.
 const INTERNAL: &str = "Internal error: ";
 
 pub type Result<T, E = SqlError> = std::result::Result<T, E>;
@@ -75,7 +75,7 @@ impl From<DataFusionError> for SqlError {
 }
 
 fn in_our_terms(error: DataFusionError) -> Error {
-    // Storage failures are among these: `reader` has named their causes.
+    // This includes storage failures, which `reader` has already classified.
     if let Some(ours) = cause_of_type::<Error>(&error) {
         return ours.clone();
     }
@@ -139,13 +139,13 @@ fn wrong_arguments(text: &str) -> Option<Error> {
     Some(Error::query(format!("{name} does not take ({types})")).with_hint(hint).with_state("42883"))
 }
 
-/// DataFusion's own message is a dump of the expression.
+/// Whether the error is about a subquery that could not be planned. DataFusion's message dumps the expression.
 fn is_unplanned_subquery(text: &str) -> bool {
     let Some(dump) = text.strip_prefix("Physical plan does not support logical expression ") else { return false };
     ["Exists", "InSubquery", "SetComparison", "ScalarSubquery", "OuterRef"].iter().any(|kind| dump.starts_with(kind))
 }
 
-/// The SQLSTATE. DataFusion has one type for most mistakes in a query, so for those only its words tell.
+/// The error's SQLSTATE. DataFusion has one variant for most mistakes in a query, so those are told apart by message.
 fn state_of(error: &DataFusionError) -> &'static str {
     match error {
         DataFusionError::SchemaError(cause, _) if matches!(**cause, SchemaError::FieldNotFound { .. }) => "42703",

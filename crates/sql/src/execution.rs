@@ -25,13 +25,13 @@ pub(crate) fn config(engine: &Engine) -> SessionConfig {
     let execution = &mut config.options_mut().execution;
     execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(budget / 16);
     // When two inputs of a repartition spill at once, each opens a file. The reader waits for more of the first while
-    // its batch is in the second, and the writers wait for the reader: https://github.com/apache/datafusion/issues/24883.
-    // At this size a file is finished after one batch, so the reader never waits on one.
+    // its batch is in the second, and the writers wait for the reader (apache/datafusion#24883). At this size a file is
+    // finished after one batch, so the reader never waits on one.
     execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("one is not zero");
     config
 }
 
-/// With `stop`, the work ends soon after that is cancelled.
+/// Optimizes the plan and starts it. The work ends soon after `stop` is cancelled.
 pub(crate) async fn start(
     mut state: SessionState,
     plan: LogicalPlan,
@@ -40,7 +40,7 @@ pub(crate) async fn start(
     let results = weight::growing_results(&plan)?;
     let plan = functions::share_growth(plan, results)?;
     let plan = crate::with_large_stack(|| state.optimize(&plan))?;
-    let rows = weight::most_rows(&plan)?.min(state.config().batch_size());
+    let rows = weight::max_batch_rows(&plan)?.min(state.config().batch_size());
     *state.config_mut() = state.config().clone().with_batch_size(rows);
     let plan = match stop {
         Some(stop) => stop::stoppable_plan(&state, plan, stop).await?,
@@ -55,7 +55,7 @@ pub(crate) async fn start(
     )))
 }
 
-/// DataFusion reports its limit on spill as a failed write, which only its words tell from any other.
+/// DataFusion reports reaching the spill limit as a failed write, which only the message distinguishes from others.
 fn name_spill_limit(error: DataFusionError, limit: ByteSize) -> DataFusionError {
     if !error.to_string().contains("datafusion.runtime.max_temp_directory_size") {
         return error;

@@ -1,13 +1,30 @@
 //! SQL through embedded DataFusion: the session, the dialect, our functions and scopes.
-//! It is told which tables and views exist.
+//! The caller says which tables and views exist.
 //!
 //! This crate is a part of [`runlog`](https://docs.rs/runlog), and its API changes without notice.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `engine`, `pool` | What all queries share: relations, memory and spill space |
+//! | `session`, `parameter` | Planning and running read-only statements, with bound parameters |
+//! | `dialect`, `ast`, `walk` | Parsing SQL, and reading, building and walking syntax trees |
+//! | `rewrite`, `duplicate_columns` | From other warehouses' SQL to DataFusion's |
+//! | `postgres` | PostgreSQL's meaning of a query, where DataFusion's differs |
+//! | `functions` | The scalar functions that we add or limit |
+//! | `optimizer` | Corrections to DataFusion's optimizer |
+//! | `schemas`, `snapshots`, `scope` | The tables, commits and destinations that a session sees |
+//! | `provider`, `reader`, `distant` | Choosing and reading a table's Parquet files |
+//! | `weight`, `execution`, `stop` | Limiting a query's size, running it and cancelling it |
+//! | `rows`, `portable`, `output` | Results, as Arrow batches or encoded bytes |
+//! | `condition`, `commits` | Filters on one table's rows, built outside a query |
+//! | `error` | Conversions between DataFusion's errors and ours |
 
 pub mod ast;
 mod commits;
 mod condition;
 mod dialect;
 mod distant;
+mod duplicate_columns;
 mod engine;
 mod error;
 mod execution;
@@ -20,7 +37,6 @@ mod portable;
 pub mod postgres;
 mod provider;
 mod reader;
-mod repeated;
 mod rewrite;
 mod rows;
 mod schemas;
@@ -47,7 +63,7 @@ pub use {dialect::Unparsed, parameter::parameter_count};
 /// The stack that a thread needs to plan the longest SQL that we accept.
 pub const STACK_BYTES: usize = 64 << 20;
 
-/// For work that recurses over a query's tree, since a library's caller may have a small stack.
+/// Runs work that recurses over a query's tree on a large stack, since the library's caller may have a small one.
 fn with_large_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)
 }

@@ -17,7 +17,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::portable::Portable;
 
-/// A table's columns are as wide as this many of its first rows need.
+/// The number of leading rows that decide the widths of a table's columns.
 const MEASURED_ROWS: usize = 1000;
 const AS_TEXT: FormatOptions<'static> = FormatOptions::new().with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
 
@@ -47,11 +47,11 @@ pub enum Format {
 pub struct Encoder {
     portable: Portable,
     schema: SchemaRef,
-    state: State,
+    state: FormatState,
 }
 
-enum State {
-    Table { waiting: Vec<Vec<String>>, widths: Option<Vec<usize>> },
+enum FormatState {
+    Table { pending_rows: Vec<Vec<String>>, widths: Option<Vec<usize>> },
     Csv { header: bool, for_spreadsheet: bool },
     Json { rows: usize },
     JsonLines,
@@ -68,50 +68,52 @@ impl Encoder {
         };
         let schema = portable.schema();
         let state = match format {
-            Format::Table => State::Table { waiting: Vec::new(), widths: None },
+            Format::Table => FormatState::Table { pending_rows: Vec::new(), widths: None },
             Format::Csv | Format::SpreadsheetCsv => {
-                State::Csv { header: true, for_spreadsheet: format == Format::SpreadsheetCsv }
+                FormatState::Csv { header: true, for_spreadsheet: format == Format::SpreadsheetCsv }
             }
-            Format::Json => State::Json { rows: 0 },
-            Format::JsonLines => State::JsonLines,
-            Format::TextRows => State::TextRows { header: names_and_types(&schema) },
+            Format::Json => FormatState::Json { rows: 0 },
+            Format::JsonLines => FormatState::JsonLines,
+            Format::TextRows => FormatState::TextRows { header: names_and_types(&schema) },
             Format::Parquet => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::ZSTD(Default::default()))
                     .set_max_row_group_row_count(Some(131_072));
-                State::Parquet(Box::new(
+                FormatState::Parquet(Box::new(
                     ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build())).map_err(unwritable)?,
                 ))
             }
-            Format::Arrow => State::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema).map_err(unwritable)?)),
+            Format::Arrow => {
+                FormatState::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema).map_err(unwritable)?))
+            }
         };
         Ok(Self { portable, schema, state })
     }
 
-    /// The bytes that this batch completes.
+    /// Encodes a batch, and returns the bytes that are ready to be sent.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
         self.try_push(self.portable.convert(batch)?).map_err(unwritable)
     }
 
     fn try_push(&mut self, batch: RecordBatch) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         Ok(match &mut self.state {
-            State::Table { waiting, widths } => {
+            FormatState::Table { pending_rows, widths } => {
                 let formatters = formatters(&batch)?;
                 for row in 0..batch.num_rows() {
                     let cells =
                         formatters.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned()));
-                    waiting.push(cells.collect::<Result<_, arrow::error::ArrowError>>()?);
+                    pending_rows.push(cells.collect::<Result<_, arrow::error::ArrowError>>()?);
                 }
-                if widths.is_some() || waiting.len() >= MEASURED_ROWS {
-                    table(&self.schema, waiting, widths)
+                if widths.is_some() || pending_rows.len() >= MEASURED_ROWS {
+                    table(&self.schema, pending_rows, widths)
                 } else {
                     Vec::new()
                 }
             }
-            State::Csv { header, for_spreadsheet } => csv(&batch, std::mem::take(header), *for_spreadsheet)?,
-            State::JsonLines => json_lines(&batch)?,
-            State::TextRows { header } => text_rows(&batch, std::mem::take(header))?,
-            State::Json { rows } => {
+            FormatState::Csv { header, for_spreadsheet } => csv(&batch, std::mem::take(header), *for_spreadsheet)?,
+            FormatState::JsonLines => json_lines(&batch)?,
+            FormatState::TextRows { header } => text_rows(&batch, std::mem::take(header))?,
+            FormatState::Json { rows } => {
                 let mut out = Vec::new();
                 for line in json_lines(&batch)?.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
                     out.extend_from_slice(if *rows == 0 { b"[\n" } else { b",\n" });
@@ -120,11 +122,11 @@ impl Encoder {
                 }
                 out
             }
-            State::Parquet(writer) => {
+            FormatState::Parquet(writer) => {
                 writer.write(&batch)?;
                 std::mem::take(writer.inner_mut())
             }
-            State::Arrow(writer) => {
+            FormatState::Arrow(writer) => {
                 writer.write(&batch)?;
                 std::mem::take(writer.get_mut())
             }
@@ -133,15 +135,17 @@ impl Encoder {
 
     pub(crate) fn finish(self) -> Result<Vec<u8>> {
         match self.state {
-            State::Table { mut waiting, mut widths } => Ok(table(&self.schema, &mut waiting, &mut widths)),
-            State::Csv { header, for_spreadsheet } => {
+            FormatState::Table { mut pending_rows, mut widths } => {
+                Ok(table(&self.schema, &mut pending_rows, &mut widths))
+            }
+            FormatState::Csv { header, for_spreadsheet } => {
                 csv(&RecordBatch::new_empty(self.schema), header, for_spreadsheet).map_err(unwritable)
             }
-            State::Json { rows } => Ok(if rows == 0 { "[]\n" } else { "\n]\n" }.into()),
-            State::JsonLines => Ok(Vec::new()),
-            State::TextRows { header } => Ok(header),
-            State::Parquet(writer) => writer.into_inner().map_err(unwritable),
-            State::Arrow(writer) => writer.into_inner().map_err(unwritable),
+            FormatState::Json { rows } => Ok(if rows == 0 { "[]\n" } else { "\n]\n" }.into()),
+            FormatState::JsonLines => Ok(Vec::new()),
+            FormatState::TextRows { header } => Ok(header),
+            FormatState::Parquet(writer) => writer.into_inner().map_err(unwritable),
+            FormatState::Arrow(writer) => writer.into_inner().map_err(unwritable),
         }
     }
 }
@@ -160,7 +164,7 @@ fn names_and_types(schema: &Schema) -> Vec<u8> {
 }
 
 fn text_rows(batch: &RecordBatch, mut out: Vec<u8>) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    // Only a NULL within a list or a struct is spelled.
+    // Only a NULL within a list or a struct is written as `NULL`.
     let (options, mut columns) = (AS_TEXT.with_null("NULL"), Vec::new());
     for column in batch.columns() {
         columns.push((ArrayFormatter::try_new(column, &options)?, column.logical_nulls()));
@@ -210,8 +214,8 @@ fn csv(batch: &RecordBatch, header: bool, for_spreadsheet: bool) -> Result<Vec<u
     Ok(writer.into_inner()?)
 }
 
-/// Prints the waiting rows, under a header if they are the first.
-fn table(schema: &Schema, waiting: &mut Vec<Vec<String>>, widths: &mut Option<Vec<usize>>) -> Vec<u8> {
+/// Prints the pending rows, under a header if they are the first.
+fn table(schema: &Schema, pending_rows: &mut Vec<Vec<String>>, widths: &mut Option<Vec<usize>>) -> Vec<u8> {
     let line = |cells: &[String], widths: &[usize]| {
         let cells = cells.iter().zip(widths).zip(schema.fields()).map(|((cell, width), field)| {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
@@ -222,13 +226,14 @@ fn table(schema: &Schema, waiting: &mut Vec<Vec<String>>, widths: &mut Option<Ve
     let mut out = String::new();
     let widths = widths.get_or_insert_with(|| {
         let names: Vec<String> = schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
-        let widest =
-            |column: usize| waiting.iter().chain([&names]).map(|row| row[column].width()).max().unwrap_or(0).min(120);
+        let widest = |column: usize| {
+            pending_rows.iter().chain([&names]).map(|row| row[column].width()).max().unwrap_or(0).min(120)
+        };
         let widths: Vec<usize> = (0..names.len()).map(widest).collect();
         out =
             line(&names, &widths) + &line(&widths.iter().map(|width| "-".repeat(*width)).collect::<Vec<_>>(), &widths);
         widths
     });
-    out.extend(waiting.drain(..).map(|row| line(&row, widths)));
+    out.extend(pending_rows.drain(..).map(|row| line(&row, widths)));
     out.into()
 }

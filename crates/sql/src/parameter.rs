@@ -152,7 +152,7 @@ pub fn parameter_count(statement: &Statement) -> Result<usize> {
     }
 }
 
-/// Zero for `$1`.
+/// The zero-based position of a parameter: 0 for `$1`.
 pub(crate) fn position(name: &str) -> Option<usize> {
     usize::from(name.strip_prefix('$')?.parse::<u16>().ok()?).checked_sub(1)
 }
@@ -178,7 +178,7 @@ pub struct BoundQuery {
 
 impl BoundQuery {
     pub fn to_json(&self) -> Result<String> {
-        // They would be written as null.
+        // JSON would turn NaN and infinity into null.
         if !self.parameters.iter().all(Parameter::is_finite) {
             return Err(SqlError::query("NaN and infinity cannot be sent to a server as parameters"));
         }

@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation};
 
-/// Half for operators that can spill, and half for those that cannot. In one pool the first would
-/// take it all, and a sort that had spilled without trouble would then fail in its final merge.
+/// A pool with one half for operators that can spill, and one for those that cannot. In a single pool the former would
+/// take all the memory, and a sort that had spilled without trouble would then fail in its final merge.
 #[derive(Debug)]
 pub(crate) struct SplitPool {
     spilling: SpillingHalf,
@@ -81,10 +81,11 @@ impl MemoryPool for SplitPool {
     }
 }
 
-/// An operator may always have an equal part, and more while it leaves as much free as it holds.
+/// The half for operators that can spill. Each may always have an equal share, and more as long as it leaves as much
+/// free as it holds.
 ///
-/// DataFusion's `FairSpillPool` gives only the equal part. A query on a few views has hundreds of operators, most of
-/// them idle, so that part can be less than one batch, and the query spills or fails with the pool all but empty.
+/// DataFusion's `FairSpillPool` gives only the equal share. A query on a few views has hundreds of operators, most of
+/// them idle, so that share can be less than one batch, and the query spills or fails with the pool nearly empty.
 #[derive(Debug)]
 struct SpillingHalf {
     pool_bytes: usize,

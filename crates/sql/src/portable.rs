@@ -1,4 +1,4 @@
-//! A result in the types that every reader of Arrow knows.
+//! Converts a result to the types that every Arrow reader supports.
 
 use std::sync::Arc;
 
@@ -13,12 +13,12 @@ pub struct Portable {
 }
 
 impl Portable {
-    /// Times take the labels of this schema, and text is not in views.
+    /// Converts to `schema`, with `Utf8` in place of `Utf8View`. Timestamps take that schema's time zones.
     pub fn new(schema: &Schema) -> Self {
         Self::with_text_as(DataType::Utf8, schema)
     }
 
-    /// For a result that is to be printed, whose text need not be copied first.
+    /// Like [`Self::new`], but keeps `Utf8View`, which saves copying text that will only be printed.
     pub(crate) fn keeping_views(schema: &Schema) -> Self {
         Self::with_text_as(DataType::Utf8View, schema)
     }
@@ -43,7 +43,7 @@ impl Portable {
 
     fn try_convert(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| match field.data_type() {
-            // Only its label changes.
+            // Only the time zone in the type changes, not the values.
             to @ DataType::Timestamp(..) => {
                 column.to_data().into_builder().data_type(to.clone()).build().map(make_array)
             }

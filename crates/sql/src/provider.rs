@@ -31,7 +31,7 @@ use runlog_core::time::{Day, Span, Timestamp};
 use crate::commits::time_value;
 use crate::distant::DISTANT_URL;
 use crate::error::SqlError;
-use crate::reader::Readers;
+use crate::reader::DataFileReaderFactory;
 use crate::snapshots::Snapshots;
 
 /// A table for someone else's DataFusion session. Each scan reads the latest commit.
@@ -111,7 +111,7 @@ impl Provider {
         filters: &[Expr],
         row_filter: Option<Expr>,
     ) -> Result<ParquetSource> {
-        let readers = Readers { store: table.store().clone(), runtime: state.runtime_env().clone() };
+        let readers = DataFileReaderFactory { store: table.store().clone(), runtime: state.runtime_env().clone() };
         let mut source = ParquetSource::new(self.schema.clone())
             .with_parquet_file_reader_factory(Arc::new(readers))
             .with_pushdown_filters(filters.iter().any(is_selective))
@@ -130,7 +130,7 @@ impl Provider {
         files: &[&Arc<DataFile>],
         projection: Option<&Vec<usize>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // DataFusion wants a store for the URL, although our readers bring their own.
+        // DataFusion requires a store for the URL, although our readers use their own.
         let url = ObjectStoreUrl::parse(if table.store().is_distant() { DISTANT_URL } else { "runlog://near" })?;
         state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
         let mut groups = vec![Vec::new(); state.config().target_partitions().min(files.len())];
@@ -167,7 +167,7 @@ impl Provider {
     }
 }
 
-/// Filtering while decoding pays when it spares most pages of the other columns, and costs when it does not.
+/// Whether to apply the filter while decoding. That is faster only if it skips most pages of the other columns.
 fn is_selective(filter: &Expr) -> bool {
     let is_key = |expr: &Expr| matches!(expr, Expr::Column(column) if matches!(column.name(), "run_id" | "resource_id" | "event_id" | "resource_name"));
     match filter {
@@ -217,16 +217,16 @@ pub(crate) fn may_match<'f>(
     let filter = datafusion::logical_expr::expr_rewriter::unnormalize_col(filter);
     let filter = state.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?)?;
     let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).try_build(filter)?;
-    let keep = predicate.prune(&Bounds { files: &files, schema })?;
+    let keep = predicate.prune(&FileTimeBounds { files: &files, schema })?;
     Ok(files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect())
 }
 
-struct Bounds<'a> {
+struct FileTimeBounds<'a> {
     files: &'a [&'a Arc<DataFile>],
     schema: &'a Schema,
 }
 
-impl Bounds<'_> {
+impl FileTimeBounds<'_> {
     fn values(&self, column: &Column, end: fn(Span) -> Timestamp) -> Option<ArrayRef> {
         let files = self.files.iter();
         match self.schema.field_with_name(column.name()).ok()?.data_type() {
@@ -241,7 +241,7 @@ impl Bounds<'_> {
     }
 }
 
-impl PruningStatistics for Bounds<'_> {
+impl PruningStatistics for FileTimeBounds<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
         self.values(column, |span| span.first)
     }

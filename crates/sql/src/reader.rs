@@ -1,5 +1,5 @@
-//! Reads data files for DataFusion. Its own reader turns some storage errors into text, and a
-//! missing file could then not be told from an outage.
+//! Reads data files for DataFusion. The reader in DataFusion 55 turns some storage errors into text, so a missing file
+//! could not be told from an outage.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,17 +23,18 @@ use runlog_core::store::Store;
 
 /// Enough for the footer of a file with a few row groups.
 const FOOTER_BYTES: usize = 16 << 10;
-/// From a bucket, a file up to this size comes sooner whole than by a request for its footer and another for its columns.
+/// A remote file up to this size is fetched whole, which is faster than one request for its footer and another for its
+/// columns.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Readers {
+pub(crate) struct DataFileReaderFactory {
     pub store: Store,
-    /// For its cache of footers.
+    /// Holds the cache of Parquet footers.
     pub runtime: Arc<RuntimeEnv>,
 }
 
-impl ParquetFileReaderFactory for Readers {
+impl ParquetFileReaderFactory for DataFileReaderFactory {
     fn create_reader(
         &self,
         partition: usize,
@@ -43,11 +44,11 @@ impl ParquetFileReaderFactory for Readers {
     ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
         let metrics = ParquetFileMetrics::new(partition, file.object_meta.location.as_ref(), metrics);
         let Self { store, runtime } = self.clone();
-        Ok(Box::new(Reader { store, runtime, file: file.object_meta, metrics, whole: None }))
+        Ok(Box::new(DataFileReader { store, runtime, file: file.object_meta, metrics, whole: None }))
     }
 }
 
-struct Reader {
+struct DataFileReader {
     store: Store,
     runtime: Arc<RuntimeEnv>,
     file: ObjectMeta,
@@ -55,8 +56,8 @@ struct Reader {
     whole: Option<Bytes>,
 }
 
-impl Reader {
-    /// All the file's bytes, if it is small and distant.
+impl DataFileReader {
+    /// The whole file, if it is small and in a remote store.
     async fn whole(&mut self) -> Result<Option<Bytes>> {
         if self.whole.is_none() && self.store.is_distant() && self.file.size <= SMALL_FILE_BYTES {
             match self.store.get(&self.file.location).await {
@@ -106,7 +107,7 @@ impl Reader {
         Err(self.diagnose(error).await)
     }
 
-    /// A live file that is missing, or too short for the range asked for, is damage and not an outage.
+    /// Classifies a read error. A live file that is missing or has the wrong size is corruption, not an outage.
     async fn diagnose(&self, error: Error) -> ParquetError {
         let path = &self.file.location;
         let error = match error.kind() {
@@ -122,7 +123,7 @@ impl Reader {
     }
 }
 
-impl AsyncFileReader for Reader {
+impl AsyncFileReader for DataFileReader {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
         async move { Ok(self.read(&[range]).await?.remove(0)) }.boxed()
     }

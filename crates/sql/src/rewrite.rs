@@ -19,9 +19,9 @@ use crate::error::{Result, SqlError};
 use crate::functions::{Unit, strftime_pattern, with_missing_parts};
 use crate::postgres::Headings;
 use crate::walk;
-use crate::{postgres, repeated, weight};
+use crate::{duplicate_columns, postgres, weight};
 
-/// Planning takes time in the square of this, and cannot be interrupted.
+/// The deepest expression allowed. Planning time is quadratic in depth, and planning cannot be interrupted.
 const MAX_DEPTH: usize = 1000;
 
 /// Rewrites a statement and plans it.
@@ -29,7 +29,7 @@ pub(crate) async fn plan(state: &SessionState, statement: Statement, types: &[Ar
     let mut again = crate::with_large_stack(|| statement.clone());
     // Which names repeat depends on the tables' columns, and a query that works must keep its names.
     match plan_as_named(state, statement, types).await {
-        Err(error) if error.kind() == ErrorKind::BadQuery && repeated::rename(&mut again) => {
+        Err(error) if error.kind() == ErrorKind::BadQuery && duplicate_columns::rename(&mut again) => {
             plan_as_named(state, again, types)
                 .await
                 .map_err(|second| if error.state() == Some("42000") { second } else { error })
@@ -126,7 +126,7 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     Ok(match expr {
         Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
             let name = if *op == BinaryOperator::Arrow { "json_arrow" } else { "json_arrow_text" };
-            // Only the part that is taken need be put in `jsonb`'s form.
+            // Only the extracted part needs to be normalised as `jsonb`.
             if !as_plain_json(left) {
                 return Ok(Some(call(name, [take(left), take(right)])));
             }
@@ -158,7 +158,7 @@ fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     })
 }
 
-/// Turns the `j::jsonb` that starts a chain of `->` into `j::json`, and says whether there was one.
+/// Turns the `j::jsonb` that starts a chain of `->` into `j::json`. Returns whether there was such a cast.
 fn as_plain_json(chain: &mut Expr) -> bool {
     match chain {
         Expr::Nested(inner) | Expr::BinaryOp { left: inner, op: BinaryOperator::Arrow, .. } => as_plain_json(inner),
@@ -192,7 +192,7 @@ fn warehouse_type(data_type: &mut DataType, from_variant: bool) {
     };
 }
 
-/// Turns Snowflake's `x:a.b[0]` into the text at that path, and says whether it was one.
+/// Turns Snowflake's `x:a.b[0]` into the text at that path. Returns whether `expr` was such a path.
 fn variant_as_text(expr: &mut Expr) -> Result<bool> {
     let (value, path) = match expr {
         Expr::Nested(inner) => return variant_as_text(inner),
@@ -214,7 +214,7 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
     let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
     let arguments = list.args.iter_mut().map(ast::plain_argument);
     let Some(mut arguments) = arguments.collect::<Option<Vec<&mut Expr>>>() else { return Ok(None) };
-    // These are BigQuery's, whose TIMESTAMP is an instant. PostgreSQL's would ignore the offset in its text.
+    // These functions are BigQuery's, whose TIMESTAMP is an instant. PostgreSQL's TIMESTAMP would ignore an offset.
     if matches!(&*name, "timestamp_diff" | "timestamp_add" | "timestamp_sub") {
         for argument in &mut arguments {
             if let Expr::TypedString(typed) = argument

@@ -49,7 +49,7 @@ impl Rows {
         self.try_collect().await
     }
 
-    /// Reads the whole result into memory, to say how many rows it has.
+    /// Reads the whole result into memory, and returns its row count with the rows.
     #[doc(hidden)]
     pub async fn counted(mut self) -> Result<(u64, Self)> {
         let batches: Vec<RecordBatch> = self.by_ref().try_collect().await?;

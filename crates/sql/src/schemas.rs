@@ -20,7 +20,7 @@ use crate::scope::Scoped;
 use crate::snapshots::Snapshots;
 use crate::{dialect, postgres, rewrite};
 
-/// The name of the rows that [`Resolver::set_filtered`] was given.
+/// The table name by which SQL reads the rows given to [`Resolver::set_filtered`].
 const FILTERED: &str = "filtered";
 
 /// Turns names into tables.
@@ -28,7 +28,7 @@ pub(crate) struct Resolver {
     pub engine: Arc<Engine>,
     pub destinations: Option<Vec<String>>,
     pub snapshots: Arc<Snapshots>,
-    /// The session's state, which owns this and so is held weakly.
+    /// Gets the session's state. The state owns this resolver, so the reference is weak.
     state: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
     filtered: Mutex<Option<Arc<dyn TableProvider>>>,
 }
@@ -44,7 +44,7 @@ impl Resolver {
         *lock(&self.filtered) = Some(rows);
     }
 
-    /// Every table is reached through here, which puts the scope beneath all views.
+    /// Applies the session's scope. Every table passes through here, so no view can bypass the scope.
     fn scoped(&self, provider: Provider, destination_column: Option<&'static str>) -> Arc<dyn TableProvider> {
         match &self.destinations {
             Some(destinations) => Arc::new(Scoped::new(provider, destination_column, destinations)),

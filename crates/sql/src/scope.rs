@@ -1,4 +1,4 @@
-//! A table cut down to some destinations, behind a wall that the optimizer cannot move anything through.
+//! Restricts a table to some destinations, behind a barrier that the optimizer cannot move anything through.
 //!
 //! A plain filtered view would not do: DataFusion may run the user's conditions first, and
 //! `CAST(error_message AS INT)` would then quote another tenant's text in its error.
@@ -26,7 +26,7 @@ use crate::provider::Provider;
 #[derive(Debug)]
 pub(crate) struct Scoped {
     table: Provider,
-    /// The column and the condition on it. Without one, the table is account-wide and shows no rows.
+    /// The destination column and the condition on it. `None` shows no rows, as for an account-wide table.
     scope: Option<(&'static str, Expr)>,
 }
 
@@ -38,7 +38,7 @@ impl Scoped {
     }
 }
 
-/// A comparison of a column with a constant, which cannot fail and so cannot tell anything.
+/// Whether the filter compares a column with a constant. That cannot fail, so no error can leak a hidden row.
 fn is_leakproof(filter: &Expr) -> bool {
     matches!(filter, Expr::BinaryExpr(BinaryExpr { left, op, right })
         if op.supports_propagation() && matches!((&**left, &**right), (Expr::Column(_), Expr::Literal(..))))
@@ -89,7 +89,8 @@ impl TableProvider for Scoped {
         let inner: Arc<dyn ExecutionPlan> = Arc::new(FilterExec::try_new(scope, scan)?);
         let schema = inner.schema();
         let partitions = (0..inner.output_partitioning().partition_count()).map(|partition| {
-            Arc::new(Walled { plan: inner.clone(), partition, schema: schema.clone() }) as Arc<dyn PartitionStream>
+            Arc::new(OpaquePartition { plan: inner.clone(), partition, schema: schema.clone() })
+                as Arc<dyn PartitionStream>
         });
         let shown = (0..wanted.len()).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), partitions.collect(), Some(&shown), [], false, None)?))
@@ -98,13 +99,13 @@ impl TableProvider for Scoped {
 
 /// One partition of a plan, which the plan around it sees only as a stream.
 #[derive(Debug)]
-struct Walled {
+struct OpaquePartition {
     plan: Arc<dyn ExecutionPlan>,
     partition: usize,
     schema: SchemaRef,
 }
 
-impl PartitionStream for Walled {
+impl PartitionStream for OpaquePartition {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -28,14 +28,14 @@ const CATALOG: &str = "runlog";
 pub struct Session {
     context: SessionContext,
     resolver: Arc<Resolver>,
-    /// What `now()` is, if not the present.
+    /// The value of `now()`, if it is not the current time.
     now: Option<Timestamp>,
     is_for_server: bool,
     zone: postgres::SessionZone,
 }
 
 impl Session {
-    /// With `destinations`, every table holds only their rows.
+    /// With `destinations`, every table shows only the rows of those destinations.
     pub fn new(engine: &Arc<Engine>, destinations: Option<Vec<String>>, share: Option<&MemoryShare>) -> Result<Self> {
         let mut config = execution::config(engine)
             .with_create_default_catalog_and_schema(false)
@@ -73,7 +73,7 @@ impl Session {
         Self { now: Some(now), ..self }
     }
 
-    /// A server's store is not mistyped but waiting for its first event, so its tables are empty.
+    /// Treats a store with no commits as empty, not as a mistyped path: a server may be waiting for its first event.
     pub fn for_server(self) -> Self {
         Self { is_for_server: true, ..self }
     }
@@ -82,7 +82,7 @@ impl Session {
         &self.context
     }
 
-    /// The session's time zone from the next query on. It starts as UTC.
+    /// Sets the session's time zone, from the next query on. The default is UTC.
     pub fn set_zone(&self, zone: postgres::TimeZone) {
         *runlog_core::task::lock(&self.zone) = zone;
     }
@@ -100,7 +100,7 @@ impl Session {
         state
     }
 
-    /// The commit of a table that queries see, from the first of them until [`Self::refresh`].
+    /// The snapshot of `table` that queries see. It is pinned from its first use until [`Self::refresh`].
     pub async fn snapshot(&self, table: &Table) -> Result<Arc<Snapshot>, Error> {
         self.resolver.snapshots.get(table).await
     }
@@ -139,7 +139,7 @@ impl Session {
         self.execute(plan, stop).await
     }
 
-    /// A store exists once any of its tables has been written.
+    /// Fails unless the store exists, which it does once any of its tables has been written.
     async fn require_store(&self) -> Result<(), Error> {
         let mut missing = Ok(());
         for table in self.resolver.engine.tables() {
@@ -151,7 +151,7 @@ impl Session {
         missing
     }
 
-    /// `types` are those of its parameters, with `Null` for one whose type is not known.
+    /// Plans a read-only statement. `types` are those of its parameters, with `Null` for an unknown type.
     pub async fn plan(&self, statement: Statement, types: &[DataType]) -> Result<LogicalPlan> {
         self.require_reading(&statement)?;
         let plan = rewrite::plan(&self.state(), statement, types).await?;
@@ -175,7 +175,7 @@ impl Session {
         }
     }
 
-    /// With `stop`, the work ends soon after that is cancelled.
+    /// Starts a plan. The work ends soon after `stop` is cancelled.
     pub async fn execute(&self, plan: LogicalPlan, stop: Option<CancellationToken>) -> Result<Rows> {
         let batches = execution::start(self.state(), plan, stop).await?;
         Ok(Rows::new(batches, self.context.clone()))

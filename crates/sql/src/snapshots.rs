@@ -7,7 +7,7 @@ use runlog_core::error::Result;
 use runlog_core::table::{Derived, FileSet, Snapshot, Table};
 use runlog_core::task::lock;
 
-/// One state of each table, so that a query that scans a table twice sees the same rows twice.
+/// Pins one snapshot of each table, so that a query that scans a table twice sees the same rows both times.
 #[derive(Debug, Default)]
 pub(crate) struct Snapshots {
     stored: Mutex<HashMap<&'static str, Arc<Snapshot>>>,

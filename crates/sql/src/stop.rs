@@ -1,6 +1,6 @@
-//! Makes a query stop when it is told to.
+//! Query cancellation.
 //!
-//! A task is stopped where it next waits, and a join can work for hours without waiting.
+//! A task can be cancelled only where it yields, and a join can run for hours without yielding.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::unnest::UnnestExec;
 use tokio_util::sync::CancellationToken;
 
-/// Takes a plan that has been optimized.
+/// Turns an optimized logical plan into a physical plan that can be cancelled through `stop`.
 pub(crate) async fn stoppable_plan(
     state: &SessionState,
     plan: LogicalPlan,
@@ -31,7 +31,7 @@ pub(crate) async fn stoppable_plan(
     let is_running =
         create_udf("is_running", vec![DataType::Boolean], DataType::Boolean, Volatility::Volatile, Arc::new(check));
 
-    // A join whose filter lets nothing through is inside that filter all the while.
+    // A join whose filter rejects every row produces no batch to yield at, so the filter itself checks `stop`.
     let plan = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Join(mut join) if join.filter.is_some() => {
             join.filter = join.filter.map(|filter| is_running.call(vec![lit(true)]).and(filter));
@@ -39,7 +39,7 @@ pub(crate) async fn stoppable_plan(
         }
         other => Ok(Transformed::no(other)),
     })?;
-    // Any other makes many batches of each that it reads, so it waits between them.
+    // Other joins, and `unnest`, can produce many batches from each input batch, so they yield between batches.
     let plan = state.query_planner().create_physical_plan(&plan.data, state).await?.transform_up(|node| {
         if node.is::<CrossJoinExec>()
             || node.is::<NestedLoopJoinExec>()

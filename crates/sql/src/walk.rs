@@ -1,5 +1,5 @@
-//! Walking a syntax tree. The parser's own walk is half a megabyte of code for each type of visitor that it is
-//! given, so ours all go through one type.
+//! Walks a syntax tree. The parser's own walk compiles to half a megabyte of code for each visitor type, so all our
+//! visitors go through one type.
 
 use std::ops::ControlFlow;
 
@@ -15,12 +15,12 @@ pub fn visit_mut<B>(node: &mut impl VisitMut, visitor: &mut dyn VisitorMut<Break
     node.visit(&mut Forward(visitor))
 }
 
-/// Each expression, before those within it.
+/// Visits each expression, before those within it.
 pub fn expressions<B>(node: &impl Visit, each: impl FnMut(&Expr) -> ControlFlow<B>) -> ControlFlow<B> {
     visit(node, &mut Expressions(each))
 }
 
-/// Each expression, after those within it.
+/// Visits each expression, after those within it.
 pub fn expressions_mut<B>(node: &mut impl VisitMut, each: impl FnMut(&mut Expr) -> ControlFlow<B>) -> ControlFlow<B> {
     visit_mut(node, &mut Expressions(each))
 }

@@ -1,5 +1,5 @@
-//! Weighs a query before it runs. Planning cannot be interrupted, and DataFusion does not count what expressions make
-//! against a query's memory, so a short query that stands for something huge is caught here.
+//! Estimates a query's size before it runs. Planning cannot be interrupted, and DataFusion does not count the results
+//! of expressions against a query's memory, so a short query that expands to something huge is caught here.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -17,17 +17,18 @@ const MAX_WEIGHT: u64 = 1_000_000;
 const SELECT: u64 = 200;
 const EXPRESSION: u64 = 10;
 const CONSTANT: u64 = 1;
-/// The most operators in one column, once the columns that it is made from are written out.
+/// The most operators in one column's expression, once the columns that it uses are inlined.
 const MAX_COLUMN_WEIGHT: u64 = 100_000;
-/// What the expressions of one step may make of one batch, and a guess at what each operator adds to a row.
+/// The most bytes that one step's expressions may produce for a batch, and an estimate of each operator's bytes per
+/// row.
 const BATCH_BYTES: u64 = 64 << 20;
 const OPERATOR_BYTES: u64 = 64;
 /// Shorter constants are not counted, so that a long `IN` list costs nothing.
 const LONG_CONSTANT_BYTES: usize = 1 << 10;
 
-/// Weighs a statement with each `WITH` query written out wherever it is named.
+/// Refuses a statement that is too large once each `WITH` query is inlined wherever it is named.
 pub(crate) fn check_statement(statement: &Statement) -> Result<()> {
-    if walk::visit(statement, &mut Scale::default()).is_continue() {
+    if walk::visit(statement, &mut StatementWeigher::default()).is_continue() {
         return Ok(());
     }
     Err(SqlError::new(ErrorKind::TooLarge, "the query is too large to plan")
@@ -35,23 +36,23 @@ pub(crate) fn check_statement(statement: &Statement) -> Result<()> {
 }
 
 #[derive(Default)]
-struct Scale {
+struct StatementWeigher {
     total: u64,
     /// The total at the start of each query that is being visited.
     starts: Vec<u64>,
-    /// Of the `WITH` queries, by address.
+    /// The names of the `WITH` queries, by address.
     names: HashMap<*const Query, String>,
     weights: HashMap<String, u64>,
 }
 
-impl Scale {
+impl StatementWeigher {
     fn add(&mut self, weight: u64) -> ControlFlow<()> {
         self.total = self.total.saturating_add(weight);
         if self.total > MAX_WEIGHT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
-impl Visitor for Scale {
+impl Visitor for StatementWeigher {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
@@ -89,7 +90,8 @@ impl Visitor for Scale {
     }
 }
 
-/// The optimizer writes a column's expression out wherever a later step uses the column, so `a || a AS a` doubles each time.
+/// Refuses a plan with too large a column. The optimizer inlines a column's expression wherever a later step uses the
+/// column, so each `a || a AS a` doubles the size.
 pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
     let steps = weigh(plan, |expr| u64::from(!matches!(expr, PlannedExpr::Literal(..))))?;
     if steps.iter().flatten().all(|weight| *weight <= MAX_COLUMN_WEIGHT) {
@@ -107,8 +109,8 @@ pub(crate) fn growing_results(plan: &LogicalPlan) -> Result<u64> {
     Ok(total(&steps.concat()))
 }
 
-/// The most rows that a batch of an optimized plan should have. A constant is copied for each of them.
-pub(crate) fn most_rows(plan: &LogicalPlan) -> Result<usize> {
+/// The most rows that a batch of an optimized plan should have, given that constants are copied for each row.
+pub(crate) fn max_batch_rows(plan: &LogicalPlan) -> Result<usize> {
     let steps = weigh(plan, |expr| match expr {
         PlannedExpr::Literal(value, _) if value.size() > LONG_CONSTANT_BYTES => value.size() as u64,
         PlannedExpr::Literal(..) | PlannedExpr::Alias(_) => 0,
@@ -122,21 +124,21 @@ fn total(weights: &[u64]) -> u64 {
     weights.iter().fold(0, |sum, weight| sum.saturating_add(*weight))
 }
 
-/// The weight of each expression of each step, with the columns that it uses written out.
+/// The weight of each expression of each step, with the columns that it uses inlined.
 fn weigh(plan: &LogicalPlan, own_weight: fn(&PlannedExpr) -> u64) -> Result<Vec<Vec<u64>>> {
-    let mut scale = PlanScale { own_weight, steps: Vec::new() };
-    scale.columns(plan)?;
-    Ok(scale.steps)
+    let mut weigher = PlanWeigher { own_weight, steps: Vec::new() };
+    weigher.columns(plan)?;
+    Ok(weigher.steps)
 }
 
-struct PlanScale {
-    /// Of one operator, column or constant, without its operands.
+struct PlanWeigher {
+    /// The weight of one operator, column or constant, without its operands.
     own_weight: fn(&PlannedExpr) -> u64,
     steps: Vec<Vec<u64>>,
 }
 
-impl PlanScale {
-    /// The weights of the computed columns, by name. Of two with one name, the heavier counts.
+impl PlanWeigher {
+    /// The weights of the computed columns, by name. If two share a name, the heavier counts.
     fn columns(&mut self, plan: &LogicalPlan) -> Result<HashMap<String, u64>> {
         let mut weights: HashMap<String, u64> = HashMap::new();
         for input in plan.inputs() {
@@ -164,7 +166,7 @@ impl PlanScale {
 
     fn expression(&self, expr: &PlannedExpr, columns: &HashMap<String, u64>) -> u64 {
         let mut weight = (self.own_weight)(expr);
-        // The optimizer also writes the first operand of these twice.
+        // The optimizer duplicates the first operand of `BETWEEN`, `coalesce` and `nvl`.
         let mut copies = match expr {
             PlannedExpr::Column(column) => return columns.get(&column.name).copied().unwrap_or(weight),
             PlannedExpr::Between(_) => 2,

@@ -1,5 +1,5 @@
-//! DataFusion does not count a function's result against a query's memory. The functions that can make a huge value
-//! from a small one are therefore asked for its size first.
+//! DataFusion does not count a function's result against a query's memory. For the functions that can make a huge value
+//! from a small one, we therefore estimate the result's size before the call.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use runlog_core::error::ErrorKind;
 
 use crate::error::SqlError;
 
-/// For one batch of rows: of one result, and of all a query's results together.
+/// The limits for one batch of rows: on one function's result, and on all of a query's results together.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_TOTAL_BYTES: u64 = 128 << 20;
 
@@ -25,7 +25,7 @@ pub(crate) fn can_grow(function: &ScalarUDF) -> bool {
     Growth::of(function).is_some()
 }
 
-/// The function, refusing too large a result if it is one that can make one.
+/// Wraps a function that can grow a value, so that it refuses too large a result. Other functions are unchanged.
 pub(super) fn bounded(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
     bounded_to(function, MAX_BYTES)
 }
@@ -37,7 +37,7 @@ fn bounded_to(function: Arc<ScalarUDF>, max_bytes: u64) -> Arc<ScalarUDF> {
     }
 }
 
-/// Gives each of a plan's growing `results` an equal part of the total.
+/// Divides [`MAX_TOTAL_BYTES`] equally among the plan's `results` calls that can grow a value.
 pub(crate) fn share_growth(plan: LogicalPlan, results: u64) -> Result<LogicalPlan> {
     let part = MAX_TOTAL_BYTES / results.max(1);
     if part >= MAX_BYTES {
@@ -62,7 +62,7 @@ enum Growth {
     RepeatItem,
     Separate,
     Series,
-    /// Takes time rather than memory, and cannot be stopped part way.
+    /// Edit distance, which costs time rather than memory and cannot be interrupted.
     Distance,
 }
 
@@ -140,7 +140,7 @@ impl Growth {
             Self::Distance => {
                 let (first, second) = (texts(0)?, texts(1)?);
                 let lengths = first.as_string_view().lengths().zip(second.as_string_view().lengths());
-                // Sixteen comparisons count as a byte, which allows it a few seconds.
+                // Sixteen comparisons count as a byte, which limits a call to a few seconds.
                 lengths.map(|(first, second)| f64::from(first) * f64::from(second) / 16.0).sum()
             }
             Self::Series => {
@@ -157,7 +157,7 @@ impl Growth {
     }
 }
 
-/// Times and intervals in microseconds, and NULL as zero.
+/// The values as floats: times and intervals in microseconds, and NULL as zero.
 fn numbers(array: &ArrayRef) -> Result<Vec<f64>> {
     const DAY: f64 = 86_400e6;
     if let Some(intervals) = array.as_primitive_opt::<IntervalMonthDayNanoType>() {

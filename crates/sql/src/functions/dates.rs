@@ -21,7 +21,7 @@ pub(crate) enum Unit {
     Minute,
     Hour,
     Day,
-    /// From Sunday, where its start matters.
+    /// A week that starts on Sunday.
     Week,
     IsoWeek,
     Month,
@@ -62,7 +62,7 @@ impl Unit {
         names[0]
     }
 
-    /// Its name in DataFusion's `date_trunc`, whose weeks start on Monday.
+    /// The unit's name in DataFusion's `date_trunc`, whose weeks start on Monday.
     pub(crate) fn trunc_name(self) -> &'static str {
         if self == Self::IsoWeek { "week" } else { self.name() }
     }
@@ -110,7 +110,7 @@ impl Unit {
         }
     }
 
-    /// A day past the end of the new month becomes its last.
+    /// Adds `count` units to `time`. A day past the end of the resulting month becomes that month's last day.
     fn add(self, count: i64, time: i64) -> Option<i64> {
         match self.size() {
             Size::Micros(size) => time.checked_add(count.checked_mul(size)?),

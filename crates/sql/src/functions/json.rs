@@ -13,7 +13,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, Sca
 use runlog_core::json::path::{self, Finder, Step};
 use runlog_core::json::{Kind, Value};
 
-/// How the arguments after the first name a place.
+/// How the arguments after the first locate a value in the JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Address {
     /// Keys as text and positions as numbers; or, as MySQL and DuckDB allow, one `$.` path.
@@ -36,13 +36,13 @@ enum Output {
     Scalar,
     /// A string's content, and NULL for anything else.
     String,
-    /// These three also read a string's content.
+    /// `Integer`, `Float` and `Boolean` also parse a string's content.
     Integer,
     Float,
     Boolean,
     /// Whether there is a value, even null.
     Exists,
-    /// Of an array or an object.
+    /// The length of an array or an object.
     Length,
     /// A list of an object's keys, or of an array's items as JSON.
     Keys,

@@ -21,7 +21,7 @@ pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
         let own = [text::error_cause(), text::mentions(), json::lists_resource()];
         let own = own.into_iter().chain(json::functions()).chain(dates::functions()).chain(postgres::functions());
-        // Of two with one name, the later counts.
+        // If two functions share a name, the later one wins.
         let all = SessionStateDefaults::default_scalar_functions().into_iter().chain(own.map(Arc::new));
         all.map(bounded::bounded).collect()
     });

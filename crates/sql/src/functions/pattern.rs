@@ -32,7 +32,7 @@ const ELEMENTS: [(&str, &str); 26] = [
     ("Q", "%q"),
 ];
 
-/// A pattern with `%` in it is strftime's already.
+/// Translates a `to_char` pattern to strftime's syntax. A pattern that contains `%` is returned unchanged.
 pub(crate) fn strftime_pattern(pattern: &str) -> Result<String> {
     if pattern.contains('%') {
         return Ok(pattern.to_owned());
@@ -69,8 +69,8 @@ pub(crate) fn strftime_pattern(pattern: &str) -> Result<String> {
     Ok(translated)
 }
 
-/// DataFusion cannot read a month without its day, and drops an hour that has no minutes. Returns a pattern that has
-/// them, and what to put after the text.
+/// DataFusion 55 cannot parse a month without its day, and drops an hour that has no minutes. Returns the pattern with
+/// the missing fields added, and the suffix to append to the text.
 pub(crate) fn with_missing_parts(mut pattern: String) -> (String, String) {
     let has = |letters: &str| {
         pattern.split('%').skip(1).any(|part| part.trim_start_matches('-').starts_with(|first| letters.contains(first)))

@@ -69,7 +69,7 @@ impl ScalarUDFImpl for Mentions {
 #[derive(Default)]
 struct Search {
     term: String,
-    /// Kept, so that a row costs no allocation.
+    /// A buffer that is reused, so that a row costs no allocation.
     text: String,
 }
 
@@ -83,7 +83,7 @@ impl Search {
         if self.text.contains(&self.term) {
             return true;
         }
-        // Without a backslash, JSON's strings are spelled as they read.
+        // Text without a backslash has no JSON escapes, so parsing it would find nothing more.
         json_layers > 0
             && text.contains('\\')
             && serde_json::from_str(text).is_ok_and(|json| self.is_in_json(&json, json_layers - 1))
@@ -101,7 +101,7 @@ impl Search {
     }
 }
 
-/// Letter by letter, so that the end of a term is lowered as it is within a word.
+/// Lower-cases each letter without context, so that a term's last letter is lowered as it would be within a word.
 fn lower_case(text: &str, lowered: &mut String) {
     lowered.clear();
     if text.is_ascii() {

@@ -1,6 +1,6 @@
-//! DataFusion believes that a column which is constant, or equal to another, stays so when an outer join or a grouping
-//! set puts NULLs in it. It then skips a sort by that column. It also skips such a sort before a join or a union, cannot
-//! see afterwards that the rows are in order, and fails the query.
+//! DataFusion 55 assumes that a column which is constant, or equal to another, stays so when an outer join or a
+//! grouping set puts NULLs in it. It then skips a sort by that column. It also skips such a sort before a join or a
+//! union, cannot see afterwards that the rows are in order, and fails the query.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 
-/// Must run before sorts are added and removed.
+/// Hides the constants and equivalences that would mislead the optimizer. Must run before sorts are added and removed.
 #[derive(Debug)]
 pub(super) struct ForgetConstants;
 
@@ -61,17 +61,18 @@ fn join_type(step: &dyn ExecutionPlan) -> Option<JoinType> {
         .or_else(|| step.downcast_ref::<SortMergeJoinExec>().map(SortMergeJoinExec::join_type))
 }
 
-/// Whether what is known of a join's side would mislead the steps after it. NULLs can stand in for an optional side.
+/// Whether the known properties of a join's side would mislead later steps. An outer join pads an optional side with
+/// NULLs.
 fn is_misleading(known: &EquivalenceProperties, is_optional: bool) -> bool {
     let constants = known.constants();
     if !is_optional {
         return constants.iter().any(|constant| constant.across_partitions == AcrossPartitions::Heterogeneous);
     }
-    // That two columns are equal stays true when both become NULL. That one equals `coalesce(other, 0)` does not.
+    // Two equal columns stay equal when both become NULL. A column and `coalesce(other, 0)` do not.
     !constants.is_empty() || known.eq_group().iter().any(|equals| equals.iter().any(|expr| !expr.is::<Column>()))
 }
 
-/// The rows of its input, with nothing known of their values or their order.
+/// Passes its input through, and reports no constants, equivalences or ordering.
 #[derive(Debug)]
 struct ForgetExec {
     input: Arc<dyn ExecutionPlan>,

@@ -1,5 +1,5 @@
-//! Separates a subquery into rows that can be computed once, and conditions that say which of them belong to a row of
-//! the outer query. A shape for which that is not known to keep the meaning is refused.
+//! Decorrelation: separates a subquery into rows that can be computed once, and conditions that match them to a row of
+//! the outer query. A subquery is refused unless this is known to keep its meaning.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use itertools::Itertools;
 use super::steps::{Steps, columns_of, filter, join, numbering, substitute};
 use crate::error::SqlError;
 
-/// What the outer query can tell about a subquery's rows. The less that is, the more shapes can be separated.
+/// What the outer query needs from a subquery's rows. The less it needs, the more subqueries can be separated.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     /// Only whether there are any.
@@ -41,7 +41,7 @@ pub(super) struct Separated {
     /// Set for an aggregate without `GROUP BY`, which has a row even if its input has none. At most one of `rows` then
     /// meets the conditions, and a row of NULLs stands in if none does. The subquery has that row if all these hold.
     pub having: Option<Vec<Expr>>,
-    /// What a `LIMIT` counts by.
+    /// The ordering that a `LIMIT` applies to.
     order: Vec<SortExpr>,
 }
 
@@ -99,7 +99,7 @@ pub(super) fn separate(plan: &LogicalPlan, need: Need, steps: &Steps) -> Result<
     }
 }
 
-/// Separates a subquery that stands for one value. Using that value is an error if there are several.
+/// Separates a scalar subquery. Using its value is an error if it has more than one row.
 pub(super) fn separate_scalar(plan: &LogicalPlan, steps: &Steps) -> Result<Separated> {
     let mut input = separate(plan, Need::Rows, steps)?;
     if input.having.is_some() {
@@ -108,7 +108,7 @@ pub(super) fn separate_scalar(plan: &LogicalPlan, steps: &Steps) -> Result<Separ
     let others: Vec<Expr>;
     (input.conditions, others) = std::mem::take(&mut input.conditions)
         .into_iter()
-        .partition(|condition| !condition.any_column_refs() || Key::of(condition).is_some());
+        .partition(|condition| !condition.any_column_refs() || CorrelationKey::of(condition).is_some());
     if !others.is_empty() && plan.max_rows().is_none_or(|rows| rows > 1) {
         return Err(refusal(
             "a subquery that gives one value can be compared with the outer query only by =",
@@ -137,19 +137,19 @@ fn is_one_row(count: Expr) -> Expr {
         let answers: BooleanArray = counts.as_primitive::<Int64Type>().iter().map(is_one).try_collect()?;
         Ok(ColumnarValue::Array(Arc::new(answers)))
     };
-    // Volatile, so that it is not moved to groups that no outer row asks for.
+    // Volatile, so that the optimizer does not move the check to groups that no outer row matches.
     create_udf("is_one_row", vec![DataType::Int64], DataType::Boolean, Volatility::Volatile, Arc::new(check))
         .call(vec![count])
 }
 
 /// A condition that equates a value of the subquery's rows with a value of the outer row.
-struct Key<'a> {
+struct CorrelationKey<'a> {
     inner: &'a Expr,
     op: Operator,
     outer: &'a Expr,
 }
 
-impl<'a> Key<'a> {
+impl<'a> CorrelationKey<'a> {
     fn of(condition: &'a Expr) -> Option<Self> {
         let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Eq | Operator::IsNotDistinctFrom), right }) =
             condition
@@ -161,7 +161,8 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Finds the `=` in `a IN (b)`, or in both sides of an `OR`. It is not yet known which columns can be NULL, so all can.
+/// Simplifies a condition to expose the `=` in `a IN (b)`, or in both sides of an `OR`. Nullability is not yet known,
+/// so every column is treated as nullable.
 fn simplified(condition: Expr, rows: &LogicalPlan) -> Result<Expr> {
     let nullable = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
     let schema = DFSchema::try_from(Schema::new(rows.schema().fields().iter().map(nullable).collect_vec()))?;
@@ -181,7 +182,7 @@ impl Separated {
         Self { rows, conditions, columns, having: None, order: Vec::new() }
     }
 
-    /// Expressions on the columns of `original`, which this was separated from, as expressions on `rows`.
+    /// Rewrites expressions on the columns of `original`, the plan before separation, as expressions on `rows`.
     fn values(&self, exprs: &[Expr], original: &LogicalPlan) -> Result<Vec<Expr>> {
         exprs.iter().map(|expr| substitute(expr, original.schema(), &self.columns)).collect()
     }
@@ -197,7 +198,7 @@ impl Separated {
         }
         let mut parts = Vec::new();
         for part in split_conjunction_owned(condition) {
-            let may_hide_key = part.contains_outer() && Key::of(&part).is_none();
+            let may_hide_key = part.contains_outer() && CorrelationKey::of(&part).is_none();
             parts.extend(split_conjunction_owned(if may_hide_key { simplified(part, &self.rows)? } else { part }));
         }
         let (outer, inner): (Vec<Expr>, _) = parts.into_iter().partition(Expr::contains_outer);
@@ -221,8 +222,8 @@ impl Separated {
         Ok(self)
     }
 
-    /// The values by which `rows` fall into sets, such that an outer row sees one whole set or nothing. A step that
-    /// looks at many rows, and computes `exprs` from them, can then work on each set.
+    /// The keys that partition `rows` so that each outer row matches one whole partition or nothing. An aggregate or a
+    /// window that computes `exprs` can then run on each partition.
     fn partition(&self, exprs: &[Expr]) -> Result<Vec<Expr>> {
         if self.having.is_some() {
             return Err(refused_within("an aggregate that is then grouped, joined or numbered"));
@@ -231,7 +232,7 @@ impl Separated {
             return Err(refused_within("an aggregate's or a window's arguments, or what it groups or sorts by"));
         }
         let keys = self.conditions.iter().filter(|condition| condition.any_column_refs());
-        keys.map(|condition| Key::of(condition).map(|key| key.inner.clone())).collect::<Option<_>>().ok_or_else(|| {
+        keys.map(|condition| CorrelationKey::of(condition).map(|key| key.inner.clone())).collect::<Option<_>>().ok_or_else(|| {
             refusal(
                 "a subquery with an aggregate, a window, DISTINCT or LIMIT can be compared with the outer query only by =",
                 "use a join or a window",
@@ -249,7 +250,7 @@ impl Separated {
         let mut conditions = self.conditions;
         let on_keys = conditions.iter_mut().filter(|condition| condition.any_column_refs());
         for (condition, column) in on_keys.zip(columns.drain(..key_count)) {
-            if let Some(Key { op, outer, .. }) = Key::of(condition) {
+            if let Some(CorrelationKey { op, outer, .. }) = CorrelationKey::of(condition) {
                 *condition = binary_expr(column, op, outer.clone());
             }
         }
@@ -267,7 +268,7 @@ impl Separated {
         Ok(Self { having: Some(Vec::new()), ..Self::new(rows, conditions, columns) })
     }
 
-    /// Keeps, of the rows that agree in `groups`, those after the first `skip` and up to the `last`.
+    /// Within each group of `groups`, keeps the rows after the first `skip`, up to row number `last`.
     fn slice(self, groups: Vec<Expr>, skip: u64, last: Option<u64>, steps: &Steps) -> Result<Self> {
         let sorted_by = self.order.iter().map(|key| key.expr.clone());
         let keys = self.partition(&sorted_by.chain(groups.clone()).collect_vec())?;
@@ -365,7 +366,7 @@ fn joined(step: &Join, need: Need, steps: &Steps) -> Result<Separated> {
         JoinType::RightSemi | JoinType::RightAnti => right.columns,
         _ => [left.columns, right.columns].concat(),
     };
-    // The conditions can wait until after the join if they only drop rows of a side whose every row it treats alone.
+    // The conditions can be applied after the join if they only drop rows of a side whose rows it treats independently.
     let (kind, is_separable) = match step.join_type {
         JoinType::Inner => (JoinType::Inner, true),
         kind @ (JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
@@ -373,7 +374,7 @@ fn joined(step: &Join, need: Need, steps: &Steps) -> Result<Separated> {
         {
             (kind, true)
         }
-        // An inner join differs from this only in repeating rows.
+        // An inner join differs from a semi join only in repeating rows.
         JoinType::LeftSemi => (JoinType::Inner, need < Need::Rows),
         JoinType::Full | JoinType::RightMark => (step.join_type, false),
         kind @ (JoinType::Right | JoinType::RightSemi | JoinType::RightAnti) => {
@@ -394,7 +395,7 @@ fn joined(step: &Join, need: Need, steps: &Steps) -> Result<Separated> {
     Ok(Separated::new(rows, [left.conditions, right.conditions, outer].concat(), columns))
 }
 
-/// All that a pair of rows must meet, with `left` and `right` in place of each side's columns.
+/// All of a join's conditions, with `left` and `right` in place of each side's columns.
 pub(super) fn join_conditions(step: &Join, left: &[Expr], right: &[Expr]) -> Result<Vec<Expr>> {
     let of_left = |expr: &Expr| substitute(expr, step.left.schema(), left);
     let of_right = |expr: &Expr| substitute(expr, step.right.schema(), right);

@@ -1,5 +1,5 @@
-//! DataFusion merges `x IN (...) AND x NOT IN (...)` and its like into one list by comparing the items as they are
-//! written. That is wrong if an item is a column or NULL, and gives false for NULL if no item is left.
+//! DataFusion 55 merges `x IN (...) AND x NOT IN (...)` and similar pairs into one list by comparing the items as they
+//! are written. That is wrong if an item is a column or NULL, and gives false for NULL if no item is left.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,8 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::steps::{is_opaque, map_named, opaque, step_has};
 
-/// Hides the second of two lists for one column. It runs before each simplification, as filters meet when they are moved.
+/// Hides the second of two lists on one column from the simplifier. Runs before each simplification, because moving
+/// filters can bring two lists together.
 #[derive(Debug)]
 pub(super) struct KeepListsApart;
 

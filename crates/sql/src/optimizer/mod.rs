@@ -4,32 +4,34 @@
 //! |---|---|
 //! | `subqueries` | Turns subqueries into joins, in place of DataFusion's rules. |
 //! | `correlation` | Separates a subquery's rows from its references to the outer query, or refuses it. |
-//! | `values`, `unnest`, `constants` | Take back what DataFusion wrongly believes of a subquery's value, and of unnested, joined or grouped rows. |
+//! | `scalar_subqueries` | Corrects the nullability and the identity of uncorrelated scalar subqueries. |
+//! | `unnest`, `constants` | Hide properties that DataFusion wrongly infers for unnested, joined or grouped rows. |
 //! | `lists` | Keeps two `IN` lists from being merged. |
-//! | `namesakes` | Keeps a filter from being pushed to another column of the same name. |
+//! | `duplicate_names` | Keeps a filter from being pushed to another column of the same name. |
 //! | `totals` | Keeps a filter from being pushed beneath a grand total. |
 //! | `offsets` | Keeps the order that an `OFFSET` counts by. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
-//! | `unname` | Speeds up distinct aggregates. |
+//! | `aggregate_aliases` | Speeds up distinct aggregates. |
 //! | `steps` | Builds the steps of a plan for the others. |
 //!
 //! `tests/outside/test_generated_sql.py` looks for such faults, and keeps a query for each that it has found.
 
+mod aggregate_aliases;
 mod constants;
 mod correlation;
+mod duplicate_names;
 mod lists;
-mod namesakes;
 mod offsets;
+mod scalar_subqueries;
 mod sort_keys;
 mod steps;
 mod subqueries;
 mod totals;
-mod unname;
 mod unnest;
-mod values;
 
 use std::sync::Arc;
 
+use aggregate_aliases::UnnameAggregates;
 use constants::ForgetConstants;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -39,19 +41,18 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use duplicate_names::StopAtDuplicateNames;
 use lists::KeepListsApart;
-use namesakes::StopAtNamesakes;
 use offsets::OffsetsToFilters;
 use steps::Steps;
 use totals::StopAtTotals;
-use unname::UnnameAggregates;
 
 pub(super) fn configure(options: &mut ConfigOptions) {
-    // For `SELECT min(a), max(b + 1)` it would skip the rows that cannot lower `a`.
+    // For `SELECT min(a), max(b + 1)`, this would skip the rows that cannot lower `a` (apache/datafusion#24816).
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // `SELECT DISTINCT ... LIMIT` would fail if its input turned out to be sorted.
+    // In DataFusion 55, `SELECT DISTINCT ... LIMIT` would fail if its input turned out to be sorted.
     options.optimizer.enable_distinct_aggregation_soft_limit = false;
-    // This check would fail a query because the two planners disagree on whether `DISTINCT ON` can give NULL.
+    // DataFusion 55's two planners disagree on whether `DISTINCT ON` can give NULL, so this check would fail a query.
     options.execution.skip_physical_aggregate_schema_check = true;
 }
 
@@ -63,7 +64,8 @@ pub(super) fn builder() -> SessionStateBuilder {
         .with_physical_optimizer_rules(physical_rules())
 }
 
-/// Runs once types have been coerced, so that a subquery's rows are grouped by the very values that are compared.
+/// Our corrections to the logical plan. They run after type coercion, so that a subquery's rows are grouped by exactly
+/// the values that are compared.
 #[derive(Debug)]
 struct Corrections;
 
@@ -77,7 +79,7 @@ impl AnalyzerRule for Corrections {
             let steps = Steps::default();
             let corrected = plan.transform_up_with_subqueries(|step| {
                 unnest::without_keys(step)?
-                    .transform_data(|step| values::correct(step, &steps))?
+                    .transform_data(|step| scalar_subqueries::correct(step, &steps))?
                     .transform_data(|step| subqueries::to_joins(step, &steps))
             })?;
             subqueries::refuse_outer_references(&corrected.data)?;
@@ -115,7 +117,7 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> = Vec::new();
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
-            "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtNamesakes(rule))),
+            "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtDuplicateNames(rule))),
             "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
             _ => rules.push(rule),
         }

@@ -1,4 +1,5 @@
-//! DataFusion drops the sort beneath an `OFFSET` that has no `LIMIT`, unless the rows go straight to the result.
+//! DataFusion drops the sort beneath an `OFFSET` that has no `LIMIT`, unless the rows go straight to the result
+//! (apache/datafusion#23534).
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::steps::{columns_of, filter, numbering, project, with_input};
 
-/// Numbers the sorted rows instead, and filters by that number.
+/// Replaces such an `OFFSET` with a filter on the row number of the sorted rows.
 #[derive(Debug)]
 pub(super) struct OffsetsToFilters;
 
@@ -34,7 +35,7 @@ impl OptimizerRule for OffsetsToFilters {
     }
 }
 
-/// The plan without its first rows, if it sorts them.
+/// The plan without its first `skip` rows, or `None` if the plan does not sort them.
 fn skipping(plan: &LogicalPlan, skip: u64, config: &dyn OptimizerConfig) -> Result<Option<LogicalPlan>> {
     let rest = match plan {
         LogicalPlan::Projection(projection) => skipping(&projection.input, skip, config)?,

@@ -1,5 +1,5 @@
-//! DataFusion cannot see that rows are sorted by a key such as `abs(a - b)`, even if it has just sorted them, and fails
-//! the query. It asks an inner function for the range of its results, and gets one of the wrong type.
+//! DataFusion 55 cannot see that rows are sorted by a key such as `abs(a - b)`, even if it has just sorted them, and
+//! fails the query. It asks an inner function for the range of its results, and gets one of the wrong type.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;

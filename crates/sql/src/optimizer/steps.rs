@@ -1,4 +1,4 @@
-//! Builds steps of a plan whose new columns have names of their own, so that no join can confuse them.
+//! Builds plan nodes, called steps here. New columns get unique names, so that no join can confuse them.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -19,14 +19,14 @@ use runlog_core::error::ErrorKind;
 
 use crate::error::SqlError;
 
-/// `NOT IN` reads its subquery twice, so a plan doubles with each one that is within another.
+/// Bounds the steps copied for one query. `NOT IN` reads its subquery twice, so each nested one doubles the plan.
 const MAX_COPIED_STEPS: usize = 10_000;
 const OPAQUE: &str = "opaque";
 
 /// A plan, and its new columns.
 pub(super) type Extended = (LogicalPlan, Vec<Expr>);
 
-/// One for each query.
+/// Generates column names and counts copied steps. Each query has its own.
 #[derive(Default)]
 pub(super) struct Steps {
     names: Cell<usize>,
@@ -48,21 +48,21 @@ impl Steps {
         exprs.into_iter().map(name).unzip()
     }
 
-    /// Only these columns.
+    /// Projects only `exprs`.
     pub(super) fn select(&self, input: LogicalPlan, exprs: Vec<Expr>) -> Result<Extended> {
         let (exprs, columns) = self.named(exprs);
         Ok((project(input, exprs)?, columns))
     }
 
-    /// These columns after the input's.
+    /// Projects the input's columns followed by `exprs`.
     pub(super) fn extend(&self, input: LogicalPlan, exprs: Vec<Expr>) -> Result<Extended> {
         let (exprs, columns) = self.named(exprs);
         let exprs = [columns_of(input.schema()), exprs].concat();
         Ok((project(input, exprs)?, columns))
     }
 
-    /// `sets` are those of `GROUPING SETS`, as positions in `keys`. The new columns are the keys, then the number of the
-    /// row's set if there are any, and then the aggregates.
+    /// `sets` are those of `GROUPING SETS`, as positions in `keys`. The new columns are the keys, then the number of
+    /// the row's set if there are any, and then the aggregates.
     pub(super) fn group(
         &self,
         input: LogicalPlan,
@@ -85,7 +85,7 @@ impl Steps {
         Ok((LogicalPlan::Window(Window::try_new(functions, Arc::new(input))?), columns))
     }
 
-    /// The left side, and a column that says whether a row of the right side meets the conditions. It is never NULL.
+    /// A mark join: the left side, and a column, never NULL, that says whether any right row meets the conditions.
     pub(super) fn mark(
         &self,
         left: LogicalPlan,
@@ -123,7 +123,7 @@ pub(super) fn columns_used(schema: &DFSchema, exprs: &[Expr]) -> Vec<Expr> {
     used.sorted().dedup().map(|index| Expr::from(schema.qualified_field(index))).collect()
 }
 
-/// Writes `values` in place of the columns of `schema`, and drops names.
+/// Puts `values` in place of the columns of `schema`, and drops aliases.
 pub(super) fn substitute(expr: &Expr, schema: &DFSchema, values: &[Expr]) -> Result<Expr> {
     let replaced = expr.clone().transform_up(|part| {
         Ok(match part {
@@ -148,7 +148,7 @@ pub(super) fn numbering(partition: Vec<Expr>, order: Vec<SortExpr>) -> Result<Ex
     row_number().partition_by(partition).order_by(order).window_frame(frame).build()
 }
 
-/// Drops the columns that have been added after these.
+/// Drops any columns that were added after `columns`.
 pub(super) fn only(plan: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
     if plan.schema().fields().len() == columns.len() { Ok(plan) } else { project(plan, columns) }
 }
@@ -158,7 +158,7 @@ pub(super) fn with_input(step: LogicalPlan, input: LogicalPlan) -> Result<Logica
     step.map_children(|_| Ok(Transformed::yes(input.clone())))?.data.recompute_schema()
 }
 
-/// Changes a step's expressions. Later steps know them by their old names.
+/// Changes a step's expressions but keeps their names, which later steps refer to.
 pub(super) fn map_named(
     step: LogicalPlan,
     mut change: impl FnMut(Expr) -> Result<Transformed<Expr>>,
@@ -174,7 +174,7 @@ pub(super) fn map_named(
     })
 }
 
-/// The same value, from a function that the optimizer cannot see through.
+/// Wraps `value` in an identity function that the optimizer cannot see through.
 pub(super) fn opaque(value: Expr, kind: DataType) -> Expr {
     let same = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
     create_udf(OPAQUE, vec![kind.clone()], kind, Volatility::Immutable, same).call(vec![value])

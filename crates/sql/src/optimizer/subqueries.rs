@@ -1,7 +1,7 @@
 //! Turns `EXISTS`, `IN`, `ANY`, `ALL`, `LATERAL` and values that refer to the outer query into joins.
 //!
 //! DataFusion's own rules move a correlated condition past steps whose result depends on it, and lose the NULL of
-//! `NOT IN`: <https://github.com/apache/datafusion/issues/25480>, and 25336, 25340, 25347, 25283, 24960 and 25519.
+//! `NOT IN`: apache/datafusion#25480, and there also #25336, #25340, #25347, #25283, #24960 and #25519.
 
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ use super::steps::{
     Steps, all, columns_of, columns_used, filter, has, join, map_named, only, project, step_has, with_input,
 };
 
-/// A reference to an outer query that is left once every step has been rewritten is one that no join could take.
+/// Refuses a plan that still refers to an outer query after every step was rewritten: no join could replace that
+/// reference.
 pub(super) fn refuse_outer_references(plan: &LogicalPlan) -> Result<()> {
     let check = |step: &LogicalPlan| {
         if step.contains_outer_reference() { Err(misplaced()) } else { Ok(TreeNodeRecursion::Continue) }
@@ -31,7 +32,7 @@ fn misplaced() -> DataFusionError {
     refusal("a subquery in this place is not supported", "give it a column in a WITH query, or use a join")
 }
 
-/// DataFusion itself runs a subquery that gives one value for the whole query.
+/// Whether `expr` is a subquery that must become a join. DataFusion runs uncorrelated scalar subqueries itself.
 fn needs_join(expr: &Expr) -> bool {
     match expr {
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) => true,
@@ -57,7 +58,7 @@ pub(super) fn to_joins(step: LogicalPlan, steps: &Steps) -> Result<Transformed<L
         | LogicalPlan::Window(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Distinct(_) => {
-            let mut outer = Outer { plan: step.inputs()[0].clone(), steps };
+            let mut outer = OuterQuery { plan: step.inputs()[0].clone(), steps };
             let step = map_named(step, |expr| outer.value(expr).map(Transformed::yes))?;
             with_input(step.data, outer.plan)?
         }
@@ -66,10 +67,10 @@ pub(super) fn to_joins(step: LogicalPlan, steps: &Steps) -> Result<Transformed<L
     only(plan, columns).map(Transformed::yes)
 }
 
-/// The result may have more columns than the input.
+/// Filters `input` by conditions that may contain subqueries. The result may have more columns than the input.
 fn filtered(input: LogicalPlan, conditions: Vec<Expr>, steps: &Steps) -> Result<LogicalPlan> {
     let (with_subqueries, plain): (Vec<Expr>, _) = conditions.into_iter().partition(|expr| has(expr, needs_join));
-    let mut outer = Outer { plan: filter(input, plain)?, steps };
+    let mut outer = OuterQuery { plan: filter(input, plain)?, steps };
     for condition in with_subqueries {
         outer.require(condition)?;
     }
@@ -93,7 +94,8 @@ fn refers_to(plan: &LogicalPlan, outer: &DFSchema) -> bool {
     plan.all_out_ref_exprs().iter().any(is_in_outer)
 }
 
-/// A subquery in `ON` filters the result of an inner join. In another, it becomes a column of the side that it uses.
+/// Rewrites the subqueries in a join's `ON`. For an inner join they filter the result. For other joins, each becomes a
+/// column of the side that it uses.
 fn in_join(mut step: Join, steps: &Steps) -> Result<LogicalPlan> {
     let conditions = step.filter.take().map(split_conjunction_owned).unwrap_or_default();
     let (after, on): (Vec<Expr>, Vec<Expr>) =
@@ -102,7 +104,7 @@ fn in_join(mut step: Join, steps: &Steps) -> Result<LogicalPlan> {
     if is_lateral(&step) {
         return filtered(lateral(&step, steps)?, after, steps);
     }
-    let mut sides = [&step.left, &step.right].map(|side| Outer { plan: LogicalPlan::clone(side), steps });
+    let mut sides = [&step.left, &step.right].map(|side| OuterQuery { plan: LogicalPlan::clone(side), steps });
     let mut on_one_side = |expr: Expr| {
         if !needs_join(&expr) {
             return Ok(Transformed::no(expr));
@@ -129,7 +131,7 @@ fn uses(expr: &Expr, schema: &DFSchema) -> bool {
     has(expr, |part| match part {
         Expr::Column(column) => schema.has_column(column),
         Expr::ScalarSubquery(value) => refers_to(&value.subquery, schema),
-        other => Question::of(other).is_some_and(|question| refers_to(&question.subquery, schema)),
+        other => SubqueryPredicate::of(other).is_some_and(|predicate| refers_to(&predicate.subquery, schema)),
     })
 }
 
@@ -143,7 +145,7 @@ fn lateral(step: &Join, steps: &Steps) -> Result<LogicalPlan> {
     let mut columns = columns_of(step.left.schema());
     let on = join_conditions(step, &columns, &right.columns)?;
     right.having.as_mut().unwrap_or(&mut right.conditions).extend(on);
-    let mut outer = Outer { plan: LogicalPlan::clone(&step.left), steps };
+    let mut outer = OuterQuery { plan: LogicalPlan::clone(&step.left), steps };
     let (plan, values) = if step.join_type == JoinType::Left {
         let (has_row, values) = outer.attach(right)?;
         (outer.plan, values.into_iter().map(|value| when(has_row.clone(), value).end()).collect::<Result<_>>()?)
@@ -158,8 +160,9 @@ fn lateral(step: &Join, steps: &Steps) -> Result<LogicalPlan> {
     project(plan, columns)
 }
 
-/// Whether a subquery has a row, or one for which a comparison holds. `x < ALL (...)` is `NOT (NOT x < ANY (...))`.
-struct Question {
+/// A test of whether a subquery has any row, or any for which a comparison holds. `x < ALL (...)` is represented as
+/// `NOT (NOT x < ANY (...))`.
+struct SubqueryPredicate {
     subquery: Arc<LogicalPlan>,
     comparison: Option<Comparison>,
     is_negated: bool,
@@ -171,7 +174,7 @@ struct Comparison {
     is_negated: bool,
 }
 
-impl Question {
+impl SubqueryPredicate {
     fn of(expr: &Expr) -> Option<Self> {
         let compare = |operand: &Expr, op, is_negated| Some(Comparison { operand: operand.clone(), op, is_negated });
         let (subquery, comparison, is_negated) = match expr {
@@ -195,14 +198,14 @@ impl Comparison {
     }
 }
 
-/// A search for any one of some rows that meets the conditions.
+/// A search for any row of `rows` that meets the conditions.
 struct Search {
     rows: LogicalPlan,
     conditions: Vec<Expr>,
 }
 
-/// The answer to a question, before it is negated.
-enum Answer {
+/// The result of a [`SubqueryPredicate`], before any negation.
+enum PredicateResult {
     Value(Expr),
     /// True if `for_true` finds a row, or else NULL if `for_null` does, or else false.
     Searches {
@@ -211,23 +214,23 @@ enum Answer {
     },
 }
 
-/// The rows of an outer query, which each subquery joins something to.
-struct Outer<'a> {
+/// The plan of an outer query, to which each subquery adds a join.
+struct OuterQuery<'a> {
     plan: LogicalPlan,
     steps: &'a Steps,
 }
 
-impl Outer<'_> {
+impl OuterQuery<'_> {
     /// Keeps the rows for which the condition is true.
     fn require(&mut self, condition: Expr) -> Result<()> {
-        let condition = match Question::of(&condition) {
+        let condition = match SubqueryPredicate::of(&condition) {
             None => self.truth(condition)?,
-            Some(question) => {
-                let is_negated = question.is_negated;
-                match self.answer(question, is_negated)? {
-                    Answer::Value(value) if is_negated => !value,
-                    Answer::Value(value) => value,
-                    Answer::Searches { for_true, for_null } => {
+            Some(predicate) => {
+                let is_negated = predicate.is_negated;
+                match self.plan_predicate(predicate, is_negated)? {
+                    PredicateResult::Value(value) if is_negated => !value,
+                    PredicateResult::Value(value) => value,
+                    PredicateResult::Searches { for_true, for_null } => {
                         let kind = if is_negated { JoinType::LeftAnti } else { JoinType::LeftSemi };
                         for search in [for_true].into_iter().chain(for_null) {
                             self.plan = join(std::mem::take(&mut self.plan), search.rows, kind, search.conditions)?;
@@ -247,8 +250,8 @@ impl Outer<'_> {
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
                 Ok(binary_expr(self.truth(*left)?, op, self.truth(*right)?))
             }
-            _ => match Question::of(&condition) {
-                Some(question) if !question.is_negated => self.ask(question, false),
+            _ => match SubqueryPredicate::of(&condition) {
+                Some(predicate) if !predicate.is_negated => self.predicate_value(predicate, false),
                 _ => self.value(condition),
             },
         }
@@ -266,26 +269,26 @@ impl Outer<'_> {
                     let (has_row, mut values) = self.attach(single)?;
                     when(has_row, values.remove(0)).end()?
                 }
-                _ => self.ask(Question::of(&part).ok_or_else(misplaced)?, true)?,
+                _ => self.predicate_value(SubqueryPredicate::of(&part).ok_or_else(misplaced)?, true)?,
             }))
         });
         Ok(replaced?.data)
     }
 
-    fn ask(&mut self, question: Question, needs_null: bool) -> Result<Expr> {
-        let is_negated = question.is_negated;
-        let value = match self.answer(question, needs_null)? {
-            Answer::Value(value) => value,
-            Answer::Searches { for_true, for_null: None } => self.finds(*for_true)?,
-            Answer::Searches { for_true, for_null: Some(for_null) } => {
+    fn predicate_value(&mut self, predicate: SubqueryPredicate, needs_null: bool) -> Result<Expr> {
+        let is_negated = predicate.is_negated;
+        let value = match self.plan_predicate(predicate, needs_null)? {
+            PredicateResult::Value(value) => value,
+            PredicateResult::Searches { for_true, for_null: None } => self.finds(*for_true)?,
+            PredicateResult::Searches { for_true, for_null: Some(for_null) } => {
                 self.finds(*for_true)?.or(self.finds(*for_null)?.and(lit(ScalarValue::Boolean(None))))
             }
         };
         Ok(if is_negated { !value } else { value })
     }
 
-    fn answer(&mut self, question: Question, needs_null: bool) -> Result<Answer> {
-        let Question { subquery, mut comparison, .. } = question;
+    fn plan_predicate(&mut self, predicate: SubqueryPredicate, needs_null: bool) -> Result<PredicateResult> {
+        let SubqueryPredicate { subquery, mut comparison, .. } = predicate;
         if let Some(comparison) = &mut comparison {
             comparison.operand = self.value(std::mem::take(&mut comparison.operand))?;
         }
@@ -294,7 +297,7 @@ impl Outer<'_> {
         if subquery.having.is_some() {
             let (has_row, values) = self.attach(subquery)?;
             let holds = comparison.map_or_else(|| lit(true), |comparison| comparison.with(&values[0]));
-            return Ok(Answer::Value(when(has_row, holds).otherwise(lit(false))?));
+            return Ok(PredicateResult::Value(when(has_row, holds).otherwise(lit(false))?));
         }
         let for_null = match &comparison {
             Some(comparison) if needs_null => Some(Box::new(self.search_for_null(&subquery, &comparison.operand)?)),
@@ -303,14 +306,15 @@ impl Outer<'_> {
         let Separated { mut rows, mut conditions, columns, .. } = subquery;
         conditions.extend(comparison.map(|comparison| comparison.with(&columns[0])));
         if columns_used(rows.schema(), &conditions).is_empty() {
-            // Every row is as good as the first.
+            // The conditions use no column of the subquery, so one row is enough.
             let (marks, _) = self.steps.select(rows, vec![lit(true)])?;
             rows = LogicalPlanBuilder::from(marks).limit(0, Some(1))?.build()?;
         }
-        Ok(Answer::Searches { for_true: Box::new(Search { rows, conditions }), for_null })
+        Ok(PredicateResult::Searches { for_true: Box::new(Search { rows, conditions }), for_null })
     }
 
-    /// No hash join can make this search, so the rows are first cut down to those that it can tell apart.
+    /// The search that decides whether a comparison is NULL. It cannot use a hash join, so the rows are first reduced
+    /// to the distinct values that its conditions use.
     fn search_for_null(&self, subquery: &Separated, operand: &Expr) -> Result<Search> {
         let (mut rows, mut is_null) = (self.steps.copy(&subquery.rows)?, subquery.columns[0].clone().is_null());
         if !is_null.contains_outer() && is_null.column_refs().iter().all(|column| rows.schema().has_column(column)) {
@@ -331,7 +335,7 @@ impl Outer<'_> {
         Ok(mark)
     }
 
-    /// Joins the subquery's rows, and keeps an outer row that has none. Gives whether there is one, and its columns.
+    /// Left-joins the subquery's rows. Returns an expression for whether a row matched, and the subquery's columns.
     fn attach(&mut self, subquery: Separated) -> Result<(Expr, Vec<Expr>)> {
         let (rows, has_row) = match subquery.having {
             Some(having) => (subquery.rows, all(having)),

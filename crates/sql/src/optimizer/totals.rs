@@ -1,5 +1,5 @@
-//! DataFusion moves a condition that names no column beneath an aggregate. A grand total has a row even if its input
-//! has none, so that row is then not dropped.
+//! DataFusion 55 pushes a condition that names no column beneath an aggregate. A grand total has a row even if its
+//! input has none, so the condition then fails to drop that row.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! DataFusion believes that the keys of a `GROUP BY` or a `DISTINCT` stay unique through `unnest`. It then skips a later
-//! `DISTINCT`, and drops keys from a later `GROUP BY` or `ORDER BY`.
+//! DataFusion assumes that the keys of a `GROUP BY` or a `DISTINCT` stay unique through `unnest`
+//! (apache/datafusion#24787). It then skips a later `DISTINCT`, and drops keys from a later `GROUP BY` or `ORDER BY`.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::steps::{opaque, project};
 
-/// Hides what is known of the columns beside the unnested ones.
+/// Hides from the optimizer that the columns which are not unnested were unique.
 pub(super) fn without_keys(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Unnest(unnest) = &step else { return Ok(Transformed::no(step)) };
     if !step.exists(|below| Ok(matches!(below, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_))))? {

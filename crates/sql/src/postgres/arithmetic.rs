@@ -79,12 +79,12 @@ pub(super) fn as_numeric() -> ScalarUDF {
     })
 }
 
-/// `numeric_as_float(number)`: it is worked with as a float, and is still a `numeric` to `kinds`.
+/// `numeric_as_float(number)`: the number as a float, which `kinds` still reports as `numeric`.
 pub(super) fn approximate() -> ScalarUDF {
     function("numeric_as_float", |_| Some(DataType::Float64), |arguments| Ok(arguments[0].clone()))
 }
 
-/// For two decimals with so many places between them that Arrow's product would leave no room before the point.
+/// Multiplies two decimals whose combined scale would leave Arrow's product no digits before the point.
 pub(super) fn wide_product() -> ScalarUDF {
     function(
         "numeric_product",
@@ -121,7 +121,7 @@ pub(super) fn finite() -> ScalarUDF {
     )
 }
 
-/// For two integers, or two floats, of one type.
+/// The overflow-checked function for `operator`, on two integers or two floats of the same type.
 pub(super) fn checked(operator: Operator) -> Option<ScalarUDF> {
     let (name, kernel): (_, fn(&_, &_) -> _) = match operator {
         Operator::Plus => ("add", |a, b| numeric::add(a, b)),
@@ -150,7 +150,7 @@ fn is_finite(numbers: &ArrayRef) -> datafusion::error::Result<bool> {
     Ok(floats(numbers)?.iter().flatten().all(f64::is_finite))
 }
 
-/// For any two numbers but integers.
+/// Division as floats, for any two numbers that are not both integers.
 pub(super) fn quotient() -> ScalarUDF {
     function(
         "quotient",
@@ -163,7 +163,7 @@ pub(super) fn quotient() -> ScalarUDF {
     )
 }
 
-/// `(number, digits)`, for the function of this name on a floating-point number. `round_even` is `round` of a double.
+/// The float version of the rounding function `name`, taking `(number, digits)`. `round_even` is `round` of a double.
 pub(super) fn rounding(name: &str) -> Option<ScalarUDF> {
     let (name, round): (_, fn(f64) -> f64) = match name {
         "round_even" => ("float_round", f64::round_ties_even),

@@ -1,4 +1,4 @@
-//! Arrays, where DataFusion treats a NULL or a negative position otherwise.
+//! Array operations in which DataFusion treats a NULL or a negative position differently from PostgreSQL.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ pub(super) fn remove() -> ScalarUDF {
     })
 }
 
-/// A negative position is before an array's start to PostgreSQL, and counts from its end to DataFusion.
+/// A negative position is out of range in PostgreSQL, but counts from the array's end in DataFusion.
 pub(super) fn correct_positions(access: &mut AccessExpr) -> Result<()> {
     let positions: Vec<&mut Expr> = match access {
         AccessExpr::Subscript(Subscript::Index { index }) => vec![index],

@@ -20,9 +20,10 @@ use super::{intervals, times};
 use crate::error::SqlError;
 
 const FIELD_FUNCTIONS: [&str; 4] = ["extract_field", "extract_whole", "date_part_field", "date_part_whole"];
-/// The fields of a time that DataFusion reads as PostgreSQL does. It is faster, and skips files by the year.
-const STOCK_FIELDS: [&str; 10] = ["epoch", "year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
-/// Where PostgreSQL fails, these would give infinity or NaN.
+/// The fields of a time that DataFusion extracts as PostgreSQL does. Its function is faster, and can skip files by
+/// year.
+const BUILTIN_FIELDS: [&str; 10] = ["epoch", "year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
+/// The functions that give infinity or NaN in DataFusion where PostgreSQL fails.
 const PARTIAL_FUNCTIONS: [&str; 10] = ["sqrt", "ln", "log", "log2", "log10", "exp", "power", "asin", "acos", "acosh"];
 
 pub(super) struct Casts<'a> {
@@ -37,7 +38,7 @@ fn take(expr: &mut Expr) -> Expr {
 impl Casts<'_> {
     pub(super) fn corrected(&self, expr: Expr) -> Result<Expr> {
         let expr = expr.transform_up(|mut node| self.correct(&mut node).map(|()| Transformed::yes(node)))?.data;
-        // Last, and from the top: finding the type of nested calls takes time in the square of their depth.
+        // Overflow checks are added last, and top-down: finding the type of nested calls is quadratic in their depth.
         Ok(expr.transform_down(|node| self.check_overflow(node))?.data)
     }
 
@@ -76,7 +77,7 @@ impl Casts<'_> {
         Ok(())
     }
 
-    /// DataFusion would count them on UTC's calendar.
+    /// Refuses a window frame of days or months outside UTC, because DataFusion would count them on UTC's calendar.
     fn refuse_days_in_frame(&self, window: &WindowFunctionParams) -> Result<()> {
         use WindowFrameBound::{Following, Preceding};
         let has_days = |bound: &WindowFrameBound| {
@@ -109,7 +110,7 @@ impl Casts<'_> {
         lit(self.zone.name())
     }
 
-    /// `None` if the session's times are DataFusion's.
+    /// The session's time zone, or `None` if it is UTC, which DataFusion already uses.
     fn other_zone(&self) -> Option<TimeZone> {
         Some(self.zone).filter(|zone| *zone != TimeZone::UTC)
     }
@@ -131,7 +132,7 @@ impl Casts<'_> {
         } else if to.is_string() && is_printed_otherwise {
             *value = as_text().call(vec![take(value), self.zone_name()]);
         } else if is_instant(&from) && (is_clock || (is_local(to) && self.other_zone().is_some())) {
-            // Even in UTC for a time of day, or files would be skipped as if that rose with the instant.
+            // A time of day is converted even in UTC, or files would be skipped as if it increased with the instant.
             *value = self.converted(take(value));
         } else if self.other_zone().is_some() && is_local(&from) && is_instant(to) {
             *value = self.converted(cast(take(value), LOCAL_TIME));
@@ -196,7 +197,7 @@ impl Casts<'_> {
         if let (name, [Expr::Literal(field, _), time, _]) = (call.func.name(), &mut call.args[..])
             && FIELD_FUNCTIONS.contains(&name)
             && let Some(field) = field.try_as_str().flatten().map(str::to_lowercase)
-            && STOCK_FIELDS.contains(&field.as_str())
+            && BUILTIN_FIELDS.contains(&field.as_str())
             && (is_instant(&types[1]) || is_local(&types[1]))
         {
             label(time, &types[1]);

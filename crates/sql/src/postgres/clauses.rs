@@ -1,4 +1,4 @@
-//! Standard SQL that DataFusion takes and answers wrongly. It is written another way, or refused.
+//! Standard SQL that DataFusion 55 accepts but answers wrongly. Each case is rewritten or refused.
 
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::using::{self, Kept};
+use super::using::{self, KeptRows};
 use crate::ast::{binary, folded, is_copyable};
 use crate::error::{Result, SqlError};
 use crate::walk;
@@ -18,10 +18,10 @@ pub(crate) fn correct_clauses(node: &mut impl VisitMut) -> Result<()> {
     walk::visit_mut(node, &mut Clauses::default()).break_value().map_or(Ok(()), Err)
 }
 
-/// Where a condition stands.
+/// How a condition's result is used.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
-    /// A row is dropped unless it is true, so NULL does what false does.
+enum ConditionContext {
+    /// A row is dropped unless the condition is true, so NULL acts as false.
     Required,
     /// NULL and false can be told apart.
     Value,
@@ -29,12 +29,12 @@ enum Place {
 
 #[derive(Default)]
 struct Clauses {
-    /// Those of the operands of each expression being visited.
-    places: Vec<Place>,
-    selects: Vec<Enclosing>,
+    /// A stack with the context of the operands of each expression being visited.
+    contexts: Vec<ConditionContext>,
+    selects: Vec<EnclosingSelect>,
 }
 
-struct Enclosing {
+struct EnclosingSelect {
     windows: Vec<NamedWindowDefinition>,
     has_outer_join: bool,
 }
@@ -51,7 +51,7 @@ impl VisitorMut for Clauses {
     type Break = SqlError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SqlError> {
-        self.places.push(Place::Required);
+        self.contexts.push(ConditionContext::Required);
         flow(match &mut *query.body {
             SetExpr::Select(select) => using::resolve(select, query.order_by.as_mut()),
             other => refuse_counted_sets(other),
@@ -59,13 +59,13 @@ impl VisitorMut for Clauses {
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<SqlError> {
-        self.places.pop();
+        self.contexts.pop();
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
         flow(using::resolve(select, None))?;
-        // DataFusion takes a position for a constant, and keeps one row.
+        // DataFusion 55 treats a position as a constant, and keeps one row.
         if let Some(Distinct::On(keys)) = &select.distinct
             && keys.iter().any(|key| matches!(key, Expr::Value(_)))
         {
@@ -80,11 +80,11 @@ impl VisitorMut for Clauses {
         }
         let mut joins = select.from.iter_mut().flat_map(|from| &mut from.joins);
         let has_outer_join =
-            joins.any(|join| using::parts(&mut join.join_operator).is_some_and(|(kept, _)| kept != Kept::Matching));
-        self.selects.push(Enclosing { windows: select.named_window.clone(), has_outer_join });
+            joins.any(|join| using::parts(&mut join.join_operator).is_some_and(|(kept, _)| kept != KeptRows::Matching));
+        self.selects.push(EnclosingSelect { windows: select.named_window.clone(), has_outer_join });
         for NamedWindowDefinition(_, window) in &mut select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = window {
-                state_frame(window);
+                make_frame_explicit(window);
             }
         }
         ControlFlow::Continue(())
@@ -96,20 +96,20 @@ impl VisitorMut for Clauses {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
-        let place = self.places.last().copied().unwrap_or(Place::Required);
+        let context = self.contexts.last().copied().unwrap_or(ConditionContext::Required);
         flow(match expr {
             Expr::Function(function) => self.of_call(function),
-            _ => with_nulls(expr, place),
+            _ => with_nulls(expr, context),
         })?;
-        self.places.push(match expr {
-            Expr::Nested(_) | Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => place,
-            _ => Place::Value,
+        self.contexts.push(match expr {
+            Expr::Nested(_) | Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => context,
+            _ => ConditionContext::Value,
         });
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<SqlError> {
-        self.places.pop();
+        self.contexts.pop();
         ControlFlow::Continue(())
     }
 }
@@ -125,14 +125,14 @@ impl Clauses {
         }
         match &mut function.over {
             Some(WindowType::WindowSpec(window)) => {
-                extend(window, select.map_or(&[], |select| &select.windows)).map(|()| state_frame(window))
+                extend(window, select.map_or(&[], |select| &select.windows)).map(|()| make_frame_explicit(window))
             }
             _ => Ok(()),
         }
     }
 }
 
-/// DataFusion ignores the `w` of `OVER (w ORDER BY x)`.
+/// Copies a named window into one that extends it. DataFusion 55 ignores the `w` of `OVER (w ORDER BY x)`.
 fn extend(window: &mut WindowSpec, named: &[NamedWindowDefinition]) -> Result<()> {
     let Some(name) = window.window_name.take() else { return Ok(()) };
     let Some(NamedWindowDefinition(_, NamedWindowExpr::WindowSpec(base))) =
@@ -149,14 +149,16 @@ fn extend(window: &mut WindowSpec, named: &[NamedWindowDefinition]) -> Result<()
     Ok(())
 }
 
-/// Where DataFusion takes the order for unique, as it wrongly does after an `unnest`, it would leave a row's peers out.
-fn state_frame(window: &mut WindowSpec) {
+/// Without an explicit frame, DataFusion leaves out a row's peers if it thinks the ordering is unique, as it wrongly
+/// does after an `unnest`.
+fn make_frame_explicit(window: &mut WindowSpec) {
     if !window.order_by.is_empty() {
         window.window_frame.get_or_insert_with(WindowFrame::default);
     }
 }
 
-/// DataFusion does not count a row's copies on the right side.
+/// Refuses `INTERSECT ALL` and `EXCEPT ALL`, for which DataFusion does not count a row's copies on the right side
+/// (apache/datafusion#12955, apache/datafusion#12956).
 fn refuse_counted_sets(body: &SetExpr) -> Result<()> {
     let mut sets = vec![body];
     while let Some(set) = sets.pop() {
@@ -170,14 +172,16 @@ fn refuse_counted_sets(body: &SetExpr) -> Result<()> {
     Ok(())
 }
 
-/// DataFusion gives true or false, never NULL, for a comparison of rows.
-fn with_nulls(expr: &mut Expr, place: Place) -> Result<()> {
+/// Expands a comparison of rows column by column. DataFusion 55 gives true or false for one, never NULL.
+fn with_nulls(expr: &mut Expr, context: ConditionContext) -> Result<()> {
     use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
     *expr = match expr {
         Expr::BinaryOp { left, op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq), right } if is_row(left) => {
             compare_rows(left, op, right)?
         }
-        Expr::InList { expr: left, list, negated } if is_row(left) && (*negated || place == Place::Value) => {
+        Expr::InList { expr: left, list, negated }
+            if is_row(left) && (*negated || context == ConditionContext::Value) =>
+        {
             if !is_copyable(left) {
                 return Err(rows_unsupported());
             }

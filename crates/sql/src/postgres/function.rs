@@ -12,27 +12,28 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 
-type Returns = dyn Fn(&[DataType]) -> Option<DataType> + Send + Sync;
-type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
+type ReturnType = dyn Fn(&[DataType]) -> Option<DataType> + Send + Sync;
+type Kernel = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 
-struct Function {
+struct ClosureFunction {
     name: &'static str,
     signature: Signature,
-    returns: Box<Returns>,
-    run: Box<Run>,
+    returns: Box<ReturnType>,
+    run: Box<Kernel>,
 }
 
-/// `returns` gives `None` for arguments that the function does not take. Two functions of one name count as equal.
+/// Builds a scalar function. `returns` gives `None` for argument types that the function does not take. Two functions
+/// with the same name compare as equal.
 pub fn function(
     name: &'static str,
     returns: impl Fn(&[DataType]) -> Option<DataType> + Send + Sync + 'static,
     run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> ScalarUDF {
     let signature = Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
-    Function { name, signature, returns: Box::new(returns), run: Box::new(run) }.into()
+    ClosureFunction { name, signature, returns: Box::new(returns), run: Box::new(run) }.into()
 }
 
-impl ScalarUDFImpl for Function {
+impl ScalarUDFImpl for ClosureFunction {
     fn name(&self) -> &str {
         self.name
     }
@@ -54,21 +55,21 @@ impl ScalarUDFImpl for Function {
     }
 }
 
-impl std::fmt::Debug for Function {
+impl std::fmt::Debug for ClosureFunction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name)
     }
 }
 
-impl PartialEq for Function {
+impl PartialEq for ClosureFunction {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Function {}
+impl Eq for ClosureFunction {}
 
-impl Hash for Function {
+impl Hash for ClosureFunction {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
@@ -96,7 +97,7 @@ pub(super) fn floats(array: &ArrayRef) -> Result<Float64Array> {
     Ok(strictly(array, &DataType::Float64)?.as_primitive().clone())
 }
 
-/// A time with no zone: a reading of some clock.
+/// The type of a wall-clock time, which has no zone.
 pub(super) const LOCAL_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 /// Microseconds since 1970, of instants or of local times.

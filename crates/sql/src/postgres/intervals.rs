@@ -26,7 +26,7 @@ pub(super) fn out_of_range() -> SqlError {
 }
 
 impl Interval {
-    /// As PostgreSQL compares them: with thirty days to a month.
+    /// The length in microseconds, with thirty days to a month, as PostgreSQL compares intervals.
     pub(super) fn length(self) -> i64 {
         (i64::from(self.months) * 30 + i64::from(self.days)).saturating_mul(MICROS_PER_DAY).saturating_add(self.micros)
     }
@@ -35,7 +35,7 @@ impl Interval {
         Ok(IntervalMonthDayNano::new(self.months, self.days, self.micros.checked_mul(1000).ok_or_else(out_of_range)?))
     }
 
-    /// What is left of a month goes to the days, and of a day to the time.
+    /// Scales each part. A fraction of a month carries into the days, and a fraction of a day into the time.
     fn scaled(self, scale: impl Fn(f64) -> f64) -> Result<Self> {
         let tidy = |number: f64| (number * 1e6).round() / 1e6;
         let (months, days) = (scale(self.months.into()), scale(self.days.into()));
@@ -86,7 +86,7 @@ pub(super) fn length() -> ScalarUDF {
     )
 }
 
-/// `(interval, number)`. A duration stays one, so that it can still be summed and sorted.
+/// Multiplies or divides `(interval, number)`. A duration stays a duration, so that it can still be summed and sorted.
 pub(super) fn scale(is_division: bool) -> ScalarUDF {
     let returns =
         |types: &[DataType]| Some(if matches!(types[0], DataType::Duration(_)) { DURATION } else { INTERVAL });
@@ -107,7 +107,7 @@ pub(super) fn scale(is_division: bool) -> ScalarUDF {
     })
 }
 
-/// `(interval, interval)`, of any two of Arrow's types.
+/// Adds two intervals, of any of Arrow's interval and duration types.
 pub(super) fn sum() -> ScalarUDF {
     let add = |a: Interval, b: Interval| {
         let (months, days) = (a.months.checked_add(b.months)?, a.days.checked_add(b.days)?);

@@ -51,7 +51,7 @@ fn items(value: Value<'_>) -> Result<Vec<Value<'_>>> {
     Err(SqlError::query("this needs a JSON array, and was given another value").with_state("22023").into())
 }
 
-/// Even if it is null. Of two with one key, the last counts.
+/// The object's value for `key`, even if it is null. If the key is repeated, the last value counts.
 fn member<'a>(object: Value<'a>, key: &str) -> Option<Value<'a>> {
     object.members().into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
 }
@@ -159,13 +159,13 @@ fn write_jsonb(value: Value<'_>, out: &mut String) {
 pub(super) fn holds() -> ScalarUDF {
     test("json_holds", |whole, part| {
         let part = Value::parse(part).ok()?;
-        // Only at the top does an array hold a bare value.
+        // Only a top-level array can contain a bare scalar.
         let is_among = whole.kind() == Kind::Array && !matches!(part.kind(), Kind::Array | Kind::Object);
         Some(if is_among { whole.items().into_iter().any(|item| contains(item, part)) } else { contains(whole, part) })
     })
 }
 
-/// Whatever the spacing, the order of keys, and the way that a number is written.
+/// JSON equality, which ignores spacing, the order of keys and how a number is written.
 pub(super) fn equals() -> ScalarUDF {
     test("json_equals", |a, b| Some(are_equal(a, Value::parse(b).ok()?)))
 }

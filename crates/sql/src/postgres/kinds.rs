@@ -1,5 +1,5 @@
-//! The type that PostgreSQL would give each column. Arrow's does not say it: a small constant is an `integer` there,
-//! the sum of `bigint`s is `numeric`, and JSON is not text.
+//! The type that PostgreSQL would give each column. Arrow's type does not determine it: in PostgreSQL a small constant
+//! is an `integer`, the sum of `bigint`s is `numeric`, and JSON is not text.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -9,10 +9,11 @@ use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 /// The alias that a view's plan is given. A view is in UTC in every session, and its columns have Arrow's types.
 pub(crate) const VIEW: &str = "runlog view";
 
-/// Of a value, or of a list's items. Of two numbers, the later in this list is the type of their sum.
+/// The PostgreSQL type of a value, or of a list's items. The sum of two numbers has whichever type is later in this
+/// list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// Arrow's type says it all.
+    /// Arrow's type determines PostgreSQL's.
     Other,
     Name,
     Varchar,
@@ -55,22 +56,22 @@ pub(super) fn is_view(plan: &LogicalPlan) -> bool {
 
 /// The kinds of the columns of a plan whose types have not been coerced.
 pub fn kinds(plan: &LogicalPlan) -> Vec<Kind> {
-    Scope::new(plan, plan.inputs().into_iter().flat_map(kinds).collect()).kinds_of(plan)
+    ColumnScope::new(plan, plan.inputs().into_iter().flat_map(kinds).collect()).kinds_of(plan)
 }
 
 /// The columns that a step's expressions can name.
-pub(super) struct Scope {
+pub(super) struct ColumnScope {
     pub schema: DFSchema,
-    /// Of each input's columns in turn.
+    /// The kinds of each input's columns, in order.
     kinds: Vec<Kind>,
 }
 
-impl Scope {
+impl ColumnScope {
     pub(super) fn new(step: &LogicalPlan, kinds: Vec<Kind>) -> Self {
         Self { schema: merge_schema(&step.inputs()), kinds }
     }
 
-    /// The kinds of the columns of the step that this is the scope of.
+    /// The kinds of the output columns of `step`, which must be the step that this scope was made for.
     pub(super) fn kinds_of(&self, step: &LogicalPlan) -> Vec<Kind> {
         let of_all = |exprs: &[Expr]| exprs.iter().map(|expr| self.kind(expr)).collect::<Vec<_>>();
         let widest = |a: Vec<Kind>, b: Vec<Kind>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
@@ -91,7 +92,7 @@ impl Scope {
             LogicalPlan::Union(_) => {
                 self.kinds.chunks(width.max(1)).map(<[Kind]>::to_vec).reduce(widest).unwrap_or_default()
             }
-            // An intersection is a join that keeps only its left side, and a recursive query has its first part's kinds.
+            // An intersection is a join that keeps only its left side. A recursive query has its first part's kinds.
             _ => self.kinds.iter().copied().take(width).collect(),
         };
         if found.len() == width {

@@ -1,4 +1,4 @@
-//! Values from the text that PostgreSQL takes for them, where Arrow reads it otherwise or not at all.
+//! Parses values from PostgreSQL's text formats, where Arrow parses them differently or not at all.
 
 use arrow::array::{Array, TimestampMicrosecondArray, new_empty_array};
 use arrow::compute::kernels::cast_utils::{parse_interval_month_day_nano, string_to_datetime};
@@ -15,12 +15,12 @@ use super::times::zones;
 use super::zone::{TimeZone, minutes_in};
 use crate::error::SqlError;
 
-/// Whether [`from_text`] knows more of this type than a cast does.
+/// Whether [`from_text`] parses this type differently from a cast.
 pub(super) fn has_own_reading(kind: &DataType) -> bool {
     is_instant(kind) || is_local(kind) || is_interval(kind) || matches!(kind, DataType::List(_) | DataType::Binary)
 }
 
-/// A time with no offset is in `zone`. For a type with no zone, an offset is ignored.
+/// Parses `text` as `kind`. A time with no offset is in `zone`. For a type with no zone, an offset is ignored.
 pub fn from_text(text: &str, kind: &DataType, zone: TimeZone) -> Result<ScalarValue> {
     let value = match kind {
         DataType::List(item) => {
@@ -86,7 +86,7 @@ fn time(text: &str) -> Option<(i64, Option<TimeZone>)> {
     Some((local.timestamp_micros() + i64::from(local.timestamp_subsec_nanos() % 1000 >= 500), zone))
 }
 
-/// Arrow reads only numbers with units, so `03:00` and `ago` are put that way first.
+/// Parses an interval. Arrow accepts only numbers with units, so `03:00` and `ago` are converted first.
 fn interval(text: &str) -> Option<ScalarValue> {
     let (text, is_past) = text.trim().strip_suffix(" ago").map_or((text, false), |before| (before, true));
     let mut words = Vec::new();

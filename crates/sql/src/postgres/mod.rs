@@ -2,11 +2,11 @@
 //!
 //! | Step | Files |
 //! |---|---|
-//! | Before planning, on the syntax | `names`, `sets`, `clauses` and `using`, then `forms` and `types` |
+//! | Before planning, on the syntax | `names`, `sets`, `clauses` and `using`, then `expressions` and `types` |
 //! | While planning an operator | `operators` |
-//! | On the plan, before types are coerced | `numbers` and `peers`, which ask `kinds` |
+//! | On the plan, before types are coerced | `numbers` and `common_type`, which use `kinds` |
 //! | On the plan, once every cast is explicit | `casts` |
-//! | The functions that these call | `function`, `arithmetic`, `times`, `intervals`, `json`, `arrays`, `format`, `regex` |
+//! | Functions they call | `function`, `arithmetic`, `times`, `intervals`, `json`, `arrays`, `format`, `regex` |
 //! | Aggregates | `sum`, `ordered` |
 //! | Values as text, and from it | `text`, `literal`, `zone` |
 
@@ -14,8 +14,9 @@ mod arithmetic;
 mod arrays;
 mod casts;
 mod clauses;
+mod common_type;
+mod expressions;
 mod format;
-mod forms;
 mod function;
 mod intervals;
 mod json;
@@ -25,7 +26,6 @@ mod names;
 mod numbers;
 mod operators;
 mod ordered;
-mod peers;
 mod regex;
 mod rules;
 mod sets;
@@ -43,7 +43,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion_pg_functions::{datetime, numeric};
 
 pub(super) use clauses::correct_clauses;
-pub(super) use forms::{rewrite, unqualify};
+pub(super) use expressions::{rewrite, unqualify};
 pub(super) use kinds::VIEW;
 pub(super) use names::{Headings, name_inner_columns};
 pub(super) use operators::Operators;

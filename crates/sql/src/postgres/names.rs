@@ -1,4 +1,4 @@
-//! The names of output columns: PostgreSQL's within a query, and what was typed at the head of its result.
+//! The names of output columns: PostgreSQL's names within a query, and the text as typed in the result's header.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -24,7 +24,7 @@ fn give_name(item: &mut SelectItem, name: String) {
     }
 }
 
-/// Gives PostgreSQL's names to the columns that have none. One that is taken gets its position after it.
+/// Gives PostgreSQL's names to unnamed columns. A name that is already taken gets the column's position as a suffix.
 pub fn name_columns(select: &mut Select) {
     let mut taken = HashSet::new();
     for (item, position) in select.projection.iter_mut().zip(1..) {
@@ -112,9 +112,9 @@ pub(super) fn alias_of(name: &str) -> TableAlias {
 /// What a statement's columns are called before it is rewritten.
 #[derive(Default)]
 pub(crate) struct Headings {
-    /// Of each expression that has no name.
+    /// The text of each unnamed expression, as it was typed.
     typed: Vec<String>,
-    /// Of every column, if [`unshadow`] has renamed any.
+    /// The name of every column, if [`unshadow`] has renamed any.
     shadowing: Option<Vec<String>>,
 }
 
@@ -137,10 +137,11 @@ impl Headings {
         Self { typed, shadowing: unshadow(query).filter(|_| is_query) }
     }
 
-    /// A rewritten column is headed by what was typed. That also keeps apart two that rewrite to the same thing.
+    /// Names each rewritten column after the text that was typed. That also separates two that rewrite to the same
+    /// thing.
     pub(crate) fn put_typed(&self, statement: &mut Statement) {
         let Some(select) = query_in(statement).and_then(|query| first_select(&mut query.body)) else { return };
-        // DataFusion's own names for these are dumps.
+        // DataFusion's own names for subqueries and decimal constants are debug dumps.
         let stop_if_obscure = |expr: &Expr| match expr {
             Expr::Subquery(_) => ControlFlow::Break(()),
             Expr::Value(value) if matches!(&value.value, Value::Number(digits, _) if digits.contains('.')) => {
@@ -177,9 +178,9 @@ pub(super) fn names_in(part: &impl Visit) -> HashSet<String> {
     names
 }
 
-/// In `HAVING` and within an expression of `ORDER BY`, PostgreSQL takes the `n` of `sum(n) AS n` for the input, and
-/// DataFusion for the output. Beside an `unnest` it cannot tell the two apart. This numbers each such output, and then
-/// returns the true names of all.
+/// In `HAVING` and within an expression of `ORDER BY`, the `n` of `sum(n) AS n` means the input to PostgreSQL, and the
+/// output to DataFusion 55. Next to an `unnest`, DataFusion cannot tell the two apart. This adds a number to each such
+/// output's name, and returns the original names of all columns.
 fn unshadow(query: &mut Query) -> Option<Vec<String>> {
     let keys: Vec<&mut Expr> = match query.order_by.as_mut().map(|order| &mut order.kind) {
         Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),

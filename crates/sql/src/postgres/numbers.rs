@@ -10,17 +10,17 @@ use datafusion_pg_functions::datetime::justify_interval::create_justify_interval
 use runlog_core::event::schema::timestamp;
 
 use super::arithmetic::{NUMERIC_DIGITS, approximate, as_numeric, quotient, rounding};
+use super::common_type::as_one_type;
 use super::function::{LOCAL_TIME, is_instant, is_interval};
-use super::kinds::{Kind, Scope};
-use super::peers::as_one_type;
+use super::kinds::{ColumnScope, Kind};
 use super::text::as_text;
 use super::{intervals, json};
 use crate::error::SqlError;
 
-/// A float has too few digits to be rounded to more.
-const MOST_PLACES: i8 = 9;
+/// The most decimal places that a float has enough precision to be rounded to.
+const MAX_FLOAT_PLACES: i8 = 9;
 
-pub(super) fn correct(expr: &mut Expr, scope: &Scope) -> Result<()> {
+pub(super) fn correct(expr: &mut Expr, scope: &ColumnScope) -> Result<()> {
     let mut replacement = None;
     match expr {
         Expr::Cast(cast) => round_first(&mut cast.expr, cast.field.data_type(), scope),
@@ -59,19 +59,19 @@ fn cast_in_place(expr: &mut Expr, to: DataType) {
     *expr = cast(std::mem::take(expr), to);
 }
 
-/// For the functions that DataFusion would work out to only as many places as a decimal has, or a few more.
-fn as_float(number: &mut Expr, scope: &Scope) {
+/// Turns a decimal into a float, for functions that DataFusion would compute to little more than the decimal's scale.
+fn as_float(number: &mut Expr, scope: &ColumnScope) {
     if scope.data_type(number).is_decimal() {
         *number = approximate().call(vec![std::mem::take(number)]);
     }
 }
 
-fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &Scope) {
+fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &ColumnScope) {
     match (name, arguments) {
         ("avg" | "median", [value]) => as_float(value, scope),
         ("min" | "max", [value]) => justify(value, scope),
         ("lag" | "lead", [value, _, default]) => {
-            // DataFusion would cut the default to the type of the value.
+            // DataFusion 55 would truncate the default to the type of the value.
             if scope.data_type(value).is_integer() && scope.kind(default) >= Kind::Numeric {
                 *value = approximate().call(vec![std::mem::take(value)]);
             }
@@ -81,17 +81,17 @@ fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &Scope) {
     }
 }
 
-/// Arrow compares intervals part by part, which is right once no part holds a whole one of the next.
-fn justify(value: &mut Expr, scope: &Scope) {
+/// Normalises an interval so that no part holds a whole unit of the next. Only then is Arrow's comparison right.
+fn justify(value: &mut Expr, scope: &ColumnScope) {
     if let DataType::Interval(_) = scope.data_type(value) {
         *value = create_justify_interval_udf().call(vec![std::mem::take(value)]);
     }
 }
 
-/// A cast rounds the number as it was written, where Arrow's cuts, or goes by a float's last bits.
-fn round_first(number: &mut Expr, to: &DataType, scope: &Scope) {
+/// Rounds a number before a cast, as PostgreSQL does. Arrow's cast truncates, or depends on a float's last bits.
+fn round_first(number: &mut Expr, to: &DataType, scope: &ColumnScope) {
     let places = match *to {
-        DataType::Decimal128(_, places) if places <= MOST_PLACES => places,
+        DataType::Decimal128(_, places) if places <= MAX_FLOAT_PLACES => places,
         _ if to.is_integer() => 0,
         _ => return,
     };
@@ -106,7 +106,7 @@ fn round_first(number: &mut Expr, to: &DataType, scope: &Scope) {
     }
 }
 
-fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -> Result<Option<Expr>> {
+fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &ColumnScope) -> Result<Option<Expr>> {
     if matches!(op, Operator::And | Operator::Or) {
         return Ok(None);
     }
@@ -140,14 +140,14 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &Scope) -
 }
 
 /// A quotient or an average is worked out as a float, whose last bits must not decide whether `0.3 / 0.1` is 3.
-fn without_noise(compared: &mut Expr, scope: &Scope) {
+fn without_noise(compared: &mut Expr, scope: &ColumnScope) {
     if scope.data_type(compared).is_floating() && scope.kind(compared) == Kind::Numeric {
         *compared = as_numeric().call(vec![std::mem::take(compared)]);
     }
 }
 
-/// Beside a number of another type a `real` becomes a double, where DataFusion would make a `real` of the other.
-fn widen_real(left: &mut Expr, right: &mut Expr, scope: &Scope) {
+/// Widens a `real` to a double next to a number of another type. DataFusion would narrow the other to `real`.
+fn widen_real(left: &mut Expr, right: &mut Expr, scope: &ColumnScope) {
     match (scope.data_type(left), scope.data_type(right)) {
         (DataType::Float32, DataType::Float32) => {}
         (DataType::Float32, other) if other.is_numeric() => cast_in_place(left, DataType::Float64),
@@ -156,14 +156,14 @@ fn widen_real(left: &mut Expr, right: &mut Expr, scope: &Scope) {
     }
 }
 
-/// A quoted constant beside `jsonb` is that too.
-fn are_jsonb(left: &Expr, right: &Expr, scope: &Scope) -> bool {
+/// Whether both sides are `jsonb`. A string constant next to `jsonb` counts as `jsonb`.
+fn are_jsonb(left: &Expr, right: &Expr, scope: &ColumnScope) -> bool {
     let could_be = |side: &Expr| matches!(side, Expr::Literal(ScalarValue::Utf8(_), _)) || scope.is_jsonb(side);
     could_be(right) && could_be(left) && (scope.is_jsonb(left) || scope.is_jsonb(right))
 }
 
-/// JSON is text here, which has another order.
-pub(super) fn refuse_json(ordered: &Expr, scope: &Scope) -> Result<()> {
+/// Refuses to order JSON values: they are held as text, which sorts differently.
+pub(super) fn refuse_json(ordered: &Expr, scope: &ColumnScope) -> Result<()> {
     if scope.data_type(ordered).is_string() && scope.kind(ordered).is_json() {
         let error =
             SqlError::query("ordering JSON values is not supported").with_hint("take the value with ->> and cast it");
@@ -172,7 +172,7 @@ pub(super) fn refuse_json(ordered: &Expr, scope: &Scope) -> Result<()> {
     Ok(())
 }
 
-fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
+fn of_call(call: &mut ScalarFunction, scope: &ColumnScope) -> Option<Expr> {
     match (call.func.name(), &mut call.args[..]) {
         ("round" | "trunc" | "floor" | "ceil", [_, ..]) => return rounded(call, scope),
         ("log", numbers) => numbers.iter_mut().for_each(|number| as_float(number, scope)),
@@ -182,7 +182,7 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
             );
         }
         ("json_of", [value, _]) if scope.kind(value).is_json() => return Some(std::mem::take(value)),
-        // Where either would do, PostgreSQL takes a date or a text for an instant.
+        // Where either overload fits, PostgreSQL treats a date or text as an instant.
         ("date_trunc" | "timezone", [_, time])
             if scope.data_type(time) == DataType::Date32 || scope.data_type(time).is_string() =>
         {
@@ -214,7 +214,7 @@ fn of_call(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
     None
 }
 
-fn rounded(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
+fn rounded(call: &mut ScalarFunction, scope: &ColumnScope) -> Option<Expr> {
     let (name, digits) = (call.func.name(), call.args.get(1).cloned());
     let (kind, stored) = (scope.kind(&call.args[0]), scope.data_type(&call.args[0]));
     // Rounding up can take a digit more.
@@ -232,7 +232,7 @@ fn rounded(call: &mut ScalarFunction, scope: &Scope) -> Option<Expr> {
     };
     // So that 12.5 to two places is shown as 12.50, and its floor as 12.
     let places = match digits.unwrap_or(lit(0i64)) {
-        Expr::Literal(ScalarValue::Int64(Some(places)), _) if places <= MOST_PLACES.into() => places.max(0) as i8,
+        Expr::Literal(ScalarValue::Int64(Some(places)), _) if places <= MAX_FLOAT_PLACES.into() => places.max(0) as i8,
         _ => return Some(result),
     };
     let has_places = !kind.is_float() && (places > 0 || stored.is_decimal());

@@ -45,7 +45,7 @@ impl ExprPlanner for Operators {
             Minus if is_interval(&a) && is_interval(&b) && a != b => {
                 return planned(intervals::sum().call(vec![left, Expr::Negative(Box::new(right))]));
             }
-            // Arrow's has only four more places than what is divided.
+            // Arrow's quotient has only four more decimal places than the dividend.
             Divide if is_number(&a) && is_number(&b) && (a.is_decimal() || b.is_decimal()) => {
                 return planned(quotient().call(vec![left, right]));
             }
@@ -58,7 +58,7 @@ impl ExprPlanner for Operators {
             AtArrow if a.is_string() && b.is_string() => return planned(json::holds().call(vec![left, right])),
             ArrowAt if a.is_string() && b.is_string() => return planned(json::holds().call(vec![right, left])),
             Plus if matches!(a, DataType::Timestamp(..)) && is_text(&right) => right = cast(right, INTERVAL),
-            // DataFusion would make nanoseconds of both, which end in the year 2262.
+            // DataFusion would convert both to nanoseconds, whose range ends in the year 2262.
             _ if matches!(a, DataType::Timestamp(..)) && b == DataType::Date32 => right = cast(right, a),
             _ if a == DataType::Date32 && matches!(b, DataType::Timestamp(..)) => left = cast(left, b),
             _ if is_interval(&a) && is_text(&right) => right = cast(right, INTERVAL),

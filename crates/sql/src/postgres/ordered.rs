@@ -18,29 +18,31 @@ use super::intervals::DURATION;
 use crate::error::SqlError;
 
 pub(super) fn aggregates() -> [AggregateUDF; 3] {
-    let of = |pick| AggregateUDF::from(Ordered { pick, signature: Signature::user_defined(Volatility::Immutable) });
-    [of(Pick::Between).with_aliases(["quantile_cont"]), of(Pick::Nearest), of(Pick::Commonest)]
+    let of = |statistic| {
+        AggregateUDF::from(OrderedSetAggregate { statistic, signature: Signature::user_defined(Volatility::Immutable) })
+    };
+    [of(Statistic::PercentileCont).with_aliases(["quantile_cont"]), of(Statistic::PercentileDisc), of(Statistic::Mode)]
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Pick {
-    Between,
-    Nearest,
-    Commonest,
+enum Statistic {
+    PercentileCont,
+    PercentileDisc,
+    Mode,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Ordered {
-    pick: Pick,
+struct OrderedSetAggregate {
+    statistic: Statistic,
     signature: Signature,
 }
 
-impl AggregateUDFImpl for Ordered {
+impl AggregateUDFImpl for OrderedSetAggregate {
     fn name(&self) -> &str {
-        match self.pick {
-            Pick::Between => "percentile_cont",
-            Pick::Nearest => "percentile_disc",
-            Pick::Commonest => "mode",
+        match self.statistic {
+            Statistic::PercentileCont => "percentile_cont",
+            Statistic::PercentileDisc => "percentile_disc",
+            Statistic::Mode => "mode",
         }
     }
 
@@ -53,16 +55,20 @@ impl AggregateUDFImpl for Ordered {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        let value = match (self.pick, types.first()) {
-            (Pick::Between, Some(DataType::Duration(_))) => Some(DURATION),
-            (Pick::Between, Some(kind)) => (kind.is_numeric() || kind.is_null()).then_some(DataType::Float64),
+        let value = match (self.statistic, types.first()) {
+            (Statistic::PercentileCont, Some(DataType::Duration(_))) => Some(DURATION),
+            (Statistic::PercentileCont, Some(kind)) => {
+                (kind.is_numeric() || kind.is_null()).then_some(DataType::Float64)
+            }
             // Views would keep the whole of each batch alive.
             (_, Some(DataType::Utf8View)) => Some(DataType::Utf8),
             (_, kind) => kind.cloned(),
         };
-        match (value, self.pick, types) {
-            (Some(value), Pick::Commonest, [_]) => Ok(vec![value]),
-            (Some(value), Pick::Between | Pick::Nearest, [_, fraction]) if fraction.is_numeric() => {
+        match (value, self.statistic, types) {
+            (Some(value), Statistic::Mode, [_]) => Ok(vec![value]),
+            (Some(value), Statistic::PercentileCont | Statistic::PercentileDisc, [_, fraction])
+                if fraction.is_numeric() =>
+            {
                 Ok(vec![value, DataType::Float64])
             }
             _ => plan_err!(
@@ -90,8 +96,8 @@ impl AggregateUDFImpl for Ordered {
                 return Err(SqlError::query("a percentile must be a constant from 0 to 1").with_state("22003").into());
             }
         };
-        Ok(Box::new(Values {
-            pick: self.pick,
+        Ok(Box::new(OrderedSetAccumulator {
+            statistic: self.statistic,
             fraction,
             descending: arguments.order_bys.first().is_some_and(|order| order.options.descending),
             is_distinct: arguments.is_distinct,
@@ -105,21 +111,21 @@ impl AggregateUDFImpl for Ordered {
 }
 
 #[derive(Debug)]
-struct Values {
-    pick: Pick,
+struct OrderedSetAccumulator {
+    statistic: Statistic,
     fraction: f64,
     descending: bool,
     is_distinct: bool,
-    /// In the order that they came. Each is at least twice as long as the next, so there are few.
+    /// The values in arrival order. Each array is at least twice as long as the next, so there are few.
     parts: Vec<ArrayRef>,
 }
 
-impl Values {
+impl OrderedSetAccumulator {
     fn all(&self) -> Result<ArrayRef> {
         Ok(concat(&self.parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
-    /// Without NULLs.
+    /// The values in sorted order, without NULLs.
     fn sorted(&self) -> Result<ArrayRef> {
         let all = self.all()?;
         let sorted = sort(&all, Some(SortOptions { descending: self.descending, nulls_first: false }))?;
@@ -127,7 +133,7 @@ impl Values {
     }
 }
 
-impl Accumulator for Values {
+impl Accumulator for OrderedSetAccumulator {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         // A slice is copied, or it would keep all of its batch.
         let mut part = take(&arguments[0], &UInt32Array::from_iter_values(0..arguments[0].len() as u32), None)?;
@@ -163,7 +169,7 @@ impl Accumulator for Values {
             return ScalarValue::try_from(values.data_type());
         }
         let runs = || partition(std::slice::from_ref(&values)).map(|runs| runs.ranges());
-        if self.pick == Pick::Commonest {
+        if self.statistic == Statistic::Mode {
             let longest = runs()?.into_iter().max_by(|a, b| a.len().cmp(&b.len()).then(Ordering::Greater));
             return ScalarValue::try_from_array(&values, longest.map_or(0, |run| run.start));
         }
@@ -171,7 +177,7 @@ impl Accumulator for Values {
             let firsts = UInt64Array::from_iter_values(runs()?.iter().map(|run| run.start as u64));
             values = take(&values, &firsts, None)?;
         }
-        if self.pick == Pick::Nearest {
+        if self.statistic == Statistic::PercentileDisc {
             let position = (self.fraction * values.len() as f64).ceil() as usize;
             return ScalarValue::try_from_array(&values, position.max(1) - 1);
         }

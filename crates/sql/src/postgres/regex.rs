@@ -39,7 +39,7 @@ struct Translated {
 #[derive(Default)]
 struct Group {
     opening: String,
-    /// Each as it reads forward and backward. The last is still being read.
+    /// Each branch, in its forward and its backward form. The last branch is still being parsed.
     branches: Vec<[String; 2]>,
     /// Whether the first atom with a preference is lazy, and whether the latest atom is.
     first_is_lazy: Option<bool>,
@@ -72,7 +72,7 @@ impl Group {
     }
 }
 
-/// How deep brackets may be. Each level copies what is within it.
+/// The deepest nesting of groups allowed. Each level copies what is within it.
 const MAX_DEPTH: usize = 100;
 
 fn translate(pattern: &str, flags: &str) -> Result<Translated> {
@@ -154,7 +154,7 @@ fn through<'a>(rest: &mut Chars<'a>, end: &str) -> Result<&'a str> {
     Ok(taken)
 }
 
-/// What follows a backslash.
+/// Translates what follows a backslash.
 fn escape(rest: &mut Chars<'_>) -> Result<String> {
     let known = match rest.next().ok_or_else(|| invalid("it ends with a backslash"))? {
         'b' | 'B' => {
@@ -181,7 +181,8 @@ fn escape(rest: &mut Chars<'_>) -> Result<String> {
     Ok(known.to_owned())
 }
 
-/// What follows a `[`. To Rust, the named classes are only ASCII, and `[`, `&&` and `~~` are operators.
+/// Translates what follows a `[`. In Rust's syntax the named classes are ASCII only, and `[`, `&&` and `~~` are
+/// operators.
 fn class(rest: &mut Chars<'_>, is_by_line: bool) -> Result<String> {
     let (is_negated, mut members) = (skip(rest, "^"), String::new());
     loop {
@@ -222,10 +223,11 @@ fn compiled(source: &str, kind: MatchKind) -> Result<Regex> {
 
 struct Pattern {
     translated: Translated,
-    /// It finds where a match starts, and `ends` where it can end.
+    /// `starts` finds where a match starts, and `ends` where it can end.
     starts: Regex,
     ends: Regex,
-    /// They match up to the end of the text: the pattern forward, and backward if that differs.
+    /// The regexes that capture groups, anchored to the end of the text: the forward pattern, and the backward one if
+    /// it differs.
     dividers: OnceCell<Result<Vec<Regex>>>,
 }
 
@@ -249,7 +251,8 @@ impl Pattern {
         })
     }
 
-    /// What each group took of a match. Where that turns on the order of alternatives, PostgreSQL has other rules.
+    /// The text that each group captured in a match. Fails if that depends on the order of alternatives, where
+    /// PostgreSQL's rules differ from Rust's.
     fn groups<'a>(&self, text: &'a str, found: &Range<usize>) -> Result<Vec<Option<&'a str>>> {
         let Translated { forward, backward, groups, .. } = &self.translated;
         let dividers = self.dividers.get_or_init(|| {
@@ -294,16 +297,16 @@ impl Pattern {
 }
 
 /// A function of a text, a pattern and more, which is NULL if any of them is.
-struct Call {
+struct RegexFunction {
     name: &'static str,
     returns: DataType,
-    /// How many arguments it takes.
+    /// How many arguments the function takes.
     counts: std::ops::RangeInclusive<usize>,
     /// The position of the flags among them.
     flags: usize,
 }
 
-impl Call {
+impl RegexFunction {
     /// `value` gets the pattern and a row's arguments as text.
     fn define<T: 'static>(
         self,
@@ -365,27 +368,27 @@ fn first_match(pattern: &Pattern, given: &[&str]) -> Result<Option<Vec<Option<St
 pub(super) fn functions() -> Vec<ScalarUDF> {
     let list = DataType::new_list(DataType::Utf8View, true);
     vec![
-        Call { name: "regexp_like", returns: DataType::Boolean, counts: 2..=3, flags: 2 }.define(
+        RegexFunction { name: "regexp_like", returns: DataType::Boolean, counts: 2..=3, flags: 2 }.define(
             |pattern, given| Ok(Some(pattern.starts.is_match(given[0]))),
             |values| Arc::new(BooleanArray::from(values)),
         ),
-        Call { name: "regexp_match", returns: list, counts: 2..=3, flags: 2 }.define(first_match, |values| {
+        RegexFunction { name: "regexp_match", returns: list, counts: 2..=3, flags: 2 }.define(first_match, |values| {
             let mut lists = ListBuilder::new(StringViewBuilder::new());
             lists.extend(values);
             Arc::new(lists.finish())
         }),
-        Call { name: "regexp_replace", returns: DataType::Utf8View, counts: 3..=4, flags: 3 }.define(
+        RegexFunction { name: "regexp_replace", returns: DataType::Utf8View, counts: 3..=4, flags: 3 }.define(
             |pattern, given| {
                 let most = if given.get(3).is_some_and(|flags| flags.contains('g')) { usize::MAX } else { 1 };
                 pattern.replace(given[0], given[2], most).map(Some)
             },
             |values| Arc::new(StringViewArray::from_iter(values)),
         ),
-        Call { name: "regexp_count", returns: DataType::Int32, counts: 2..=4, flags: 3 }.define(
+        RegexFunction { name: "regexp_count", returns: DataType::Int32, counts: 2..=4, flags: 3 }.define(
             |pattern, given| Ok(Some(matches_from(pattern, given)?.count() as i32)),
             |values| Arc::new(Int32Array::from(values)),
         ),
-        Call { name: "regexp_instr", returns: DataType::Int32, counts: 2..=4, flags: 5 }.define(
+        RegexFunction { name: "regexp_instr", returns: DataType::Int32, counts: 2..=4, flags: 5 }.define(
             |pattern, given| {
                 let found = matches_from(pattern, given)?.nth(index(given.get(3))?);
                 Ok(Some(found.map_or(0, |found| given[0][..found.start].chars().count() as i32 + 1)))
@@ -400,7 +403,8 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
                 let patterns = texts(&arguments[0])?;
                 let translated =
                     patterns.iter().map(|pattern| pattern.map(|pattern| translate(pattern, "")).transpose());
-                // DataFusion turns a plain pattern into LIKE without escaping its backslashes, and leaves a group alone.
+                // DataFusion 55 turns a plain pattern into LIKE without escaping its backslashes, but leaves a group
+                // alone.
                 let guarded = |source: String| if source.contains(r"\\") { format!("({source})") } else { source };
                 let sources = translated.map(|pattern| Ok(pattern?.map(|pattern| guarded(pattern.forward))));
                 Ok(Arc::new(sources.collect::<Result<StringViewArray>>()?))

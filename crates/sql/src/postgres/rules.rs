@@ -14,9 +14,9 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use runlog_core::task::lock;
 
 use super::casts::Casts;
-use super::kinds::{Kind, Scope, is_view};
+use super::kinds::{ColumnScope, Kind, is_view};
 use super::zone::TimeZone;
-use super::{numbers, peers};
+use super::{common_type, numbers};
 
 /// The time zone of a session, which a client can change between queries.
 pub(crate) type SessionZone = Arc<Mutex<TimeZone>>;
@@ -47,7 +47,7 @@ impl AnalyzerRule for Rule {
     }
 }
 
-/// Changes a step's expressions. Later steps know them by their old names.
+/// Changes a step's expressions but keeps their names, which later steps refer to.
 fn change(plan: LogicalPlan, correct: impl Fn(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     let names = NamePreserver::new(&plan);
     let changed = plan.map_expressions(|expr| {
@@ -70,20 +70,20 @@ fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Kind>)> {
         input_kinds.extend(kinds);
         Ok(Transformed::yes(input))
     })?;
-    let scope = Scope::new(&plan.data, input_kinds);
+    let scope = ColumnScope::new(&plan.data, input_kinds);
     if let LogicalPlan::Sort(sort) = &plan.data {
         sort.expr.iter().try_for_each(|key| numbers::refuse_json(&key.expr, &scope))?;
     }
     let plan = match change(plan.data, |expr| each_node(expr, &|node| numbers::correct(node, &scope)))? {
-        LogicalPlan::Union(union) => peers::union_of_one_type(union)?,
-        LogicalPlan::Values(values) => peers::values_of_one_type(values.values, &scope)?,
+        LogicalPlan::Union(union) => common_type::union_of_one_type(union)?,
+        LogicalPlan::Values(values) => common_type::values_of_one_type(values.values, &scope)?,
         other => other.recompute_schema()?,
     };
     let kinds = scope.kinds_of(&plan);
     Ok((plan, kinds))
 }
 
-/// An `integer` is worked out in 64 bits. One in the result must still fit its 32.
+/// An `integer` is computed in 64 bits. This checks that each one in the result fits in 32.
 fn with_integers_in_range((plan, kinds): (LogicalPlan, Vec<Kind>)) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().zip(kinds).map(|((table, field), kind)| {
         let column = Expr::from((table, field));
@@ -111,9 +111,9 @@ fn correct_casts(plan: LogicalPlan, zone: TimeZone) -> Result<LogicalPlan> {
     change(plan, |expr| casts.corrected(expr))
 }
 
-/// For a condition on a table's rows, outside any plan. `coerce` makes its casts explicit.
+/// Applies the corrections to a condition on a table's rows, outside any plan. `coerce` makes its casts explicit.
 pub(crate) fn corrected(expr: Expr, schema: &DFSchema, coerce: impl Fn(Expr) -> Result<Expr>) -> Result<Expr> {
-    let (scope, casts) = (Scope::of_table(schema), Casts { schema, zone: TimeZone::UTC });
+    let (scope, casts) = (ColumnScope::of_table(schema), Casts { schema, zone: TimeZone::UTC });
     let expr = each_node(expr, &|node| numbers::correct(node, &scope))?;
     casts.corrected(coerce(expr)?)
 }

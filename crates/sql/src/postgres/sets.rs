@@ -1,4 +1,4 @@
-//! The functions that give rows, in `FROM` or among the columns. DataFusion's give one list, which is then unnested.
+//! Set-returning functions, in `FROM` or in the select list. DataFusion's versions return one list, which we unnest.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;

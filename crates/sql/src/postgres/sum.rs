@@ -25,18 +25,18 @@ use datafusion::physical_expr::NullState;
 use crate::error::SqlError;
 
 pub(super) fn sum() -> AggregateUDF {
-    CheckedSum { stock: Sum::new() }.into()
+    CheckedSum { builtin: Sum::new() }.into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CheckedSum {
-    /// DataFusion's, for the types and for floats.
-    stock: Sum,
+    /// DataFusion's `sum`, which supplies the types and sums floats.
+    builtin: Sum,
 }
 
-/// `$checked::new` for a type that can wrap round, or else the `$stock` accumulator.
+/// `$checked::new` for a type that can wrap round, or else the `$builtin` accumulator.
 macro_rules! by_type {
-    ($arguments:ident, $checked:ident, $stock:expr) => {
+    ($arguments:ident, $checked:ident, $builtin:expr) => {
         match $arguments.return_type() {
             DataType::Int64 => Ok(Box::new($checked::<Int64Type>::new(&$arguments))),
             DataType::UInt64 => Ok(Box::new($checked::<UInt64Type>::new(&$arguments))),
@@ -50,38 +50,38 @@ macro_rules! by_type {
             DataType::Interval(IntervalUnit::MonthDayNano) => {
                 Ok(Box::new($checked::<IntervalMonthDayNanoType>::new(&$arguments)))
             }
-            _ => $stock,
+            _ => $builtin,
         }
     };
 }
 
 impl AggregateUDFImpl for CheckedSum {
     fn name(&self) -> &str {
-        self.stock.name()
+        self.builtin.name()
     }
 
     fn signature(&self) -> &Signature {
-        self.stock.signature()
+        self.builtin.signature()
     }
 
     fn documentation(&self) -> Option<&Documentation> {
-        self.stock.documentation()
+        self.builtin.documentation()
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.stock.return_type(types)
+        self.builtin.return_type(types)
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        self.stock.state_fields(arguments)
+        self.builtin.state_fields(arguments)
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        by_type!(arguments, Total, self.stock.accumulator(arguments))
+        by_type!(arguments, Total, self.builtin.accumulator(arguments))
     }
 
     fn create_sliding_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        by_type!(arguments, Total, self.stock.create_sliding_accumulator(arguments))
+        by_type!(arguments, Total, self.builtin.create_sliding_accumulator(arguments))
     }
 
     fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
@@ -89,7 +89,7 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn create_groups_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        by_type!(arguments, Totals, self.stock.create_groups_accumulator(arguments))
+        by_type!(arguments, Totals, self.builtin.create_groups_accumulator(arguments))
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {
@@ -111,9 +111,9 @@ fn out_of_range() -> DataFusionError {
 struct Total<T: ArrowPrimitiveType> {
     kind: DataType,
     sum: T::Native,
-    /// Of the values in the sum.
+    /// The number of values in the sum.
     count: usize,
-    /// With `DISTINCT`, how many times each value has come.
+    /// With `DISTINCT`, how many times each value has occurred.
     copies: Option<HashMap<T::Native, usize>>,
 }
 

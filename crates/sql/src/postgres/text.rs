@@ -65,7 +65,7 @@ fn writer(array: &ArrayRef, zone: TimeZone) -> Result<Box<WriteRow>> {
             let values = floats(array)?;
             plain(move |row, out| write_float(values.value(row), 15, out))
         }
-        // The zeros at the end of so many places were not asked for.
+        // Trailing zeros at this scale come from the default size of `numeric`, not from the query.
         DataType::Decimal128(_, NUMERIC_PLACES..) | DataType::Decimal256(_, NUMERIC_PLACES..) => {
             let values = texts(array)?;
             plain(move |row, out| out.push_str(values.value(row).trim_end_matches('0').trim_end_matches('.')))
@@ -111,7 +111,8 @@ fn word_for(number: f64) -> Option<&'static str> {
     })
 }
 
-/// The fewest digits that stand for it, with an exponent if it is small or has more than `digits` before the point.
+/// Writes the shortest text that round-trips, with an exponent if the number is small or has more than `digits` digits
+/// before the point.
 fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(number: F, digits: i32, out: &mut String) {
     if let Some(word) = word_for(number.into()) {
         return out.push_str(word);
@@ -124,7 +125,7 @@ fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(num
     };
 }
 
-/// A float that stands in for an exact number. Its seventeenth digit is noise, as in 0.3 / 0.1.
+/// The text of a float that represents a `numeric`. The seventeenth digit is dropped as noise, as in 0.3 / 0.1.
 pub fn numeric_text(number: f64) -> String {
     let rounded = || format!("{number:.15e}").parse::<f64>().unwrap_or(number) + 0.0;
     word_for(number).map_or_else(|| rounded().to_string(), str::to_owned)
@@ -201,7 +202,7 @@ pub(super) fn as_text() -> ScalarUDF {
     )
 }
 
-/// It changes nothing, and tells `kinds` that the text was cast to `varchar`.
+/// `as_varchar(text)`: an identity function that tells `kinds` that the text was cast to `varchar`.
 pub(super) fn as_varchar() -> ScalarUDF {
     function(
         "as_varchar",

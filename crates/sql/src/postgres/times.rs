@@ -21,8 +21,8 @@ use super::intervals::{Interval, intervals, out_of_range};
 use super::zone::TimeZone;
 use crate::error::SqlError;
 
-/// For one batch of rows.
-const LONGEST_SERIES: usize = 1_000_000;
+/// The most times that `generate_series` may produce for one batch of rows.
+const MAX_SERIES_LENGTH: usize = 1_000_000;
 
 pub(super) fn functions() -> Vec<ScalarUDF> {
     let fractional = ["extract_field", "date_part_field"].map(|name| field(name, DataType::Float64));
@@ -121,8 +121,8 @@ fn series() -> ScalarUDF {
                 (at(&firsts, row), at(&lasts, row), steps[row], zones[row])
             {
                 while if step.length() < 0 { time >= last } else { time <= last } {
-                    if lists.values().values_slice().len() == LONGEST_SERIES {
-                        let message = format!("generate_series would make more than {LONGEST_SERIES} times");
+                    if lists.values().values_slice().len() == MAX_SERIES_LENGTH {
+                        let message = format!("generate_series would make more than {MAX_SERIES_LENGTH} times");
                         return Err(SqlError::new(ErrorKind::TooLarge, message).into());
                     }
                     lists.values().append_value(time);
@@ -135,7 +135,8 @@ fn series() -> ScalarUDF {
     })
 }
 
-/// `(field, value, zone)`. Unlike DataFusion's, it keeps fractions, and the result is not divided as an integer is.
+/// Extracts a field: `(field, value, zone)`. Unlike DataFusion's function, it keeps fractions, and dividing its result
+/// is not integer division.
 fn field(name: &'static str, result: DataType) -> ScalarUDF {
     type FieldOfRow<'a> = Box<dyn Fn(&str, usize) -> Option<Option<f64>> + 'a>;
     let returns = move |types: &[DataType]| {

@@ -9,14 +9,14 @@ use crate::ast::{call, cast, filled, folded, function_name, string, take, text};
 use crate::dialect::parse_expression;
 use crate::error::{Result, SqlError};
 
-/// What a cast stands for, if it is more than a cast to DataFusion.
+/// The replacement for a cast, if DataFusion needs more than a plain cast to give PostgreSQL's result.
 pub(super) fn of_cast(value: &mut Expr, to: &mut DataType, how: &CastKind) -> Result<Option<Expr>> {
     let is_try = matches!(how, CastKind::TryCast);
     resolve_name(to);
     if is_bare_numeric(to) && !is_try {
         return Ok(Some(string(value).and_then(exact_constant).unwrap_or_else(|| call("numeric_of", [take(value)]))));
     }
-    state_size(to);
+    make_size_explicit(to);
     let unsupported = |what: &str, hint| SqlError::query(format!("{what} is not supported")).with_hint(hint);
     Ok(Some(match to {
         DataType::JSON if is_try => call("parse_json", [take(value)]),
@@ -35,7 +35,7 @@ pub(super) fn of_cast(value: &mut Expr, to: &mut DataType, how: &CastKind) -> Re
         DataType::Time(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
             return Err(unsupported("time with time zone", "use timestamptz").with_state("0A000"));
         }
-        // Fewer digits are rounded to, where Arrow cuts.
+        // PostgreSQL rounds to the lower precision, where Arrow truncates.
         DataType::Timestamp(Some(digits @ (0 | 3)), zone) => {
             let (unit, half) = if *digits == 0 { ("second", "milliseconds") } else { ("millisecond", "microseconds") };
             let exact = cast(take(value), DataType::Timestamp(Some(6), *zone));
@@ -96,9 +96,9 @@ fn resolve_name(kind: &mut DataType) {
 }
 
 /// DataFusion would give a time nanoseconds, which end in the year 2262, and a `numeric` only ten places.
-fn state_size(kind: &mut DataType) {
+fn make_size_explicit(kind: &mut DataType) {
     match kind {
-        DataType::Array(ArrayElemTypeDef::SquareBracket(item, _)) => state_size(item),
+        DataType::Array(ArrayElemTypeDef::SquareBracket(item, _)) => make_size_explicit(item),
         DataType::Timestamp(digits @ None, _) => *digits = Some(6),
         _ if is_bare_numeric(kind) => {
             *kind = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(NUMERIC_DIGITS.into(), NUMERIC_PLACES.into()));

@@ -1,5 +1,5 @@
-//! The key of a `JOIN ... USING`. DataFusion takes it from one side, even in rows that only the other has, and `*`
-//! would leave it where that side has it.
+//! Resolves the key of a `JOIN ... USING`. DataFusion takes it from one side, even in rows that only the other side has
+//! (apache/datafusion#22881), and its `*` leaves the key at that side's position.
 
 use std::ops::ControlFlow;
 
@@ -14,34 +14,34 @@ use crate::error::{Result, SqlError};
 use crate::walk;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kept {
+pub(super) enum KeptRows {
     Matching,
     Left,
     Right,
     Both,
 }
 
-/// Which rows a join keeps, and on what.
-pub(super) fn parts(join: &mut JoinOperator) -> Option<(Kept, &mut JoinConstraint)> {
+/// Which rows a join keeps, and its constraint.
+pub(super) fn parts(join: &mut JoinOperator) -> Option<(KeptRows, &mut JoinConstraint)> {
     Some(match join {
-        JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (Kept::Matching, on),
-        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (Kept::Left, on),
-        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (Kept::Right, on),
-        JoinOperator::FullOuter(on) => (Kept::Both, on),
+        JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (KeptRows::Matching, on),
+        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (KeptRows::Left, on),
+        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (KeptRows::Right, on),
+        JoinOperator::FullOuter(on) => (KeptRows::Both, on),
         _ => return None,
     })
 }
 
-/// Writes out what each key stands for, and what `*` does.
+/// Replaces each `USING` key, and `*`, with the columns that they stand for.
 pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
     let is_plain = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
     // `* EXCEPT` is not PostgreSQL's, and keeps DataFusion's order where it has the right key.
     let has_plain_wildcard = select.projection.iter().any(is_plain);
     let is_misread = |kept| match kept {
-        Kept::Matching => has_plain_wildcard,
-        Kept::Left => has_wildcard,
-        Kept::Right | Kept::Both => true,
+        KeptRows::Matching => has_plain_wildcard,
+        KeptRows::Left => has_wildcard,
+        KeptRows::Right | KeptRows::Both => true,
     };
     if !select.from.iter_mut().any(|from| has_key(from, &is_misread)) {
         return Ok(());
@@ -75,8 +75,8 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
 }
 
 /// Whether a join of a kind that passes the test has `USING` or is `NATURAL`.
-fn has_key(from: &mut TableWithJoins, test: &dyn Fn(Kept) -> bool) -> bool {
-    let passes = |(kept, on): (Kept, &mut JoinConstraint)| {
+fn has_key(from: &mut TableWithJoins, test: &dyn Fn(KeptRows) -> bool) -> bool {
+    let passes = |(kept, on): (KeptRows, &mut JoinConstraint)| {
         matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural) && test(kept)
     };
     let is_within = |table: &mut TableFactor| match table {
@@ -96,9 +96,9 @@ fn unsupported() -> SqlError {
 
 #[derive(Default)]
 struct Keys {
-    /// Those that are not simply the left side's column.
+    /// The value of each key that is not simply the left side's column.
     values: Vec<(Ident, Expr)>,
-    /// How far into subqueries, whose names are their own.
+    /// The current depth of subqueries. Names within a subquery are not replaced.
     depth: usize,
     /// How many subqueries have been given an alias.
     aliases: usize,
@@ -124,7 +124,7 @@ impl Keys {
             // Each join puts its keys before the columns of both sides.
             all_keys.retain(|earlier| keys.iter().all(|key| folded(key) != folded(earlier)));
             all_keys.splice(..0, keys.iter().map(|key| (*key).clone()));
-            if matches!(kept, Kept::Right | Kept::Both) || keys.iter().any(|key| self.value(key).is_some()) {
+            if matches!(kept, KeptRows::Right | KeptRows::Both) || keys.iter().any(|key| self.value(key).is_some()) {
                 let equalities = keys.into_iter().map(|key| self.merge(key, [&first, &table], kept));
                 if let Some(condition) = equalities.reduce(|a, b| binary(a, BinaryOperator::And, b)) {
                     *on = JoinConstraint::On(condition);
@@ -164,13 +164,13 @@ impl Keys {
     }
 
     /// Notes the key's value after this join, and returns its condition. A new key must be the first table's.
-    fn merge(&mut self, key: &Ident, tables: [&Ident; 2], kept: Kept) -> Expr {
+    fn merge(&mut self, key: &Ident, tables: [&Ident; 2], kept: KeptRows) -> Expr {
         let [first, right] = tables.map(|table| Expr::CompoundIdentifier(vec![table.clone(), key.clone()]));
         let left = self.value(key).cloned().unwrap_or(first);
         let value = match kept {
-            Kept::Matching | Kept::Left => left.clone(),
-            Kept::Right => right.clone(),
-            Kept::Both => call("coalesce", [left.clone(), right.clone()]),
+            KeptRows::Matching | KeptRows::Left => left.clone(),
+            KeptRows::Right => right.clone(),
+            KeptRows::Both => call("coalesce", [left.clone(), right.clone()]),
         };
         self.values.retain(|(other, _)| folded(other) != folded(key));
         self.values.push((key.clone(), value));

@@ -7,7 +7,7 @@ use runlog_core::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use crate::error::{Result, SqlError};
 
-/// Each stands for one offset, in minutes, all the year.
+/// Zone abbreviations, each with its fixed offset in minutes east of UTC.
 const ABBREVIATIONS: [(&str, i32); 18] = [
     ("PST", -480),
     ("PDT", -420),
@@ -55,7 +55,7 @@ impl TimeZone {
         })
     }
 
-    /// Like [`Self::parse`], for `AT TIME ZONE`: it takes `CET` for an abbreviation before a name, and refuses a bare offset.
+    /// Like [`Self::parse`], for `AT TIME ZONE`: prefers the abbreviation `CET` to the name, and refuses a bare offset.
     pub(super) fn parse_in_query(name: &str) -> Result<Self> {
         if let Some(minutes) = minutes_in(name.trim()).filter(|minutes| *minutes != 0) {
             let message =
@@ -93,7 +93,7 @@ impl TimeZone {
         }
     }
 
-    /// Its name in an Arrow type.
+    /// The zone's name in an Arrow type.
     pub(super) fn label(self) -> String {
         match self {
             Self::Named(zone) => zone.name().to_owned(),
@@ -116,7 +116,8 @@ impl TimeZone {
         instant.saturating_add(i64::from(self.seconds_east_at(instant)) * MICROS_PER_SECOND)
     }
 
-    /// When the zone's clocks show this. Of a repeated time it is the second, and a skipped one is read by the old clock.
+    /// The instant at which the zone's clocks show `local`. A repeated time gives the later instant, and a skipped time
+    /// uses the offset from before the change.
     pub(super) fn instant(self, local: i64) -> i64 {
         let by_offset_at = |time| local.saturating_sub(i64::from(self.seconds_east_at(time)) * MICROS_PER_SECOND);
         let by_new_clock = by_offset_at(local.saturating_add(MICROS_PER_DAY));
@@ -128,7 +129,7 @@ impl TimeZone {
     }
 }
 
-/// `+9`, `-03:30` or `5`.
+/// Parses an offset such as `+9`, `-03:30` or `5`, as minutes.
 pub(super) fn minutes_in(offset: &str) -> Option<i32> {
     let digits = offset.strip_prefix(['+', '-']).unwrap_or(offset);
     let (hours, minutes) = digits.split_once(':').unwrap_or((digits, "0"));
@@ -137,7 +138,7 @@ pub(super) fn minutes_in(offset: &str) -> Option<i32> {
     (hours < 24 && minutes < 60).then_some(if offset.starts_with('-') { -total } else { total })
 }
 
-/// `+09`, `+05:30` or `-04:56:02`.
+/// Formats an offset, as in `+09`, `+05:30` or `-04:56:02`.
 pub(super) fn offset_text(seconds: i32) -> String {
     let (sign, seconds) = (if seconds < 0 { '-' } else { '+' }, seconds.abs());
     let text = format!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);

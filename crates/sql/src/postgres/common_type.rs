@@ -1,5 +1,5 @@
-//! Values that must come to one type: the sides of a comparison, the results of a `CASE`, a column of a `UNION`.
-//! DataFusion would compare some times as text or without their zone, and cut a float to fit a decimal.
+//! Coerces values that must share a type: the sides of a comparison, the results of a `CASE`, a column of a `UNION`.
+//! DataFusion 55 would compare some times as text or without their zone, and truncate a float to fit a decimal.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 use super::arithmetic::approximate;
 use super::function::{is_instant, is_interval, is_local};
 use super::json::as_jsonb;
-use super::kinds::{Kind, Scope};
+use super::kinds::{ColumnScope, Kind};
 
-/// The type that these come to, where DataFusion cannot be left to choose.
+/// The common type of `types`, in the cases where DataFusion would choose wrongly.
 fn common(types: &[DataType]) -> Option<DataType> {
     let times = types.iter().filter(|kind| kind.is_temporal() && !is_interval(kind));
     let fullest = times.max_by_key(|kind| (is_instant(kind), matches!(kind, DataType::Timestamp(..))));
@@ -30,7 +30,7 @@ fn conform(value: &mut Expr, from: &DataType, to: &DataType) {
     }
 }
 
-pub(super) fn as_one_type<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope: &Scope) {
+pub(super) fn as_one_type<'a>(peers: impl IntoIterator<Item = &'a mut Expr>, scope: &ColumnScope) {
     let mut peers: Vec<&mut Expr> = peers.into_iter().collect();
     read_quoted(&mut peers, scope);
     let types: Vec<DataType> = peers.iter().map(|peer| scope.data_type(peer)).collect();
@@ -47,8 +47,8 @@ fn is_quoted(value: &Expr) -> bool {
     }
 }
 
-/// A quoted constant has the type of what is beside it. DataFusion would make text of that instead.
-fn read_quoted(peers: &mut [&mut Expr], scope: &Scope) {
+/// Gives string constants the type of the other values. DataFusion would turn those values into text instead.
+fn read_quoted(peers: &mut [&mut Expr], scope: &ColumnScope) {
     if !peers.iter().any(|peer| is_quoted(peer)) {
         return;
     }
@@ -65,7 +65,7 @@ fn read_quoted(peers: &mut [&mut Expr], scope: &Scope) {
 }
 
 /// The planner has cast each column of `VALUES` already, and a mix of dates and instants to a time with no zone.
-pub(super) fn values_of_one_type(mut rows: Vec<Vec<Expr>>, scope: &Scope) -> Result<LogicalPlan> {
+pub(super) fn values_of_one_type(mut rows: Vec<Vec<Expr>>, scope: &ColumnScope) -> Result<LogicalPlan> {
     for value in rows.iter_mut().flatten() {
         *value = match std::mem::take(value).unalias() {
             Expr::Cast(cast)

@@ -1,5 +1,5 @@
 //! DataFusion pushes a filter down by the names of its columns, without their tables. After a join, a filter on `b.id`
-//! can land on `a.id` and drop the wrong rows: <https://github.com/apache/datafusion/pull/25259>.
+//! can land on `a.id` and drop the wrong rows (apache/datafusion#25259).
 
 use std::sync::Arc;
 
@@ -11,14 +11,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use itertools::Itertools;
 
-/// No filter passes a limit, so one of this many rows serves as a barrier. SQL cannot ask for so many.
+/// No filter is pushed through a limit, so a limit of this size serves as a barrier. SQL cannot ask for one this large.
 const BARRIER_ROWS: usize = usize::MAX;
 
-/// Runs a rule that pushes filters down, and lets none into a step that has two columns of one name.
+/// Wraps a filter pushdown rule, and keeps filters out of any step that has two columns with the same name.
 #[derive(Debug)]
-pub(super) struct StopAtNamesakes(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+pub(super) struct StopAtDuplicateNames(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
 
-impl PhysicalOptimizerRule for StopAtNamesakes {
+impl PhysicalOptimizerRule for StopAtDuplicateNames {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let barred = plan.transform_up(|step| Ok(add_barrier(step)))?;
         let pushed = self.0.optimize(barred.data, options)?;

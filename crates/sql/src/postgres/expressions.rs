@@ -1,4 +1,4 @@
-//! PostgreSQL's operators and functions, written with those that the session has.
+//! Rewrites PostgreSQL's operators and functions in terms of those that the session has.
 
 use datafusion::sql::sqlparser::ast::{
     Array, BinaryOperator, CastKind, DataType, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg,
@@ -13,7 +13,8 @@ use crate::ast::{arguments, call, cast, filled, function_name, is_copyable, plai
 use crate::dialect::parse_expression;
 use crate::error::{Result, SqlError};
 
-/// A name, a count of arguments, and what the call means. No argument is used twice, or nested calls would double.
+/// Each entry is a function's name, its argument count and its expansion. No expansion uses an argument twice, or
+/// nested calls would double in size.
 const CALLS: &[(&str, usize, &str)] = &[
     (
         "make_timestamp",
@@ -28,7 +29,7 @@ const CALLS: &[(&str, usize, &str)] = &[
     ("localtimestamp", 0, "CAST(now() AS TIMESTAMP(6))"),
     ("current_timestamp", 0, "now()"),
     ("current_timestamp", 1, "now()"),
-    // It counts on the session's calendar.
+    // `age` counts on the calendar of the session's time zone.
     ("age", 1, "age(CAST(CAST(now() AS DATE) AS TIMESTAMP(6)), CAST($1 AS TIMESTAMP(6)))"),
     ("age", 2, "age(CAST($1 AS TIMESTAMP(6)), CAST($2 AS TIMESTAMP(6)))"),
     ("clock_timestamp", 0, "now()"),
@@ -72,7 +73,7 @@ pub(crate) fn unqualify(expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
-/// What an expression stands for, if it is one of PostgreSQL's forms. What is within the result has yet to be rewritten.
+/// The replacement for an expression in PostgreSQL's syntax, if it needs one. Its operands are not yet rewritten.
 pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     Ok(match expr {
         Expr::Cast { expr: value, data_type, kind, .. } => of_cast(value, data_type, kind)?,
@@ -81,7 +82,7 @@ pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             let special = of_cast(&mut value, &mut typed.data_type, &CastKind::Cast)?;
             special.or_else(|| Some(cast(value, typed.data_type.clone())))
         }
-        // DataFusion would give `1e3` a negative count of places.
+        // DataFusion 55 would give `1e3` a negative scale.
         Expr::Value(value) if let Value::Number(number, _) = &value.value => {
             let as_float = || cast(text(number), DataType::DoublePrecision);
             number.contains(['e', 'E']).then(|| exact_constant(number).unwrap_or_else(as_float))
@@ -107,7 +108,7 @@ pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             access_chain.iter_mut().try_for_each(correct_positions)?;
             None
         }
-        // The items of a list are brought to the type of what they are compared with, as those of an array are not.
+        // The items of an `IN` list are coerced to the type of the left side. Those of an array are not.
         Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
         | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right }
             if matches!(&**right, Expr::Array(array) if !array.elem.is_empty()) =>
@@ -132,7 +133,7 @@ pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             let error = SqlError::query("a fraction with its unit outside the quotes is not supported");
             return Err(error.with_hint("write INTERVAL '1.5 days'").with_state("0A000"));
         }
-        // DataFusion would negate only the first of its parts.
+        // DataFusion 55 would negate only the interval's first part.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr: interval } if matches!(**interval, Expr::Interval(_)) => {
             **interval = Expr::Nested(Box::new(take(interval)));
             None
@@ -164,7 +165,7 @@ pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
     })
 }
 
-/// A pattern of `SIMILAR TO`, which DataFusion would take for a regular expression as it stands.
+/// Translates a `SIMILAR TO` pattern, which DataFusion 55 would use unchanged as a regular expression.
 fn as_regex(pattern: &str) -> String {
     let (mut regex, mut characters, mut is_in_class) = (String::from("(?s)^(?:"), pattern.chars(), false);
     while let Some(character) = characters.next() {
@@ -235,7 +236,7 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
         ("percentile_cont" | "percentile_disc", [Expr::Array(_)]) => {
             return Err(SqlError::query("an array of fractions is not supported: ask for each").with_state("0A000"));
         }
-        // DataFusion would take it for 1.
+        // DataFusion 55 would treat a NULL offset as 1.
         ("lag" | "lead", [_, Expr::Value(offset), ..]) if offset.value == Value::Null => {
             return Err(SqlError::query(format!("a NULL offset in {name} is not supported")).with_state("0A000"));
         }
@@ -244,7 +245,8 @@ fn of_call(function: &mut Function) -> Result<Option<Expr>> {
             let given = given.iter_mut().map(|part| take(part));
             return Ok(Some(filled("time_series($1, $2, CAST($3 AS INTERVAL), 'UTC')", given)));
         }
-        // DataFusion cannot tell that the text beside a time is one. Copying what will be copied would double with each level.
+        // DataFusion cannot infer that text next to a time is a time. A nested `coalesce` is not copied, because the
+        // size would double with each level.
         ("coalesce", [sample, .., last])
             if string(last).is_some_and(is_date) && !sample.to_string().to_lowercase().contains("coalesce") =>
         {

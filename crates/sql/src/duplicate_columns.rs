@@ -1,4 +1,4 @@
-//! Output columns that have one name between them, which DataFusion refuses.
+//! Renames output columns that share a name, which DataFusion 55 refuses.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, Statement
 use crate::ast::{call, take, text};
 use crate::walk;
 
-/// Numbers the later ones, as in `count(*):2`. Returns whether there were any.
+/// Adds its position to each repeated name, as in `count(*):2`. Returns whether the statement changed.
 pub(crate) fn rename(statement: &mut Statement) -> bool {
     let mut renamer = Renamer { has_renamed: false };
     let _ = walk::visit_mut(statement, &mut renamer);
@@ -32,7 +32,7 @@ fn name_of(expr: &Expr) -> String {
 impl VisitorMut for Renamer {
     type Break = ();
 
-    /// DataFusion leaves casts out of names, so it also takes `avg(x)` and `avg(x::float8)` for one.
+    /// DataFusion leaves casts out of names (apache/datafusion#4478), so `avg(x)` and `avg(x::float8)` also collide.
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         if let Expr::Cast { expr: value, data_type, .. } = expr
             && !matches!(**value, Expr::Value(_) | Expr::Array(_))

@@ -1,4 +1,4 @@
-//! Lets a distinct aggregate take DataFusion's faster path, whatever stands beside it.
+//! Lets a distinct aggregate take DataFusion's faster path even if other aggregates have aliases.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-/// DataFusion turns `count(DISTINCT run_id)` into a second grouping, which is faster and can spill, but
-/// not if an aggregate beside it has been given a name, as coercing `status = 'failed'` does.
-/// This moves such names into a projection above.
+/// DataFusion 55 turns `count(DISTINCT run_id)` into a second grouping, which is faster and can spill, but not if
+/// another aggregate has an alias, as coercing `status = 'failed'` gives it. This rule moves such aliases into a
+/// projection above.
 #[derive(Debug)]
 pub(super) struct UnnameAggregates;
 
@@ -31,7 +31,7 @@ impl OptimizerRule for UnnameAggregates {
         if !has_distinct || bare == old.aggr_expr {
             return Ok(Transformed::no(plan));
         }
-        // Two aggregates may differ only in their names, and then they keep them.
+        // This fails if two aggregates differ only in their aliases, which they then keep.
         let Ok(new) = Aggregate::try_new(old.input.clone(), old.group_expr.clone(), bare) else {
             return Ok(Transformed::no(plan));
         };
