@@ -17,7 +17,7 @@ pub struct Alert {
     pub name: String,
     /// The alert fires while this returns rows.
     pub sql: String,
-    /// Of `alert.firing`, which is otherwise a warning.
+    /// The severity of `alert.firing`. A warning if unset.
     pub severity: Option<Severity>,
     /// How long its query may run. Thirty seconds if unset.
     #[serde(default, with = "humantime_serde")]

@@ -1,6 +1,6 @@
-//! Pausing, muting and retiring resources, and letting trial runs out of an automatic pause.
+//! Pausing, muting and retiring resources, and admitting trial runs during an automatic pause.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -15,12 +15,12 @@ use runlog_core::time::{HOUR, Timestamp};
 use crate::declared::has_wildcards;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
-use crate::health::summary::Summary;
+use crate::health::summary::{SortedSummaries, Summary};
 use crate::pattern;
 use crate::schedule::Zone;
 use crate::storage::Runs;
 
-/// An hourly job's start wanders by seconds, and must not miss every other trial for it.
+/// Just under an hour, so that an hourly job whose start varies by seconds gets a trial every time.
 const TRIAL_EVERY: Duration = Duration::from_mins(59);
 const LONGEST_MUTE: Duration = Duration::from_hours(100 * 366 * 24);
 
@@ -32,7 +32,7 @@ pub enum Control {
     Pause,
     /// Allows runs again, and starts their failure streaks afresh.
     Resume,
-    /// Goes on recording, and tells nobody for this long. Zero ends a mute.
+    /// Keeps recording events, but sends no notifications for this long. Zero ends a mute.
     Mute(Duration),
     /// Raises no signals until they run again.
     Retire,
@@ -56,7 +56,7 @@ impl Control {
 #[serde(rename_all = "snake_case", tag = "admission")]
 pub enum Admission {
     Free,
-    /// It is paused automatically, and this run may show that it works again.
+    /// The job is paused automatically, but may run once to show that it works again.
     Trial,
     PausedByHand,
     AwaitingTrial {
@@ -69,7 +69,7 @@ impl Admission {
         matches!(self, Self::Free | Self::Trial)
     }
 
-    /// What to tell whoever started the job.
+    /// The message for whoever started the job. `None` if the job is not paused.
     pub fn notice(self, resource: &Resource) -> Option<String> {
         let refusal = format!("{resource} is paused, so the job was not run; `runlog resume {resource}` allows it");
         match self {
@@ -89,18 +89,17 @@ pub struct Pauses {
     pub appender: Appender,
 }
 
-type Summaries = BTreeMap<ResourceKey, Summary>;
-
-/// What a control would do. Nothing is written until it is [recorded](Pauses::record).
-pub struct Order {
+/// A control and the resources that it applies to. Nothing is written until the plan is [recorded](Pauses::record).
+pub struct ControlPlan {
     control: Control,
     keys: BTreeSet<ResourceKey>,
-    summaries: Summaries,
+    summaries: SortedSummaries,
 }
 
-impl Order {
-    /// Without a destination, a pause or its end is also written with none, so that it holds where a resource has yet to run.
-    fn new(control: Control, keys: Vec<ResourceKey>, destination: Option<&str>, summaries: Summaries) -> Self {
+impl ControlPlan {
+    /// If no destination is given, a pause or a resume is also recorded without one, so that it applies in destinations
+    /// where the resource has not run yet.
+    fn new(control: Control, keys: Vec<ResourceKey>, destination: Option<&str>, summaries: SortedSummaries) -> Self {
         let mut keys = BTreeSet::from_iter(keys);
         if destination.is_none() {
             keys.extend(
@@ -117,7 +116,7 @@ impl Order {
         self.keys.iter().filter_map(ResourceKey::resource).unique().collect()
     }
 
-    /// What to warn of if it is for one resource that has never run, whose name may be mistyped.
+    /// A warning if the plan is for a single resource that has never run, since its name may be mistyped.
     pub fn doubt(&self) -> Option<String> {
         let resource = self.resources().into_iter().exactly_one().ok()?;
         if self.keys.iter().any(|key| self.summaries.get(key).and_then(Summary::last_run_at).is_some()) {
@@ -133,7 +132,7 @@ impl Order {
 }
 
 impl Pauses {
-    /// For this resource, which must be known.
+    /// Applies a control to one resource, which must be known. The change is durable when this returns.
     pub async fn control_one(&self, control: Control, key: ResourceKey, author: &str) -> Result<()> {
         let summaries = self.summaries().await?;
         if !summaries.contains_key(&key) {
@@ -142,11 +141,11 @@ impl Pauses {
         let is_switch = matches!(control, Control::Pause | Control::Resume) && key.destination.is_none();
         let keys = summaries.keys().filter(|other| **other == key || (is_switch && other.everywhere() == key));
         let keys = keys.cloned().collect();
-        self.record(&Order::new(control, keys, key.destination.as_deref(), summaries), author).await
+        self.record(&ControlPlan::new(control, keys, key.destination.as_deref(), summaries), author).await
     }
 
-    /// For the resources that a pattern matches.
-    pub async fn order(&self, control: Control, pattern: &str, destination: Option<&str>) -> Result<Order> {
+    /// Plans a control for the resources that `pattern` matches.
+    pub async fn order(&self, control: Control, pattern: &str, destination: Option<&str>) -> Result<ControlPlan> {
         let summaries = self.summaries().await?;
         let found = pattern::find(pattern, destination, &summaries, self.runs.declarations());
         let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
@@ -158,27 +157,27 @@ impl Pauses {
             }
             (found, _) => found?,
         };
-        Ok(Order::new(control, keys, destination, summaries))
+        Ok(ControlPlan::new(control, keys, destination, summaries))
     }
 
-    async fn summaries(&self) -> Result<Summaries> {
+    async fn summaries(&self) -> Result<SortedSummaries> {
         let events = self.runs.events().latest().await?;
         if events.version.is_none() {
-            return Ok(Summaries::new());
+            return Ok(SortedSummaries::new());
         }
         self.runs.view(events).await?.summaries()
     }
 
-    /// One durable commit.
-    pub async fn record(&self, order: &Order, author: &str) -> Result<()> {
-        if matches!(order.control, Control::Mute(length) if length > LONGEST_MUTE) {
+    /// Writes the plan's events in one commit, which is durable when this returns.
+    pub async fn record(&self, plan: &ControlPlan, author: &str) -> Result<()> {
+        if matches!(plan.control, Control::Mute(length) if length > LONGEST_MUTE) {
             return Err(Error::input("a mute can last a hundred years at most").with_hint("retire it instead"));
         }
         let now = self.runs.events().now();
         let mut events = Vec::new();
-        for key in &order.keys {
+        for key in &plan.keys {
             let Some(resource) = key.resource() else { continue };
-            let event = event(order, key, now).resource(&resource).author(author);
+            let event = event(plan, key, now).resource(&resource).author(author);
             events.push(event.triggered_by("manual").maybe(Event::destination_id, key.destination.as_ref()));
         }
         let commit = || self.appender.record(events.clone(), Change::write([]));
@@ -195,7 +194,8 @@ impl Pauses {
         summary.is_held_automatically(self.runs.declarations().of(resource).pause_after)
     }
 
-    /// A trial is durably taken when this returns, and of jobs that race for it one gets it.
+    /// Decides whether a job may start. A trial is durably recorded when this returns, and only one of several racing
+    /// jobs gets it.
     pub async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
         let pauses = self.runs.pauses_of(&ResourceKey::new(resource, destination)).await?;
         if pauses.is_paused_by_hand() {
@@ -221,8 +221,8 @@ impl Pauses {
     }
 }
 
-/// Whether the control means something where the resource has never run: a pause does, and the end of one.
-fn applies_everywhere(control: Control, key: &ResourceKey, summaries: &Summaries) -> bool {
+/// Whether the control has an effect where the resource has never run. Only a pause, or the resume that ends one, does.
+fn applies_everywhere(control: Control, key: &ResourceKey, summaries: &SortedSummaries) -> bool {
     match control {
         Control::Pause => true,
         Control::Resume => summaries.get(&key.everywhere()).is_some_and(Summary::is_paused_by_hand),
@@ -230,21 +230,22 @@ fn applies_everywhere(control: Control, key: &ResourceKey, summaries: &Summaries
     }
 }
 
-/// It sorts after whatever it overrides, even if that was dated by a clock that is ahead.
-fn event(order: &Order, key: &ResourceKey, now: Timestamp) -> Event {
-    let summary = order.summaries.get(key);
+/// The event that records the control for one resource. It is dated after the event that it overrides, even if that
+/// came from a clock that runs ahead.
+fn event(plan: &ControlPlan, key: &ResourceKey, now: Timestamp) -> Event {
+    let summary = plan.summaries.get(key);
     let last = |kind| summary?.last(kind);
     let after = |last: Option<Timestamp>| last.map_or(now, |last| now.max(last.next()));
-    let last_switch = |key| order.summaries.get(key).and_then(|of| of.last_pause().max(of.last(NoticeKind::Resumed)));
+    let last_switch = |key| plan.summaries.get(key).and_then(|of| of.last_pause().max(of.last(NoticeKind::Resumed)));
     let everywhere = key.everywhere();
     let switched = after(last_switch(key).max(last_switch(&everywhere)));
-    match order.control {
+    match plan.control {
         Control::Pause => Event::at(switched, "resource.paused"),
         Control::Resume => Event::at(switched, "resource.resumed"),
         Control::Retire => Event::at(after(summary.and_then(Summary::last_began_at)), "resource.retired"),
         Control::Mute(length) => {
             let at = after(last(NoticeKind::Muted));
-            // What a mute has held back stays so when it is extended or ended.
+            // Extending or ending a mute keeps its start, so that notifications it has suppressed stay suppressed.
             let holding = summary.and_then(Summary::mute).filter(|mute| mute.end > now);
             Event::at(at, "resource.muted")
                 .attribute("since", holding.map_or(at, |mute| mute.start).rfc3339())

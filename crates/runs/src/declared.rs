@@ -11,10 +11,11 @@ use wildmatch::WildMatch;
 
 use crate::schedule::{Schedule, Zone};
 
-/// A run that starts this much before it is due counts, since clocks differ.
-const EARLY: Duration = Duration::from_mins(1);
+/// A run that starts up to this long before it is due counts as that run, since clocks differ.
+const EARLY_START_TOLERANCE: Duration = Duration::from_mins(1);
 
-/// What is expected of resources. Unset values come from patterns that match, the resource's type, `[monitor]`, then the defaults.
+/// What is expected of resources. An unset value comes from matching patterns, then the resource's type, then
+/// `[monitor]`, then the defaults.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -36,18 +37,18 @@ pub struct Thresholds {
     /// How late a run may be.
     #[serde(with = "humantime_serde")]
     pub grace: Option<Duration>,
-    /// Days on which no run is due or odd.
+    /// Days on which no run is due, and none is an anomaly.
     #[serde(deserialize_with = "dates")]
     pub holidays: Option<Vec<NaiveDate>>,
     /// Whether to raise volume and duration anomalies.
     pub anomalies: Option<bool>,
-    /// Whom to tell. It overrides what events say.
+    /// Who owns the resource. This overrides the owner that events give.
     pub owner: Option<String>,
-    /// What it depends on, each as `TYPE/ID`.
+    /// The resources that this one depends on, each as `TYPE/ID`.
     pub after: Vec<String>,
 }
 
-/// TOML has dates of its own, and people also quote them.
+/// Accepts both TOML dates and quoted dates.
 fn dates<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Vec<NaiveDate>>, D::Error> {
     let date = |value: &toml::Value| {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -75,13 +76,13 @@ pub(crate) fn has_wildcards(pattern: &str) -> bool {
     pattern.contains(['*', '?'])
 }
 
-/// Every section, ready to be asked about a resource.
+/// The thresholds of all sections of the settings, indexed for look-up by resource.
 #[derive(Debug, Default)]
 pub struct Declarations {
     for_all: Section,
     /// By `TYPE/ID` or `TYPE`.
     named: HashMap<String, Section>,
-    /// The longest first.
+    /// The sections whose names have wildcards, longest first.
     patterns: Vec<(WildMatch, Section)>,
 }
 
@@ -99,7 +100,7 @@ pub(crate) enum Due<'a> {
     Never,
 }
 
-/// What holds for one resource. `None` leaves a thing to its history.
+/// The settings that apply to one resource. Where a field is `None`, the monitor goes by the resource's history.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Declared<'a> {
     pub zombie_after: Option<Duration>,
@@ -130,7 +131,7 @@ impl Section {
 }
 
 impl Declarations {
-    /// The values must have been checked.
+    /// All the thresholds must have passed [`Thresholds::check`].
     pub fn new(for_all: &Thresholds, named: &BTreeMap<String, Thresholds>) -> Self {
         let mut declarations = Self { for_all: Section::new(for_all), ..Self::default() };
         for (name, values) in named {
@@ -144,7 +145,7 @@ impl Declarations {
         declarations
     }
 
-    /// Those that have a section of their own.
+    /// The resources that have a section of their own.
     pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
         self.named.keys().filter_map(|name| name.parse().ok())
     }
@@ -180,7 +181,7 @@ impl Declared<'_> {
         !self.holidays.is_empty() && self.holidays.contains(&self.zone().date(time))
     }
 
-    /// The first time that `next` gives and that is on no holiday. It is asked for the one after an instant.
+    /// The first due time after `after` that is not on a holiday. `next` gives the due time that follows an instant.
     pub(crate) fn next_working(
         &self,
         after: Timestamp,
@@ -193,12 +194,11 @@ impl Declared<'_> {
         Some(due)
     }
 
-    /// When the settings have a run due, after one that began at `began` and was last heard of at `last`.
+    /// When the settings expect the next run, given one that began at `began` and was last seen at `last`.
     pub(crate) fn next_due(&self, began: Timestamp, last: Timestamp) -> Option<Timestamp> {
         match self.due? {
-            Due::On(schedule) => {
-                self.next_working(last.max(began + EARLY), |after| schedule.next_after(after, self.zone()))
-            }
+            Due::On(schedule) => self
+                .next_working(last.max(began + EARLY_START_TOLERANCE), |after| schedule.next_after(after, self.zone())),
             Due::Every(every) => self.next_working(last, |after| Some(after + every)),
             Due::Never => None,
         }

@@ -6,7 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `schedule`, `declared`, `alert` | What the settings expect of resources |
-//! | `facts` | What an event can say, in words that are the same for every tool |
+//! | `facts` | What an event reports, in terms that are the same for every tool |
 //! | `tools` | From each tool's stored events to facts |
 //! | `model` | From facts to runs, and from runs to outcomes |
 //! | `health` | From runs and notices to each resource's summary, health and lineage |

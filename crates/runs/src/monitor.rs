@@ -6,13 +6,12 @@ use runlog_core::table::{Change, TransactionId, retry_on_conflict};
 use runlog_core::time::Timestamp;
 
 use crate::alert::Alert;
-use crate::pass::{Found, Monitored, Pass};
+use crate::pass::{Monitored, Pass, PendingEvents};
 use crate::signals::pass_time::PassTime;
 use crate::storage::Runs;
 use crate::storage::view::View;
 
-/// The transaction id that counts the passes that wrote something. Of monitors that race, one commits and the others
-/// look again.
+/// The transaction id that counts the passes that wrote events. If monitors race, one commits and the others retry.
 pub const PASSES: &str = "monitor";
 
 pub struct Monitor<'a> {
@@ -22,20 +21,21 @@ pub struct Monitor<'a> {
     pub alerts: &'a [Alert],
 }
 
-enum Wrote {
+enum Committed {
     /// A zombie ends its run, so everything else is worked out from the runs as they are after it.
     Zombies(Monitored),
     SignalsAndIncidents(Monitored),
 }
 
 impl Monitor<'_> {
-    /// All that it adds to the report is durable, and in the stored tables, when this returns.
+    /// Appends the signals and incident events that are due, and adds them to `report`. They are durable, and in the
+    /// stored tables, when this returns.
     pub async fn signals_and_incidents(&self, now: Timestamp, report: &mut Monitored) -> Result<()> {
         let mut for_zombies = true;
         let written = loop {
-            match retry_on_conflict("the monitor", || Box::pin(self.look(now, for_zombies))).await? {
-                Wrote::Zombies(written) => report.signals.extend(written.signals),
-                Wrote::SignalsAndIncidents(written) => break written,
+            match retry_on_conflict("the monitor", || Box::pin(self.try_pass(now, for_zombies))).await? {
+                Committed::Zombies(written) => report.signals.extend(written.signals),
+                Committed::SignalsAndIncidents(written) => break written,
             }
             for_zombies = false;
         };
@@ -47,23 +47,23 @@ impl Monitor<'_> {
         Ok(())
     }
 
-    /// `None` if another monitor wrote something first.
-    async fn look(&self, now: Timestamp, for_zombies: bool) -> Result<Option<Wrote>> {
+    /// One attempt at a pass. `None` if another monitor committed first.
+    async fn try_pass(&self, now: Timestamp, for_zombies: bool) -> Result<Option<Committed>> {
         let view = self.runs.refresh().await?;
         let pass = Pass::begin(self.runs, &view, PassTime { now, clock: self.runs.events().now() }).await?;
-        let zombies = if for_zombies { pass.zombies() } else { Found::default() };
+        let zombies = if for_zombies { pass.zombies() } else { PendingEvents::default() };
         if !zombies.events.is_empty() {
-            return Ok(self.commit(&view, zombies).await?.map(Wrote::Zombies));
+            return Ok(self.commit(&view, zombies).await?.map(Committed::Zombies));
         }
         let cursor = pass.next_cursor();
         let report = self.commit(&view, pass.signals_and_incidents(self.alerts).await?).await?;
         if let Some(cursor) = cursor.filter(|_| report.is_some()) {
             cursor.save(self.runs.events().store()).await?;
         }
-        Ok(report.map(Wrote::SignalsAndIncidents))
+        Ok(report.map(Committed::SignalsAndIncidents))
     }
 
-    async fn commit(&self, view: &View, found: Found) -> Result<Option<Monitored>> {
+    async fn commit(&self, view: &View, found: PendingEvents) -> Result<Option<Monitored>> {
         if found.events.is_empty() {
             return Ok(Some(found.report));
         }

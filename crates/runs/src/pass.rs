@@ -1,4 +1,4 @@
-//! One look at the store: the events that it calls for and does not have.
+//! One pass of the monitor: finding the signal and incident events that are due and not yet stored.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ use crate::model::run::Run;
 use crate::signals::baselines::Baselines;
 use crate::signals::cursor::Cursor;
 use crate::signals::pass_time::PassTime;
-use crate::signals::signal::{Kind, Measure, Signal};
+use crate::signals::signal::{Measure, Signal, SignalKind};
 use crate::signals::{anomalies, late, streaks};
 use crate::storage::Runs;
 use crate::storage::history::add_notices;
@@ -42,10 +42,10 @@ pub struct Monitored {
 
 /// The events that one commit is to append.
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct PendingEvents {
     pub events: Vec<Event>,
     pub report: Monitored,
-    /// Those that these events pause.
+    /// The resources that these events pause.
     paused: HashSet<ResourceKey>,
 }
 
@@ -71,16 +71,16 @@ impl<'a> Pass<'a> {
         Ok(Self { runs, view, time, summaries, open, cursor, baselines })
     }
 
-    /// What to store once this pass has committed. One that is behind the last, or ahead of its clock, leaves
-    /// everything to be judged again.
+    /// The cursor to store once this pass has committed. `None` if the pass's time is before the last pass's or ahead
+    /// of the clock. The stored cursor then stays, and the next pass judges the same runs again.
     pub(crate) fn next_cursor(&self) -> Option<Cursor> {
         let time = self.time;
         let is_behind = self.cursor.as_ref().is_some_and(|last| time.now < last.now && time.has_come(last.now));
         (!is_behind && time.has_come(time.now)).then(|| Cursor::new(&self.view.events, time.now))
     }
 
-    pub(crate) fn zombies(&self) -> Found {
-        let mut found = Found::default();
+    pub(crate) fn zombies(&self) -> PendingEvents {
+        let mut found = PendingEvents::default();
         for run in &self.open {
             let summary = self.summaries.get(&run.resource).filter(|summary| !summary.is_retired());
             let (Some(resource), Some(summary)) = (run.resource.resource(), summary) else { continue };
@@ -93,9 +93,9 @@ impl<'a> Pass<'a> {
         found
     }
 
-    /// Every signal but zombies and rules, and then the incidents as they are after them.
-    pub(crate) async fn signals_and_incidents(mut self, alerts: &[Alert]) -> Result<Found> {
-        let mut found = Found::default();
+    /// Finds every signal except zombies and alert rules, then revises the incidents with those signals applied.
+    pub(crate) async fn signals_and_incidents(mut self, alerts: &[Alert]) -> Result<PendingEvents> {
+        let mut found = PendingEvents::default();
         self.find_streaks(&mut found).await?;
         self.find_late(&mut found);
         self.find_anomalies(&mut found).await?;
@@ -112,13 +112,13 @@ impl<'a> Pass<'a> {
         active.filter_map(|(key, summary)| Some((key, key.resource()?, summary)))
     }
 
-    /// The time from which its runs have not been judged, if there is one.
+    /// The time from which the resource's runs still have to be judged. `None` if all have been.
     fn unjudged_from(&self, summary: &Summary) -> Option<Timestamp> {
         self.cursor.as_ref().map_or(Some(Timestamp::MIN), |cursor| cursor.unjudged_from(summary))
     }
 
-    async fn find_streaks(&self, found: &mut Found) -> Result<()> {
-        // A summary has the latest results. Older ones are read only if they may have changed.
+    async fn find_streaks(&self, found: &mut PendingEvents) -> Result<()> {
+        // A summary holds only the latest outcomes. Older ones are read only if they may have changed.
         let mut further_back = BTreeMap::new();
         for (key, summary) in &self.summaries {
             let since = self.unjudged_from(summary).unwrap_or(self.time.now).min(self.time.now);
@@ -135,7 +135,7 @@ impl<'a> Pass<'a> {
         }
         // One shard's success is no recovery while others may still fail.
         let is_latest_recovery = |summary: &Summary, signal: &Signal| {
-            signal.kind == Kind::Recovered && Some(signal.at) == summary.last_success_at()
+            signal.kind == SignalKind::Recovered && Some(signal.at) == summary.last_success_at()
         };
         let recoveries = signals.iter().filter(|(_, summary, signal)| is_latest_recovery(summary, signal));
         let recoveries = recoveries.map(|(key, _, signal)| ((*key).clone(), signal.at)).collect();
@@ -144,7 +144,7 @@ impl<'a> Pass<'a> {
             if is_latest_recovery(summary, &signal) && unsettled.contains(key) {
                 continue;
             }
-            if matches!(signal.kind, Kind::AutoPaused { .. }) {
+            if matches!(signal.kind, SignalKind::AutoPaused { .. }) {
                 found.paused.insert(key.clone());
             }
             found.add(key, summary, &signal, None);
@@ -152,7 +152,7 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn find_late(&self, found: &mut Found) {
+    fn find_late(&self, found: &mut PendingEvents) {
         let started = self.open.iter().filter(|run| run.started_at.is_some());
         let running: HashSet<&ResourceKey> = started.map(|run| &run.resource).collect();
         let spans = self.view.events.files().filter_map(|file| file.span("occurred_at"));
@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
                 found.add(
                     key,
                     summary,
-                    &Signal { kind: Kind::Retired { reason: "no longer in its project's manifest" }, at },
+                    &Signal { kind: SignalKind::Retired { reason: "no longer in its project's manifest" }, at },
                     None,
                 );
                 continue;
@@ -172,11 +172,11 @@ impl<'a> Pass<'a> {
             let has_run_elsewhere =
                 last_began_at.is_none() && summary.is_stale() && named.get(&resource) == Some(&true);
             if has_run_elsewhere {
-                let kind = Kind::Retired { reason: "it runs in another destination" };
+                let kind = SignalKind::Retired { reason: "it runs in another destination" };
                 found.add(key, summary, &Signal { kind, at: self.time.date() }, None);
                 continue;
             }
-            // What has never run is due only if the settings name it, and not by its type.
+            // A resource that has never run is due only if the settings name it. A section for its type is not enough.
             let is_expected = last_began_at.is_some() || named.get(&resource) == Some(&false);
             if is_expected && !summary.is_paused() && !found.paused.contains(key) && !running.contains(key) {
                 let declared = self.runs.declarations().of(&resource);
@@ -197,7 +197,7 @@ impl<'a> Pass<'a> {
         named
     }
 
-    async fn find_anomalies(&self, found: &mut Found) -> Result<()> {
+    async fn find_anomalies(&self, found: &mut PendingEvents) -> Result<()> {
         let unjudged = |(key, _, summary)| Some((key, self.unjudged_from(summary)?.max(self.time.now - WEEK)));
         let wanted: Vec<(&ResourceKey, Timestamp)> = self.watched().filter_map(unjudged).collect();
         let mut signals = Vec::new();
@@ -221,13 +221,13 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    async fn revise_incidents(&self, alerts: &[Alert], found: &mut Found) -> Result<()> {
+    async fn revise_incidents(&self, alerts: &[Alert], found: &mut PendingEvents) -> Result<()> {
         let (summaries, declarations, time) = (&self.summaries, self.runs.declarations(), self.time);
         let (mut troubles, now) = (trouble::all(summaries, alerts, declarations), time.now);
         // Trouble that began after this pass's time is left to a later pass, unless an earlier one has found it.
         let in_incidents = grouping::in_open_incidents(summaries);
         troubles.retain(|key, trouble| !time.precedes(trouble.began) || in_incidents.contains(*key));
-        // What happened while no monitor ran is news all the same.
+        // Trouble that happened while no monitor was running is still announced.
         let news_from = self.cursor.as_ref().map_or(now, |cursor| cursor.now.min(now)) - DAY;
         let revisions = Reviser { summaries, troubles: &troubles, declarations, time, news_from }.revise();
 
@@ -248,7 +248,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-impl Found {
+impl PendingEvents {
     fn add(&mut self, key: &ResourceKey, summary: &Summary, signal: &Signal, run_id: Option<&str>) {
         let Some(resource) = key.resource() else { return };
         let event = signal.event(&resource).maybe(Event::run_id, run_id).maybe(Event::resource_name, summary.name());

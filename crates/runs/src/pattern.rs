@@ -1,4 +1,4 @@
-//! Finding the resources that someone means.
+//! Resolving a name or a pattern that a user typed to resources.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,9 @@ use crate::facts::key::ResourceKey;
 use crate::health::lineage;
 use crate::health::summary::Summary;
 
-/// Those whose `TYPE/ID` or `TYPE/NAME` matches, where `*` is any text and `?` any character. Without those, the one
-/// resource that has this text as its `TYPE/NAME`, id or name. It is an error if there is none.
+/// The resources whose `TYPE/ID` or `TYPE/NAME` matches `pattern`, where `*` is any text and `?` any character. A
+/// pattern without wildcards may also be one resource's bare id or name. Fails if nothing matches, or if a name is
+/// ambiguous.
 pub(crate) fn find(
     pattern: &str,
     destination: Option<&str>,
@@ -60,19 +61,20 @@ pub(crate) fn find(
     }
 }
 
-/// The other resource that has run and whose `TYPE/ID`, id or name is the fewest slips of typing from this text.
+/// A suggestion for a mistyped name: of the other resources that have run, the one whose `TYPE/ID`, id or name has the
+/// smallest edit distance from `typed`. `None` if none is close.
 pub(crate) fn nearest(typed: &str, summaries: &BTreeMap<ResourceKey, Summary>) -> Option<Resource> {
     let typed_lower = typed.to_lowercase();
-    let most_slips = (typed.chars().count() / 4).min(3);
-    let slips = |text: &str| {
-        let is_as_long = text.len().abs_diff(typed.len()) <= 4 * most_slips;
+    let max_edits = (typed.chars().count() / 4).min(3);
+    let edits = |text: &str| {
+        let is_as_long = text.len().abs_diff(typed.len()) <= 4 * max_edits;
         is_as_long.then(|| strsim::osa_distance(&typed_lower, &text.to_lowercase()))
     };
     let candidates =
         summaries.iter().filter(|(_, summary)| summary.last_run_at().is_some()).filter_map(|(key, summary)| {
             let resource = key.resource().filter(|resource| resource.to_string() != typed)?;
-            let spellings = [Some(&*resource.to_string()), Some(&resource.id), summary.name()].map(|text| slips(text?));
-            Some((spellings.into_iter().flatten().min().filter(|slips| *slips <= most_slips)?, resource))
+            let spellings = [Some(&*resource.to_string()), Some(&resource.id), summary.name()].map(|text| edits(text?));
+            Some((spellings.into_iter().flatten().min().filter(|edits| *edits <= max_edits)?, resource))
         });
     candidates.min().map(|(_, resource)| resource)
 }

@@ -8,7 +8,7 @@ use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use runlog_core::time::{DAY, MICROS_PER_SECOND, Timestamp};
 
-/// Five fields, as in a crontab.
+/// A cron schedule of five fields, as in a crontab.
 #[derive(Debug, Clone)]
 pub(crate) struct Schedule {
     cron: Cron,
@@ -68,7 +68,8 @@ impl Zone {
         Timestamp::from_micros(time.micros().saturating_add(self.offset_micros(time)))
     }
 
-    /// The inverse of [`Self::wall_time`]. Of an hour that is repeated or skipped, it gives the later reading.
+    /// The inverse of [`Self::wall_time`]. In an hour that is repeated or skipped, it gives the later of the two
+    /// instants.
     pub(crate) fn instant_of(self, wall: Timestamp) -> Timestamp {
         let by_offset_at = |time| Timestamp::from_micros(wall.micros().saturating_sub(self.offset_micros(time)));
         let readings = [by_offset_at(wall - DAY), by_offset_at(wall + DAY)];
@@ -80,7 +81,7 @@ impl Zone {
         self.wall_time(time).day().date()
     }
 
-    /// Such as "Tue 3 Mar 06:00 CET".
+    /// Formats a time in this zone, such as "Tue 3 Mar 06:00 CET".
     pub fn spell(self, time: Timestamp) -> String {
         time.to_datetime().with_timezone(&self.rules).format("%a %-d %b %H:%M %Z").to_string()
     }

@@ -1,4 +1,4 @@
-//! Short ways to read the cells of a batch, and to make one from rows.
+//! Helpers that read the cells of a batch, and build a batch from rows.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub(crate) fn flags<'a>(batch: &'a RecordBatch, name: &str) -> impl Fn(usize) ->
     move |row| array.is_valid(row) && array.value(row)
 }
 
-/// Of events. The first release took Snowflake's NULL for an id.
+/// Reads the events' run ids. A stored id can be empty or a null marker such as `\N`, and both count as no id.
 pub(crate) fn run_ids<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> Option<&'a str> + use<'a> {
     let run_id = texts(batch, "run_id");
     move |row| run_id(row).filter(|id| !id.is_empty() && !is_null_marker(id.as_bytes()))
@@ -46,12 +46,12 @@ pub(crate) fn resources<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> Resourc
 }
 
 /// Makes a batch from rows, a column at a time. Every column may hold NULLs.
-pub(crate) struct Builder<'a, T> {
+pub(crate) struct BatchBuilder<'a, T> {
     rows: &'a [T],
     columns: Vec<(&'static str, ArrayRef)>,
 }
 
-impl<'a, T> Builder<'a, T> {
+impl<'a, T> BatchBuilder<'a, T> {
     pub(crate) fn new(rows: &'a [T]) -> Self {
         Self { rows, columns: Vec::new() }
     }

@@ -1,4 +1,4 @@
-//! What one event says that its resource reads, writes and follows.
+//! The datasets that one event's resource reads and writes, and the jobs that it depends on.
 
 use runlog_core::json::{Kind, Value};
 
@@ -9,14 +9,14 @@ pub(crate) struct Dependencies {
     /// Datasets, spelled as [`dataset`] spells them.
     pub reads: Vec<String>,
     pub writes: Vec<String>,
-    /// The ids of the jobs that run before it. `None` if the event does not say.
+    /// The ids of the jobs that run before this job. `None` if the event does not list them.
     pub after: Option<Vec<String>>,
-    /// The id of the job that it is a task of.
+    /// The id of the job that this job is a task of.
     pub parent: Option<String>,
 }
 
 impl Dependencies {
-    /// From the attributes `reads` and `writes`, which any job may send.
+    /// Reads the attributes `reads` and `writes`, which any job may send.
     pub(crate) fn from_attributes(fact: &Fact<'_>) -> Self {
         // Few events have either key, and a search is much quicker than parsing.
         let may_have_keys =
@@ -27,7 +27,7 @@ impl Dependencies {
     }
 }
 
-/// The names in an array or a text. A text holds names between commas, or a list as Python prints it.
+/// The names in a JSON array or string. A string holds comma-separated names, or a list as Python prints it.
 pub(crate) fn names(list: Value<'_>) -> Vec<String> {
     if list.kind() == Kind::Array {
         return list.items().into_iter().filter_map(Value::non_null).map(|name| name.text().into_owned()).collect();
@@ -37,7 +37,7 @@ pub(crate) fn names(list: Value<'_>) -> Vec<String> {
     names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
-/// The one spelling of a dataset. A path stays as it is, and a table loses its quotes and capitals.
+/// Normalises a dataset's name. A path loses only trailing slashes, and a table is unquoted and lowercased.
 pub(crate) fn dataset(name: &str) -> String {
     if name.contains('/') {
         return name.trim().trim_end_matches('/').to_owned();

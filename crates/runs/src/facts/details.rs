@@ -1,4 +1,4 @@
-//! What a start, a heartbeat or an outcome says of its run, beyond the event's columns.
+//! What a start, a heartbeat or an outcome reports about its run, beyond the event's columns.
 
 use std::borrow::Cow;
 
@@ -11,11 +11,11 @@ pub(crate) struct Details<'a> {
     pub attempt: Option<i64>,
     /// If the event is a failure, whether the scheduler will try again.
     pub will_retry: bool,
-    /// If the event is a cancellation, whether that is because something before the run failed.
+    /// If the event is a cancellation, whether an upstream failure caused it.
     pub blocked: bool,
-    /// Whether the event says that the run has ended and not how. An error that the run reported earlier then stands.
+    /// Whether the event ends the run without giving a status. If the run reported an error earlier, it has failed.
     pub is_bare_end: bool,
-    /// If the event is a success, whether a failure that the run has already reported stands.
+    /// If the event is a success, whether a failure that the run has already reported takes precedence.
     pub keeps_failure: bool,
     pub parent_run_id: Option<Cow<'a, str>>,
     pub url: Option<Cow<'a, str>>,
@@ -30,7 +30,7 @@ impl<'a> Details<'a> {
         mut read_other: impl FnMut(&mut Self, &str, Value<'a>),
     ) -> Self {
         let Some(attributes) = fact.attributes else { return self };
-        // Attributes that are not an object say nothing.
+        // Attributes that are not a JSON object are ignored.
         let _ = Scanner::new(attributes).object(|key, value| match &*key.text() {
             "attempt" => self.attempt = attempt(value),
             "will_retry" => self.will_retry = is_true(value),
@@ -44,17 +44,17 @@ impl<'a> Details<'a> {
     }
 }
 
-/// `None` for null and for blank text.
+/// The value as text. `None` for null and for blank text.
 pub(crate) fn text(value: Value<'_>) -> Option<Cow<'_, str>> {
     Some(value.non_null()?.text()).filter(|text| !text.trim().is_empty())
 }
 
-/// A whole number, which CSV gives as text.
+/// The value as a whole number. It may be a string, since CSV has no types.
 pub(crate) fn count(value: Value<'_>) -> Option<i64> {
     value.whole_number().or_else(|| value.text().trim().parse().ok())
 }
 
-/// Attempts are numbered from 1.
+/// The value as an attempt number. Attempts are numbered from 1.
 pub(crate) fn attempt(value: Value<'_>) -> Option<i64> {
     count(value).filter(|attempt| *attempt > 0)
 }

@@ -1,4 +1,4 @@
-//! What an event says about a run.
+//! Facts: the events that belong to runs, in a form that is the same for every tool.
 
 use std::borrow::Cow;
 
@@ -9,23 +9,23 @@ use runlog_core::time::Timestamp;
 
 use super::key::{EventGroup, ResourceRef};
 
-/// How much of a name, an error or any other text but an id the derived tables keep. The event has all of it.
+/// The derived tables truncate names, errors and all other text except ids to this length. Events keep the full text.
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
-pub(crate) fn kept(text: &str) -> String {
+pub(crate) fn truncated(text: &str) -> String {
     without_middle(text, MAX_TEXT_BYTES).into_owned()
 }
 
-/// How a run ended. Of two endings at one instant, the later in this list counts.
+/// How a run ended. If a run has two endings at one instant, the later variant wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Ending {
+pub(crate) enum RunEnding {
     Deferred,
     Completed,
     Cancelled,
     Failed,
 }
 
-impl Ending {
+impl RunEnding {
     /// The value in the `status` column.
     pub(crate) fn status(self) -> Option<&'static str> {
         match self {
@@ -46,7 +46,7 @@ impl Ending {
     }
 }
 
-/// An event's part in its run, in the order in which events of one instant are taken.
+/// An event's part in its run. Events at the same instant are processed in the order of these variants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Start,
@@ -54,10 +54,10 @@ pub(crate) enum Role {
     Step,
     Heartbeat,
     Zombie,
-    End(Ending),
+    End(RunEnding),
 }
 
-/// An event of a run. Facts sort by time, and then by all that they hold, so that the order never depends on files.
+/// An event of a run. Facts sort by time and then by every other field, so their order never depends on file layout.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fact<'a> {
     pub at: Timestamp,
@@ -85,17 +85,21 @@ impl<'a> Fact<'a> {
         Value::parse(self.attributes?).ok()
     }
 
-    /// A step with neither a run id nor a count of rows, such as a log line. It joins a run that is going, and waits for none.
+    /// Whether this is a step with neither a run id nor a row count, such as a log line. Such a step joins a run in
+    /// progress, and is dropped if there is none.
     pub(crate) fn is_sign_of_life(&self) -> bool {
         self.role == Role::Step && self.run_id.is_none() && self.row_count.is_none()
     }
 
-    /// Makes a step the start or the outcome that an event of this type would be. Other roles stay.
+    /// Turns a step into the start or the outcome that `event_type` stands for. Other roles are left unchanged.
     pub(crate) fn promote_step(&mut self, event_type: &str) {
         if self.role == Role::Step {
             let (severity, status) = catalogue::with_defaults(event_type, None, None);
-            self.role =
-                if status.is_some() { Role::End(Ending::of_status(status.map(Status::as_str))) } else { Role::Start };
+            self.role = if status.is_some() {
+                Role::End(RunEnding::of_status(status.map(Status::as_str)))
+            } else {
+                Role::Start
+            };
             self.severity = Some(severity.as_str());
         }
     }

@@ -23,13 +23,13 @@ impl ResourceKey {
         ResourceRef { destination, kind: Some(&resource.kind), id: Some(&resource.id) }.into()
     }
 
-    /// `None` unless it has both a type and an id.
+    /// The resource without its destination. `None` unless the key has both a type and an id.
     pub(crate) fn resource(&self) -> Option<Resource> {
         Some(Resource::new(self.kind.as_ref()?, self.id.as_ref()?))
     }
 
     /// Another resource in the same destination.
-    pub(crate) fn beside(&self, kind: &str, id: &str) -> Self {
+    pub(crate) fn in_same_destination(&self, kind: &str, id: &str) -> Self {
         ResourceRef { destination: self.destination.as_deref(), kind: Some(kind), id: Some(id) }.into()
     }
 
@@ -56,8 +56,8 @@ impl hashbrown::Equivalent<ResourceKey> for ResourceRef<'_> {
     }
 }
 
-/// The events that have a bearing on each other's runs: those with one run id in one destination,
-/// or those of one resource that have no run id.
+/// Identifies the events that can affect each other's runs: those with one run id in one destination, or those of one
+/// resource that have no run id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct EventGroup<'a> {
     /// With a run id, only the destination is set.
@@ -72,12 +72,12 @@ impl<'a> EventGroup<'a> {
     }
 }
 
-/// Replaces `bytes` with a key for the runs of this resource and id, for a map that outlives the text.
+/// Overwrites `bytes` with a map key for this resource and run id. The key does not borrow from the events.
 pub(crate) fn write_key(bytes: &mut Vec<u8>, resource: ResourceRef<'_>, run_id: Option<&str>) {
     bytes.clear();
     for part in [run_id, resource.destination, resource.kind, resource.id] {
         bytes.extend_from_slice(part.unwrap_or("").as_bytes());
-        // No text holds either of these bytes.
+        // Neither byte occurs in UTF-8, so the parts cannot run together.
         bytes.push(if part.is_some() { 0xff } else { 0xfe });
     }
 }

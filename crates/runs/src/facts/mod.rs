@@ -1,4 +1,4 @@
-//! What an event can say of a run or a resource, in words that are the same for every tool.
+//! What an event reports about a run or a resource, in terms that are the same for every tool.
 
 pub(crate) mod columns;
 pub(crate) mod dependencies;

@@ -1,4 +1,4 @@
-//! What an event says about a resource, apart from its runs.
+//! Notices: the events about a resource's state, as opposed to its runs.
 
 use runlog_core::event::catalogue::{DESCRIBED, INCIDENT_EVENTS, MONITOR_SOURCE, PROJECT_DESCRIBED};
 use runlog_core::json::Value;
@@ -10,7 +10,7 @@ use super::key::ResourceRef;
 /// An incident's notices are kept as those of a resource of this type.
 pub(crate) const INCIDENT_TYPE: &str = "incident";
 
-/// What can be said of a resource apart from its runs.
+/// What a notice reports about its resource.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NoticeKind {
@@ -26,7 +26,7 @@ pub enum NoticeKind {
     Resolved,
     Described,
     ProjectDescribed,
-    /// It lifts an automatic pause, and none made by hand.
+    /// Lifts an automatic pause, but not a manual one.
     AutoResumed,
     OddVolume,
     UsualVolume,
@@ -36,7 +36,7 @@ pub enum NoticeKind {
 }
 
 impl NoticeKind {
-    /// For runlog's own event types.
+    /// The kind of notice that one of runlog's own event types is, if any.
     pub(crate) fn of(event_type: &str, source: Option<&str>) -> Option<Self> {
         Some(match event_type {
             "resource.paused" => Self::Paused,
@@ -60,7 +60,7 @@ impl NoticeKind {
         })
     }
 
-    /// Such an event names the run that it judges, and is no part of it.
+    /// Whether this is an anomaly or the end of one. Such an event has a run's id, but is not part of that run.
     pub(crate) fn judges_a_run(self) -> bool {
         matches!(self, Self::OddVolume | Self::UsualVolume | Self::OddDuration | Self::UsualDuration)
     }

@@ -1,4 +1,5 @@
-//! The runs of a resource that have said that they send heartbeats rarely. Facts can be added in any order. No I/O.
+//! The heartbeat intervals of a resource's runs that declare a longer one than the default. Facts can be added in any
+//! order. No I/O.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +18,7 @@ const RUNS_KEPT: usize = 64;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct RareHeartbeats {
-    /// By a hash of the run's id: its interval in seconds, and when it last gave that.
+    /// By a hash of the run's id: the run's interval in seconds, and when the run last declared it.
     by_run: BTreeMap<u64, Dated<u32>>,
 }
 
@@ -32,7 +33,7 @@ fn interval_in(fact: &Fact<'_>) -> Option<u32> {
 }
 
 impl RareHeartbeats {
-    /// For a start or a heartbeat.
+    /// Records the interval that a start or a heartbeat declares.
     pub(crate) fn add(&mut self, fact: &Fact<'_>) {
         let Some(value) = interval_in(fact).filter(|seconds| *seconds > USUAL_SECONDS) else { return };
         let given = Dated { at: fact.at, value };
@@ -53,7 +54,7 @@ impl RareHeartbeats {
         self.by_run.iter().min_by_key(|(_, given)| given.at)
     }
 
-    /// A run that has been crowded out gets the interval of the oldest that is kept.
+    /// The run's interval, if it is a long one. A run whose entry was evicted gets the interval of the oldest entry.
     pub(crate) fn interval_of(&self, run: &Run) -> Option<Duration> {
         let crowded_out = || {
             let (_, oldest) = self.oldest().filter(|_| self.by_run.len() == RUNS_KEPT)?;

@@ -1,4 +1,5 @@
-//! An incident's state. Each of its events holds all of it, so the latest is enough. It is part of the storage format.
+//! An incident's state, which is part of the storage format. Every event of an incident holds the whole state, so only
+//! the latest is needed.
 
 use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
@@ -6,12 +7,12 @@ use runlog_core::event::{Event, Resource, Severity};
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::facts::columns::Builder;
+use crate::facts::columns::BatchBuilder;
 
 pub const TABLE: &str = "incidents";
 pub(crate) const MEMBERS_TABLE: &str = "incident_resources";
 
-/// The ways to be in trouble, from the worst.
+/// The kinds of trouble, worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TroubleKind {
@@ -23,7 +24,7 @@ pub enum TroubleKind {
 }
 
 impl TroubleKind {
-    /// What follows "is".
+    /// The word that completes "the resource is ...".
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Failing => "failing",
@@ -35,7 +36,7 @@ impl TroubleKind {
     }
 }
 
-/// What was done to an incident's root, if that and not a recovery ended it.
+/// The action on an incident's root that ended the incident, if it did not end in a recovery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ClosedBy {
@@ -62,35 +63,35 @@ pub struct Incident {
     pub opened_at: DateTime<Utc>,
     pub resolved_at: Option<DateTime<Utc>>,
     pub closed_by: Option<ClosedBy>,
-    /// The root's.
+    /// The root's kind of trouble.
     pub trouble: TroubleKind,
-    /// The worst that it has been.
+    /// The highest severity that the incident has had.
     pub severity: Severity,
     /// The event's `message`. `None` if it has been erased.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// A hash of the cause without its numbers and ids.
     pub signature: String,
-    /// The root, and then all that have been affected.
+    /// The root, then every resource that has been affected.
     pub resources: Vec<Member>,
     pub owners: Vec<String>,
     /// The page of the root's last run.
     pub url: Option<String>,
-    /// A rule's first rows, as JSON.
+    /// The first rows that an alert rule returned, as JSON.
     pub rows: Option<String>,
-    /// Whether people should be told of this event.
+    /// Whether sinks should send a notification for this event.
     pub announce: bool,
     pub announced_at: Option<DateTime<Utc>>,
-    /// How many resources it had then.
+    /// How many resources the incident had at `announced_at`.
     pub announced_size: usize,
     pub muted: bool,
-    /// All that is known of it was old when it was first seen.
+    /// Whether all of the trouble was already old when the monitor first saw it. Such an incident is not announced.
     pub historical: bool,
-    /// It came back soon after it was resolved.
+    /// Whether the incident came back soon after it was resolved.
     pub flapping: bool,
-    /// While it flaps: since when nothing has been in trouble.
+    /// For a flapping incident, the time since which nothing has been in trouble.
     pub quiet_since: Option<DateTime<Utc>>,
-    /// It turned out to be part of this other incident.
+    /// The id of the incident that this one turned out to be part of.
     pub merged_into: Option<String>,
 }
 
@@ -101,7 +102,7 @@ pub struct Member {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
     pub in_trouble: bool,
-    /// Whether it is paused after its failures, and people have been told so.
+    /// Whether the resource is paused after its failures, and that pause has been announced.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
 }
@@ -115,7 +116,7 @@ impl Member {
         self.resource_name.as_ref().unwrap_or(&self.resource_id)
     }
 
-    /// For people: `TYPE/NAME`.
+    /// `TYPE/NAME`, for display.
     pub fn label(&self) -> String {
         format!("{}/{}", self.resource_type, self.name())
     }
@@ -132,7 +133,7 @@ impl Incident {
         serde_json::to_value(Self { cause: None, ..self.clone() }).expect("an incident has a JSON form")
     }
 
-    /// Fills in an event, but for its destination.
+    /// Fills in an event with this state. The caller sets the destination.
     pub(crate) fn describe(&self, mut event: Event) -> Event {
         for (key, value) in self.attributes().as_object().into_iter().flatten() {
             event = event.attribute(key, value.clone());
@@ -154,15 +155,15 @@ impl Incident {
     }
 }
 
-pub(crate) struct Row<'a> {
+pub(crate) struct IncidentRow<'a> {
     pub destination: Option<&'a str>,
     pub incident: &'a Incident,
-    /// The time of its latest event.
+    /// The time of the incident's latest event.
     pub updated_at: Timestamp,
 }
 
-pub(crate) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
-    Builder::new(rows)
+pub(crate) fn to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
+    BatchBuilder::new(rows)
         .text("incident_id", |row| Some(&row.incident.incident_id))
         .text("destination_id", |row| row.destination)
         .time("opened_at", |row| Some(row.incident.opened_at.into()))
@@ -184,12 +185,12 @@ pub(crate) fn to_batch(rows: &[Row<'_>]) -> RecordBatch {
         .finish()
 }
 
-pub(crate) fn members_to_batch(rows: &[Row<'_>]) -> RecordBatch {
+pub(crate) fn members_to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
     let mut members = Vec::new();
     for row in rows {
         members.extend(row.incident.resources.iter().map(|member| (row, member)));
     }
-    Builder::new(&members)
+    BatchBuilder::new(&members)
         .text("incident_id", |(row, _)| Some(&row.incident.incident_id))
         .text("destination_id", |(row, _)| row.destination)
         .text("resource_type", |(_, member)| Some(&member.resource_type))

@@ -1,4 +1,4 @@
-//! The greatest few of a collection that can both grow and shrink.
+//! Keeping the latest value, or the greatest few values of a collection that can both grow and shrink.
 
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ impl<T: Ord, const N: usize> Latest<T, N> {
                 let (_, count) = &mut self.counted[position];
                 *count += 1;
             }
-            // It may be smaller than one that has been dropped.
+            // The value may be smaller than one that has been dropped, so it cannot be kept.
             Err(0) if self.has_more => {}
             Err(position) => self.counted.insert(position, (value, 1)),
         }
@@ -61,7 +61,7 @@ impl<T: Ord, const N: usize> Latest<T, N> {
         self.counted.binary_search_by(|(other, _)| other.cmp(value))
     }
 
-    /// In rising order.
+    /// The distinct values that are kept, in ascending order.
     pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.counted.iter().map(|(value, _)| value)
     }
@@ -71,7 +71,7 @@ impl<T: Ord, const N: usize> Latest<T, N> {
     }
 
     /// The value below which the collection is not known; `None` if all of it is.
-    pub(crate) fn cutoff(&self) -> Option<&T> {
+    pub(crate) fn lower_bound(&self) -> Option<&T> {
         self.values().next().filter(|_| self.has_more)
     }
 

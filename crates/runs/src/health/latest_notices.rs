@@ -1,4 +1,4 @@
-//! What the latest notice of each kind said, beyond its time. Notices can be added in any order. No I/O.
+//! The contents of a resource's latest notice of each kind. Notices can be added in any order. No I/O.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::incident::Incident;
 use super::latest::{Dated, keep_latest};
-use crate::facts::fact::kept;
+use crate::facts::fact::truncated;
 use crate::facts::notice::{Notice, NoticeKind};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -26,13 +26,13 @@ pub struct LatestNotices {
     pub(super) paused_by: Option<Dated<PausedBy>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) description: Option<Dated<Description>>,
-    /// The nodes of a dbt project.
+    /// The ids of a project's nodes, from its latest description.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) nodes: Option<Dated<BTreeSet<String>>>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) nodes_ever: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stale: Option<Dated<Missed>>,
+    pub stale: Option<Dated<MissedRun>>,
     /// The messages of the anomalies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub odd_volume: Option<Dated<String>>,
@@ -49,9 +49,9 @@ pub struct LatestNotices {
 pub(crate) enum PausedBy {
     /// The monitor, because `pause_after` is set.
     Setting,
-    /// The monitor of a release that paused jobs unasked.
+    /// The monitor, without `pause_after` being set. Such a stored event has no `pause_after` attribute.
     OldDefault,
-    /// It was appended.
+    /// Another tool, whose event was appended.
     OtherTool,
 }
 
@@ -81,8 +81,9 @@ pub(super) struct Description {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Missed {
-    /// The last run that was known then. Any later one ends the staleness, even if it is reported late.
+pub struct MissedRun {
+    /// The last run that was known when the resource went stale. Any later run ends the staleness, even if it is
+    /// reported late.
     pub last_run_at: Option<Timestamp>,
     pub due_at: Option<Timestamp>,
     pub message: Option<String>,
@@ -93,10 +94,10 @@ pub struct Firing {
     pub message: Option<String>,
     /// The first rows, as JSON.
     pub rows: Option<String>,
-    /// Of the rows, in order. The first release recorded none.
+    /// The hashes of the rows, in order. A stored event may have none.
     pub row_hashes: Option<Vec<u32>>,
     pub matches: u64,
-    /// How often it has been told since it began to fire.
+    /// How many notifications the alert has had since it began to fire.
     #[serde(rename = "tellings")]
     pub notifications: u32,
     pub written_at: Timestamp,
@@ -104,11 +105,11 @@ pub struct Firing {
 
 impl LatestNotices {
     pub(crate) fn add(&mut self, notice: &Notice<'_>) {
-        let (at, message) = (notice.at, notice.message.map(kept));
-        let text = |key| notice.attribute(key).map(|value| kept(&value.text()));
+        let (at, message) = (notice.at, notice.message.map(truncated));
+        let text = |key| notice.attribute(key).map(|value| truncated(&value.text()));
         let time = |key| time::parse(&text(key)?, None).ok();
         if let Some(name) = notice.name {
-            keep_latest(&mut self.name, at, kept(name));
+            keep_latest(&mut self.name, at, truncated(name));
         }
         match notice.kind {
             NoticeKind::Muted => {
@@ -129,7 +130,7 @@ impl LatestNotices {
                 keep_latest(&mut self.nodes, at, nodes);
             }
             NoticeKind::Stale => {
-                let missed = Missed { last_run_at: time("last_run_at"), due_at: time("due_at"), message };
+                let missed = MissedRun { last_run_at: time("last_run_at"), due_at: time("due_at"), message };
                 keep_latest(&mut self.stale, at, missed);
             }
             NoticeKind::OddVolume => keep_latest(&mut self.odd_volume, at, message.unwrap_or_default()),

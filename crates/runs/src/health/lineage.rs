@@ -1,40 +1,38 @@
 //! Which resource depends on which: the rows of `lineage`. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use arrow::array::RecordBatch;
 use runlog_core::event::Resource;
 use runlog_core::time::Timestamp;
 
-use super::summary::Summary;
+use super::summary::SortedSummaries;
 use crate::declared::Declarations;
-use crate::facts::columns::Builder;
+use crate::facts::columns::BatchBuilder;
 use crate::facts::dependencies::dataset;
 use crate::facts::key::ResourceKey;
 use crate::tools;
 
 pub(crate) const TABLE: &str = "lineage";
 
-type Summaries = BTreeMap<ResourceKey, Summary>;
-
-/// Both ends are in one destination.
+/// A dependency between two resources in the same destination.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Edge {
     pub upstream: ResourceKey,
     pub downstream: ResourceKey,
     dataset: Option<String>,
-    /// `None` if only the settings say so.
+    /// `None` if the edge comes only from the settings.
     last_seen_at: Option<Timestamp>,
 }
 
 /// One resource's reading or writing of a dataset.
-struct Use<'a> {
+struct DatasetUse<'a> {
     by: &'a ResourceKey,
     dataset: String,
     at: Timestamp,
 }
 
-pub(crate) fn edges(summaries: &Summaries, declarations: &Declarations) -> Vec<Edge> {
+pub(crate) fn edges(summaries: &SortedSummaries, declarations: &Declarations) -> Vec<Edge> {
     let (mut edges, mut reads, mut writes) = (Vec::new(), Vec::new(), Vec::new());
     let removed = removed_nodes(summaries);
     for (key, summary) in summaries {
@@ -42,7 +40,7 @@ pub(crate) fn edges(summaries: &Summaries, declarations: &Declarations) -> Vec<E
             continue;
         }
         for (uses, seen) in [(&mut reads, &summary.links.reads), (&mut writes, &summary.links.writes)] {
-            uses.extend(seen.iter().map(|(name, at)| Use { by: key, dataset: name.clone(), at: *at }));
+            uses.extend(seen.iter().map(|(name, at)| DatasetUse { by: key, dataset: name.clone(), at: *at }));
         }
         if let Some(after) = &summary.links.after {
             edges.extend(after.value.iter().map(|id| edge(tools::job(key, id), key, None, Some(after.at))));
@@ -50,7 +48,7 @@ pub(crate) fn edges(summaries: &Summaries, declarations: &Declarations) -> Vec<E
         let Some(description) = &summary.latest.description else { continue };
         if let Some(relation) = &description.value.relation {
             let uses = if tools::reads_its_relation(key) { &mut reads } else { &mut writes };
-            uses.push(Use { by: key, dataset: dataset(relation), at: description.at });
+            uses.push(DatasetUse { by: key, dataset: dataset(relation), at: description.at });
         }
         for id in &description.value.depends_on {
             let upstream = tools::described_resource(key, id);
@@ -63,11 +61,11 @@ pub(crate) fn edges(summaries: &Summaries, declarations: &Declarations) -> Vec<E
     for key in summaries.keys().chain(&never_seen(summaries, declarations)) {
         let after = key.resource().map(|resource| declarations.of(&resource).after).unwrap_or_default();
         for upstream in after.iter().filter_map(|name| name.parse::<Resource>().ok()) {
-            edges.push(edge(key.beside(&upstream.kind, &upstream.id), key, None, None));
+            edges.push(edge(key.in_same_destination(&upstream.kind, &upstream.id), key, None, None));
         }
     }
     edges.retain(|edge| edge.upstream != edge.downstream);
-    // Of those that are alike, the last seen comes first and stays.
+    // Among duplicate edges, the most recently seen sorts first and is kept.
     edges.sort_unstable_by(|a, b| b.cmp(a));
     edges.dedup_by(|a, b| (&a.upstream, &a.downstream, &a.dataset) == (&b.upstream, &b.downstream, &b.dataset));
     edges.reverse();
@@ -78,8 +76,8 @@ fn edge(upstream: ResourceKey, downstream: &ResourceKey, dataset: Option<String>
     Edge { upstream, downstream: downstream.clone(), dataset, last_seen_at: at }
 }
 
-fn through_datasets(reads: &[Use<'_>], writes: &[Use<'_>]) -> Vec<Edge> {
-    let mut writers: HashMap<_, Vec<&Use<'_>>> = HashMap::new();
+fn through_datasets(reads: &[DatasetUse<'_>], writes: &[DatasetUse<'_>]) -> Vec<Edge> {
+    let mut writers: HashMap<_, Vec<&DatasetUse<'_>>> = HashMap::new();
     for write in writes {
         writers.entry((&write.by.destination, without_database(&write.dataset))).or_default().push(write);
     }
@@ -104,7 +102,7 @@ fn without_database(dataset: &str) -> &str {
 }
 
 /// The nodes that their project no longer has, and since when.
-pub(crate) fn removed_nodes(summaries: &Summaries) -> HashMap<ResourceKey, Timestamp> {
+pub(crate) fn removed_nodes(summaries: &SortedSummaries) -> HashMap<ResourceKey, Timestamp> {
     let (mut removed, mut present) = (HashMap::new(), BTreeSet::new());
     for (project, summary) in summaries {
         let Some(nodes) = &summary.latest.nodes else { continue };
@@ -118,8 +116,8 @@ pub(crate) fn removed_nodes(summaries: &Summaries) -> HashMap<ResourceKey, Times
     removed
 }
 
-/// The resources that only the settings know.
-pub(crate) fn never_seen(summaries: &Summaries, declarations: &Declarations) -> Vec<ResourceKey> {
+/// The resources that are named in the settings and have no events.
+pub(crate) fn never_seen(summaries: &SortedSummaries, declarations: &Declarations) -> Vec<ResourceKey> {
     let mut declared: BTreeSet<Resource> = declarations.resources().collect();
     if !declared.is_empty() {
         for resource in summaries.keys().filter_map(ResourceKey::resource) {
@@ -130,7 +128,7 @@ pub(crate) fn never_seen(summaries: &Summaries, declarations: &Declarations) -> 
 }
 
 pub(crate) fn to_batch(edges: &[Edge]) -> RecordBatch {
-    Builder::new(edges)
+    BatchBuilder::new(edges)
         .text("destination_id", |edge| edge.downstream.destination.as_ref())
         .text("upstream_type", |edge| edge.upstream.kind.as_ref())
         .text("upstream_id", |edge| edge.upstream.id.as_ref())

@@ -1,4 +1,4 @@
-//! What a resource's runs say that it reads, writes and follows. No I/O.
+//! The datasets that a resource's runs read and write, and the jobs that they depend on. No I/O.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use crate::facts::dependencies::Dependencies;
 use crate::facts::fact::Fact;
 use crate::tools;
 
-/// Of each kind, the latest are kept. A job that writes a dated path has a new one on every run.
+/// The most datasets kept for reads, and for writes; the oldest go first. A job that writes a dated path has a new one
+/// on every run.
 const MAX_NAMES: usize = 2000;
 
 /// Names, and when each was last seen.
@@ -23,10 +24,10 @@ pub(super) struct Links {
     pub reads: Seen,
     #[serde(skip_serializing_if = "Seen::is_empty")]
     pub writes: Seen,
-    /// The ids of the tasks before it, as of its latest run.
+    /// The ids of the jobs that run before this one, as of its latest run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Dated<Vec<String>>>,
-    /// The id of the job that it is part of.
+    /// The id of the job that this one is a task of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Dated<String>>,
 }
@@ -38,10 +39,10 @@ impl Links {
         }
         let Dependencies { reads, writes, after, parent } = tools::of(fact.source).dependencies(fact);
         for name in reads {
-            see(&mut self.reads, name, fact.at);
+            note_seen(&mut self.reads, name, fact.at);
         }
         for name in writes {
-            see(&mut self.writes, name, fact.at);
+            note_seen(&mut self.writes, name, fact.at);
         }
         if let Some(after) = after {
             keep_latest(&mut self.after, fact.at, after);
@@ -52,7 +53,7 @@ impl Links {
     }
 }
 
-fn see(seen: &mut Seen, name: String, at: Timestamp) {
+fn note_seen(seen: &mut Seen, name: String, at: Timestamp) {
     if name.is_empty() {
         return;
     }

@@ -1,7 +1,7 @@
-//! Outcomes that are dated after they were stored, as a wrong time zone gives. No I/O.
+//! Outcomes that are dated later than they were stored, for example because of a wrong time zone. No I/O.
 //!
-//! Such an outcome keeps its date until one with a possible date is stored after it. From then on it counts
-//! from when it was stored, so that it cannot hide what followed. Facts can be added in any order, and again.
+//! Such an outcome keeps its date until one with a plausible date is stored after it. From then on it counts from when
+//! it was stored, so that it cannot hide later outcomes. Facts can be added in any order, and more than once.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use std::time::Duration;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::facts::fact::{Ending, Fact};
+use crate::facts::fact::{Fact, RunEnding};
 use crate::facts::notice::{Notice, NoticeKind};
 
-/// How far apart clocks that are set right may be.
+/// The largest expected difference between correctly set clocks.
 pub(crate) const CLOCK_SKEW: Duration = Duration::from_mins(5);
 /// How far ahead an event can be dated and still count, since the cut-off is the end of tomorrow.
 pub(super) const MAX_AHEAD: Duration = Duration::from_hours(48);
@@ -25,7 +25,7 @@ type Arrival = (Timestamp, Timestamp);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Misdated {
-    /// The latest outcomes and notices that are dated ahead. The other fields are of the outcomes that are not.
+    /// The latest outcomes and notices that are dated ahead. The other fields hold outcomes that are not.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     ahead: BTreeSet<Arrival>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -34,20 +34,20 @@ pub(super) struct Misdated {
 }
 
 impl Misdated {
-    pub(crate) fn add(&mut self, fact: &Fact<'_>, ending: Ending) {
+    pub(crate) fn add(&mut self, fact: &Fact<'_>, ending: RunEnding) {
         let arrival = (fact.at, fact.ingested_at);
         if fact.at > fact.ingested_at + CLOCK_SKEW {
             keep(&mut self.ahead, arrival, AHEAD_KEPT);
-        } else if ending == Ending::Failed {
+        } else if ending == RunEnding::Failed {
             keep(&mut self.failures, arrival, FAILURES_KEPT);
-        } else if ending == Ending::Completed {
+        } else if ending == RunEnding::Completed {
             self.last_success = self.last_success.max(Some(arrival));
         }
     }
 
-    /// A resume or a retirement that is dated ahead would hide what follows it too.
+    /// Records a resume or a retirement that is dated ahead, since it too would hide what follows it.
     pub(crate) fn add_notice(&mut self, notice: &Notice<'_>) {
-        // One that a pass has yet to commit has no time of writing.
+        // A notice that the monitor has not committed yet has no `written_at`.
         let is_stored = notice.written_at != Timestamp::default();
         if is_stored
             && matches!(notice.kind, NoticeKind::Resumed | NoticeKind::Retired)
@@ -71,7 +71,7 @@ impl Misdated {
         let Some(&(_, stored)) = self.ahead.range((date, Timestamp::MIN)..=(date, Timestamp::MAX)).next() else {
             return date;
         };
-        // Nobody knows when the success really was, so it ends no failure that came with it or after it.
+        // The success's real time is unknown, so it must not end a failure that was stored with it or after it.
         let may_follow = |(at, ingested_at): &&Arrival| *ingested_at >= stored && (date - MAX_AHEAD..date).contains(at);
         if is_success && let Some((failed_at, _)) = self.failures.iter().find(may_follow) {
             return stored.min(*failed_at - Duration::from_micros(1));

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `summary` | All that is kept of one resource |
 //! | `latest`, `latest_notices`, `links`, `heartbeats`, `misdated`, `unpaired` | The parts of a summary |
-//! | `table`, `lineage`, `incident` | The rows of `resource_health`, `lineage` and `incidents` |
+//! | `table`, `lineage`, `incident` | Rows of `resource_health`, `lineage`, `incidents` and `incident_resources` |
 
 mod heartbeats;
 pub mod incident;

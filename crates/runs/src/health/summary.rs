@@ -1,5 +1,5 @@
-//! What is kept of a resource's runs and notices: enough to give its health, and to take in a
-//! change without reading its history. Runs can be added and removed in any order. No I/O.
+//! What is kept of a resource's runs and notices: enough to compute its health, and to apply a change without reading
+//! its history. Runs can be added and removed in any order. No I/O.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,28 +14,31 @@ use super::latest_notices::{LatestNotices, PausedBy};
 use super::links::Links;
 use super::misdated::{MAX_AHEAD, Misdated};
 use super::unpaired::UnpairedIndex;
-use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::fact::{Fact, Role, RunEnding};
+use crate::facts::key::ResourceKey;
 use crate::facts::notice::{Notice, NoticeKind};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::run::Run;
 use crate::tools;
-use crate::tools::connections::State;
+use crate::tools::connections::ConnectionState;
 
-/// How many gaps between runs make a rhythm, and how many of the latest are looked at.
+/// The fewest gaps between starts that show a steady interval, and the most that are looked at.
 const USUAL_GAPS: std::ops::RangeInclusive<usize> = 4..=10;
-/// How many changes are remembered apart.
+/// The most entries in `Summary::changes`. Beyond this, the oldest two are merged.
 const CHANGES_KEPT: usize = 4;
-/// It takes billions of smaller counts to leave BIGINT's range.
+/// A count this large may overflow a run's BIGINT sum. It would take billions of smaller counts to do so.
 const HUGE_COUNT: u64 = 1 << 32;
+
+pub(crate) type SortedSummaries = BTreeMap<ResourceKey, Summary>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
-    pub(crate) runs: OfRuns,
+    pub(crate) runs: RunsSummary,
     notices: BTreeMap<NoticeKind, BTreeSet<Timestamp>>,
     #[serde(rename = "said")]
     pub latest: LatestNotices,
     pub(super) links: Links,
-    /// Whether its latest run asked before it started, so that a pause can hold it back.
+    /// Whether the latest run checked for a pause before it started, so that a pause can stop the job.
     #[serde(rename = "is_own")]
     obeys_pauses: Option<Dated<bool>>,
     pub last_heartbeat_at: Option<Timestamp>,
@@ -45,17 +48,17 @@ pub struct Summary {
     /// Whether a step has had a count so large that a run's sum may not fit its column.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_huge_counts: bool,
-    /// Of an imported connection.
-    pub(crate) imported: Option<State>,
+    /// The state from the imported `connector` table, if the resource is a connection.
+    pub(crate) imported: Option<ConnectionState>,
     #[serde(rename = "strays")]
     pub(crate) unpaired: UnpairedIndex,
-    /// Oldest first, and each from a later time than the one before.
-    changes: Vec<Change>,
+    /// Oldest first. Each entry's `from` is later than that of the entry before it.
+    changes: Vec<OutcomeChange>,
 }
 
 /// The part of a summary that comes from the rows of `runs`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct OfRuns {
+pub(crate) struct RunsSummary {
     began: Latest<Timestamp, 4>,
     happened: Latest<Timestamp, 4>,
     names: Latest<Dated<String>, 3>,
@@ -66,34 +69,34 @@ pub(crate) struct OfRuns {
     verdicts: Latest<Dated<Verdict>, 4>,
     errors: Latest<Dated<Option<String>>, 3>,
     successes: Latest<Timestamp, 16>,
-    /// All those that can have followed the oldest of `successes`, in order.
+    /// Every failure that may have followed the oldest of `successes`, in time order.
     failures: Vec<Timestamp>,
 }
 
-/// Taking in the events up to a version changed the outcomes from a time on.
+/// The commits up to `version` changed outcomes at or after `from`.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Change {
+struct OutcomeChange {
     version: u64,
     from: Timestamp,
 }
 
-/// A resource's successes and failures, each in order, from a success on or from the beginning.
+/// The times of a resource's successes and failures, each in ascending order.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Results {
-    /// The success that they start at; `None` for the beginning.
+pub(crate) struct OutcomeTimes {
+    /// The success at which the lists start. `None` if they cover the whole history.
     pub from: Option<Timestamp>,
     pub successes: Vec<Timestamp>,
     pub failures: Vec<Timestamp>,
 }
 
-impl Results {
-    /// Whether they hold the whole streak that was going at this time.
+impl OutcomeTimes {
+    /// Whether the lists hold the whole streak that was in progress at `time`.
     pub(crate) fn reach_back_to(&self, time: Timestamp) -> bool {
         self.from.is_none_or(|from| from < time)
     }
 }
 
-impl OfRuns {
+impl RunsSummary {
     pub(crate) fn add_run(&mut self, run: &Run) {
         let at = run.happened_at();
         self.began.add(run.began_at());
@@ -139,8 +142,8 @@ impl OfRuns {
             self.errors.add(Dated { at, value: outcome.error_message.clone() });
             self.failures.insert(self.failures.partition_point(|failure| *failure <= at), at);
         }
-        if let Some(cutoff) = self.successes.cutoff() {
-            self.failures.drain(..self.failures.partition_point(|failure| *failure < *cutoff - MAX_AHEAD));
+        if let Some(lower_bound) = self.successes.lower_bound() {
+            self.failures.drain(..self.failures.partition_point(|failure| *failure < *lower_bound - MAX_AHEAD));
         }
     }
 
@@ -157,7 +160,7 @@ impl OfRuns {
         }
     }
 
-    /// False once so much has been removed that it must be made again from all the resource's runs.
+    /// Whether enough values remain to be accurate. If not, this must be rebuilt from all of the resource's runs.
     pub(crate) fn is_known(&self) -> bool {
         self.began.knows(1)
             && self.happened.knows(1)
@@ -192,7 +195,7 @@ impl Summary {
         self.misdated.add_notice(notice);
     }
 
-    /// Taking an event again changes nothing.
+    /// Adding the same fact twice changes nothing.
     pub(crate) fn add_fact(&mut self, fact: &Fact<'_>) {
         self.links.add(fact);
         match fact.role {
@@ -206,7 +209,7 @@ impl Summary {
         match fact.role {
             Role::Start | Role::Heartbeat => self.rare_heartbeats.add(fact),
             Role::End(ending) => self.misdated.add(fact, ending),
-            Role::Zombie => self.misdated.add(fact, Ending::Failed),
+            Role::Zombie => self.misdated.add(fact, RunEnding::Failed),
             Role::Step => {
                 let mut counts = fact.row_count.into_iter().chain(fact.rejected_rows);
                 self.has_huge_counts |= counts.any(|count| count.unsigned_abs() >= HUGE_COUNT);
@@ -214,7 +217,7 @@ impl Summary {
         }
     }
 
-    /// Whether it is more than a name in some events: it has run, or has a state of its own.
+    /// Whether the resource has run or has a state of its own, as opposed to just being named in events.
     pub(crate) fn is_watched(&self) -> bool {
         self.has_health() || self.last(NoticeKind::Firing).is_some()
     }
@@ -228,26 +231,27 @@ impl Summary {
         self.obeys_pauses.as_ref().is_some_and(|latest| latest.value)
     }
 
-    /// The id of the job that it is a task of.
+    /// The id of the job that this resource is a task of.
     pub(crate) fn parent(&self) -> Option<&str> {
         self.links.parent.as_ref().map(|parent| parent.value.as_str())
     }
 
     pub(crate) fn note_change(&mut self, version: u64, from: Timestamp) {
         self.changes.retain(|change| change.from < from);
-        self.changes.push(Change { version, from });
+        self.changes.push(OutcomeChange { version, from });
         if self.changes.len() > CHANGES_KEPT {
             let oldest = self.changes.remove(0);
             self.changes[0].from = oldest.from;
         }
     }
 
-    /// The time from which commits after this version may have changed its streaks.
+    /// The time from which commits after `version` may have changed the resource's streaks.
     pub(crate) fn changed_since(&self, version: u64) -> Option<Timestamp> {
         self.changes.iter().find(|change| change.version > version).map(|change| change.from)
     }
 
-    /// In order. For a kind that has no bearing on streaks, only the latest.
+    /// The times of the notices of this kind, in order. For a kind that does not affect streaks, only the latest is
+    /// kept.
     pub(crate) fn notices(&self, kind: NoticeKind) -> Vec<Timestamp> {
         self.notices.get(&kind).into_iter().flatten().copied().collect()
     }
@@ -256,7 +260,7 @@ impl Summary {
         self.notices.get(&kind)?.last().copied()
     }
 
-    /// Like [`Self::last`], for comparing with the times of runs.
+    /// Like [`Self::last`], but corrected if the notice is dated ahead. Use this to compare with the times of runs.
     pub(crate) fn counts_from(&self, kind: NoticeKind) -> Option<Timestamp> {
         self.last(kind).map(|date| self.misdated.counts_from(date, false))
     }
@@ -283,18 +287,18 @@ impl Summary {
         paused > lifted.max(self.imported.map(|state| state.at))
     }
 
-    /// Where its automatic pause came from, if it has one.
+    /// Where the resource's automatic pause came from, if it has one.
     pub(crate) fn auto_paused_by(&self) -> Option<PausedBy> {
         self.latest.paused_by.as_ref().filter(|_| self.is_auto_paused()).map(|latest| latest.value)
     }
 
-    /// Whether an automatic pause keeps it from running. A job need not have the monitor's settings, so its own
-    /// `pause_after` decides only for a pause that nobody may have asked for.
+    /// Whether an automatic pause stops the job from running. A job may not have the monitor's settings, so its own
+    /// `pause_after` matters only for a [`PausedBy::OldDefault`] pause.
     pub(crate) fn is_held_automatically(&self, pause_after: u32) -> bool {
         self.auto_paused_by().is_some_and(|origin| origin != PausedBy::OldDefault || pause_after > 0)
     }
 
-    /// A run that was already going does not bring it back.
+    /// Whether the resource is retired. Only a run that begins after the retirement ends it.
     pub(crate) fn is_retired(&self) -> bool {
         let deleted = self.imported.filter(|state| state.is_deleted).map(|state| state.at);
         self.counts_from(NoticeKind::Retired).max(deleted) > self.last_began_at()
@@ -320,7 +324,7 @@ impl Summary {
         volume.into_iter().chain(duration).min()
     }
 
-    /// When its last outcome was, if that was blocked.
+    /// The time of the last outcome, if that outcome was blocked.
     pub(crate) fn blocked_at(&self) -> Option<Timestamp> {
         self.last_verdict().filter(|last| last.value == Verdict::Blocked).map(|last| last.at)
     }
@@ -330,7 +334,7 @@ impl Summary {
             at: self.misdated.counts_from(verdict.at, verdict.value.is_success()),
             value: verdict.value,
         };
-        // Outcomes that are dated ahead may have crowded it out.
+        // Outcomes that are dated ahead may have evicted the last failure from `verdicts`.
         let last_failure = self.streak().last().map(|at| Dated { at: *at, value: Verdict::Failed });
         self.runs.verdicts.values().map(corrected).chain(last_failure).max()
     }
@@ -344,7 +348,7 @@ impl Summary {
         if self.misdated.is_empty() { began } else { began.min(self.last_run_at()) }
     }
 
-    /// A run without an id cannot still be going once a later one has begun.
+    /// Whether a run is in progress. An open run without an id counts only if it is the latest run.
     pub(super) fn is_running(&self) -> bool {
         self.runs.open_with_id > 0 || self.last_run_at().is_some_and(|at| self.runs.open_without_id.contains(&at))
     }
@@ -353,7 +357,7 @@ impl Summary {
         self.mute().map(|mute| mute.end)
     }
 
-    /// The latest.
+    /// The period of the latest mute, which may have ended.
     pub(crate) fn mute(&self) -> Option<std::ops::Range<Timestamp>> {
         let mute = &self.latest.mute.as_ref()?.value;
         Some(mute.since..mute.until?)
@@ -370,9 +374,9 @@ impl Summary {
         self.recent_results().successes.last().copied()
     }
 
-    /// The first success after its last failure, as far as that is kept.
+    /// The first success after the last failure, among the outcomes that are kept.
     pub(crate) fn recovered_at(&self) -> Option<Timestamp> {
-        let Results { successes, failures, .. } = self.recent_results();
+        let OutcomeTimes { successes, failures, .. } = self.recent_results();
         successes.into_iter().find(|success| Some(success) >= failures.last())
     }
 
@@ -395,31 +399,31 @@ impl Summary {
         described.or(self.runs.owners.last().map(|owner| owner.value.as_str()))
     }
 
-    pub(crate) fn recent_results(&self) -> Results {
-        let OfRuns { successes, failures, .. } = &self.runs;
-        let from = successes.cutoff().copied();
+    pub(crate) fn recent_results(&self) -> OutcomeTimes {
+        let RunsSummary { successes, failures, .. } = &self.runs;
+        let from = successes.lower_bound().copied();
         let mut successes: Vec<Timestamp> = successes.values().copied().collect();
         if !self.misdated.is_empty() {
-            // Those that are dated ahead may have crowded it out.
+            // Successes that are dated ahead may have evicted the last correctly dated one.
             successes.extend(self.misdated.last_timely_success().filter(|success| Some(*success) < from));
         }
-        self.corrected(Results { from, successes, failures: failures.clone() })
+        self.corrected(OutcomeTimes { from, successes, failures: failures.clone() })
     }
 
-    /// Its results, with each that is dated ahead at the time from which it counts.
-    pub(crate) fn corrected(&self, mut results: Results) -> Results {
+    /// Moves each of `results` that is dated ahead to the time from which it counts.
+    pub(crate) fn corrected(&self, mut results: OutcomeTimes) -> OutcomeTimes {
         results.from = results.from.map(|from| self.misdated.counts_from(from, true));
         self.misdated.correct(&mut results.successes, true);
         self.misdated.correct(&mut results.failures, false);
         results
     }
 
-    /// Latest first.
+    /// The latest start times, newest first.
     fn recent_starts(&self) -> Vec<Timestamp> {
         self.runs.starts.values().rev().take(USUAL_GAPS.end() + 1).copied().collect()
     }
 
-    /// Between its latest starts, shortest first.
+    /// The gaps between the latest starts, shortest first.
     fn gaps(&self) -> Vec<Duration> {
         let mut gaps: Vec<Duration> = self.recent_starts().windows(2).map(|pair| pair[0].since(pair[1])).collect();
         gaps.sort_unstable();
@@ -431,7 +435,7 @@ impl Summary {
         gaps.get(gaps.len() / 2).copied()
     }
 
-    /// The latest gaps that are near their median, shortest first. None unless most are.
+    /// The latest gaps that are near their median, shortest first. Empty unless most gaps are.
     pub(crate) fn steady_gaps(&self) -> Vec<Duration> {
         let (mut gaps, median) = (self.gaps(), self.median_gap().unwrap_or_default());
         let all = gaps.len();
@@ -439,7 +443,8 @@ impl Summary {
         if USUAL_GAPS.contains(&all) && 10 * gaps.len() >= 7 * all { gaps } else { Vec::new() }
     }
 
-    /// What followed the start of a week before its last, or else its last start and the median gap.
+    /// When the next run should start: the last start, plus the gap that followed the same start a week earlier. If
+    /// there was no such start, the median gap is used.
     pub(super) fn next_expected_at(&self) -> Option<Timestamp> {
         let (starts, gaps) = (self.recent_starts(), self.steady_gaps());
         let last = *starts.first().filter(|_| !self.is_retired())?;
@@ -450,7 +455,7 @@ impl Summary {
         }
     }
 
-    /// The times of the notices whose states still hold, which retention must not drop.
+    /// The times of the notices that are still in force, which retention must not drop.
     pub(crate) fn holding(&self, now: Timestamp) -> Vec<Timestamp> {
         let is_open = self.latest.incident.as_ref().is_some_and(|latest| latest.value.resolved_at.is_none());
         let states = [

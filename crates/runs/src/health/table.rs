@@ -10,34 +10,35 @@ use runlog_core::error::{Error, Result};
 
 use super::summary::Summary;
 use crate::declared::Declarations;
-use crate::facts::columns::{Builder, resources, texts, times};
+use crate::facts::columns::{BatchBuilder, resources, texts, times};
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::model::outcome::Verdict;
 use crate::tools::SYNC;
-use crate::tools::connections::{Connections, State};
+use crate::tools::connections::{ConnectionState, Connections};
 
 pub(crate) const TABLE: &str = "resource_health";
 const SUMMARY: &str = "summary";
 
-pub(crate) type Summaries = HashMap<ResourceKey, Summary>;
+pub(crate) type SummaryMap = HashMap<ResourceKey, Summary>;
 
 /// Every resource's health and summary. A summary is kept as JSON, and decoded only when it is needed.
 #[derive(Debug, Clone)]
-pub struct Resources {
+pub struct ResourceSummaries {
     batch: RecordBatch,
 }
 
-struct Row<'a> {
+struct HealthRow<'a> {
     key: &'a ResourceKey,
     summary: &'a Summary,
 }
 
-impl Row<'_> {
+impl HealthRow<'_> {
     fn last_verdict(&self) -> Option<Verdict> {
         self.summary.last_verdict().map(|verdict| verdict.value)
     }
 
-    /// `None` for what is no row of the table: something without an id, or that has only stray steps or alerts.
+    /// The `health` column. `None` leaves the resource out of the table: it has no id, or only unpaired steps or
+    /// alerts.
     fn health(&self) -> Option<&'static str> {
         let summary = self.summary;
         if self.key.id.is_none() || !summary.has_health() {
@@ -56,16 +57,16 @@ impl Row<'_> {
     }
 }
 
-impl Resources {
-    pub(crate) fn new(summaries: &Summaries) -> Self {
-        let mut rows: Vec<Row<'_>> = summaries.iter().map(|(key, summary)| Row { key, summary }).collect();
+impl ResourceSummaries {
+    pub(crate) fn new(summaries: &SummaryMap) -> Self {
+        let mut rows: Vec<HealthRow<'_>> = summaries.iter().map(|(key, summary)| HealthRow { key, summary }).collect();
         rows.sort_unstable_by_key(|row| row.key);
-        let batch = Builder::new(&rows)
+        let batch = BatchBuilder::new(&rows)
             .text("destination_id", |row| row.key.destination.as_ref())
             .text("resource_type", |row| row.key.kind.as_ref())
             .text("resource_id", |row| row.key.id.as_ref())
             .text("resource_name", |row| row.summary.name().or(row.key.id.as_deref()))
-            .text("health", Row::health)
+            .text("health", HealthRow::health)
             .text("last_status", |row| row.last_verdict()?.ending().status())
             .time("last_outcome_at", |row| row.summary.last_verdict().map(|verdict| verdict.at))
             .time("last_success_at", |row| row.summary.last_success_at())
@@ -84,7 +85,7 @@ impl Resources {
     }
 
     fn empty() -> Self {
-        Self::new(&Summaries::new())
+        Self::new(&SummaryMap::new())
     }
 
     pub(crate) fn health_schema() -> SchemaRef {
@@ -96,7 +97,7 @@ impl Resources {
         Ok(Self { batch: concat_batches(&Self::empty().batch.schema(), &batches)? })
     }
 
-    /// With the summaries, for storing.
+    /// All rows and columns, including the summaries, for storing.
     pub(crate) fn batch(&self) -> &RecordBatch {
         &self.batch
     }
@@ -107,7 +108,7 @@ impl Resources {
         Ok(filter_record_batch(&self.batch.project(&columns)?, &is_not_null(&self.batch["health"])?)?)
     }
 
-    /// The same, with the owners and the times of next runs that the settings give.
+    /// Like [`Self::health`], with owners and next expected times from the settings where they give them.
     pub(crate) fn declared_health(&self, declarations: &Declarations) -> Result<RecordBatch> {
         let health = self.health()?;
         let (resource, state, owner) = (resources(&health), texts(&health, "health"), texts(&health, "owner"));
@@ -115,7 +116,7 @@ impl Resources {
         let declared: Vec<_> = (0..health.num_rows())
             .map(|row| (row, ResourceKey::from(resource(row)).resource().map(|resource| declarations.of(&resource))))
             .collect();
-        let columns = Builder::new(&declared)
+        let columns = BatchBuilder::new(&declared)
             .text("owner", |(row, declared)| declared.as_ref().and_then(|declared| declared.owner).or(owner(*row)))
             .time("next_expected_at", |(row, declared)| match (declared, last_run_at(*row)) {
                 (Some(declared), Some(last)) if declared.due.is_some() && state(*row) != Some("retired") => {
@@ -129,16 +130,16 @@ impl Resources {
         Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
     }
 
-    /// Those that have ever been muted.
-    pub(crate) fn muted(&self) -> Result<Summaries> {
+    /// The summaries of the resources that have ever been muted.
+    pub(crate) fn muted(&self) -> Result<SummaryMap> {
         let (resource, until) = (resources(&self.batch), times(&self.batch, "muted_until"));
         let muted: HashSet<_> = (0..self.batch.num_rows()).filter(|row| until(*row).is_some()).map(resource).collect();
         self.summaries(|resource| muted.contains(&resource))
     }
 
-    pub(crate) fn summaries(&self, is_wanted: impl Fn(ResourceRef<'_>) -> bool) -> Result<Summaries> {
+    pub(crate) fn summaries(&self, is_wanted: impl Fn(ResourceRef<'_>) -> bool) -> Result<SummaryMap> {
         let (resource, summary) = (resources(&self.batch), texts(&self.batch, SUMMARY));
-        let mut summaries = Summaries::new();
+        let mut summaries = SummaryMap::new();
         for row in (0..self.batch.num_rows()).filter(|row| is_wanted(resource(*row))) {
             let decoded = serde_json::from_str(summary(row).unwrap_or_default());
             summaries
@@ -147,11 +148,11 @@ impl Resources {
         Ok(summaries)
     }
 
-    /// These resources, with the states of these connections and of no others.
+    /// A copy in which the imported states are exactly those of `connections`.
     pub(crate) fn with_states(&self, connections: &Connections) -> Result<Self> {
         let mut syncs = self.summaries(|resource| resource.kind == Some(SYNC))?;
         syncs.retain(|_, summary| summary.imported.take().is_some());
-        let states: HashMap<ResourceKey, State> = connections.states().collect();
+        let states: HashMap<ResourceKey, ConnectionState> = connections.states().collect();
         syncs.extend(self.summaries(|resource| states.contains_key(&resource))?);
         for (resource, state) in states {
             syncs.entry(resource).or_default().imported = Some(state);
@@ -159,8 +160,8 @@ impl Resources {
         self.with(&syncs)
     }
 
-    /// These resources, with some summaries added or replaced.
-    pub(crate) fn with(&self, changed: &Summaries) -> Result<Self> {
+    /// A copy in which the `changed` summaries are added or replaced.
+    pub(crate) fn with(&self, changed: &SummaryMap) -> Result<Self> {
         let resource = resources(&self.batch);
         let stays: BooleanArray =
             (0..self.batch.num_rows()).map(|row| Some(!changed.contains_key(&resource(row)))).collect();
@@ -169,8 +170,8 @@ impl Resources {
     }
 }
 
-/// A resource's summary, which starts empty.
-pub(crate) fn summary_of<'a>(summaries: &'a mut Summaries, resource: ResourceRef<'_>) -> &'a mut Summary {
+/// A resource's summary. An empty one is inserted if there is none.
+pub(crate) fn summary_of<'a>(summaries: &'a mut SummaryMap, resource: ResourceRef<'_>) -> &'a mut Summary {
     let entry = summaries.raw_entry_mut().from_key(&resource);
     entry.or_insert_with(|| (resource.into(), Summary::default())).1
 }

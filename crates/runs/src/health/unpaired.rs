@@ -1,26 +1,26 @@
-//! Where a resource has steps that belong to no run. They are in no table but the events, and have
-//! to be read from there when a start or an outcome arrives that could claim them. No I/O.
+//! An index of when a resource has steps that belong to no run. Such steps are stored only as events, and have to be
+//! read again when a start or an outcome arrives that could claim them. No I/O.
 
 use runlog_core::time::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::model::progress::LOOK_BACK;
+use crate::model::run_builder::LOOK_BACK;
 
 /// Past this many entries, the oldest are merged into one that stands for any run id.
 const MAX_ENTRIES: usize = 16;
 
-/// It may name times that have no such steps, and never leaves one out.
+/// The time spans that hold unpaired steps. May give false positives, never false negatives.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct UnpairedIndex {
-    entries: Vec<Entry>,
+    entries: Vec<UnpairedEntry>,
     any_id: Option<Span>,
     without_id: Option<Span>,
-    /// Only a run that began before it can take in a sign of life.
+    /// The latest step with no run id or row count. Only a run that began before such a step can claim it.
     last_sign_of_life: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Entry {
+struct UnpairedEntry {
     run_id: String,
     span: Span,
 }
@@ -28,7 +28,7 @@ struct Entry {
 impl UnpairedIndex {
     pub(crate) fn add(&mut self, run_id: Option<String>, span: Span) {
         let Some(run_id) = run_id else { return widen(&mut self.without_id, span) };
-        self.entries.push(Entry { run_id, span });
+        self.entries.push(UnpairedEntry { run_id, span });
         self.entries.sort_by_key(|entry| entry.span.last);
         if self.entries.len() > MAX_ENTRIES {
             widen(&mut self.any_id, self.entries.remove(0).span);
@@ -56,12 +56,12 @@ impl UnpairedIndex {
         Some(Span { first: span.first.max(from), ..span })
     }
 
-    /// Forgets this id's unpaired steps within a span whose events are being taken again.
+    /// Forgets this run id's unpaired steps within a span whose events are being replayed.
     pub(crate) fn forget(&mut self, run_id: Option<&str>, span: Span) {
-        let is_within = |unpaired: Span| span.union(unpaired) == span;
+        let is_within = |steps: Span| span.union(steps) == span;
         match run_id {
             Some(id) => self.entries.retain(|entry| entry.run_id != id || !is_within(entry.span)),
-            None => self.without_id = self.without_id.filter(|unpaired| !is_within(*unpaired)),
+            None => self.without_id = self.without_id.filter(|steps| !is_within(*steps)),
         }
     }
 }

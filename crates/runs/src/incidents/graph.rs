@@ -13,8 +13,8 @@ use crate::health::lineage;
 use crate::health::summary::Summary;
 use crate::tools;
 
-/// Trouble that has not shown for this long explains nothing new. It is more than a weekly job's gap.
-const FORGOTTEN: Duration = Duration::from_hours(8 * 24);
+/// Trouble last seen this long ago is not the cause of new trouble. The limit is longer than a weekly job's interval.
+const MAX_CAUSE_AGE: Duration = Duration::from_hours(8 * 24);
 
 #[derive(Default)]
 pub(super) struct Graph {
@@ -28,9 +28,9 @@ struct Node {
     key: ResourceKey,
     upstream: Vec<usize>,
     downstream: Vec<usize>,
-    /// dbt's tests of it.
+    /// The downstream nodes that test this one.
     tests: Vec<usize>,
-    /// A DAG's tasks, and a task's DAG.
+    /// A job's tasks, and in `parent`, a task's job.
     tasks: Vec<usize>,
     parent: Option<usize>,
 }
@@ -39,7 +39,7 @@ struct Node {
 struct Reached {
     node: usize,
     steps: usize,
-    /// Where in the search's results it was reached from.
+    /// The position, in the search's results, of the node that led here.
     from: Option<usize>,
 }
 
@@ -72,7 +72,7 @@ impl Graph {
         position
     }
 
-    /// Everything that `next` leads to, nearest first, beginning with the resource itself.
+    /// Breadth-first search: every node that `next` leads to, nearest first, beginning with the resource itself.
     fn search(&self, key: &ResourceKey, next: impl Fn(&Node, &mut Vec<usize>)) -> Vec<Reached> {
         let Some(&start) = self.positions.get(key) else { return Vec::new() };
         let mut waiting = VecDeque::from([Reached { node: start, steps: 0, from: None }]);
@@ -87,14 +87,14 @@ impl Graph {
         reached
     }
 
-    /// What could have caused this kind of trouble.
+    /// The resources that could have caused this kind of trouble in `key`.
     fn suspects(&self, key: &ResourceKey, kind: TroubleKind) -> Vec<Reached> {
         self.search(key, |node, next| {
             next.extend(&node.upstream);
             match kind {
-                // `dbt build` skips what follows a model whose test failed.
+                // A failed test blocks whatever depends on the tested resource, as in `dbt build`.
                 TroubleKind::Blocked if node.key != *key => next.extend(&node.tests),
-                // A DAG fails if a task does, and a task is late if its DAG is.
+                // A job fails if one of its tasks does, and a task is late if its job is.
                 TroubleKind::Stale => next.extend(node.parent),
                 _ => next.extend(&node.tasks),
             }
@@ -106,7 +106,7 @@ impl Graph {
         let own = troubles.get(key)?;
         let causes = self.suspects(key, own.kind).into_iter().skip(1).filter_map(|reached| {
             let (key, trouble) = troubles.get_key_value(&self.nodes[reached.node].key)?;
-            let explains = trouble.began <= own.began && own.began.since(trouble.latest) < FORGOTTEN;
+            let explains = trouble.began <= own.began && own.began.since(trouble.latest) < MAX_CAUSE_AGE;
             explains.then_some((std::cmp::Reverse(reached.steps), trouble.began, *key))
         });
         causes.min().map(|(_, _, key)| key)
@@ -119,7 +119,7 @@ impl Graph {
         let origin = |key: &'a ResourceKey| {
             let mut chain = vec![key];
             while let Some(&cause) = causes.get(chain[chain.len() - 1]) {
-                // All on a cycle must agree on one of them.
+                // Every resource on a cycle must choose the same origin.
                 if let Some(first) = chain.iter().position(|other| *other == cause) {
                     return chain[first..].iter().copied().min().unwrap_or(cause);
                 }
@@ -138,7 +138,7 @@ impl Graph {
         Some(back.map(|reached| &self.nodes[reached.node].key).collect())
     }
 
-    /// All that depends on it, nearest first.
+    /// Every resource downstream of `key`, nearest first.
     pub(super) fn waiting_on(&self, key: &ResourceKey) -> Vec<&ResourceKey> {
         let reached = self.search(key, |node, next| next.extend(&node.downstream));
         reached.iter().skip(1).map(|reached| &self.nodes[reached.node].key).collect()

@@ -12,48 +12,49 @@ use crate::health::misdated::CLOCK_SKEW;
 use crate::health::summary::Summary;
 
 /// Trouble that returns within this time is the same incident, flapping.
-pub(super) const FLAP: Duration = Duration::from_hours(2);
-const SAME_MOMENT: Duration = Duration::from_mins(10);
+pub(super) const FLAP_WINDOW: Duration = Duration::from_hours(2);
+/// Trouble with the same signature that begins within this time is one incident.
+const SAME_ERROR_WINDOW: Duration = Duration::from_mins(10);
 
-/// An incident, and who is in trouble in it now.
-pub(crate) struct Group<'a> {
-    /// `None` for a new one.
-    pub before: Option<Before<'a>>,
+/// An incident, and the resources that are currently in trouble in it.
+pub(crate) struct IncidentGroup<'a> {
+    /// The incident as last stored. `None` for a new incident.
+    pub before: Option<PreviousIncident<'a>>,
     pub root: ResourceKey,
-    /// Those whose trouble started with them, earliest first.
+    /// The members whose trouble has no upstream cause, earliest first.
     pub origins: Vec<&'a ResourceKey>,
     pub members: Vec<&'a ResourceKey>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Before<'a> {
+pub(crate) struct PreviousIncident<'a> {
     pub incident: &'a Incident,
-    /// The time of its latest event.
+    /// The time of the incident's latest event.
     pub at: Timestamp,
 }
 
-pub(super) fn key_of(member: &Member, beside: &ResourceKey) -> ResourceKey {
-    beside.beside(&member.resource_type, &member.resource_id)
+pub(super) fn key_of(member: &Member, neighbour: &ResourceKey) -> ResourceKey {
+    neighbour.in_same_destination(&member.resource_type, &member.resource_id)
 }
 
 /// The incidents that are open or may flap, with no members yet.
-pub(crate) fn current(summaries: &BTreeMap<ResourceKey, Summary>, now: Timestamp) -> Vec<Group<'_>> {
+pub(crate) fn current(summaries: &BTreeMap<ResourceKey, Summary>, now: Timestamp) -> Vec<IncidentGroup<'_>> {
     let mut groups = Vec::new();
     for (key, summary) in summaries {
         let Some(latest) = &summary.latest.incident else { continue };
         let incident = &*latest.value;
         let has_recovered = incident.merged_into.is_none() && incident.closed_by.is_none();
-        let is_just_before = |at: Timestamp| (at - CLOCK_SKEW..at + FLAP).contains(&now);
+        let is_just_before = |at: Timestamp| (at - CLOCK_SKEW..at + FLAP_WINDOW).contains(&now);
         if incident.resolved_at.is_none_or(|at| has_recovered && is_just_before(at.into())) {
-            let (before, root) = (Some(Before { incident, at: latest.at }), key_of(incident.root(), key));
-            groups.push(Group { before, root, origins: Vec::new(), members: Vec::new() });
+            let (before, root) = (Some(PreviousIncident { incident, at: latest.at }), key_of(incident.root(), key));
+            groups.push(IncidentGroup { before, root, origins: Vec::new(), members: Vec::new() });
         }
     }
     groups.sort_by_key(|group| group.before.map(|before| before.incident.opened_at));
     groups
 }
 
-/// The resources that an open incident has as in trouble.
+/// The resources that an open incident lists as in trouble.
 pub(crate) fn in_open_incidents(summaries: &BTreeMap<ResourceKey, Summary>) -> HashSet<ResourceKey> {
     let mut resources = HashSet::new();
     for (key, summary) in summaries {
@@ -66,8 +67,8 @@ pub(crate) fn in_open_incidents(summaries: &BTreeMap<ResourceKey, Summary>) -> H
 struct Placer<'a, 'b> {
     summaries: &'a BTreeMap<ResourceKey, Summary>,
     troubles: &'b Troubles<'a>,
-    groups: Vec<Group<'a>>,
-    /// The group that each resource was in trouble in at the last pass, and all that it has been in.
+    groups: Vec<IncidentGroup<'a>>,
+    /// The group in which each resource was in trouble at the last pass. `ever_in` has every group that lists it.
     was_in: HashMap<ResourceKey, usize>,
     ever_in: HashMap<ResourceKey, Vec<usize>>,
     /// By destination and signature: when each origin placed so far began, and its group.
@@ -76,17 +77,17 @@ struct Placer<'a, 'b> {
 
 /// Places each resource in one of the `groups`, or in a new one.
 pub(crate) fn place<'a>(
-    groups: Vec<Group<'a>>,
+    groups: Vec<IncidentGroup<'a>>,
     summaries: &'a BTreeMap<ResourceKey, Summary>,
     troubles: &Troubles<'a>,
     origins: &BTreeMap<&'a ResourceKey, &'a ResourceKey>,
-) -> Vec<Group<'a>> {
+) -> Vec<IncidentGroup<'a>> {
     let mut placer = Placer::new(groups, summaries, troubles);
     let mut by_origin: BTreeMap<(Timestamp, &ResourceKey), Vec<&ResourceKey>> = BTreeMap::new();
     for (key, origin) in origins {
         by_origin.entry((troubles[origin].began, origin)).or_default().push(key);
     }
-    // Those that have an incident go first, so that newcomers can join them.
+    // Origins that already have an incident go first, so that new origins can join them.
     let mut newcomers = Vec::new();
     for ((_, origin), members) in by_origin {
         match placer.stays_in(origin).or_else(|| placer.takes_over(origin, &members)) {
@@ -102,7 +103,11 @@ pub(crate) fn place<'a>(
 }
 
 impl<'a, 'b> Placer<'a, 'b> {
-    fn new(groups: Vec<Group<'a>>, summaries: &'a BTreeMap<ResourceKey, Summary>, troubles: &'b Troubles<'a>) -> Self {
+    fn new(
+        groups: Vec<IncidentGroup<'a>>,
+        summaries: &'a BTreeMap<ResourceKey, Summary>,
+        troubles: &'b Troubles<'a>,
+    ) -> Self {
         let (mut was_in, mut ever_in) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for (position, group) in groups.iter().enumerate() {
             for member in group.before.iter().flat_map(|before| &before.incident.resources) {
@@ -119,7 +124,8 @@ impl<'a, 'b> Placer<'a, 'b> {
         self.groups[group].before.is_some_and(|before| before.incident.signature == trouble.signature)
     }
 
-    /// It stays after the root has recovered, unless it has since failed again in a way of its own.
+    /// The group that the origin was already in. It stays there after the root has recovered, unless it has since
+    /// failed with a different error.
     fn stays_in(&self, origin: &ResourceKey) -> Option<usize> {
         let (group, trouble) = (*self.was_in.get(origin)?, &self.troubles[origin]);
         let root = &self.groups[group].root;
@@ -131,7 +137,7 @@ impl<'a, 'b> Placer<'a, 'b> {
         (!has_own_cause).then_some(group)
     }
 
-    /// The cause of an incident's root may be reported after it.
+    /// Makes the origin the root of a group whose root it explains, since a cause may be reported after its effect.
     fn takes_over(&mut self, origin: &ResourceKey, members: &[&ResourceKey]) -> Option<usize> {
         let rooted_at = |key: &&ResourceKey| self.was_in.get(*key).filter(|group| self.groups[**group].root == **key);
         let group = *members.iter().filter_map(rooted_at).min()?;
@@ -146,12 +152,20 @@ impl<'a, 'b> Placer<'a, 'b> {
     fn same_error(&self, origin: &ResourceKey) -> Option<usize> {
         let trouble = Some(&self.troubles[origin]).filter(|trouble| trouble.has_groupable_cause)?;
         let alike = self.alike.get(&(&origin.destination, trouble.signature.as_str()))?;
-        alike.range(trouble.began - SAME_MOMENT..=trouble.began + SAME_MOMENT).map(|(_, group)| *group).next()
+        alike
+            .range(trouble.began - SAME_ERROR_WINDOW..=trouble.began + SAME_ERROR_WINDOW)
+            .map(|(_, group)| *group)
+            .next()
     }
 
     fn add(&mut self, group: usize, origin: &'a ResourceKey, members: Vec<&'a ResourceKey>) {
         if group == self.groups.len() {
-            self.groups.push(Group { before: None, root: origin.clone(), origins: Vec::new(), members: Vec::new() });
+            self.groups.push(IncidentGroup {
+                before: None,
+                root: origin.clone(),
+                origins: Vec::new(),
+                members: Vec::new(),
+            });
         }
         self.groups[group].origins.push(origin);
         self.groups[group].members.extend(members);
@@ -160,7 +174,7 @@ impl<'a, 'b> Placer<'a, 'b> {
     }
 
     /// A group whose root has gone to another incident takes its earliest origin instead.
-    fn finish(mut self) -> Vec<Group<'a>> {
+    fn finish(mut self) -> Vec<IncidentGroup<'a>> {
         for group in &mut self.groups {
             let has_left = self.troubles.contains_key(&group.root) && !group.members.contains(&&group.root);
             if let Some(origin) = group.origins.first().filter(|_| has_left) {

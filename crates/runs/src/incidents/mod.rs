@@ -6,7 +6,7 @@
 //! | `graph` | Which trouble follows from which |
 //! | `grouping` | Which incident each belongs to |
 //! | `revise` | The events that open, update and resolve incidents |
-//! | `why` | The same, explained for one resource |
+//! | `why` | The explanation of one resource's trouble |
 
 mod graph;
 pub(crate) mod grouping;

@@ -1,4 +1,4 @@
-//! How incidents have changed since their last events, and whether people should be told. No I/O.
+//! How incidents have changed since their last events, and whether to announce the changes. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -9,7 +9,7 @@ use runlog_core::text::{digest, shortened};
 use runlog_core::time::{DAY, Timestamp};
 
 use super::graph::Graph;
-use super::grouping::{self, FLAP, Group, key_of};
+use super::grouping::{self, FLAP_WINDOW, IncidentGroup, key_of};
 use super::trouble::{Trouble, Troubles};
 use crate::declared::Declarations;
 use crate::facts::key::ResourceKey;
@@ -19,7 +19,7 @@ use crate::health::latest_notices::PausedBy;
 use crate::health::summary::Summary;
 use crate::signals::pass_time::{PassTime, apart};
 
-/// Something that flaps is broken for good once it has failed this often in a row.
+/// After this many failures in a row, a flapping incident is announced as a lasting one.
 const FAILURES_THAT_END_FLAPPING: usize = 3;
 const MAX_OWNERS: usize = 10;
 const MAX_NAME_CHARACTERS: usize = 300;
@@ -37,7 +37,7 @@ pub(crate) struct Reviser<'a> {
     pub troubles: &'a Troubles<'a>,
     pub declarations: &'a Declarations,
     pub time: PassTime,
-    /// Trouble that was last seen before this is old history.
+    /// Trouble that was last seen before this time is historical, and is not announced.
     pub news_from: Timestamp,
 }
 
@@ -54,13 +54,13 @@ impl Reviser<'_> {
             belongs_to.extend(group.members.iter().map(|key| (*key, incident.incident_id.clone())));
         }
         for (group, incident) in groups.iter().zip(&mut revised).filter(|(group, _)| group.members.is_empty()) {
-            *incident = self.emptied(group, belongs_to.get(&group.root));
+            *incident = self.without_trouble(group, belongs_to.get(&group.root));
         }
         groups.into_iter().zip(revised).filter_map(|(group, incident)| self.revision(group, incident?)).collect()
     }
 
-    /// `None` if nothing has changed.
-    fn revision(&self, group: Group<'_>, incident: Incident) -> Option<Revision> {
+    /// The event that records the incident's new state. `None` if nothing has changed.
+    fn revision(&self, group: IncidentGroup<'_>, incident: Incident) -> Option<Revision> {
         let event_type = match group.before {
             None => INCIDENT_OPENED,
             Some(before)
@@ -71,7 +71,7 @@ impl Reviser<'_> {
             Some(_) if incident.resolved_at.is_some() => INCIDENT_RESOLVED,
             Some(_) => INCIDENT_UPDATED,
         };
-        // It must sort after the last one, even if this machine's clock is behind.
+        // The event must sort after the incident's last one, even if this machine's clock is behind.
         let at = group.before.map_or(self.time.date(), |before| self.time.date().max(before.at.next()));
         Some(Revision { event_type, at, root: group.root, incident })
     }
@@ -91,8 +91,9 @@ impl Reviser<'_> {
         recoveries.chain([incident.opened_at.into()]).any(|time| self.time.precedes(time))
     }
 
-    /// An incident in which nothing is in trouble any more. `successor` is the one that its root is in now.
-    fn emptied(&self, group: &Group<'_>, successor: Option<&String>) -> Option<Incident> {
+    /// The new state of an incident in which nothing is in trouble any more, or `None` to leave it unchanged.
+    /// `successor` is the incident that its root has moved to.
+    fn without_trouble(&self, group: &IncidentGroup<'_>, successor: Option<&String>) -> Option<Incident> {
         let before = group.before.filter(|before| before.incident.resolved_at.is_none())?;
         if successor.is_none() && self.is_behind(before.incident, &group.root) {
             return None;
@@ -101,11 +102,11 @@ impl Reviser<'_> {
         for member in &mut incident.resources {
             (member.in_trouble, member.paused) = (false, false);
         }
-        // A pass that was ahead may have left a time that has yet to come.
+        // A pass whose time was ahead may have stored a `quiet_since` in the future.
         let quiet_since = incident.quiet_since.map_or(now, |since| now.max(before.at).min(since.into())).to_datetime();
         incident.closed_by = self.closed_by(&group.root, incident.opened_at.into());
         let has_recovered = successor.is_none() && incident.closed_by.is_none();
-        if incident.flapping && has_recovered && now < Timestamp::from(quiet_since) + FLAP {
+        if incident.flapping && has_recovered && now < Timestamp::from(quiet_since) + FLAP_WINDOW {
             return Some(Incident { quiet_since: Some(quiet_since), announce: false, ..incident });
         }
         incident.muted = self.is_muted(&group.root);
@@ -127,8 +128,8 @@ impl Reviser<'_> {
         }
     }
 
-    /// `None` if nothing in the group is in trouble.
-    fn still_open(&self, group: &Group<'_>) -> Option<Incident> {
+    /// The new state of the group's incident. `None` if nothing in the group is in trouble.
+    fn still_open(&self, group: &IncidentGroup<'_>) -> Option<Incident> {
         let first = &self.troubles[group.origins.first()?];
         let before = group.before.map(|before| before.incident);
         let mut incident = before.cloned().unwrap_or_else(|| new_incident(&group.root, first, self.time.now));
@@ -144,7 +145,7 @@ impl Reviser<'_> {
             member.in_trouble && !member.paused && self.is_paused_by_setting(&key_of(member, &group.root))
         };
         let has_new_pause = incident.resources.iter().any(is_newly_paused);
-        // What an earlier pass found old is no news to one that is behind it.
+        // Trouble that an earlier pass found historical stays so, even if this pass's time is before that one's.
         let news_from =
             group.before.map_or(self.news_from, |before| self.news_from.max(before.at.min(self.time.clock) - DAY));
         incident.historical &= !has_new_pause && troubles().all(|trouble| trouble.latest < news_from);
@@ -155,8 +156,9 @@ impl Reviser<'_> {
         if incident.announce {
             // A rule's event may be dated later than this pass, and must not look new to the next.
             let firings = troubles().filter(|trouble| trouble.kind == TroubleKind::Firing);
-            let told_at = firings.map(|firing| firing.latest).fold(self.time.date(), Timestamp::max);
-            (incident.announced_at, incident.announced_size) = (Some(told_at.to_datetime()), incident.resources.len());
+            let announced_at = firings.map(|firing| firing.latest).fold(self.time.date(), Timestamp::max);
+            (incident.announced_at, incident.announced_size) =
+                (Some(announced_at.to_datetime()), incident.resources.len());
             for member in &mut incident.resources {
                 member.paused = member.in_trouble && self.is_paused_by_setting(&key_of(member, &group.root));
             }
@@ -175,25 +177,26 @@ impl Reviser<'_> {
         Some(incident)
     }
 
-    /// Whether people should hear of an open incident now, unless it is muted or old.
-    fn is_news(&self, group: &Group<'_>, incident: &Incident) -> bool {
+    /// Whether an open incident has changed enough to be announced. The caller checks if it is muted or historical.
+    fn is_news(&self, group: &IncidentGroup<'_>, incident: &Incident) -> bool {
         let mut troubles = group.members.iter().map(|key| &self.troubles[key]);
         let has_grown = incident.resources.len() > incident.announced_size;
-        let (Some(before), Some(told_at)) = (group.before, incident.announced_at.map(Timestamp::from)) else {
-            let has_lasted =
-                |it: &Trouble| apart(self.time.now, it.began) >= FLAP || it.failures >= FAILURES_THAT_END_FLAPPING;
+        let (Some(before), Some(announced_at)) = (group.before, incident.announced_at.map(Timestamp::from)) else {
+            let has_lasted = |it: &Trouble| {
+                apart(self.time.now, it.began) >= FLAP_WINDOW || it.failures >= FAILURES_THAT_END_FLAPPING
+            };
             return !incident.flapping || has_grown || troubles.any(has_lasted);
         };
-        let has_new_rows = troubles.any(|trouble| trouble.kind == TroubleKind::Firing && trouble.latest > told_at);
-        // An old incident must not swallow what breaks behind it.
-        let has_spread = has_grown && apart(self.time.now, told_at) >= DAY;
+        let has_new_rows = troubles.any(|trouble| trouble.kind == TroubleKind::Firing && trouble.latest > announced_at);
+        // A long-running incident is announced again when it spreads, so that it does not hide new failures.
+        let has_spread = has_grown && apart(self.time.now, announced_at) >= DAY;
         incident.severity > before.incident.severity || has_new_rows || has_spread
     }
 
-    /// The root, the others that have been members in their order, and then the new ones.
-    fn members(&self, group: &Group<'_>, earlier: &[Member]) -> Vec<Member> {
+    /// The incident's members: the root, then earlier members in their existing order, then new ones.
+    fn members(&self, group: &IncidentGroup<'_>, earlier: &[Member]) -> Vec<Member> {
         let in_trouble: BTreeSet<&ResourceKey> = group.members.iter().copied().collect();
-        let told_paused: BTreeSet<ResourceKey> =
+        let announced_paused: BTreeSet<ResourceKey> =
             earlier.iter().filter(|member| member.paused).map(|member| key_of(member, &group.root)).collect();
         let earlier = earlier.iter().map(|member| key_of(member, &group.root));
         let all = [group.root.clone()].into_iter().chain(earlier).chain(in_trouble.iter().map(|key| (*key).clone()));
@@ -203,7 +206,7 @@ impl Reviser<'_> {
                 .get(&key)
                 .and_then(Summary::name)
                 .map(|name| shortened(name, MAX_NAME_CHARACTERS).into_owned()),
-            paused: told_paused.contains(&key) && self.is_paused_by_setting(&key),
+            paused: announced_paused.contains(&key) && self.is_paused_by_setting(&key),
             in_trouble: in_trouble.contains(&key),
             resource_type: key.kind.unwrap_or_default(),
             resource_id: key.id.unwrap_or_default(),

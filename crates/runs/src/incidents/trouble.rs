@@ -19,20 +19,20 @@ pub(crate) struct Trouble {
     pub kind: TroubleKind,
     pub severity: Severity,
     pub began: Timestamp,
-    /// The time of the last event that shows it.
+    /// The time of the last event that shows the trouble.
     pub latest: Timestamp,
     pub cause: String,
-    /// The same for causes that are alike.
+    /// Equal for causes that differ only in details such as numbers and ids.
     pub signature: String,
-    /// Whether others with that signature are likely to have the same cause.
+    /// Whether other resources with the same signature are likely to have the same cause.
     pub(crate) has_groupable_cause: bool,
     pub failures: usize,
 }
 
 pub(super) type Troubles<'a> = BTreeMap<&'a ResourceKey, Trouble>;
 
-/// What someone has paused or retired is in no trouble, and neither is a rule or a job that only the settings
-/// had, once they no longer do.
+/// The trouble of every resource that has any. Resources that are retired or paused by hand are left out. So are alert
+/// rules, and jobs that have never run, once they are removed from the settings.
 pub(crate) fn all<'a>(
     summaries: &'a BTreeMap<ResourceKey, Summary>,
     alerts: &[Alert],
@@ -49,7 +49,8 @@ pub(crate) fn all<'a>(
             continue;
         }
         let rule = || alerts.iter().find(|alert| kind == ALERT && key.destination.is_none() && alert.name == *id);
-        let trouble = failing(id, summary).or_else(|| firing(rule()?, summary)).or_else(|| lesser(summary));
+        let trouble =
+            failing(id, summary).or_else(|| firing(rule()?, summary)).or_else(|| blocked_stale_or_anomalous(summary));
         troubles.extend(trouble.map(|trouble| (key, trouble)));
     }
     troubles
@@ -59,7 +60,7 @@ fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
     let streak = summary.streak();
     let (began, latest) = (*streak.first()?, *streak.last()?);
     let line = summary.last_error().and_then(line_of);
-    let mut trouble = plain(TroubleKind::Failing, began, line.as_deref().unwrap_or("failed, and gave no reason"));
+    let mut trouble = new_warning(TroubleKind::Failing, began, line.as_deref().unwrap_or("failed, and gave no reason"));
     trouble.signature = cause::signature(&trouble.cause, &[id, summary.name().unwrap_or(id)]);
     Some(Trouble {
         severity: Severity::Critical,
@@ -70,7 +71,8 @@ fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
     })
 }
 
-/// A sink could not tell that the start of a URL holds a password, so a line is masked before it is cut.
+/// The line of an error to show as its cause. Passwords are masked before a long line is truncated, because a sink
+/// could not recognise one in a truncated URL.
 fn line_of(error: &str) -> Option<String> {
     let line = cause::line_of(error)?;
     if line.ends_with('…') { cause::line_of(&without_passwords(error)) } else { Some(line) }
@@ -78,29 +80,30 @@ fn line_of(error: &str) -> Option<String> {
 
 fn firing(rule: &Alert, summary: &Summary) -> Option<Trouble> {
     let firing = summary.latest.firing.as_ref().filter(|_| summary.is_firing())?;
-    let trouble = plain(TroubleKind::Firing, firing.at, firing.value.message.as_deref().unwrap_or("returns rows"));
+    let trouble =
+        new_warning(TroubleKind::Firing, firing.at, firing.value.message.as_deref().unwrap_or("returns rows"));
     Some(Trouble { severity: rule.severity.unwrap_or(Severity::Warning), ..trouble })
 }
 
-fn lesser(summary: &Summary) -> Option<Trouble> {
+fn blocked_stale_or_anomalous(summary: &Summary) -> Option<Trouble> {
     if let Some(at) = summary.blocked_at() {
-        let trouble = plain(TroubleKind::Blocked, at, "was not run, because something before it failed");
+        let trouble = new_warning(TroubleKind::Blocked, at, "was not run, because something before it failed");
         return Some(Trouble { has_groupable_cause: true, ..trouble });
     }
     let is_stale = summary.is_stale() && summary.last(NoticeKind::Stale) > summary.last(NoticeKind::Resumed);
     if let Some(stale) = summary.latest.stale.as_ref().filter(|_| is_stale) {
         let cause = stale.value.message.as_deref().unwrap_or("has not run");
-        // Runs that go missing together were kept back by one scheduler.
+        // Runs that go missing at the same time probably share a scheduler that has stopped.
         return Some(Trouble {
             latest: stale.at,
             has_groupable_cause: true,
-            ..plain(TroubleKind::Stale, stale.value.due_at.unwrap_or(stale.at), cause)
+            ..new_warning(TroubleKind::Stale, stale.value.due_at.unwrap_or(stale.at), cause)
         });
     }
-    summary.anomaly().map(|odd| plain(TroubleKind::Anomaly, odd.at, &odd.value))
+    summary.anomaly().map(|odd| new_warning(TroubleKind::Anomaly, odd.at, &odd.value))
 }
 
-fn plain(kind: TroubleKind, at: Timestamp, cause: &str) -> Trouble {
+fn new_warning(kind: TroubleKind, at: Timestamp, cause: &str) -> Trouble {
     Trouble {
         kind,
         severity: Severity::Warning,

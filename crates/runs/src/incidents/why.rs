@@ -24,15 +24,15 @@ const WAITING_SHOWN: usize = 30;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// What it is about.
+    /// The resource that is explained.
     pub resource: Resource,
     /// The tenant.
     pub destination: Option<String>,
-    /// The open incident that it is in, once a monitor has seen its trouble.
+    /// The open incident that the resource is in, once a monitor has seen its trouble.
     pub incident_id: Option<String>,
-    /// From the root of its trouble to itself. It is empty if it is in none.
+    /// The resources from the root cause to this one. Empty if this one is not in trouble.
     pub chain: Vec<Resource>,
-    /// All that depends on it, nearest first.
+    /// Every resource that depends on this one, nearest first.
     pub waiting: Vec<Resource>,
     text: String,
 }
@@ -82,7 +82,7 @@ impl Explainer<'_> {
         let resource = key.resource()?;
         let kind = self.troubles.get(key).map_or(TroubleKind::Failing, |trouble| trouble.kind);
         let root = incident.map(|(_, root)| root);
-        // The root may have recovered, or a monitor may be yet to see what lies behind it.
+        // The incident's root may have recovered, or the monitor may not have seen a cause further upstream yet.
         let chains = [root, origin].into_iter().flatten().filter_map(|cause| self.graph.chain(cause, key, kind));
         let chain = chains.max_by_key(Vec::len).unwrap_or(Vec::from_iter(origin.map(|_| key)));
         let waiting = self.graph.waiting_on(key);

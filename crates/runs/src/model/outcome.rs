@@ -1,19 +1,19 @@
-//! What runs count as, for health and signals. No I/O.
+//! Outcomes: the successes and failures that health and signals count. No I/O.
 //!
-//! A run is one outcome, with two exceptions. A retried failure is none. And the runs of one
-//! resource under one parent are one together, unless a week passes between two of them.
+//! Each ended run is one outcome, with two exceptions. A failure that is retried has no outcome. Runs of one resource
+//! under one parent share an outcome, unless more than a week passes between two of them.
 
 use std::collections::BTreeMap;
 
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::progress::LOOK_BACK;
 use super::run::Run;
-use crate::facts::fact::Ending;
+use super::run_builder::LOOK_BACK;
+use crate::facts::fact::RunEnding;
 use crate::facts::key::ResourceKey;
 
-/// From worst to best.
+/// The result of an outcome, ordered from worst to best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
@@ -29,11 +29,11 @@ impl Verdict {
         self >= Self::Warned
     }
 
-    pub(crate) fn ending(self) -> Ending {
+    pub(crate) fn ending(self) -> RunEnding {
         match self {
-            Self::Failed => Ending::Failed,
-            Self::Blocked | Self::Cancelled => Ending::Cancelled,
-            Self::Warned | Self::Completed => Ending::Completed,
+            Self::Failed => RunEnding::Failed,
+            Self::Blocked | Self::Cancelled => RunEnding::Cancelled,
+            Self::Warned | Self::Completed => RunEnding::Completed,
         }
     }
 }
@@ -44,34 +44,34 @@ pub(crate) struct Outcome {
     pub at: Timestamp,
     /// When the first of its runs began.
     pub started_at: Timestamp,
-    /// `None` if it was deferred, or is still being retried.
+    /// `None` if the run was deferred, or is still being retried.
     pub verdict: Option<Verdict>,
-    /// Of a failure.
+    /// Set only for a failure.
     pub error_message: Option<String>,
 }
 
 /// The part of an ended run that its outcome depends on.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Member {
+struct EndedRun {
     at: Timestamp,
     started_at: Timestamp,
     attempt: i64,
-    /// `None` if it was deferred.
+    /// `None` if the run was deferred.
     verdict: Option<Verdict>,
     retried: bool,
     error_message: Option<String>,
 }
 
-impl Member {
+impl EndedRun {
     fn of(run: &Run) -> Option<Self> {
         let at = run.ended_at?;
         let verdict = match run.ending? {
-            Ending::Deferred => None,
-            Ending::Failed => Some(Verdict::Failed),
-            Ending::Cancelled if run.blocked => Some(Verdict::Blocked),
-            Ending::Cancelled => Some(Verdict::Cancelled),
-            Ending::Completed if run.severity.as_deref() == Some("info") => Some(Verdict::Completed),
-            Ending::Completed => Some(Verdict::Warned),
+            RunEnding::Deferred => None,
+            RunEnding::Failed => Some(Verdict::Failed),
+            RunEnding::Cancelled if run.blocked => Some(Verdict::Blocked),
+            RunEnding::Cancelled => Some(Verdict::Cancelled),
+            RunEnding::Completed if run.severity.as_deref() == Some("info") => Some(Verdict::Completed),
+            RunEnding::Completed => Some(Verdict::Warned),
         };
         Some(Self {
             at,
@@ -91,8 +91,8 @@ impl Member {
 /// Gathers runs, in any order, into outcomes.
 #[derive(Default)]
 pub(crate) struct Outcomes {
-    /// By resource and parent.
-    siblings: BTreeMap<(ResourceKey, String), Vec<Member>>,
+    /// The runs that have a parent, by resource and parent run id.
+    siblings: BTreeMap<(ResourceKey, String), Vec<EndedRun>>,
     ready: Vec<Outcome>,
 }
 
@@ -106,49 +106,50 @@ impl Outcomes {
     }
 
     pub(crate) fn add(&mut self, run: &Run) {
-        let Some(member) = Member::of(run) else { return };
+        let Some(ended_run) = EndedRun::of(run) else { return };
         match &run.parent_run_id {
-            Some(parent) => self.siblings.entry((run.resource.clone(), parent.clone())).or_default().push(member),
+            Some(parent) => self.siblings.entry((run.resource.clone(), parent.clone())).or_default().push(ended_run),
             None if run.retried => {}
-            None => self.ready.push(combine(&run.resource, &[member])),
+            None => self.ready.push(combine(&run.resource, &[ended_run])),
         }
     }
 
-    /// Hands over the outcomes that are whole, given that every run that ended before `time` has been added.
+    /// Removes and returns the outcomes that are complete. Every run that ended before `time` must have been added.
     pub(crate) fn complete_by(&mut self, time: Timestamp) -> Vec<Outcome> {
-        self.siblings.retain(|(resource, _), members| {
-            if members.iter().any(|member| member.at + LOOK_BACK >= time) {
+        self.siblings.retain(|(resource, _), ended_runs| {
+            if ended_runs.iter().any(|ended_run| ended_run.at + LOOK_BACK >= time) {
                 return true;
             }
-            members.sort();
-            let together = members.chunk_by(|earlier, later| later.at.since(earlier.at) <= LOOK_BACK);
-            self.ready.extend(together.map(|members| combine(resource, members)));
+            ended_runs.sort();
+            let together = ended_runs.chunk_by(|earlier, later| later.at.since(earlier.at) <= LOOK_BACK);
+            self.ready.extend(together.map(|ended_runs| combine(resource, ended_runs)));
             false
         });
         std::mem::take(&mut self.ready)
     }
 }
 
-/// The outcome of runs that are in order of time: the worst that stands.
-fn combine(resource: &ResourceKey, members: &[Member]) -> Outcome {
-    // A task that someone clears runs again as its next attempt, and its shards cannot be told apart. So if
-    // two shards fail at attempt 1, their failures stand until two runs of attempt 2 have ended.
+/// Combines runs, given in time order, into one outcome. The worst run that no retry has replaced decides the verdict.
+fn combine(resource: &ResourceKey, ended_runs: &[EndedRun]) -> Outcome {
+    // A task that is rerun by hand gets the next attempt number, and its shards cannot be told apart. So if two shards
+    // fail at attempt 1, their failures count until two runs of attempt 2 have ended.
     let (mut ended, mut unsuccessful) = (BTreeMap::<i64, usize>::new(), BTreeMap::<i64, usize>::new());
-    for member in members {
-        *ended.entry(member.attempt).or_default() += 1;
-        *unsuccessful.entry(member.attempt).or_default() += usize::from(!member.has_succeeded());
+    for ended_run in ended_runs {
+        *ended.entry(ended_run.attempt).or_default() += 1;
+        *unsuccessful.entry(ended_run.attempt).or_default() += usize::from(!ended_run.has_succeeded());
     }
-    let is_replaced = |member: &Member| {
-        let tried_again = member.attempt.checked_add(1).and_then(|next| ended.get(&next));
-        !member.has_succeeded() && tried_again >= unsuccessful.get(&member.attempt)
+    let is_replaced = |ended_run: &EndedRun| {
+        let tried_again = ended_run.attempt.checked_add(1).and_then(|next| ended.get(&next));
+        !ended_run.has_succeeded() && tried_again >= unsuccessful.get(&ended_run.attempt)
     };
-    let standing: Vec<&Member> = members.iter().filter(|member| !member.retried && !is_replaced(member)).collect();
-    let last_failure = standing.iter().rfind(|member| member.verdict == Some(Verdict::Failed));
+    let standing: Vec<&EndedRun> =
+        ended_runs.iter().filter(|ended_run| !ended_run.retried && !is_replaced(ended_run)).collect();
+    let last_failure = standing.iter().rfind(|ended_run| ended_run.verdict == Some(Verdict::Failed));
     Outcome {
         resource: resource.clone(),
-        at: standing.last().map_or(members[0].at, |member| member.at),
-        started_at: members.iter().map(|member| member.started_at).min().unwrap_or_default(),
-        verdict: standing.iter().filter_map(|member| member.verdict).min(),
-        error_message: last_failure.and_then(|member| member.error_message.clone()),
+        at: standing.last().map_or(ended_runs[0].at, |ended_run| ended_run.at),
+        started_at: ended_runs.iter().map(|ended_run| ended_run.started_at).min().unwrap_or_default(),
+        verdict: standing.iter().filter_map(|ended_run| ended_run.verdict).min(),
+        error_message: last_failure.and_then(|ended_run| ended_run.error_message.clone()),
     }
 }

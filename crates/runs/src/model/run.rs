@@ -3,8 +3,8 @@
 use arrow::array::RecordBatch;
 use runlog_core::time::{Day, Span, Timestamp};
 
-use crate::facts::columns::{Builder, flags, numbers, resources, texts, times};
-use crate::facts::fact::Ending;
+use crate::facts::columns::{BatchBuilder, flags, numbers, resources, texts, times};
+use crate::facts::fact::RunEnding;
 use crate::facts::key::{EventGroup, ResourceKey};
 
 pub(crate) const TABLE: &str = "runs";
@@ -14,12 +14,12 @@ pub(crate) const PARTITION: &str = "run_date";
 pub(crate) struct Run {
     pub resource: ResourceKey,
     pub run_id: Option<String>,
-    /// `None` if it has no name other than its id.
+    /// `None` if the resource has no name other than its id.
     pub name: Option<String>,
     pub source: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) ending: Option<RunEnding>,
     pub duration_ms: Option<i64>,
     pub(crate) row_count: Option<i64>,
     pub(crate) rejected_rows: Option<i64>,
@@ -29,13 +29,13 @@ pub(crate) struct Run {
     pub(super) retried: bool,
     pub parent_run_id: Option<String>,
     pub url: Option<String>,
-    /// Of the event that ended it.
+    /// The severity of the event that ended the run.
     pub(crate) severity: Option<String>,
     pub blocked: bool,
     pub owner: Option<String>,
     pub(crate) first_event_at: Timestamp,
     pub(crate) last_event_at: Timestamp,
-    /// The last instant at which an event would still join it. `None` while it is open.
+    /// The last instant at which an event would still join the run. `None` while the run is open.
     pub(crate) closes_at: Option<Timestamp>,
 }
 
@@ -52,7 +52,7 @@ impl Run {
         Span { first: self.first_event_at, last: self.last_event_at }
     }
 
-    /// The one time that stands for it.
+    /// The time that the run is sorted and partitioned by: its end, else its start, else when it was last seen.
     pub(crate) fn happened_at(&self) -> Timestamp {
         self.ended_at.or(self.started_at).unwrap_or(self.last_seen_at)
     }
@@ -61,14 +61,14 @@ impl Run {
         self.started_at.unwrap_or(self.happened_at())
     }
 
-    /// Its partition. Open runs have none, which keeps them apart.
+    /// The run's partition. `None` for an open run, so that open runs are stored in files of their own.
     pub(crate) fn day(&self) -> Option<Day> {
         (!self.is_open()).then(|| self.happened_at().day())
     }
 }
 
 pub(crate) fn to_batch(runs: &[Run]) -> RecordBatch {
-    Builder::new(runs)
+    BatchBuilder::new(runs)
         .text("run_id", |run| run.run_id.as_ref())
         .text("destination_id", |run| run.resource.destination.as_ref())
         .text("resource_type", |run| run.resource.kind.as_ref())
@@ -114,7 +114,7 @@ pub(crate) fn from_batch(batch: &RecordBatch) -> impl Iterator<Item = Run> {
         source: owned(source(row)),
         started_at: started_at(row),
         ended_at: ended_at(row),
-        ending: ended_at(row).map(|_| Ending::of_status(status(row))),
+        ending: ended_at(row).map(|_| RunEnding::of_status(status(row))),
         duration_ms: duration_ms(row),
         row_count: row_count(row),
         rejected_rows: rejected_rows(row),

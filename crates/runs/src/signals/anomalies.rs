@@ -1,15 +1,16 @@
-//! Completed runs that are far from what is usual: one signal when a stretch of them begins, and one when it ends. No I/O.
+//! Anomalies: completed runs whose row count or duration is far from usual. One signal is raised when a series of them
+//! begins, and one when it ends. No I/O.
 
 use super::baselines::Baseline;
 use super::late::may_shift;
-use super::signal::{Kind, Measure, Signal};
+use super::signal::{Measure, Signal, SignalKind};
 use super::usual::Judgement;
 use crate::declared::Declared;
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
 use crate::storage::samples::Sample;
 
-/// `runs` are in order of their ends.
+/// The anomaly signals that `runs` call for in one measure. `runs` must be sorted by end time.
 pub(crate) fn find(
     measure: Measure,
     runs: &[Sample],
@@ -40,9 +41,9 @@ pub(crate) fn find(
         let kind = match (judgement, value) {
             (Judgement::Odd { low, high }, Some(value)) if !is_odd && matters(measure, value, low, high) => {
                 let when = format!("{} {}", began.to_datetime().format("%As at %H:00"), declared.zone().name());
-                Kind::Odd { measure, value, low, high, when }
+                SignalKind::Odd { measure, value, low, high, when }
             }
-            (Judgement::Usual, _) if is_odd => Kind::UsualAgain { measure },
+            (Judgement::Usual, _) if is_odd => SignalKind::UsualAgain { measure },
             _ => continue,
         };
         (is_odd, judged_until) = (!is_odd, Some(run.ended_at));
@@ -51,7 +52,7 @@ pub(crate) fn find(
     signals
 }
 
-/// Small numbers double by chance.
+/// Whether the absolute difference is large enough to report, since small numbers double by chance.
 fn matters(measure: Measure, value: f64, low: f64, high: f64) -> bool {
     let middle = low.midpoint(high);
     match measure {

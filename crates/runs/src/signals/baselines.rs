@@ -1,5 +1,5 @@
-//! What the monitor has learned from each resource's recent runs. It is learned again once a day, and kept in
-//! `state/` meanwhile, as numbers alone. Losing it costs one read of those runs.
+//! What the monitor has learned from each resource's recent runs. Baselines are learned again once a day, and cached in
+//! `state/`, with numbers only and no resource names. Losing the cache costs one read of those runs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -22,10 +22,10 @@ use crate::storage::view::View;
 
 /// Raise it whenever the stored form or its meaning changes.
 const FORMAT: u32 = 1;
-/// How much is learned from, up to a resource's last run.
-pub(super) const HISTORY: Duration = Duration::from_hours(6 * 7 * 24);
-/// No older run is read.
-pub(super) const REACH: Duration = Duration::from_hours(8 * 7 * 24);
+/// The length of history that is learned from, ending at a resource's last run.
+pub(super) const LEARNING_WINDOW: Duration = Duration::from_hours(6 * 7 * 24);
+/// Runs older than this are not read.
+pub(super) const MAX_RUN_AGE: Duration = Duration::from_hours(8 * 7 * 24);
 /// About how many runs are in memory at once.
 const RUNS_AT_ONCE: u64 = 2_000_000;
 const LONGEST_LAG: Duration = Duration::from_hours(26);
@@ -36,7 +36,7 @@ pub(crate) struct Baseline {
     pub rows: Option<Usual>,
     pub seconds: Option<Usual>,
     pub longest_run: Option<Duration>,
-    /// A run that was called missing had only been reported this late, and none has come promptly since.
+    /// How late a run was reported after it had wrongly been declared missing. Cleared once a run is reported promptly.
     pub lag: Option<Duration>,
 }
 
@@ -55,7 +55,7 @@ fn hash(key: &ResourceKey, declared: &Declared<'_>) -> u64 {
 }
 
 impl Baselines {
-    /// As the last monitor left them. There are none if they cannot be used.
+    /// The baselines that the last monitor stored. Empty if they are missing or cannot be used.
     pub(crate) async fn stored(store: &Store, view: &View) -> Result<Self> {
         let bytes = store.get_if_present(&layout::monitor_baselines()).await?;
         let stored = bytes.and_then(|bytes| postcard::from_bytes::<Self>(&zstd::decode_all(&bytes[..]).ok()?).ok());
@@ -63,7 +63,7 @@ impl Baselines {
         Ok(stored.unwrap_or_default())
     }
 
-    /// The stored ones, with whatever is out of date learned again and stored.
+    /// The stored baselines, after relearning and storing any that are out of date.
     pub(crate) async fn current(
         store: &Store,
         view: &View,
@@ -79,21 +79,21 @@ impl Baselines {
         let mut current = Self { format: FORMAT, table, learned_at, by_resource: HashMap::new() };
 
         let (mut to_learn, mut has_changed) = (Vec::new(), is_old);
-        for (key, summary) in summaries.iter().filter(|(_, summary)| summary.last_run_at() > Some(now - REACH)) {
+        for (key, summary) in summaries.iter().filter(|(_, summary)| summary.last_run_at() > Some(now - MAX_RUN_AGE)) {
             let Some(resource) = key.resource() else { continue };
             let (declared, changed_from) = (declarations.of(&resource), Cursor::changed_from(cursor, summary));
             let id = hash(key, &declared);
             let mut baseline = old.by_resource.remove(&id).unwrap_or_default();
             if let Some(from) = changed_from {
                 let still_lags = baseline.lag.filter(|lag| 2 * now.since(from) >= *lag);
-                let lag = still_lags.max(refuted_by(summary, from, now));
+                let lag = still_lags.max(reporting_lag(summary, from, now));
                 has_changed |= lag != baseline.lag;
                 baseline.lag = lag;
             }
             current.by_resource.insert(id, baseline);
             // History that is loaded late is learned from at once.
             if is_old || changed_from.is_some_and(|from| from < learned_at - DAY) {
-                to_learn.push(Pupil { key, declared, most_runs: most_runs(summary) });
+                to_learn.push(ResourceToLearn { key, declared, most_runs: most_runs(summary) });
             }
         }
         current.learn(view, &to_learn, now).await?;
@@ -109,39 +109,42 @@ impl Baselines {
         self.by_resource.get(&hash(key, declared))
     }
 
-    async fn learn(&mut self, view: &View, mut pupils: &[Pupil<'_>], now: Timestamp) -> Result<()> {
-        while !pupils.is_empty() {
+    async fn learn(&mut self, view: &View, mut targets: &[ResourceToLearn<'_>], now: Timestamp) -> Result<()> {
+        while !targets.is_empty() {
             let mut runs = 0;
-            let fits = |pupil: &&Pupil<'_>| {
-                runs += pupil.most_runs;
+            let fits = |target: &&ResourceToLearn<'_>| {
+                runs += target.most_runs;
                 runs <= RUNS_AT_ONCE
             };
-            let (some, rest) = pupils.split_at(pupils.iter().take_while(fits).count().max(1));
-            let wanted: Vec<_> = some.iter().map(|pupil| (pupil.key, now - REACH)).collect();
-            for (pupil, mut samples) in some.iter().zip(view.samples(&wanted, true).await?) {
+            let (some, rest) = targets.split_at(targets.iter().take_while(fits).count().max(1));
+            let wanted: Vec<_> = some.iter().map(|target| (target.key, now - MAX_RUN_AGE)).collect();
+            for (target, mut samples) in some.iter().zip(view.samples(&wanted, true).await?) {
                 samples.retain(|sample| sample.ended_at <= now);
-                self.by_resource.entry(hash(pupil.key, &pupil.declared)).or_default().learn(samples, &pupil.declared);
+                self.by_resource
+                    .entry(hash(target.key, &target.declared))
+                    .or_default()
+                    .learn(samples, &target.declared);
             }
-            pupils = rest;
+            targets = rest;
         }
         Ok(())
     }
 }
 
-/// A resource that is to be learned.
-struct Pupil<'a> {
+/// A resource whose baseline has to be learned.
+struct ResourceToLearn<'a> {
     key: &'a ResourceKey,
     declared: Declared<'a>,
     most_runs: u64,
 }
 
-/// About how many of its runs will be read.
+/// An estimate of how many of the resource's runs will be read.
 fn most_runs(summary: &Summary) -> u64 {
-    REACH.as_secs() / summary.median_gap().unwrap_or(REACH).as_secs().max(15 * 60) + 1
+    MAX_RUN_AGE.as_secs() / summary.median_gap().unwrap_or(MAX_RUN_AGE).as_secs().max(15 * 60) + 1
 }
 
-/// How late a new run was reported, if it had happened by the time that the resource was called stale.
-fn refuted_by(summary: &Summary, run_at: Timestamp, now: Timestamp) -> Option<Duration> {
+/// How late a new run was reported, if it had already happened when the resource was declared stale.
+fn reporting_lag(summary: &Summary, run_at: Timestamp, now: Timestamp) -> Option<Duration> {
     let stale = summary.latest.stale.as_ref()?;
     (stale.value.last_run_at? < run_at && run_at < stale.at).then(|| now.since(run_at).min(LONGEST_LAG))
 }
@@ -149,7 +152,7 @@ fn refuted_by(summary: &Summary, run_at: Timestamp, now: Timestamp) -> Option<Du
 impl Baseline {
     fn learn(&mut self, mut samples: Vec<Sample>, declared: &Declared<'_>) {
         samples.sort_by_key(|sample| sample.started_at);
-        let from = samples.last().map(|last| last.started_at - HISTORY);
+        let from = samples.last().map(|last| last.started_at - LEARNING_WINDOW);
         samples.retain(|sample| Some(sample.started_at) >= from);
         let zone = declared.zone();
         let usual = |measure: fn(&Sample) -> Option<f64>| {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::health::summary::Summary;
 
-/// Every signal that these events called for at this time has been written.
+/// Every signal that this version of the events called for at `now` has been written.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
     table: String,
@@ -22,7 +22,7 @@ impl Cursor {
         Self { table: events.table_id().to_owned(), version: events.version.unwrap_or(0), now }
     }
 
-    /// `None` unless it is of this table.
+    /// The stored cursor. `None` if it is missing, unreadable or for another events table.
     pub(crate) async fn load(store: &Store, events: &Snapshot) -> Result<Option<Self>> {
         let bytes = store.get_if_present(&layout::monitor_cursor()).await?;
         let cursor: Option<Self> = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());

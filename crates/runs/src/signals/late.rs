@@ -5,9 +5,9 @@ use std::time::Duration;
 use runlog_core::text::lasting;
 use runlog_core::time::{HOUR, Timestamp, WEEK};
 
-use super::baselines::{Baseline, REACH};
+use super::baselines::{Baseline, MAX_RUN_AGE};
 use super::rhythm::Rhythm;
-use super::signal::{Kind, Signal};
+use super::signal::{Signal, SignalKind};
 use crate::declared::{Declared, Due};
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
@@ -15,15 +15,16 @@ use crate::model::run::Run;
 use crate::schedule::clocks_changed;
 
 const SCHEDULE_GRACE: Duration = Duration::from_mins(30);
-/// For a run that sends no heartbeats, of a resource that has never completed one.
+/// The silence after which a run is a zombie, if it sends no heartbeats and its resource has no completed run.
 const SILENT_WITHOUT_HISTORY: Duration = Duration::from_hours(12);
 
-/// Whether a job that has no time zone may have moved by an hour, and its history not yet show it.
+/// Whether a recent clock change may have moved a job with no declared time zone by an hour, before its history shows
+/// the move.
 pub(super) fn may_shift(declared: &Declared<'_>, time: Timestamp) -> bool {
     declared.time_zone.is_none() && clocks_changed(time, 4 * WEEK)
 }
 
-/// For an open run.
+/// The zombie signal for an open run, if it has been silent for too long.
 pub(crate) fn zombie(
     run: &Run,
     summary: &Summary,
@@ -45,10 +46,11 @@ pub(crate) fn zombie(
     let silent_for = silent_for.max(2 * summary.rare_heartbeats.interval_of(run).unwrap_or_default());
     let at = run.last_seen_at + silent_for;
     (run.started_at.is_some() && at <= now)
-        .then(|| Signal { kind: Kind::Zombie { run_id: run.run_id.clone(), silent_for }, at })
+        .then(|| Signal { kind: SignalKind::Zombie { run_id: run.run_id.clone(), silent_for }, at })
 }
 
-/// For a resource that is neither running nor paused. `first_event_at` is the whole store's.
+/// The stale signal for a resource that is neither running nor paused, if a run is overdue. `first_event_at` is the
+/// time of the earliest event in the store.
 pub(crate) fn stale(
     summary: &Summary,
     declared: &Declared<'_>,
@@ -80,13 +82,13 @@ pub(crate) fn stale(
         Some(_) => format!("its schedule had one due on {}", zone.spell(missed.due_at)),
         None => format!("one has usually started by {}", zone.spell(missed.due_at)),
     };
-    let kind = Kind::Stale { last_run_at, due_at: missed.due_at, message: format!("{seen}; {expected}") };
+    let kind = SignalKind::Stale { last_run_at, due_at: missed.due_at, message: format!("{seen}; {expected}") };
     Some(Signal { kind, at: reported_at.map_or(deadline, |last| deadline.max(last.next())) })
 }
 
-struct Expected {
+struct ExpectedRun {
     due_at: Timestamp,
-    /// Unless the settings have one.
+    /// Applies unless the settings declare a grace period.
     grace: Duration,
 }
 
@@ -97,13 +99,13 @@ fn after_run(
     began: Timestamp,
     last: Timestamp,
     now: Timestamp,
-) -> Option<Expected> {
+) -> Option<ExpectedRun> {
     if let Some(due) = declared.due {
         let grace = if matches!(due, Due::On(_)) { SCHEDULE_GRACE } else { Duration::ZERO };
-        return Some(Expected { due_at: declared.next_due(began, last)?, grace });
+        return Some(ExpectedRun { due_at: declared.next_due(began, last)?, grace });
     }
-    // What was learned reaches neither a monthly job's runs nor those of one that stopped long ago.
-    let seldom = || summary.steady_gaps().pop().filter(|gap| *gap > WEEK || now.since(last) > REACH - WEEK);
+    // A baseline does not cover a monthly job, or one that stopped long ago. For those, use the summary's gaps.
+    let seldom = || summary.steady_gaps().pop().filter(|gap| *gap > WEEK || now.since(last) > MAX_RUN_AGE - WEEK);
     let learned = baseline.and_then(|baseline| baseline.rhythm.as_ref());
     let of_gaps = learned.is_none().then(seldom).flatten().map(Rhythm::every);
     let (rhythm, zone) = (learned.or(of_gaps.as_ref())?, declared.zone());
@@ -112,11 +114,12 @@ fn after_run(
         let may_shift = may_shift(declared, now);
         Some(zone.instant_of(rhythm.due_after(zone.wall_time(began), zone.wall_time(after), may_shift)?))
     };
-    Some(Expected { due_at: declared.next_working(last, next)?, grace: rhythm.grace() })
+    Some(ExpectedRun { due_at: declared.next_working(last, next)?, grace: rhythm.grace() })
 }
 
-/// The latest run that was due, so that the signal is news. None is due from before the store's history.
-fn without_runs(declared: &Declared<'_>, first_event_at: Timestamp, now: Timestamp) -> Option<Expected> {
+/// The expected run of a resource that has never run. It is the latest that was due, so that the signal is recent
+/// enough to be announced. No run is due before the store's first event.
+fn without_runs(declared: &Declared<'_>, first_event_at: Timestamp, now: Timestamp) -> Option<ExpectedRun> {
     let (due_at, grace) = match declared.due? {
         Due::On(schedule) => {
             let latest = now - declared.grace.unwrap_or(SCHEDULE_GRACE);
@@ -127,5 +130,5 @@ fn without_runs(declared: &Declared<'_>, first_event_at: Timestamp, now: Timesta
         }
         Due::Never => return None,
     };
-    (due_at >= first_event_at && !declared.is_holiday(due_at)).then_some(Expected { due_at, grace })
+    (due_at >= first_event_at && !declared.is_holiday(due_at)).then_some(ExpectedRun { due_at, grace })
 }

@@ -2,7 +2,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `signal`, `pass_time`, `cursor` | A signal's event, the time that it is judged at, and how far that has got |
+//! | `signal`, `pass_time`, `cursor` | A signal's event, the time of a pass, and how far the monitor has got |
 //! | `baselines`, `rhythm`, `usual`, `week` | What is learned from recent runs |
 //! | `streaks`, `late`, `anomalies` | Each kind of signal |
 //! | `outlook` | What is expected of one resource, for the dashboard |

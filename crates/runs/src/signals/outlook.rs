@@ -5,7 +5,7 @@ use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::text::lasting;
 use serde::Serialize;
 
-use super::baselines::{Baselines, HISTORY};
+use super::baselines::{Baselines, LEARNING_WINDOW};
 use super::usual::Usual;
 use crate::declared::Due;
 use crate::facts::key::ResourceKey;
@@ -21,7 +21,7 @@ pub struct Outlook {
     never_due: bool,
     time_zone: &'static str,
     paused_by_hand: bool,
-    /// The ranges were learned from the runs since then.
+    /// The ranges were learned from the runs since this time.
     usual_since: Option<DateTime<Utc>>,
     usual_rows: Option<Ranges>,
     usual_seconds: Option<Ranges>,
@@ -53,7 +53,7 @@ impl Outlook {
             never_due: matches!(declared.due, Some(Due::Never)),
             time_zone: declared.zone().name(),
             paused_by_hand: summary.is_paused_by_hand(),
-            usual_since: summary.last_run_at().map(|last| (last - HISTORY).to_datetime()),
+            usual_since: summary.last_run_at().map(|last| (last - LEARNING_WINDOW).to_datetime()),
             usual_rows: baseline.and_then(|baseline| baseline.rows.as_ref()).map(Usual::ranges),
             usual_seconds: baseline.and_then(|baseline| baseline.seconds.as_ref()).map(Usual::ranges),
         })

@@ -1,4 +1,4 @@
-//! The time that a pass judges by, beside the time on its clock. No I/O.
+//! The time as of which a pass judges resources, and the time on the machine's clock. No I/O.
 //!
 //! The two differ after a lost race, and when the caller names a time. Neither need be later than the last pass's.
 
@@ -13,24 +13,25 @@ pub struct PassTime {
 }
 
 impl PassTime {
-    /// The date of an event that records a decision. Were it in the future, later decisions would have to be too.
+    /// The date for an event that records a decision. It is never in the future, or later decisions would have to be
+    /// too.
     pub fn date(self) -> Timestamp {
         self.now.min(self.clock)
     }
 
-    /// Whether the clock has reached this time, as far as clocks agree.
+    /// Whether the clock has reached `time`, allowing for clock skew.
     pub fn has_come(self, time: Timestamp) -> bool {
         time <= self.clock + CLOCK_SKEW
     }
 
-    /// Whether something that is stored with this date happened after the pass's time. A date that the clock
-    /// has not reached is wrong, and stands for the present.
+    /// Whether the pass's time is before a stored `date`. A date that the clock has not reached must be wrong, and is
+    /// treated as the present.
     pub(crate) fn precedes(self, date: Timestamp) -> bool {
         self.now < date && (date <= self.clock || self.now + CLOCK_SKEW < self.clock)
     }
 }
 
-/// How far apart two times are, either of which may come from a pass that was ahead.
+/// The absolute difference between two times. Either may be the later, since a pass's time can be ahead of the clock.
 pub fn apart(a: Timestamp, b: Timestamp) -> std::time::Duration {
     a.since(b).max(b.since(a))
 }

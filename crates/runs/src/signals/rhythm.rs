@@ -10,33 +10,33 @@ use serde::{Deserialize, Serialize};
 
 use super::week::{HOURS, hour_of_week, median, next_hour};
 
-/// Weeks agree if their runs began this near each other. It is more than a clock change.
+/// Two weeks agree if their runs began within this time of each other. It allows for a one-hour clock change.
 const AGREEMENT: Duration = Duration::from_mins(75);
-/// A run this soon after the last may be the same one, come early.
+/// The most by which a run can start early and still count as the run that was due.
 const LONGEST_SLACK: Duration = Duration::from_hours(3);
 const SHORTEST_GRACE: Duration = Duration::from_mins(30);
-/// So many late runs in the history are incidents. More are a habit.
-const INCIDENTS: usize = 3;
+/// Up to this many late runs in the history are ignored as outliers. More than that lengthen the grace period.
+const MAX_OUTLIERS: usize = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Rhythm {
-    pattern: Pattern,
+    pattern: StartPattern,
     /// The median time between starts.
     gap: Duration,
-    /// How late it often is.
+    /// How late runs start, ignoring the worst [`MAX_OUTLIERS`].
     habit: Duration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-enum Pattern {
+enum StartPattern {
     /// For each hour of the week, the minutes until the next start. `None` where the weeks disagree.
     Weekly(Vec<Option<u16>>),
-    /// It runs at one pace, by night too. On a Saturday or Sunday it is due only if it has run on one.
+    /// The job runs at a fixed interval, day and night. It is due on a Saturday or Sunday only if it has run on one.
     Steady { longest_gap: Duration, on_saturday: bool, on_sunday: bool },
 }
 
 impl Rhythm {
-    /// From starts in order. `None` if they have no rhythm.
+    /// Learns from start times in ascending order. `None` if they follow no pattern.
     pub(super) fn learn(starts: &[Timestamp]) -> Option<Self> {
         let gaps: Vec<Duration> = starts.windows(2).map(|pair| pair[1].since(pair[0])).collect();
         let gap = median(gaps.clone())?;
@@ -45,13 +45,13 @@ impl Rhythm {
         let late_by = |pair: &[Timestamp]| Some(pair[1].since(rhythm.due_after(pair[0], pair[0], true)?));
         let mut lateness: Vec<Duration> = starts.windows(2).filter_map(late_by).collect();
         lateness.sort_unstable();
-        rhythm.habit = lateness.iter().rev().nth(INCIDENTS).copied().unwrap_or_default();
+        rhythm.habit = lateness.iter().rev().nth(MAX_OUTLIERS).copied().unwrap_or_default();
         Some(rhythm)
     }
 
-    /// Of a job that runs too seldom for the weeks that are learned from.
+    /// A fixed interval, for a job that runs too seldom to have a learned rhythm.
     pub(crate) fn every(gap: Duration) -> Self {
-        let pattern = Pattern::Steady { longest_gap: gap, on_saturday: true, on_sunday: true };
+        let pattern = StartPattern::Steady { longest_gap: gap, on_saturday: true, on_sunday: true };
         Self { pattern, gap, habit: Duration::ZERO }
     }
 
@@ -59,7 +59,7 @@ impl Rhythm {
         (self.gap / 24).max(SHORTEST_GRACE) + 2 * self.habit
     }
 
-    /// By when a run usually has started, after one that began at `began` and was last heard of at `last`.
+    /// The time by which the next run has usually started, after one that began at `began` and was last seen at `last`.
     /// With `may_shift`, the job may have moved by an hour either way.
     pub(super) fn due_after(&self, began: Timestamp, last: Timestamp, may_shift: bool) -> Option<Timestamp> {
         let due = self.unshifted(began, last)?;
@@ -68,24 +68,24 @@ impl Rhythm {
         }
         let later = self.unshifted(began - HOUR, last - HOUR)? + HOUR;
         let earlier = self.unshifted(began + HOUR, last + HOUR)? - HOUR;
-        let longer = if matches!(self.pattern, Pattern::Steady { .. }) { due + HOUR } else { due };
+        let longer = if matches!(self.pattern, StartPattern::Steady { .. }) { due + HOUR } else { due };
         Some(longer.max(later).max(earlier))
     }
 
     fn unshifted(&self, began: Timestamp, last: Timestamp) -> Option<Timestamp> {
         match &self.pattern {
-            Pattern::Weekly(waits) => {
+            StartPattern::Weekly(waits) => {
                 let from = next_hour(last.max(began + (self.gap / 3).min(LONGEST_SLACK)));
                 let due = |hour: Timestamp| Some(hour + Duration::from_mins(waits[hour_of_week(hour)]?.into()));
                 (0..HOURS as u32).find_map(|hours| due(from + hours * HOUR))
             }
-            Pattern::Steady { longest_gap, on_saturday, on_sunday } => {
+            StartPattern::Steady { longest_gap, on_saturday, on_sunday } => {
                 let rests = |due: &Timestamp| match due.day().date().weekday() {
                     Weekday::Sat => !on_saturday,
                     Weekday::Sun => !on_sunday,
                     _ => false,
                 };
-                // A run that overran its turn has the next one due a whole gap after its end.
+                // If a run lasted longer than the interval, the next is due a whole interval after its end.
                 let due = if last < began + *longest_gap { began } else { last } + *longest_gap;
                 (0..3).map(|days| due + days * DAY).find(|due| !rests(due))
             }
@@ -94,7 +94,7 @@ impl Rhythm {
 }
 
 /// `None` unless the weeks agree at most hours.
-fn weekly(starts: &[Timestamp]) -> Option<Pattern> {
+fn weekly(starts: &[Timestamp]) -> Option<StartPattern> {
     let mut waits: Vec<Vec<Duration>> = vec![Vec::new(); HOURS];
     let mut hour = next_hour(*starts.first()?);
     for start in starts {
@@ -104,7 +104,7 @@ fn weekly(starts: &[Timestamp]) -> Option<Pattern> {
         }
     }
     let agreed: Vec<Option<u16>> = waits.iter().map(|waits| agreed_wait(waits)).collect();
-    (5 * agreed.iter().flatten().count() >= 4 * HOURS).then_some(Pattern::Weekly(agreed))
+    (5 * agreed.iter().flatten().count() >= 4 * HOURS).then_some(StartPattern::Weekly(agreed))
 }
 
 /// The longest of the waits near the median, if two in three weeks have one.
@@ -116,15 +116,15 @@ fn agreed_wait(waits: &[Duration]) -> Option<u16> {
 }
 
 /// `None` unless gaps near the median fill most of a history of a day or more.
-fn steady(starts: &[Timestamp], gaps: &[Duration], gap: Duration) -> Option<Pattern> {
+fn steady(starts: &[Timestamp], gaps: &[Duration], gap: Duration) -> Option<StartPattern> {
     let whole: Duration = gaps.iter().sum();
     let near: Vec<Duration> = gaps.iter().copied().filter(|other| other.abs_diff(gap) <= gap / 4).collect();
     if near.len() < 4 || whole < DAY || near.iter().sum::<Duration>() < whole.mul_f64(0.85) {
         return None;
     }
-    // A job that runs less than daily takes no notice of weekdays.
+    // A job that runs less often than daily can be due on any day of the week.
     let has_run_on = |day| gap > DAY + HOUR || starts.iter().any(|start| start.day().date().weekday() == day);
-    Some(Pattern::Steady {
+    Some(StartPattern::Steady {
         longest_gap: near.into_iter().max()?,
         on_saturday: has_run_on(Weekday::Sat),
         on_sunday: has_run_on(Weekday::Sun),

@@ -1,4 +1,4 @@
-//! What the monitor can say of a resource, and the event that says it.
+//! The signals that the monitor can raise, and the event that records each.
 
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use crate::storage::samples::Sample;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Signal {
-    pub kind: Kind,
-    /// When it became true, so that it does not depend on when a monitor ran.
+    pub kind: SignalKind,
+    /// When the condition became true. It does not depend on when a monitor ran.
     pub at: Timestamp,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum SignalKind {
     Zombie { run_id: Option<String>, silent_for: Duration },
     Streak { failures: u32 },
     AutoPaused { failures: u32 },
@@ -45,7 +45,7 @@ impl Measure {
     }
 }
 
-/// The event that lifts an automatic pause, and leaves one made by hand.
+/// The event that lifts an automatic pause. A manual pause stays in force.
 pub fn auto_resumed(at: Timestamp) -> Event {
     let event = Event::at(at, "resource.resumed").attribute("automatic", true);
     event.message("a run succeeded, so the automatic pause is lifted").triggered_by("system")
@@ -54,43 +54,43 @@ pub fn auto_resumed(at: Timestamp) -> Event {
 impl Signal {
     pub(crate) fn event_type(&self) -> &'static str {
         match self.kind {
-            Kind::Zombie { .. } => "run.zombie",
-            Kind::Streak { .. } => "sync.consecutive_failures",
-            Kind::AutoPaused { .. } => "sync.auto_paused",
-            Kind::AutoResumed | Kind::PauseTurnedOff => "resource.resumed",
-            Kind::Recovered => "sync.recovered",
-            Kind::Stale { .. } => "resource.stale",
-            Kind::Odd { measure: Measure::Rows, .. } => "run.volume_anomaly",
-            Kind::Odd { measure: Measure::Seconds, .. } => "run.duration_anomaly",
-            Kind::UsualAgain { measure: Measure::Rows } => "run.volume_normal",
-            Kind::UsualAgain { measure: Measure::Seconds } => "run.duration_normal",
-            Kind::Retired { .. } => "resource.retired",
+            SignalKind::Zombie { .. } => "run.zombie",
+            SignalKind::Streak { .. } => "sync.consecutive_failures",
+            SignalKind::AutoPaused { .. } => "sync.auto_paused",
+            SignalKind::AutoResumed | SignalKind::PauseTurnedOff => "resource.resumed",
+            SignalKind::Recovered => "sync.recovered",
+            SignalKind::Stale { .. } => "resource.stale",
+            SignalKind::Odd { measure: Measure::Rows, .. } => "run.volume_anomaly",
+            SignalKind::Odd { measure: Measure::Seconds, .. } => "run.duration_anomaly",
+            SignalKind::UsualAgain { measure: Measure::Rows } => "run.volume_normal",
+            SignalKind::UsualAgain { measure: Measure::Seconds } => "run.duration_normal",
+            SignalKind::Retired { .. } => "resource.retired",
         }
     }
 
     pub(crate) fn event(&self, resource: &Resource) -> Event {
         let event = Event::at(self.at, self.event_type());
         let event = match &self.kind {
-            Kind::Zombie { run_id, silent_for } => event
+            SignalKind::Zombie { run_id, silent_for } => event
                 .maybe(Event::run_id, run_id.as_deref())
                 .error_message(format!("no sign of life for {}", lasting(*silent_for))),
-            Kind::Streak { failures } => {
+            SignalKind::Streak { failures } => {
                 event.metric("failures", *failures).message(format!("failed {failures} times in a row"))
             }
-            Kind::AutoPaused { failures } => event
+            SignalKind::AutoPaused { failures } => event
                 .metric("failures", *failures)
                 .attribute("pause_after", *failures)
                 .message(format!("paused after {failures} failures in a row; one run an hour is let through")),
-            Kind::AutoResumed => auto_resumed(self.at),
-            Kind::PauseTurnedOff => {
+            SignalKind::AutoResumed => auto_resumed(self.at),
+            SignalKind::PauseTurnedOff => {
                 auto_resumed(self.at).message("pause_after is not set, so the automatic pause is lifted")
             }
-            Kind::Recovered => event.message("succeeded again"),
-            Kind::Stale { last_run_at, due_at, message } => event
+            SignalKind::Recovered => event.message("succeeded again"),
+            SignalKind::Stale { last_run_at, due_at, message } => event
                 .attribute("last_run_at", last_run_at.map(Timestamp::rfc3339))
                 .attribute("due_at", due_at.rfc3339())
                 .message(message),
-            Kind::Odd { measure, value, low, high, when } => {
+            SignalKind::Odd { measure, value, low, high, when } => {
                 let [low, high] = rounded(*low, *high);
                 event
                     .message(odd_message(*measure, *value, [low, high], when))
@@ -98,8 +98,8 @@ impl Signal {
                     .metric("usual_low", low)
                     .metric("usual_high", high)
             }
-            Kind::UsualAgain { .. } => event.message("back to what is usual"),
-            Kind::Retired { reason } => event.message(*reason),
+            SignalKind::UsualAgain { .. } => event.message("back to what is usual"),
+            SignalKind::Retired { reason } => event.message(*reason),
         };
         let (run, at) = (event.run().unwrap_or(""), self.at.micros().to_string());
         let id = digest([self.event_type(), &resource.kind, &resource.id, run, &at]);
@@ -120,7 +120,7 @@ fn odd_message(measure: Measure, value: f64, [low, high]: [u64; 2], when: &str) 
     }
 }
 
-/// To two digits, and outwards if it is a range.
+/// Rounds both ends to two significant digits, outwards if they differ.
 fn rounded(low: f64, high: f64) -> [u64; 2] {
     let two_digits = |value: f64, round: fn(f64) -> f64| {
         let unit = 10f64.powf((value.max(10.0).log10() - 1.0).floor());

@@ -3,27 +3,34 @@
 use runlog_core::time::Timestamp;
 
 use super::pass_time::PassTime;
-use super::signal::{Kind, Signal};
+use super::signal::{Signal, SignalKind};
 use crate::declared::Declared;
 use crate::facts::notice::NoticeKind;
 use crate::health::latest_notices::PausedBy;
-use crate::health::summary::{Results, Summary};
+use crate::health::summary::{OutcomeTimes, Summary};
 
-/// The signals that a resource's results call for and that it lacks.
-pub(crate) fn derive(summary: &Summary, results: &Results, limits: &Declared<'_>, time: PassTime) -> Vec<Signal> {
+/// The signals that a resource's outcomes call for and that have not been raised yet.
+pub(crate) fn derive(
+    summary: &Summary,
+    results: &OutcomeTimes,
+    declared: &Declared<'_>,
+    time: PassTime,
+) -> Vec<Signal> {
     let now = time.now;
     let successes = within(&results.successes, Timestamp::MIN, now);
-    let mut signals = streaks(summary, results, limits, now);
+    let mut signals = streaks(summary, results, declared, now);
     let mut streaks = summary.notices(NoticeKind::Streak);
-    streaks.extend(signals.iter().filter(|signal| matches!(signal.kind, Kind::Streak { .. })).map(|signal| signal.at));
+    streaks.extend(
+        signals.iter().filter(|signal| matches!(signal.kind, SignalKind::Streak { .. })).map(|signal| signal.at),
+    );
     streaks.retain(|streak| Some(*streak) > results.from);
     streaks.sort_unstable();
     signals.extend(recoveries(&streaks, successes, summary.notices(NoticeKind::Recovered)));
     if let Some(paused_at) = summary.last(NoticeKind::AutoPaused).filter(|_| summary.is_auto_paused()) {
         if let Some(&at) = within(successes, paused_at, now).first() {
-            signals.push(Signal { kind: Kind::AutoResumed, at });
-        } else if limits.pause_after == 0 && summary.auto_paused_by() != Some(PausedBy::OtherTool) {
-            signals.push(Signal { kind: Kind::PauseTurnedOff, at: time.date().max(paused_at.next()) });
+            signals.push(Signal { kind: SignalKind::AutoResumed, at });
+        } else if declared.pause_after == 0 && summary.auto_paused_by() != Some(PausedBy::OtherTool) {
+            signals.push(Signal { kind: SignalKind::PauseTurnedOff, at: time.date().max(paused_at.next()) });
         }
     }
     signals
@@ -35,9 +42,9 @@ fn within(times: &[Timestamp], from: Timestamp, until: Timestamp) -> &[Timestamp
     &times[times.partition_point(|at| *at <= from)..]
 }
 
-/// Successes and resumes cut time into stretches. Each stretch gets each signal at most once,
-/// so a late event that changes which failure was the third raises nothing new.
-fn streaks(summary: &Summary, results: &Results, limits: &Declared<'_>, now: Timestamp) -> Vec<Signal> {
+/// Finds streak and automatic pause signals. Successes and resumes divide time into stretches. Each stretch gets each
+/// signal at most once, so a late event that changes which failure was the third raises nothing new.
+fn streaks(summary: &Summary, results: &OutcomeTimes, declared: &Declared<'_>, now: Timestamp) -> Vec<Signal> {
     let from = results.from.unwrap_or(Timestamp::MIN);
     let mut cuts = vec![from, Timestamp::MAX];
     cuts.extend(within(&results.successes, from, now));
@@ -54,14 +61,15 @@ fn streaks(summary: &Summary, results: &Results, limits: &Declared<'_>, now: Tim
             let at = within(failures, from, until).get(count.checked_sub(1)? as usize)?;
             within(raised, from, until).is_empty().then_some(*at)
         };
-        if let Some(at) = reached(limits.alert_after, &reported) {
-            signals.push(Signal { kind: Kind::Streak { failures: limits.alert_after }, at });
+        if let Some(at) = reached(declared.alert_after, &reported) {
+            signals.push(Signal { kind: SignalKind::Streak { failures: declared.alert_after }, at });
         }
-        // Loading old history must not pause a resource that has worked since, and no other tool's job can be held back.
+        // Loading old history must not pause a resource that has succeeded since. Nor is a job paused if it never
+        // checks for pauses.
         if let Some(at) =
-            reached(limits.pause_after, &paused).filter(|_| until == Timestamp::MAX && summary.obeys_pauses())
+            reached(declared.pause_after, &paused).filter(|_| until == Timestamp::MAX && summary.obeys_pauses())
         {
-            signals.push(Signal { kind: Kind::AutoPaused { failures: limits.pause_after }, at });
+            signals.push(Signal { kind: SignalKind::AutoPaused { failures: declared.pause_after }, at });
         }
     }
     signals
@@ -76,7 +84,7 @@ fn recoveries(streaks: &[Timestamp], successes: &[Timestamp], mut reported: Vec<
         let next_report = reported.partition_point(|at| at < streak);
         if reported.get(next_report).is_none_or(|at| *at >= next_streak) {
             reported.insert(next_report, success);
-            signals.push(Signal { kind: Kind::Recovered, at: success });
+            signals.push(Signal { kind: SignalKind::Recovered, at: success });
         }
     }
     signals

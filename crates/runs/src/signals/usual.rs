@@ -1,4 +1,4 @@
-//! What a resource's runs usually measure at each hour of the week. No I/O.
+//! A resource's usual row count or duration at each hour of the week. No I/O.
 //!
 //! Values are compared as ratios, so they are kept as logarithms. Times are read off the job's wall clock.
 
@@ -8,24 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use super::week::{HOURS, hour_of_week, is_weekend, median};
 
-/// A hundredth of a natural logarithm: about one per cent.
+/// A value's natural logarithm, in hundredths. One unit is about one per cent.
 type Level = i16;
 
-/// Less than double or half is never odd.
+/// A factor of two, as a difference of levels. A smaller change is never an anomaly.
 const DOUBLE: f64 = 69.3;
-/// How many standard deviations are odd, given a long history.
+/// How many standard deviations from typical make an anomaly, given a long history.
 const DEVIATIONS: f64 = 4.5;
-/// So many odd stretches in the history are incidents. More are a habit.
-const INCIDENTS: usize = 3;
+/// Up to this many anomalous stretches in the history are ignored as outliers. More than that widen the limit.
+const MAX_OUTLIERS: usize = 3;
 const FEWEST_RUNS: usize = 5;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Usual {
-    /// For each hour of the week.
+    /// The typical level for each hour of the week.
     typical: Vec<Option<Level>>,
-    /// The standard deviation around it, as the upper quartile gives it.
+    /// The standard deviation around `typical`, estimated from the upper quartile of the absolute residuals.
     deviation: f64,
-    /// How far below and above it is odd.
+    /// How far below and above `typical` a level must be to count as an anomaly.
     below: f64,
     above: f64,
 }
@@ -33,9 +33,9 @@ pub(crate) struct Usual {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Judgement {
     Usual,
-    /// There is nothing to compare it with, or it is near the limit.
+    /// There is no typical value for the hour, or the value is near the limit.
     Unsure,
-    /// With the range that most runs are in.
+    /// An anomaly. `low` and `high` bound the range that most runs are in.
     Odd {
         low: f64,
         high: f64,
@@ -59,7 +59,7 @@ fn value(level: f64) -> f64 {
 }
 
 impl Usual {
-    /// From values in order of time. `None` if there are too few.
+    /// Learns from values in time order. `None` if there are too few.
     pub(super) fn learn(history: &[(Timestamp, f64)]) -> Option<Self> {
         let (end, _) = *history.last()?;
         let point = |&(at, value): &(Timestamp, f64)| Point {
@@ -71,19 +71,23 @@ impl Usual {
         let mut points: Vec<Point> = history.iter().map(point).collect();
         remove_drift(&mut points);
         let typical = typical_levels(&points);
-        let offs: Vec<Level> = points.iter().filter_map(|point| Some(point.level - typical[point.hour]?)).collect();
-        if offs.len() < FEWEST_RUNS {
+        let residuals: Vec<Level> =
+            points.iter().filter_map(|point| Some(point.level - typical[point.hour]?)).collect();
+        if residuals.len() < FEWEST_RUNS {
             return None;
         }
-        let upper_quartile = offs.iter().map(|off| off.abs()).sorted_unstable().nth(offs.len() * 3 / 4)?;
+        let upper_quartile =
+            residuals.iter().map(|residual| residual.abs()).sorted_unstable().nth(residuals.len() * 3 / 4)?;
         let deviation = f64::from(upper_quartile) / 1.15;
         // A short history makes both the typical value and the deviation less sure.
-        let limit = (deviation * DEVIATIONS * (1.0 + 3.0 / (offs.len() as f64).sqrt())).max(DOUBLE);
-        let [below, above] = [-1.0, 1.0].map(|sign| habitual(offs.iter().map(|off| sign * f64::from(*off)), limit));
+        let limit = (deviation * DEVIATIONS * (1.0 + 3.0 / (residuals.len() as f64).sqrt())).max(DOUBLE);
+        let [below, above] =
+            [-1.0, 1.0].map(|sign| widened_limit(residuals.iter().map(|residual| sign * f64::from(*residual)), limit));
         Some(Self { typical, deviation, below, above })
     }
 
-    /// With `may_shift`, the job may have moved by an hour either way.
+    /// Compares a run's value with what is usual at its hour. With `may_shift`, the job may have moved by an hour
+    /// either way.
     pub(super) fn judge(&self, at: Timestamp, measured: f64, may_shift: bool) -> Judgement {
         let hour = hour_of_week(at);
         let mut typical = Vec::from_iter(self.typical[hour]);
@@ -115,15 +119,17 @@ impl Usual {
     }
 }
 
-/// Moves each week to the level of the last three. So growth is followed, and one odd week is not.
+/// Shifts each week to the median level of the last three, so that steady growth is followed and one unusual week is
+/// not.
 fn remove_drift(points: &mut [Point]) {
     let typical = typical_levels(points);
-    let mut offs: Vec<Vec<Level>> = vec![Vec::new(); points.iter().map(|point| point.weeks_ago + 1).max().unwrap_or(0)];
+    let mut residuals: Vec<Vec<Level>> =
+        vec![Vec::new(); points.iter().map(|point| point.weeks_ago + 1).max().unwrap_or(0)];
     for point in points.iter() {
-        offs[point.weeks_ago].extend(typical[point.hour].map(|typical| point.level - typical));
+        residuals[point.weeks_ago].extend(typical[point.hour].map(|typical| point.level - typical));
     }
-    let week_level = |offs: Vec<Level>| if offs.len() < FEWEST_RUNS { None } else { median(offs) };
-    let weeks: Vec<Option<Level>> = offs.into_iter().map(week_level).collect();
+    let week_level = |residuals: Vec<Level>| if residuals.len() < FEWEST_RUNS { None } else { median(residuals) };
+    let weeks: Vec<Option<Level>> = residuals.into_iter().map(week_level).collect();
     let recent: Vec<Level> = weeks.iter().flatten().take(3).copied().collect();
     let Some(now) = median(recent.clone()).filter(|_| recent.len() == 3) else { return };
     for point in points {
@@ -131,8 +137,8 @@ fn remove_drift(points: &mut [Point]) {
     }
 }
 
-/// The median of each hour of the week. An hour with too few runs borrows from the same hour on like days,
-/// and a job that keeps no hours has one value for weekdays and one for weekends.
+/// The median level at each hour of the week. An hour with too few runs uses the same hour on all weekdays, or on both
+/// weekend days. A job with no regular hours gets one value for weekdays and one for weekends.
 fn typical_levels(points: &[Point]) -> Vec<Option<Level>> {
     let medians = |group: fn(usize) -> usize, runs: usize, days: usize| {
         let mut groups: Vec<Vec<&Point>> = vec![Vec::new(); HOURS];
@@ -155,10 +161,10 @@ fn typical_levels(points: &[Point]) -> Vec<Option<Level>> {
     medians(|hour| usize::from(is_weekend(hour)), 10, 3)
 }
 
-/// The limit, or more if the history often passes it.
-fn habitual(offs: impl Iterator<Item = f64>, limit: f64) -> f64 {
-    let offs: Vec<f64> = offs.collect();
-    let stretches = offs.split(|off| *off <= limit);
+/// Returns `limit`, or a higher one if the history exceeds it more than [`MAX_OUTLIERS`] times.
+fn widened_limit(residuals: impl Iterator<Item = f64>, limit: f64) -> f64 {
+    let residuals: Vec<f64> = residuals.collect();
+    let stretches = residuals.split(|residual| *residual <= limit);
     let peaks = stretches.filter_map(|stretch| stretch.iter().copied().reduce(f64::max));
-    peaks.sorted_by(|a, b| b.total_cmp(a)).nth(INCIDENTS).map_or(limit, |peak| peak + DOUBLE)
+    peaks.sorted_by(|a, b| b.total_cmp(a)).nth(MAX_OUTLIERS).map_or(limit, |peak| peak + DOUBLE)
 }

@@ -1,4 +1,4 @@
-//! Deriving the tables from all events, a day at a time. Memory follows the runs of one week.
+//! Deriving the tables from all events, a day at a time. Memory use is proportional to one week's runs.
 //!
 //! Four steps work at once, on successive days: read, assemble, collect and write.
 
@@ -13,13 +13,13 @@ use runlog_core::task::blocking;
 use runlog_core::time::{DAY, Day, Timestamp};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use super::files::Output;
+use super::files::RunsWriter;
 use crate::facts::fact::Fact;
-use crate::health::table::{Resources, Summaries, summary_of};
-use crate::model::assemble::{Assembler, Finished};
+use crate::health::table::{ResourceSummaries, SummaryMap, summary_of};
+use crate::model::assemble::{Assembler, FinishedRuns};
 use crate::model::outcome::Outcomes;
-use crate::model::progress::LOOK_BACK;
 use crate::model::run::{self, Run};
+use crate::model::run_builder::LOOK_BACK;
 use crate::tools::connections::Connections;
 use crate::tools::read::{EVENT_COLUMNS, facts_in, notices_in};
 
@@ -30,21 +30,21 @@ struct Partition {
 }
 
 /// Runs that no later event can change.
-struct Closed {
+struct ClosedRuns {
     runs: Vec<Run>,
-    /// Every run that ended before this has been handed over.
+    /// Every run that ended before this time has been sent.
     complete_by: Timestamp,
     /// No run of an earlier day will follow.
     first_growing_day: Option<Day>,
 }
 
-/// Writes every run to `output`.
+/// Writes every run to `output`, and returns every resource's summary.
 pub(crate) async fn build(
     events: &Table,
     snapshot: &Snapshot,
     connections: &Connections,
-    output: &mut Output,
-) -> Result<Resources> {
+    output: &mut RunsWriter,
+) -> Result<ResourceSummaries> {
     let (send_events, receive_events) = channel(1);
     let (send_closed, receive_closed) = channel(1);
     let (send_rows, receive_rows) = channel(1);
@@ -64,7 +64,7 @@ pub(crate) async fn build(
     for (resource, state) in connections.states() {
         summaries.entry(resource).or_default().imported = Some(state);
     }
-    Ok(Resources::new(&summaries))
+    Ok(ResourceSummaries::new(&summaries))
 }
 
 // Each step stops early if the next has stopped, which happens only when `write` has an error to report.
@@ -95,8 +95,8 @@ async fn read_day(events: &Table, day: Option<Day>, files: Vec<Arc<DataFile>>) -
 }
 
 /// Returns the summaries, without the part that comes from runs.
-fn assemble(mut days: Receiver<Partition>, next: &Sender<Closed>) -> Summaries {
-    let (mut assembler, mut summaries) = (Assembler::default(), Summaries::new());
+fn assemble(mut days: Receiver<Partition>, next: &Sender<ClosedRuns>) -> SummaryMap {
+    let (mut assembler, mut summaries) = (Assembler::default(), SummaryMap::new());
     while let Some(Partition { day, batches }) = days.blocking_recv() {
         for notice in batches.iter().flat_map(notices_in).flatten() {
             summary_of(&mut summaries, notice.resource).add_notice(&notice);
@@ -111,31 +111,34 @@ fn assemble(mut days: Receiver<Partition>, next: &Sender<Closed>) -> Summaries {
         let Some(now) = day.map(|day| day.start() + DAY) else { continue };
         let runs = keep_unpaired(assembler.finished_by(now), &mut summaries);
         let complete_by = assembler.earliest_live_end().unwrap_or(now);
-        if next.blocking_send(Closed { runs, complete_by, first_growing_day: Some((now - LOOK_BACK).day()) }).is_err() {
+        if next
+            .blocking_send(ClosedRuns { runs, complete_by, first_growing_day: Some((now - LOOK_BACK).day()) })
+            .is_err()
+        {
             return summaries;
         }
     }
     let runs = keep_unpaired(assembler.finish(), &mut summaries);
-    let _ = next.blocking_send(Closed { runs, complete_by: Timestamp::MAX, first_growing_day: None });
+    let _ = next.blocking_send(ClosedRuns { runs, complete_by: Timestamp::MAX, first_growing_day: None });
     summaries
 }
 
-fn keep_unpaired(finished: Finished, summaries: &mut Summaries) -> Vec<Run> {
-    for unpaired in finished.unpaired {
-        summary_of(summaries, unpaired.resource.borrowed()).unpaired.add(unpaired.run_id, unpaired.span);
+fn keep_unpaired(finished: FinishedRuns, summaries: &mut SummaryMap) -> Vec<Run> {
+    for steps in finished.unpaired {
+        summary_of(summaries, steps.resource.borrowed()).unpaired.add(steps.run_id, steps.span);
     }
     finished.runs
 }
 
 /// Gathers runs into days. Returns the part of each summary that comes from them.
-fn collect(mut closed: Receiver<Closed>, next: &Sender<Partition>) -> Summaries {
-    let (mut outcomes, mut summaries) = (Outcomes::default(), Summaries::new());
+fn collect(mut closed: Receiver<ClosedRuns>, next: &Sender<Partition>) -> SummaryMap {
+    let (mut outcomes, mut summaries) = (Outcomes::default(), SummaryMap::new());
     let mut days: BTreeMap<Option<Day>, Vec<Run>> = BTreeMap::new();
     let send = |(day, mut runs): (Option<Day>, Vec<Run>)| {
         runs.sort_by_cached_key(Run::happened_at);
         next.blocking_send(Partition { day, batches: vec![run::to_batch(&runs)] }).is_ok()
     };
-    while let Some(Closed { runs, complete_by, first_growing_day }) = closed.blocking_recv() {
+    while let Some(ClosedRuns { runs, complete_by, first_growing_day }) = closed.blocking_recv() {
         for run in runs {
             summary_of(&mut summaries, run.resource.borrowed()).runs.add_run(&run);
             outcomes.add(&run);
@@ -155,7 +158,7 @@ fn collect(mut closed: Receiver<Closed>, next: &Sender<Partition>) -> Summaries 
     summaries
 }
 
-async fn write(mut days: Receiver<Partition>, output: &mut Output) -> Result<()> {
+async fn write(mut days: Receiver<Partition>, output: &mut RunsWriter) -> Result<()> {
     while let Some(Partition { day, batches }) = days.recv().await {
         output.write(day, batches).await?;
     }

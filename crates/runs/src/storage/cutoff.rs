@@ -1,12 +1,12 @@
-//! The future has not happened: events dated after tomorrow are left out until their day is near.
-//! Tomorrow is let in because clocks and time zones differ.
+//! Leaves out events that are dated after tomorrow, until their day is near. Tomorrow is included because clocks and
+//! time zones differ.
 
 use std::sync::Arc;
 
 use runlog_core::table::Snapshot;
 use runlog_core::time::{DAY, Day, Timestamp};
 
-/// Where the events were cut, by day number.
+/// The last day of events that is included and the first that is left out, as day numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Cutoff {
     pub last_included: i64,
@@ -16,7 +16,8 @@ pub(crate) struct Cutoff {
 impl Cutoff {
     const NO_EVENTS: Self = Self { last_included: i32::MIN as i64, first_left_out: i32::MAX as i64 };
 
-    /// The events that count at this time. What an `earlier` cut took in stays in, since our clock may be the wrong one.
+    /// The events that count at `now`, and their cut-off. Days that an `earlier` cut-off included stay included, since
+    /// this machine's clock may be the wrong one.
     pub(super) fn cut(events: &Arc<Snapshot>, now: Timestamp, earlier: Option<Self>) -> (Arc<Snapshot>, Self) {
         let number = |day: Day| i64::from(day.number());
         let last = number((now + DAY).day()).max(earlier.unwrap_or(Self::NO_EVENTS).last_included);
@@ -34,7 +35,7 @@ impl Cutoff {
         (Arc::new(events.only_files(|file| file.day.is_none_or(|day| number(day) <= last))), cutoff)
     }
 
-    /// Whether all that an earlier cut left out is still left out.
+    /// Whether every day that the `earlier` cut-off left out is still left out.
     pub(super) fn follows(self, earlier: Self) -> bool {
         self.last_included < earlier.first_left_out
     }

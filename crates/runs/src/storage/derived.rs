@@ -19,14 +19,14 @@ struct FreshRuns {
     runs: Runs,
 }
 
-type Rows = fn(&View, &Declarations) -> Result<RecordBatch>;
+type ComputeRows = fn(&View, &Declarations) -> Result<RecordBatch>;
 
 /// A table that is worked out from the resources' summaries, in memory.
 #[derive(Debug)]
 struct FromSummaries {
     runs: Runs,
     table: Table,
-    rows: Rows,
+    rows: ComputeRows,
 }
 
 impl Runs {
@@ -36,7 +36,7 @@ impl Runs {
                 Definition { name, schema: empty.schema(), partition: None, publish: None, is_derived: true };
             Table::new(self.events.store().clone(), self.events.clock().clone(), definition)
         };
-        let from_summaries = |table, rows: Rows| Arc::new(FromSummaries { runs: self.clone(), table, rows });
+        let from_summaries = |table, rows: ComputeRows| Arc::new(FromSummaries { runs: self.clone(), table, rows });
         [
             Arc::new(FreshRuns { runs: self.clone() }),
             from_summaries(self.health.clone(), |view, declarations| view.resources.declared_health(declarations)),
@@ -53,11 +53,11 @@ impl Runs {
     }
 }
 
-fn incidents(view: &View, to_batch: fn(&[incident::Row<'_>]) -> RecordBatch) -> Result<RecordBatch> {
+fn incidents(view: &View, to_batch: fn(&[incident::IncidentRow<'_>]) -> RecordBatch) -> Result<RecordBatch> {
     let (summaries, mut rows) = (view.resources.summaries(|key| key.kind == Some(INCIDENT_TYPE))?, Vec::new());
     for (key, summary) in &summaries {
         if let Some(latest) = &summary.latest.incident {
-            rows.push(incident::Row {
+            rows.push(incident::IncidentRow {
                 destination: key.destination.as_deref(),
                 incident: &latest.value,
                 updated_at: latest.at,

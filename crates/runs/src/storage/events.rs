@@ -15,7 +15,7 @@ use crate::facts::key::EventGroup;
 use crate::tools::connections::{self, Connections};
 use crate::tools::read::EVENT_COLUMNS;
 
-/// The events at one version, of which the last few commits' are new.
+/// The events at one version. Those that `new_commits` added are not in the stored tables yet.
 pub(super) struct Events<'a> {
     pub table: &'a Table,
     pub snapshot: &'a Snapshot,

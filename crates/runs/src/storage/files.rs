@@ -16,17 +16,17 @@ use crate::facts::columns::{resources, times};
 use crate::facts::key::ResourceKey;
 use crate::model::run::{self, Run};
 
-/// A change to one run rewrites its file, so files are small.
+/// The most rows in one file. It is small because a change to one run rewrites that run's file.
 pub(super) const FILE_ROWS: usize = 65_536;
 
-/// Where new files go: the store, or for a query, memory.
-pub(crate) struct Output {
+/// Writes new files of `runs`: to the store, or to memory for a query.
+pub(crate) struct RunsWriter {
     pub table: Table,
     pub encoding: Encoding,
     pub uploaded: Vec<DataFile>,
 }
 
-impl Output {
+impl RunsWriter {
     pub(crate) fn new(table: Table, encoding: Encoding) -> Self {
         Self { table, encoding, uploaded: Vec::new() }
     }

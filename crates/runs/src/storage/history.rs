@@ -1,4 +1,4 @@
-//! What the monitor asks of a view.
+//! The summaries, open runs and past outcomes that the monitor reads from a view.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -13,20 +13,20 @@ use runlog_core::time::Timestamp;
 use super::files::runs_of;
 use super::view::View;
 use crate::facts::key::ResourceKey;
-use crate::health::summary::{Results, Summary};
+use crate::health::summary::{OutcomeTimes, Summary};
 use crate::model::outcome::{Outcome, Outcomes, Verdict};
-use crate::model::progress::LOOK_BACK;
 use crate::model::run::{self, Run};
+use crate::model::run_builder::LOOK_BACK;
 use crate::tools::read::notices_in;
 
 /// An outcome without its text.
-struct Brief {
+struct BriefOutcome {
     at: Timestamp,
     started_at: Timestamp,
     verdict: Option<Verdict>,
 }
 
-/// Makes summaries what they will be once these events are committed.
+/// Adds the notices in `events` to the summaries, as if the events had been committed.
 pub(crate) fn add_notices(summaries: &mut BTreeMap<ResourceKey, Summary>, events: &[RecordBatch]) {
     for notice in events.iter().flat_map(notices_in).flatten() {
         summaries.entry(notice.resource.into()).or_default().add_notice(&notice);
@@ -64,7 +64,8 @@ impl View {
         Ok(runs)
     }
 
-    /// The resources whose outcome of the given time may yet change, because its parent or another of its runs is `open`.
+    /// The resources whose outcome at the given time may still change, because its parent run or a sibling run is
+    /// `open`.
     pub(crate) async fn unsettled(
         &self,
         outcomes: &HashSet<(ResourceKey, Timestamp)>,
@@ -80,11 +81,11 @@ impl View {
         Ok(self.runs_ending_at(outcomes).await?.into_values().filter(is_unsettled).map(|run| run.resource).collect())
     }
 
-    /// For each resource, its results as far back as the streak that was going at its time.
+    /// Each resource's successes and failures, back to the start of the streak that was in progress at its given time.
     pub(crate) async fn results_since(
         &self,
         mut wanted: BTreeMap<ResourceKey, Timestamp>,
-    ) -> Result<BTreeMap<ResourceKey, Results>> {
+    ) -> Result<BTreeMap<ResourceKey, OutcomeTimes>> {
         let (mut found, mut margin) = (BTreeMap::new(), 2 * LOOK_BACK);
         let files = self.runs.iter().flat_map(|set| &set.files);
         let first_end = files.filter_map(|file| file.span("ended_at")).map(|span| span.first).min();
@@ -111,11 +112,11 @@ impl View {
         &self,
         from: Option<Timestamp>,
         resources: &HashSet<ResourceKey>,
-    ) -> Result<BTreeMap<ResourceKey, Vec<Brief>>> {
+    ) -> Result<BTreeMap<ResourceKey, Vec<BriefOutcome>>> {
         let mut outcomes = Outcomes::default();
-        let mut by_resource: BTreeMap<ResourceKey, Vec<Brief>> = BTreeMap::new();
+        let mut by_resource: BTreeMap<ResourceKey, Vec<BriefOutcome>> = BTreeMap::new();
         let mut keep = |Outcome { resource, at, started_at, verdict, .. }: Outcome| {
-            by_resource.entry(resource).or_default().push(Brief { at, started_at, verdict });
+            by_resource.entry(resource).or_default().push(BriefOutcome { at, started_at, verdict });
         };
         for FileSet { table, files } in &self.runs {
             let is_recent = |file: &&Arc<DataFile>| file.span("ended_at").is_some_and(|span| Some(span.last) >= from);
@@ -137,10 +138,11 @@ impl View {
     }
 }
 
-/// The results that are certain, when only runs that ended at `from` or later were read. `None` if there are none.
-fn results_in(outcomes: &[Brief], from: Option<Timestamp>) -> Option<Results> {
-    let mut results = Results::default();
-    // An outcome that began near the edge may have more runs beyond it.
+/// The successes and failures that are certain, given that only runs that ended at `from` or later were read. `None` if
+/// `from` is set and no success is certain.
+fn results_in(outcomes: &[BriefOutcome], from: Option<Timestamp>) -> Option<OutcomeTimes> {
+    let mut results = OutcomeTimes::default();
+    // An outcome that began soon after `from` may include earlier runs that were not read.
     let near_edge = outcomes.iter().filter(|outcome| from.is_some_and(|from| outcome.started_at <= from + LOOK_BACK));
     let uncertain_until = near_edge.map(|outcome| outcome.at).max().max(from.map(|from| from + LOOK_BACK));
     for outcome in outcomes.iter().filter(|outcome| Some(outcome.at) > uncertain_until) {

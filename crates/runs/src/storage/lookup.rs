@@ -11,18 +11,18 @@ use runlog_core::store::CONCURRENCY;
 use runlog_core::table::{DataFile, Fetched, Snapshot, Table};
 use runlog_core::time::Day;
 
-use super::files::{FILE_ROWS, Output};
+use super::files::{FILE_ROWS, RunsWriter};
 use crate::model::run::{self, Run};
 
 /// A run, and where it is stored.
 #[derive(Debug)]
-pub(super) struct Stored {
+pub(super) struct StoredRun {
     pub run: Run,
-    pub row: Row,
+    pub row: RowLocation,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Row {
+pub(super) struct RowLocation {
     file: usize,
     index: usize,
 }
@@ -68,12 +68,12 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    /// The matching runs in the files that `includes` picks and that this search has not been through.
+    /// The matching runs in the files that `includes` picks, skipping files that this search has already covered.
     pub(crate) async fn find(
         &mut self,
         search: &mut Search<'_>,
         includes: impl Fn(&DataFile) -> bool,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<Vec<StoredRun>> {
         let is_new = |file: &usize| !search.searched.contains(file) && includes(&self.files[*file]);
         let files: Vec<usize> = (0..self.files.len()).filter(is_new).collect();
         search.searched.extend(&files);
@@ -83,19 +83,19 @@ impl<'a> Lookup<'a> {
             let indexes = self.fetched[&file].find(search.columns, &search.matches)?;
             let batches = self.fetched[&file].take(None, &indexes)?;
             let runs = batches.iter().flat_map(run::from_batch).zip(indexes);
-            found.extend(runs.map(|(run, index)| Stored { run, row: Row { file, index } }));
+            found.extend(runs.map(|(run, index)| StoredRun { run, row: RowLocation { file, index } }));
         }
         Ok(found)
     }
 
-    /// Writes the files that this change calls for, and returns those that stay as they are.
-    /// With `merges`, small files are merged on the way.
+    /// Writes new files without the `removed` rows and with the `added` runs, and returns the files that are unchanged.
+    /// With `merges`, small files are merged too.
     pub(super) async fn rewrite(
         mut self,
-        removed: &HashSet<Row>,
+        removed: &HashSet<RowLocation>,
         added: Vec<Run>,
         merges: bool,
-        output: &mut Output,
+        output: &mut RunsWriter,
     ) -> Result<Vec<Arc<DataFile>>> {
         let changed: HashSet<usize> = removed.iter().map(|row| row.file).collect();
         let mut days: BTreeMap<Option<Day>, (Vec<usize>, Vec<Run>)> = BTreeMap::new();
@@ -121,7 +121,8 @@ impl<'a> Lookup<'a> {
             self.fetch(&replaced).await?;
             let mut batches = Vec::new();
             for file in replaced {
-                let indexes = (0..self.rows(file)).filter(|index| !removed.contains(&Row { file, index: *index }));
+                let indexes =
+                    (0..self.rows(file)).filter(|index| !removed.contains(&RowLocation { file, index: *index }));
                 batches.extend(self.fetched[&file].take(None, &Vec::from_iter(indexes))?);
             }
             batches.push(run::to_batch(&runs));

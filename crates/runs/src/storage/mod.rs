@@ -40,12 +40,12 @@ use crate::model::run;
 pub struct Runs {
     events: Table,
     connectors: Table,
-    /// These two may be deleted at any time, so each use reopens them.
+    /// These two tables may be deleted at any time, so each use reopens them.
     runs: Table,
     health: Table,
     encoding: Encoding,
     declarations: Arc<Declarations>,
-    /// The last view worked out, so that a page of queries shares the work.
+    /// The last view that was computed, so that a dashboard's queries share the work.
     cached: Arc<Mutex<Option<Arc<View>>>>,
 }
 
@@ -59,7 +59,7 @@ impl Runs {
             events: events.clone(),
             connectors: connectors.clone(),
             runs: open(run::TABLE, run::to_batch(&[]).schema(), Some(run::PARTITION)),
-            health: open(health::TABLE, health::Resources::health_schema(), None),
+            health: open(health::TABLE, health::ResourceSummaries::health_schema(), None),
             encoding,
             declarations: Arc::new(declarations),
             cached: Arc::default(),

@@ -20,19 +20,19 @@ use crate::tools::SYNC;
 use crate::tools::connections::Connections;
 use crate::tools::read::notices_in;
 
-/// About how many requests it takes to read the stored resources.
+/// About how many requests it takes to read the stored summaries.
 const STORED_REQUESTS: usize = 4;
 
 /// What decides whether a resource is paused. In each summary, only pauses and resumes are up to date.
 #[derive(Debug, Default)]
 pub(crate) struct PauseState {
     pub own: Summary,
-    /// Of the same resource with no destination.
+    /// The summary of the same resource with no destination.
     everywhere: Summary,
 }
 
 impl PauseState {
-    /// A pause with no destination holds in each one, until the resource is resumed there.
+    /// A pause with no destination applies in every destination, until the resource is resumed there.
     pub(crate) fn is_paused_by_hand(&self) -> bool {
         let is_later = self.everywhere.last(NoticeKind::Paused) > self.own.last(NoticeKind::Resumed);
         self.own.is_paused_by_hand() || (self.everywhere.is_paused_by_hand() && is_later)
@@ -80,17 +80,19 @@ impl Runs {
                 Ok(None) | Err(_) => {}
             }
         }
-        let is_its = |batch: &RecordBatch| {
+        let is_of_resource = |batch: &RecordBatch| {
             let of_row = resources(batch);
             (0..batch.num_rows()).map(|row| of_row(row).id == resource.id.as_deref()).collect()
         };
         let batches =
-            events::read(&self.events, tagged, &["resource_type", "resource_id", "destination_id"], is_its).await?;
+            events::read(&self.events, tagged, &["resource_type", "resource_id", "destination_id"], is_of_resource)
+                .await?;
         let placed: Vec<RecordBatch> = batches.iter().map(|batch| connections.place(batch)).collect();
         Ok(PauseState::default().add_notices(resource, &placed))
     }
 
-    /// `None` if the tables cannot be used, or are so far behind that the `tagged` files are quicker to read.
+    /// Reads the pause state from the stored summaries and the events since. `None` if the tables cannot be used, or
+    /// are so far behind that the `tagged` files are quicker to read.
     async fn stored_pauses(
         &self,
         resource: &ResourceKey,

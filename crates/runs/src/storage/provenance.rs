@@ -1,8 +1,8 @@
 //! What a commit of a derived table records besides its files. It is part of the storage format.
 //!
-//! One commit of `runs` settles everything: it names the commit of the events that it covers, and a
-//! file in `state/` that holds every resource's health and summary. `resource_health` is a copy
-//! of that file for other engines, written afterwards.
+//! One commit of `runs` updates all derived state atomically: it names the commit of the events that it covers, and a
+//! file in `state/` that holds every resource's health and summary. `resource_health` is a copy of that file for other
+//! engines, written afterwards.
 
 use bytes::Bytes;
 use runlog_core::error::{Error, Result};
@@ -12,8 +12,8 @@ use runlog_core::write::{Encoding, write_plain};
 use twox_hash::XxHash64;
 
 use super::cutoff::Cutoff;
-use crate::health::table::Resources;
-use crate::tools::connections::Fingerprint;
+use crate::health::table::ResourceSummaries;
+use crate::tools::connections::ConnectionsFingerprint;
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
 const DEFINITION: i64 = 5;
@@ -39,7 +39,7 @@ pub(crate) struct Provenance {
     pub events_version: u64,
     pub resources: ResourcesFile,
     pub(crate) cutoff: Cutoff,
-    pub connections: Fingerprint,
+    pub connections: ConnectionsFingerprint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,12 @@ fn hash(bytes: &[u8]) -> i64 {
 }
 
 impl Provenance {
-    pub(crate) fn new(events: &Snapshot, cutoff: Cutoff, connections: Fingerprint, resources: ResourcesFile) -> Self {
+    pub(crate) fn new(
+        events: &Snapshot,
+        cutoff: Cutoff,
+        connections: ConnectionsFingerprint,
+        resources: ResourcesFile,
+    ) -> Self {
         Self {
             events_table: hash(events.table_id().as_bytes()),
             events_version: events.version.unwrap_or(0),
@@ -64,7 +69,8 @@ impl Provenance {
         }
     }
 
-    /// `None` if the table has not been written, or was written by another definition.
+    /// The provenance that a derived table records. `None` if the table has not been written, or has another
+    /// [`DEFINITION`].
     pub(crate) fn of(derived: &Snapshot) -> Result<Option<Self>> {
         let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Option<Vec<_>>>>()?;
         let Some(&[DEFINITION, events_table, version, id, checksum, last_included, first_left_out, places, states]) =
@@ -77,7 +83,7 @@ impl Provenance {
             events_version: version as u64,
             resources: ResourcesFile { id, checksum },
             cutoff: Cutoff { last_included, first_left_out },
-            connections: Fingerprint { places, states },
+            connections: ConnectionsFingerprint { places, states },
         }))
     }
 
@@ -100,7 +106,7 @@ impl Provenance {
         ]
     }
 
-    /// What records this provenance in a commit that follows `derived`. It conflicts with any other such commit.
+    /// The transaction ids that record this provenance in the commit after `derived`. Two such commits conflict.
     pub(super) fn transaction_ids(&self, derived: &Snapshot) -> Result<Vec<TransactionId>> {
         let set = |(name, value): (&str, i64)| Ok(TransactionId::set(name, derived.transaction_value(name)?, value));
         NAMES.into_iter().zip(self.values()).map(set).collect()
@@ -108,24 +114,24 @@ impl Provenance {
 }
 
 impl ResourcesFile {
-    /// It is durable when this returns.
-    pub(crate) async fn write(store: &Store, resources: &Resources, encoding: Encoding) -> Result<Self> {
+    /// Writes the summaries to a new file, which is durable when this returns.
+    pub(crate) async fn write(store: &Store, resources: &ResourceSummaries, encoding: Encoding) -> Result<Self> {
         let bytes = write_plain(std::slice::from_ref(resources.batch()), encoding)?.bytes;
         let file = Self { id: rand::random_range(0..i64::MAX), checksum: hash(&bytes) };
         store.put(&layout::summaries(file.id), bytes).await?;
         Ok(file)
     }
 
-    pub(super) async fn read(self, store: &Store) -> Result<Resources> {
+    pub(super) async fn read(self, store: &Store) -> Result<ResourceSummaries> {
         let path = layout::summaries(self.id);
         let bytes: Bytes = store.get(&path).await?;
         if hash(&bytes) != self.checksum {
             return Err(Error::corrupt(path, "its checksum does not match"));
         }
-        Resources::decode(bytes)
+        ResourceSummaries::decode(bytes)
     }
 
-    /// What this fails to delete, `maintain` will.
+    /// Deletes the file. A failure is ignored, since `maintain` deletes unused files later.
     pub(super) async fn discard(self, store: &Store) {
         let _ = store.delete(&layout::summaries(self.id)).await;
     }

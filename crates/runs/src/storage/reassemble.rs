@@ -1,8 +1,8 @@
-//! Which runs some new events change.
+//! Working out which runs new events change, and assembling those runs again.
 //!
-//! New events can only change their own group's runs, and only those that had not closed before
-//! them. Usually those are open and the new events are later, so the runs carry on from their rows.
-//! Otherwise the group's events in that stretch of time are read again.
+//! New events can only change the runs of their own [`EventGroup`], and only those that had not closed before them.
+//! Usually those runs are open and the new events are later, so the runs continue from their stored rows. Otherwise the
+//! group's events in that span of time are read again.
 
 use hashbrown::{HashMap, HashSet};
 use runlog_core::error::Result;
@@ -10,34 +10,34 @@ use runlog_core::table::DataFile;
 use runlog_core::time::{Span, Timestamp};
 
 use super::events::Events;
-use super::lookup::{Lookup, Search, Stored};
+use super::lookup::{Lookup, Search, StoredRun};
 use crate::facts::columns::{resources, texts};
 use crate::facts::fact::{Fact, Role};
 use crate::facts::key::{EventGroup, ResourceKey, ResourceRef};
-use crate::health::table::{Resources, Summaries};
-use crate::model::assemble::{Assembler, Finished};
+use crate::health::table::{ResourceSummaries, SummaryMap};
+use crate::model::assemble::{Assembler, FinishedRuns};
 use crate::tools::read::facts_in;
 
-/// One group that has new events.
-struct Affected<'a> {
+/// An event group that has new events.
+struct AffectedGroup<'a> {
     group: EventGroup<'a>,
     /// The time of its first new event.
     since: Timestamp,
     resources: HashSet<ResourceRef<'a>>,
     has_only_steps: bool,
     /// Its stored runs, as far as they have been found.
-    stored: Vec<Stored>,
+    stored: Vec<StoredRun>,
     /// The stretch whose older events must be read again.
     replay: Option<Span>,
 }
 
-impl Affected<'_> {
-    fn is_replaced(&self, stored: &Stored) -> bool {
+impl AffectedGroup<'_> {
+    fn is_replaced(&self, stored: &StoredRun) -> bool {
         stored.run.closes_at.is_none_or(|closes_at| closes_at >= self.since)
             || self.replay.is_some_and(|replay| replay.overlaps(stored.run.span()))
     }
 
-    fn replaced(&self) -> impl Iterator<Item = &Stored> {
+    fn replaced(&self) -> impl Iterator<Item = &StoredRun> {
         self.stored.iter().filter(|stored| self.is_replaced(stored))
     }
 
@@ -47,16 +47,16 @@ impl Affected<'_> {
 
     /// Decides which older events must be read again: none if the new ones only continue open runs. Otherwise those
     /// of the runs that they can change, and the steps that are in no run yet. Returns whether that stretch grew.
-    fn widen(&mut self, summaries: &Summaries) -> bool {
+    fn widen(&mut self, summaries: &SummaryMap) -> bool {
         let mut spans: Vec<Span> = Vec::new();
         // Steps alone begin no run, so they claim no unpaired steps.
         if !self.has_only_steps || self.replaced().next().is_some() {
             let summaries = self.involved().filter_map(|resource| summaries.get(&resource));
             spans.extend(summaries.filter_map(|summary| summary.unpaired.claimable(self.group.run_id, self.since)));
         }
-        // A row does not hold a sum that has left BIGINT's range.
+        // A run cannot be resumed from its row if a sum may have overflowed BIGINT, since the row then holds NULL.
         let has_sums = !self.involved().filter_map(|resource| summaries.get(&resource)).any(|it| it.has_huge_counts);
-        let can_resume = |stored: &Stored| has_sums && stored.run.is_open() && stored.run.last_event_at < self.since;
+        let can_resume = |stored: &StoredRun| has_sums && stored.run.is_open() && stored.run.last_event_at < self.since;
         if spans.is_empty() && self.replay.is_none() && self.replaced().all(can_resume) {
             return false;
         }
@@ -69,18 +69,19 @@ impl Affected<'_> {
 }
 
 pub(super) struct Reassembled {
-    /// The stored runs that `finished` takes the place of.
-    pub replaced: Vec<Stored>,
-    pub finished: Finished,
+    /// The stored runs that `finished` replaces.
+    pub replaced: Vec<StoredRun>,
+    pub finished: FinishedRuns,
 }
 
-/// Adds to `summaries` those of the resources involved, and has them forget the unpaired steps that are taken again.
+/// Assembles the runs that `facts` change. Loads the summaries of the resources involved into `summaries`, and removes
+/// from them the unpaired steps that are replayed.
 pub(super) async fn reassemble(
     events: &Events<'_>,
     facts: &[Fact<'_>],
     lookup: &mut Lookup<'_>,
-    resources: &Resources,
-    summaries: &mut Summaries,
+    resources: &ResourceSummaries,
+    summaries: &mut SummaryMap,
 ) -> Result<Reassembled> {
     let mut groups = groups_of(facts);
     find_affected(&mut groups, lookup, resources, summaries).await?;
@@ -110,10 +111,10 @@ pub(super) async fn reassemble(
     Ok(Reassembled { replaced, finished: assembler.finish() })
 }
 
-fn groups_of<'a>(facts: &[Fact<'a>]) -> Vec<Affected<'a>> {
+fn groups_of<'a>(facts: &[Fact<'a>]) -> Vec<AffectedGroup<'a>> {
     let mut groups = HashMap::new();
     for fact in facts {
-        let affected = groups.entry(fact.group()).or_insert_with(|| Affected {
+        let affected = groups.entry(fact.group()).or_insert_with(|| AffectedGroup {
             group: fact.group(),
             since: fact.at,
             resources: HashSet::new(),
@@ -130,10 +131,10 @@ fn groups_of<'a>(facts: &[Fact<'a>]) -> Vec<Affected<'a>> {
 
 /// Finds each group's stored runs, going further back while a replay reaches runs that have not been seen.
 async fn find_affected(
-    groups: &mut [Affected<'_>],
+    groups: &mut [AffectedGroup<'_>],
     lookup: &mut Lookup<'_>,
-    stored_resources: &Resources,
-    summaries: &mut Summaries,
+    stored_resources: &ResourceSummaries,
+    summaries: &mut SummaryMap,
 ) -> Result<()> {
     let Some(since) = groups.iter().map(|affected| affected.since).min() else { return Ok(()) };
     let positions: HashMap<EventGroup<'_>, usize> = groups.iter().map(|affected| affected.group).zip(0..).collect();
@@ -153,7 +154,7 @@ async fn find_affected(
             let position = positions[&stored.run.group()];
             groups[position].stored.push(stored);
         }
-        let involved = groups.iter().flat_map(Affected::involved);
+        let involved = groups.iter().flat_map(AffectedGroup::involved);
         load_summaries(involved, stored_resources, summaries)?;
         let mut has_grown = false;
         for affected in groups.iter_mut() {
@@ -168,8 +169,8 @@ async fn find_affected(
 /// Adds the summaries of these resources, stored or empty, unless they are there already.
 pub(super) fn load_summaries<'a>(
     wanted: impl Iterator<Item = ResourceRef<'a>>,
-    stored: &Resources,
-    summaries: &mut Summaries,
+    stored: &ResourceSummaries,
+    summaries: &mut SummaryMap,
 ) -> Result<()> {
     let missing: HashSet<ResourceRef<'a>> = wanted.filter(|resource| !summaries.contains_key(resource)).collect();
     let missing: HashSet<ResourceKey> = missing.into_iter().map(ResourceKey::from).collect();

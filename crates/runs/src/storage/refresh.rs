@@ -9,7 +9,7 @@ use runlog_core::table::{Change, FileSet, Table, Transaction, retry_on_conflict}
 use runlog_core::write::write_plain;
 
 use super::Runs;
-use super::files::Output;
+use super::files::RunsWriter;
 use super::provenance::{Provenance, ResourcesFile};
 use super::view::{Derivation, Sources, View, is_damage};
 use crate::tools::connections::Connections;
@@ -17,7 +17,7 @@ use crate::tools::connections::Connections;
 impl Runs {
     /// Stores the tables as of the latest commit of the events. They are durable when this returns.
     pub async fn refresh(&self) -> Result<Arc<View>> {
-        // They are published if the events are.
+        // The derived tables are published if the events table is.
         let publishes = self.events.existing().await?.publishes();
         let publish = self.events.definition().publish.unwrap_or(publishes);
         let view = retry_on_conflict("storing runs", || self.store_runs(publish)).await?;
@@ -25,7 +25,7 @@ impl Runs {
         Ok(view)
     }
 
-    /// Like [`Self::refresh`], for a caller who may only be able to read. Says whether the tables are stored.
+    /// Like [`Self::refresh`], for a caller who may lack write access. Returns whether the tables are stored.
     pub async fn refresh_if_possible(&self) -> Result<bool> {
         match self.refresh().await {
             Err(error) if matches!(error.kind(), ErrorKind::BadSettings | ErrorKind::Unavailable) => {
@@ -41,7 +41,7 @@ impl Runs {
         let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
         let connections = Connections::load(&self.connectors).await?;
         let sources = self.sources(table.clone(), stored.clone(), None, connections).await?;
-        let mut output = Output::new(table.clone(), self.encoding);
+        let mut output = RunsWriter::new(table.clone(), self.encoding);
         let derived = match self.derive(&sources, true, &mut output).await {
             Ok(Some(derived)) => derived,
             unfinished => {
@@ -69,13 +69,13 @@ impl Runs {
         })))
     }
 
-    /// `None` if another process committed first.
+    /// Commits the new version of `runs`. `None` if another process committed first.
     async fn commit_runs(
         &self,
         transaction: Transaction,
         sources: &Sources,
         derived: &Derivation,
-        output: &mut Output,
+        output: &mut RunsWriter,
     ) -> Result<Option<Provenance>> {
         let (table, store) = (&sources.table, self.events.store());
         let old_file = Provenance::of(&sources.stored)?.map(|provenance| provenance.resources);
@@ -114,7 +114,8 @@ impl Runs {
         Ok(Some(provenance))
     }
 
-    /// Copies the view's health to its table, unless a later view's is there. `None` if another process committed first.
+    /// Copies the view's health to `resource_health`, unless a later view has been stored.
+    /// `None` if another process committed first.
     async fn store_health(&self, view: &View, publish: bool) -> Result<Option<()>> {
         let transaction = begin(&self.health, publish).await?;
         let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
@@ -135,7 +136,7 @@ impl Runs {
     }
 }
 
-/// Begins a write. A table whose log is damaged is deleted, and begun again.
+/// Begins a transaction. A table whose log is damaged is deleted and created again.
 async fn begin(table: &Table, publish: bool) -> Result<Transaction> {
     match table.publishing(publish).begin().await {
         Err(error) if is_damage(&error) => {

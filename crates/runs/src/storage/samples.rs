@@ -16,9 +16,9 @@ use crate::model::run::Run;
 const COLUMNS: [&str; 8] =
     ["destination_id", "resource_type", "resource_id", "started_at", "ended_at", "status", "duration_ms", "row_count"];
 
-type Ending = (ResourceKey, Timestamp);
+type ResourceAndEnd = (ResourceKey, Timestamp);
 
-/// A run that has ended. Only a completed one has measures.
+/// A run that has ended. Only a completed run has `rows` and `seconds`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Sample {
     pub started_at: Timestamp,
@@ -29,8 +29,8 @@ pub(crate) struct Sample {
 }
 
 impl View {
-    /// Each resource's runs that ended at its time or later, in order of their ends.
-    /// With `thinned`, a resource that runs very often has about one for each quarter hour.
+    /// Each resource's runs that ended at or after its given time, sorted by end time. With `thinned`, only about one
+    /// run is kept for each quarter of an hour.
     pub(crate) async fn samples(
         &self,
         wanted: &[(&ResourceKey, Timestamp)],
@@ -75,7 +75,10 @@ impl View {
     }
 
     /// For each resource and time, a run that ended then.
-    pub(crate) async fn runs_ending_at(&self, wanted: &HashSet<Ending>) -> Result<HashMap<Ending, Run>> {
+    pub(crate) async fn runs_ending_at(
+        &self,
+        wanted: &HashSet<ResourceAndEnd>,
+    ) -> Result<HashMap<ResourceAndEnd, Run>> {
         let resources: HashSet<ResourceKey> = wanted.iter().map(|(resource, _)| resource.clone()).collect();
         let may_hold = |file: &&Arc<DataFile>| {
             file.span("ended_at").is_some_and(|span| wanted.iter().any(|(_, at)| span.overlaps(Span::instant(*at))))

@@ -1,4 +1,4 @@
-//! Taking new events into the stored tables, at a cost that follows the new events and not the history.
+//! Applying new events to the stored tables. The cost depends on the new events, not on the size of the history.
 
 use std::sync::Arc;
 
@@ -9,60 +9,66 @@ use runlog_core::table::{DataFile, Snapshot, Table};
 use runlog_core::time::Span;
 
 use super::events::Events;
-use super::files::{Output, runs_of};
-use super::lookup::{Lookup, Row, Search, Stored};
+use super::files::{RunsWriter, runs_of};
+use super::lookup::{Lookup, RowLocation, Search, StoredRun};
 use super::reassemble::{Reassembled, load_summaries, reassemble};
 use crate::facts::columns::{resources, texts};
 use crate::facts::fact::Fact;
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::facts::notice::NoticeKind;
-use crate::health::summary::OfRuns;
-use crate::health::table::{Resources, Summaries, summary_of};
+use crate::health::summary::RunsSummary;
+use crate::health::table::{ResourceSummaries, SummaryMap, summary_of};
 use crate::model::outcome::{Outcome, Outcomes};
-use crate::model::progress::LOOK_BACK;
 use crate::model::run::Run;
+use crate::model::run_builder::LOOK_BACK;
 use crate::tools::read::{facts_in, notices_in};
 
 /// The stored tables at one version.
-pub(super) struct Base<'a> {
+pub(super) struct StoredTables<'a> {
     pub table: &'a Table,
     pub snapshot: &'a Snapshot,
-    pub resources: &'a Resources,
+    pub resources: &'a ResourceSummaries,
 }
 
 pub(super) struct Updated {
-    /// The stored files that still hold. The rest of the runs are in the output.
+    /// The stored files that are still valid. The rest of the runs are in the output.
     pub kept: Vec<Arc<DataFile>>,
     /// `None` if no resource has changed.
-    pub resources: Option<Resources>,
+    pub resources: Option<ResourceSummaries>,
 }
 
-/// With `merges`, small files are merged on the way, which only pays if the result is stored.
-pub(super) async fn update(events: &Events<'_>, base: &Base<'_>, merges: bool, output: &mut Output) -> Result<Updated> {
+/// Applies the new events to `base`. With `merges`, small files are merged too, which only pays if the result is
+/// stored.
+pub(super) async fn update(
+    events: &Events<'_>,
+    base: &StoredTables<'_>,
+    merges: bool,
+    output: &mut RunsWriter,
+) -> Result<Updated> {
     let version = events.snapshot.version.unwrap_or(0);
     let new = events.read_new(|_| true).await?;
     let facts: Vec<Fact<'_>> = new.iter().flat_map(facts_in).collect();
-    let (mut lookup, mut summaries) = (Lookup::new(base.table, base.snapshot), Summaries::new());
+    let (mut lookup, mut summaries) = (Lookup::new(base.table, base.snapshot), SummaryMap::new());
     let Reassembled { replaced, finished } =
         reassemble(events, &facts, &mut lookup, base.resources, &mut summaries).await?;
     let (removed, added) = differences(replaced, finished.runs, |stored| &stored.run);
     let (old_outcomes, new_outcomes) = changed_outcomes(&removed, &added, &mut lookup).await?;
 
     let of_runs = added.iter().map(|run| run.resource.borrowed());
-    let of_unpaired = finished.unpaired.iter().map(|unpaired| unpaired.resource.borrowed());
+    let of_unpaired = finished.unpaired.iter().map(|steps| steps.resource.borrowed());
     load_summaries(of_runs.chain(of_unpaired), base.resources, &mut summaries)?;
-    for unpaired in finished.unpaired {
-        summary_of(&mut summaries, unpaired.resource.borrowed()).unpaired.add(unpaired.run_id, unpaired.span);
+    for steps in finished.unpaired {
+        summary_of(&mut summaries, steps.resource.borrowed()).unpaired.add(steps.run_id, steps.span);
     }
     for fact in &facts {
         summary_of(&mut summaries, fact.resource).add_fact(fact);
     }
     take_notices(&new, version, base.resources, &mut summaries)?;
-    // Adding first leaves more to remove from.
+    // Add before removing: a summary keeps only its latest few values, and must be rebuilt if it runs out.
     for run in &added {
         summary_of(&mut summaries, run.resource.borrowed()).runs.add_run(run);
     }
-    for Stored { run, .. } in &removed {
+    for StoredRun { run, .. } in &removed {
         summary_of(&mut summaries, run.resource.borrowed()).runs.remove_run(run);
     }
     for outcome in &new_outcomes {
@@ -77,14 +83,19 @@ pub(super) async fn update(events: &Events<'_>, base: &Base<'_>, merges: bool, o
         summary_of(&mut summaries, same_resource[0].resource.borrowed()).note_change(version, same_resource[0].at);
     }
 
-    let removed: HashSet<Row> = removed.iter().map(|stored| stored.row).collect();
+    let removed: HashSet<RowLocation> = removed.iter().map(|stored| stored.row).collect();
     let kept = lookup.rewrite(&removed, added, merges, output).await?;
     summarise_afresh(&mut summaries, base.table, &kept, output).await?;
     let resources = if summaries.is_empty() { None } else { Some(base.resources.with(&summaries)?) };
     Ok(Updated { kept, resources })
 }
 
-fn take_notices(new: &[RecordBatch], version: u64, stored: &Resources, summaries: &mut Summaries) -> Result<()> {
+fn take_notices(
+    new: &[RecordBatch],
+    version: u64,
+    stored: &ResourceSummaries,
+    summaries: &mut SummaryMap,
+) -> Result<()> {
     let notices: Vec<_> = new.iter().flat_map(notices_in).flatten().collect();
     load_summaries(notices.iter().map(|notice| notice.resource), stored, summaries)?;
     for notice in notices {
@@ -112,14 +123,14 @@ fn differences<Old, T: Ord>(mut old: Vec<Old>, mut new: Vec<T>, value: impl Fn(&
     (only_old, only_new)
 }
 
-/// The outcomes that no longer hold, and those that take their place.
+/// The outcomes that are no longer valid, and those that replace them.
 async fn changed_outcomes(
-    removed: &[Stored],
+    removed: &[StoredRun],
     added: &[Run],
     lookup: &mut Lookup<'_>,
 ) -> Result<(Vec<Outcome>, Vec<Outcome>)> {
     let mut siblings = find_siblings(removed.iter().map(|stored| &stored.run).chain(added).collect(), lookup).await?;
-    let removed_rows: HashSet<Row> = removed.iter().map(|stored| stored.row).collect();
+    let removed_rows: HashSet<RowLocation> = removed.iter().map(|stored| stored.row).collect();
     siblings.retain(|stored| !removed_rows.contains(&stored.row));
     let before = Outcomes::of(siblings.iter().chain(removed).map(|stored| &stored.run));
     let after = Outcomes::of(siblings.iter().map(|stored| &stored.run).chain(added));
@@ -127,7 +138,7 @@ async fn changed_outcomes(
 }
 
 /// The stored runs that can share an outcome with any of these.
-async fn find_siblings(runs: Vec<&Run>, lookup: &mut Lookup<'_>) -> Result<Vec<Stored>> {
+async fn find_siblings(runs: Vec<&Run>, lookup: &mut Lookup<'_>) -> Result<Vec<StoredRun>> {
     // For each resource and parent, when the runs known so far ended.
     let mut ended: HashMap<(ResourceRef<'_>, &str), Span> = HashMap::new();
     for run in runs {
@@ -141,7 +152,7 @@ async fn find_siblings(runs: Vec<&Run>, lookup: &mut Lookup<'_>) -> Result<Vec<S
             .map(|row| parent(row).is_some_and(|parent| ended.contains_key(&(resource(row), parent))))
             .collect()
     });
-    let (mut siblings, mut reach): (Vec<Stored>, _) = (Vec::new(), ended.values().copied().reduce(Span::union));
+    let (mut siblings, mut reach): (Vec<StoredRun>, _) = (Vec::new(), ended.values().copied().reduce(Span::union));
     while let Some(span) = reach {
         let near = Span { first: span.first - LOOK_BACK, last: span.last + LOOK_BACK };
         let found =
@@ -152,16 +163,17 @@ async fn find_siblings(runs: Vec<&Run>, lookup: &mut Lookup<'_>) -> Result<Vec<S
     Ok(siblings)
 }
 
-/// Reads all the runs of each resource whose summary has lost too much. It takes several late changes in a row.
+/// Rebuilds, from all of a resource's runs, each summary that has had too many values removed. This is rare: it takes
+/// several late changes in a row.
 async fn summarise_afresh(
-    summaries: &mut Summaries,
+    summaries: &mut SummaryMap,
     table: &Table,
     kept: &[Arc<DataFile>],
-    output: &Output,
+    output: &RunsWriter,
 ) -> Result<()> {
     let mut unknown: HashSet<ResourceKey> = HashSet::new();
     for (resource, summary) in summaries.iter_mut().filter(|(_, summary)| !summary.runs.is_known()) {
-        summary.runs = OfRuns::default();
+        summary.runs = RunsSummary::default();
         unknown.insert(resource.clone());
     }
     if unknown.is_empty() {

@@ -27,7 +27,8 @@ const KEEP_REPLACED: Duration = HOUR;
 /// How many of a table's files one pass checks against their checksums.
 const FILES_SAMPLED: usize = 32;
 
-/// The events that say that a pause, a mute, a retirement, an alert or a description still holds.
+/// The events that retention must keep, because they record a pause, a mute, a retirement, an alert, an incident or a
+/// description that is still in force.
 pub struct Holding {
     notices: HashSet<(ResourceKey, Timestamp)>,
     days: HashSet<Day>,
@@ -39,7 +40,7 @@ impl Holding {
         self.days.contains(&day)
     }
 
-    /// Keeps only those events of a batch.
+    /// The rows of `batch` that must be kept.
     pub fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let holds = |notice: Notice<'_>| self.notices.contains(&(notice.resource.into(), notice.at));
         let keep: BooleanArray =
@@ -63,7 +64,8 @@ impl View {
 }
 
 impl Runs {
-    /// Like [`Self::refresh`], but first deletes a table in which a quick check finds damage, or with `rebuild` both.
+    /// Like [`Self::refresh`], but first deletes any table in which a quick check finds damage. With `rebuild`, it
+    /// deletes both tables.
     pub async fn repair(&self, rebuild: bool) -> Result<()> {
         for table in self.tables() {
             if rebuild || is_damaged(&table).await? {
@@ -74,7 +76,7 @@ impl Runs {
         self.refresh().await.map(drop)
     }
 
-    /// Deletes what the tables have had no use for since a while ago, and mends their published trees.
+    /// Deletes files that have been unused for an hour, and repairs the tables' published copies.
     pub async fn clean(&self) -> Result<()> {
         for table in self.tables() {
             table.republish().await?;
@@ -113,7 +115,7 @@ impl Runs {
         store.sync(&layout::summaries_folder()).await
     }
 
-    /// How the tables differ from what all the events give, in words. Nothing is changed.
+    /// Describes how the stored tables differ from a rebuild from all events. Nothing is written to the store.
     pub async fn differences(&self) -> Result<Vec<String>> {
         let Some(provenance) = Provenance::of(&*self.runs.reopen().latest().await?)? else { return Ok(Vec::new()) };
         let mut differences = Vec::new();

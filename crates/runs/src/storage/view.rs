@@ -10,24 +10,24 @@ use super::Runs;
 use super::build::build;
 use super::cutoff::Cutoff;
 use super::events::Events;
-use super::files::Output;
+use super::files::RunsWriter;
 use super::provenance::Provenance;
-use super::update::{Base, Updated, update};
-use crate::health::table::Resources;
+use super::update::{StoredTables, Updated, update};
+use crate::health::table::ResourceSummaries;
 use crate::tools::connections::Connections;
 
-/// An update holds the new events in memory. Past this many, the tables are built afresh, a day at a time.
+/// An update holds the new events in memory. With more than this many, the tables are rebuilt a day at a time.
 const MAX_NEW_EVENTS: u64 = 1_000_000;
 
 #[derive(Debug)]
 pub struct View {
-    /// The commit that it covers.
+    /// The commit of the events that the view covers.
     pub events: Arc<Snapshot>,
-    /// What the stored tables were made from, when it was worked out.
+    /// The provenance of the stored tables when the view was computed.
     pub(super) provenance: Option<Provenance>,
     pub connections: Arc<Connections>,
     pub(crate) runs: Vec<FileSet>,
-    pub resources: Resources,
+    pub resources: ResourceSummaries,
 }
 
 /// The snapshots that a view is worked out from.
@@ -41,11 +41,11 @@ pub(crate) struct Sources {
     pub(crate) provenance: Option<Provenance>,
 }
 
-/// What `runs` holds besides the files in the output, and the resources.
+/// The result of deriving the tables, apart from the new files in the output.
 pub(crate) struct Derivation {
     pub kept: Vec<Arc<DataFile>>,
-    pub resources: Resources,
-    /// Whether the resources are just as they are stored.
+    pub resources: ResourceSummaries,
+    /// Whether `resources` is unchanged from what is stored.
     pub is_same: bool,
 }
 
@@ -84,9 +84,9 @@ impl Runs {
         })))
     }
 
-    /// Somewhere in memory to write runs to.
-    pub(super) fn scratch(&self) -> Output {
-        Output::new(self.runs.in_memory(), self.encoding)
+    /// A writer that keeps its files in memory.
+    pub(super) fn scratch(&self) -> RunsWriter {
+        RunsWriter::new(self.runs.in_memory(), self.encoding)
     }
 
     /// Pairs a snapshot of `runs` with one of the events that is no older than it.
@@ -124,13 +124,13 @@ impl Runs {
         lock(&self.cached).insert(Arc::new(view)).clone()
     }
 
-    /// Works the tables out, from what is stored if that can be used, and otherwise from all events.
-    /// `None` if another process replaced a file meanwhile.
+    /// Derives the tables: from the stored ones if they can be used, and otherwise from all events. `None` if another
+    /// process replaced a file meanwhile.
     pub(crate) async fn derive(
         &self,
         sources: &Sources,
         merges: bool,
-        output: &mut Output,
+        output: &mut RunsWriter,
     ) -> Result<Option<Derivation>> {
         match self.derive_from_stored(sources, merges, output).await {
             Ok(Some(derived)) => return Ok(Some(derived)),
@@ -157,7 +157,7 @@ impl Runs {
         &self,
         sources: &Sources,
         merges: bool,
-        output: &mut Output,
+        output: &mut RunsWriter,
     ) -> Result<Option<Derivation>> {
         let (Some(provenance), Some(version)) = (sources.provenance, sources.events.version) else { return Ok(None) };
         let Some(new_commits) = self.events.only_appends(provenance.events_version + 1..=version).await? else {
@@ -173,7 +173,7 @@ impl Runs {
             new_commits: &new_commits,
             connections: &sources.connections,
         };
-        let base = Base { table: &sources.table, snapshot: &sources.stored, resources: &stored };
+        let base = StoredTables { table: &sources.table, snapshot: &sources.stored, resources: &stored };
         let Updated { kept, mut resources } = update(&events, &base, merges, output).await?;
         if provenance.connections != sources.connections.fingerprint() {
             resources = Some(resources.as_ref().unwrap_or(&stored).with_states(&sources.connections)?);

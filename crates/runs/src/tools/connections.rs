@@ -1,4 +1,5 @@
-//! What Fivetran's imported `connector` table says of the syncs. Its log names neither a connection nor its destination.
+//! Fivetran's imported `connector` table. It supplies each connection's name and destination, which Fivetran's log
+//! lacks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,38 +15,38 @@ use super::fivetran::{self, SYNC};
 use crate::facts::columns::{flags, resources, texts, times};
 use crate::facts::key::{ResourceKey, ResourceRef};
 
-/// Those that [`Connections::place`] reads.
+/// The columns of the events that [`Connections::place`] reads.
 pub(crate) const COLUMNS: [&str; 6] =
     ["resource_type", "resource_id", "resource_name", "destination_id", "source", "extra"];
 
 /// A connection's state when it was last synced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct State {
+pub(crate) struct ConnectionState {
     pub at: Timestamp,
     pub is_paused: bool,
     pub is_deleted: bool,
 }
 
 #[derive(Debug)]
-struct Connection {
+struct ConnectorRow {
     destination: Option<String>,
     name: Option<String>,
-    state: State,
+    state: ConnectionState,
 }
 
 /// Hashes of what the derived tables depend on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Fingerprint {
+pub(crate) struct ConnectionsFingerprint {
     /// A change in a name or a destination changes runs.
     pub places: i64,
     /// A change in a state changes only health.
     pub states: i64,
 }
 
-/// By id. One that was moved has a row for each destination.
+/// The rows of the `connector` table, by connection id. A connection that was moved has a row for each destination.
 #[derive(Debug, Default)]
 pub struct Connections {
-    by_id: BTreeMap<String, Vec<Connection>>,
+    by_id: BTreeMap<String, Vec<ConnectorRow>>,
 }
 
 impl Connections {
@@ -67,16 +68,17 @@ impl Connections {
         for row in 0..batch.num_rows() {
             let Some(id) = id(row) else { continue };
             let at = synced(row).unwrap_or(imported_at);
-            self.by_id.entry(id.to_owned()).or_default().push(Connection {
+            self.by_id.entry(id.to_owned()).or_default().push(ConnectorRow {
                 destination: destination(row).map(str::to_owned),
                 name: name(row).map(str::to_owned),
-                state: State { at, is_paused: is_paused(row), is_deleted: is_deleted(row) },
+                state: ConnectionState { at, is_paused: is_paused(row), is_deleted: is_deleted(row) },
             });
         }
     }
 
-    /// Without a destination, it is the one connection of that id, or the one that has not been deleted.
-    fn find(&self, resource: ResourceRef<'_>) -> Option<&Connection> {
+    /// The row for a resource. If the resource has no destination, this is the only row with its id, or else the only
+    /// one that is not deleted.
+    fn find(&self, resource: ResourceRef<'_>) -> Option<&ConnectorRow> {
         let rows = self.by_id.get(resource.id.filter(|_| resource.kind == Some(SYNC))?)?;
         if resource.destination.is_some() {
             return rows.iter().find(|row| row.destination.as_deref() == resource.destination);
@@ -86,7 +88,7 @@ impl Connections {
     }
 
     /// The resource in the destination where its events are placed, and its state if it is a connection.
-    pub(crate) fn locate(&self, resource: &ResourceKey) -> (ResourceKey, Option<State>) {
+    pub(crate) fn locate(&self, resource: &ResourceKey) -> (ResourceKey, Option<ConnectionState>) {
         match self.find(resource.borrowed()) {
             Some(found) => {
                 (ResourceKey { destination: found.destination.clone(), ..resource.clone() }, Some(found.state))
@@ -95,9 +97,9 @@ impl Connections {
         }
     }
 
-    pub(crate) fn states(&self) -> impl Iterator<Item = (ResourceKey, State)> {
+    pub(crate) fn states(&self) -> impl Iterator<Item = (ResourceKey, ConnectionState)> {
         self.by_id.iter().flat_map(|(id, rows)| {
-            let key = |row: &Connection| ResourceKey {
+            let key = |row: &ConnectorRow| ResourceKey {
                 destination: row.destination.clone(),
                 kind: Some(SYNC.to_owned()),
                 id: Some(id.clone()),
@@ -106,7 +108,7 @@ impl Connections {
         })
     }
 
-    pub(crate) fn fingerprint(&self) -> Fingerprint {
+    pub(crate) fn fingerprint(&self) -> ConnectionsFingerprint {
         let (mut places, mut states) = (Vec::new(), Vec::new());
         for (id, rows) in &self.by_id {
             let home = self.find(ResourceRef { destination: None, kind: Some(SYNC), id: Some(id) });
@@ -115,23 +117,23 @@ impl Connections {
                 states.push(row.state);
             }
         }
-        Fingerprint { places: hash(&places), states: hash(&states) }
+        ConnectionsFingerprint { places: hash(&places), states: hash(&states) }
     }
 
-    /// Gives events the destination and the name that they lack.
+    /// Fills in the destination and the name of events that lack them.
     pub(crate) fn place(&self, events: &RecordBatch) -> RecordBatch {
         let resource = resources(events);
         let [name, source, extra] = ["resource_name", "source", "extra"].map(|column| texts(events, column));
-        let group = |row: usize| {
+        let from_extra = |row: usize| {
             let lacks_destination = source(row) == Some(fivetran::SOURCE) && resource(row).destination.is_none();
             extra(row).filter(|_| lacks_destination).and_then(fivetran::destination_in_extra)
         };
-        if self.by_id.is_empty() && (0..events.num_rows()).all(|row| group(row).is_none()) {
+        if self.by_id.is_empty() && (0..events.num_rows()).all(|row| from_extra(row).is_none()) {
             return events.clone();
         }
         let (mut destinations, mut names) = (Vec::new(), Vec::new());
         for row in 0..events.num_rows() {
-            let destination = resource(row).destination.or_else(|| group(row));
+            let destination = resource(row).destination.or_else(|| from_extra(row));
             let connection = self.find(ResourceRef { destination, ..resource(row) });
             destinations.push(destination.or_else(|| connection?.destination.as_deref()));
             names.push(name(row).or_else(|| connection?.name.as_deref()));

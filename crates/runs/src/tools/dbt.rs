@@ -5,13 +5,13 @@ use runlog_core::json::Value;
 
 use super::tool::Tool;
 use crate::facts::details::Details;
-use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::key::ResourceKey;
 
 pub(super) struct Dbt;
 
 impl Tool for Dbt {
-    /// An invocation that builds nothing has no runs, and a status that we do not know counts as a failure.
+    /// An invocation that builds nothing has no runs, and an unknown status counts as a failure.
     fn correct<'a>(&self, mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
         let arguments = extra.and_then(|extra| Value::parse(extra).ok()?.get("args"));
         if arguments.is_some_and(dbt::builds_nothing) {
@@ -21,7 +21,7 @@ impl Tool for Dbt {
         fact.promote_step(dbt::event_type_of(status).unwrap_or("run.failed"));
         fact.name = Some(dbt::name_of(node));
         fact.row_count = fact.row_count.filter(|_| dbt::writes_rows(node));
-        if fact.role == Role::End(Ending::Failed) && fact.error_message.is_none() {
+        if fact.role == Role::End(RunEnding::Failed) && fact.error_message.is_none() {
             fact.error_message = fact.payload().map(dbt::failure_of);
         }
         Some(fact)
@@ -36,15 +36,15 @@ impl Tool for Dbt {
 
 /// The resource that a description of `describer` names by this id. The id begins with the resource's type.
 pub(crate) fn described_resource(describer: &ResourceKey, id: &str) -> ResourceKey {
-    describer.beside(dbt::type_of(id), id)
+    describer.in_same_destination(dbt::type_of(id), id)
 }
 
-/// Whether the table that describes this resource is one that it reads. Every other resource writes its table.
+/// Whether the resource reads the table that its description names. Only a source does; all others write theirs.
 pub(crate) fn reads_its_relation(resource: &ResourceKey) -> bool {
     resource.kind.as_deref() == Some("source")
 }
 
-/// Whether the resource checks what it depends on.
+/// Whether the resource is a test of the resources that it depends on.
 pub(crate) fn is_test(resource: &ResourceKey) -> bool {
     matches!(resource.kind.as_deref(), Some("test" | "unit_test"))
 }

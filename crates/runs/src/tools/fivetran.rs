@@ -8,7 +8,7 @@ use runlog_core::json::Value;
 use super::tool::Tool;
 use crate::facts::dependencies::{Dependencies, dataset};
 use crate::facts::details::{Details, text};
-use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::NoticeKind;
 
 pub(super) const SOURCE: &str = "fivetran";
@@ -21,7 +21,7 @@ pub(super) struct Fivetran;
 
 impl Tool for Fivetran {
     fn correct<'a>(&self, mut fact: Fact<'a>, _extra: Option<&'a str>) -> Option<Fact<'a>> {
-        // A sync's end is stored as a step if its status is one that we do not know. That counts as a failure.
+        // A sync's end is stored as a step if its status is unknown to runlog. That counts as a failure.
         if fact.role == Role::Step && fact.source_event == Some("sync_end") {
             fact.promote_step("run.failed");
             let status = fact.payload().and_then(|payload| payload.get("status")).map(Value::text);
@@ -32,14 +32,14 @@ impl Tool for Fivetran {
         Some(fact)
     }
 
-    /// In older logs a sync's end has no status.
+    /// In Fivetran's older log format, a sync's end has no status.
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
         let is_bare_end =
             fact.resource.kind == Some(SYNC) && fact.payload().and_then(|payload| payload.get("status")).is_none();
         Details { is_bare_end, ..Details::default() }.with_attributes(fact, |_, _, _| {})
     }
 
-    /// Those logs report a sync's failure only in an event before its end.
+    /// The older log format reports a sync's failure only in an event before the sync's end.
     fn failure_in_step<'a>(&self, step: &Fact<'a>) -> Option<Cow<'a, str>> {
         let status = (step.source_event == Some("status")).then(|| step.payload()).flatten();
         if step.severity != Some("critical") && !status.is_some_and(fivetran::tells_of_failure) {
@@ -65,12 +65,12 @@ fn correct_transformation(fact: &mut Fact<'_>) {
     let event_type = fact.source_event.and_then(fivetran::transformation_event_type);
     let Some(event_type) = event_type.filter(|_| fact.resource.kind == Some("transformation")) else { return };
     fact.promote_step(event_type);
-    if fact.role == Role::End(Ending::Failed) && fact.error_message.is_none() {
+    if fact.role == Role::End(RunEnding::Failed) && fact.error_message.is_none() {
         fact.error_message = fact.payload().and_then(fivetran::transformation_failure);
     }
 }
 
-/// `None` unless the event gives the table's schema too.
+/// The table that the event writes, as `schema.table`. `None` if the event does not give the schema.
 fn written_table(payload: Value<'_>) -> Option<String> {
     let table = payload.get("table").or_else(|| payload.get("name"))?.text();
     if table.contains('.') {

@@ -52,7 +52,7 @@ impl Tool for OpenLineage {
 
 /// The job with this id in the destination of `neighbour`.
 pub(crate) fn job(neighbour: &ResourceKey, id: &str) -> ResourceKey {
-    neighbour.beside("job", id)
+    neighbour.in_same_destination("job", id)
 }
 
 /// Older producers name the facet `parentRun`.
@@ -66,7 +66,7 @@ fn owners(job: Value<'_>) -> Option<String> {
     (!names.is_empty()).then(|| names.join(", "))
 }
 
-/// `None` if the facets do not say.
+/// The ids of the jobs that run before this one. `None` if the facets do not list them.
 fn jobs_before(facets: Value<'_>, fact: &Fact<'_>) -> Option<Vec<String>> {
     let upstream = facets.at(&["jobDependencies", "upstream"]).map(Value::items).unwrap_or_default();
     let jobs: Vec<String> = upstream.into_iter().filter_map(|other| job_id(other.get("job")?)).collect();
@@ -80,7 +80,7 @@ fn job_id(job: Value<'_>) -> Option<String> {
     Some(format!("{}/{}", job.get("namespace")?.text(), job.get("name")?.text()))
 }
 
-/// A table goes by its name, since other tools do not know its server. A file needs its bucket too.
+/// A table is identified by its name alone, since other tools do not know its server. A file needs its bucket too.
 fn dataset_name(given: Value<'_>) -> Option<String> {
     let (namespace, name) = (given.get("namespace")?.text(), given.get("name")?.text());
     let scheme = namespace.split("://").next().unwrap_or_default();

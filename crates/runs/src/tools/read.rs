@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use runlog_core::time::Timestamp;
 
 use crate::facts::columns::{numbers, resources, run_ids, texts, times};
-use crate::facts::fact::{Ending, Fact, Role};
+use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::{INCIDENT_TYPE, Notice, NoticeKind};
 
 /// The columns of the events that facts and notices are read from.
@@ -51,7 +51,7 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
         let role = match (event_type(row)?, status(row)) {
             ("run.started", _) => Role::Start,
             ("run.zombie", _) => Role::Zombie,
-            ("run.deferred", status) | (_, status @ Some(_)) => Role::End(Ending::of_status(status)),
+            ("run.deferred", status) | (_, status @ Some(_)) => Role::End(RunEnding::of_status(status)),
             ("run.heartbeat", None) => Role::Heartbeat,
             (other, None) if NoticeKind::of(other, None).is_some_and(NoticeKind::judges_a_run) => return None,
             _ if run_id(row).is_some() || row_count(row).is_some() => Role::Step,
@@ -81,7 +81,7 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
 /// For each row, its notice if it is one.
 pub(crate) fn notices_in(batch: &RecordBatch) -> impl Iterator<Item = Option<Notice<'_>>> {
     let (at, resource) = (times(batch, "occurred_at"), resources(batch));
-    // Events that are yet to be committed lack it.
+    // Events that are not committed yet have no `ingested_at` column.
     let written_at = batch.column_by_name("ingested_at").map(|_| times(batch, "ingested_at"));
     let [event_type, name, source, message, attributes] =
         ["event_type", "resource_name", "source", "message", "attributes"].map(|column| texts(batch, column));
@@ -99,7 +99,8 @@ pub(crate) fn notices_in(batch: &RecordBatch) -> impl Iterator<Item = Option<Not
         {
             notice.kind = NoticeKind::AutoResumed;
         }
-        // Its event is filed under its root, which can change.
+        // An incident's event is stored under its root resource, which can change, so the notice is keyed by incident
+        // id.
         if notice.kind == NoticeKind::Incident {
             notice.resource.id = Some(notice.attribute("incident_id")?.raw().trim_matches('"'));
             (notice.resource.kind, notice.name) = (Some(INCIDENT_TYPE), None);

@@ -1,4 +1,4 @@
-//! The questions that the model asks about a tool's events.
+//! The `Tool` trait: how to interpret one tool's events.
 
 use std::borrow::Cow;
 
@@ -10,19 +10,19 @@ use crate::facts::details::Details;
 use crate::facts::fact::Fact;
 use crate::facts::notice::NoticeKind;
 
-/// The default answers are those for an event in runlog's own form.
+/// The default methods interpret events in runlog's own format.
 pub(crate) trait Tool {
     /// Corrects a fact from what the event's `extra` and attributes hold. `None` if the event is part of no run.
     fn correct<'a>(&self, fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
         Some(with_counts_from_extra(fact, extra))
     }
 
-    /// What a start, a heartbeat or an outcome says of its run.
+    /// What a start, a heartbeat or an outcome reports about its run.
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
         Details::default().with_attributes(fact, |_, _, _| {})
     }
 
-    /// The error of a step that shows that its run is failing.
+    /// The error message, if this step shows that its run is failing.
     fn failure_in_step<'a>(&self, _step: &Fact<'a>) -> Option<Cow<'a, str>> {
         None
     }
@@ -31,17 +31,17 @@ pub(crate) trait Tool {
         Dependencies::from_attributes(fact)
     }
 
-    /// What one of the tool's own event types says of its resource.
+    /// The kind of notice that one of the tool's own event types is, if any.
     fn notice_kind(&self, _event_type: &str) -> Option<NoticeKind> {
         None
     }
 
-    /// Whether a run id names one run in its whole destination, and not one run of each resource.
+    /// Whether a run id is unique in its destination, and not just within one resource.
     fn has_unique_run_ids(&self) -> bool {
         false
     }
 
-    /// Whether the job that sent this start or outcome asks before it runs, so that a pause can hold it back.
+    /// Whether the job that sent this start or outcome checks for a pause before it runs.
     fn obeys_pauses(&self, _fact: &Fact<'_>) -> bool {
         false
     }

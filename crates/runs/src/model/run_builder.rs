@@ -1,4 +1,4 @@
-//! One run, taking in its events in order of time. No I/O.
+//! Builds one run from its events, in time order. No I/O.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use runlog_core::time::{Timestamp, WEEK};
 
 use super::run::Run;
 use crate::facts::details::Details;
-use crate::facts::fact::{Ending, Fact, Role, kept};
+use crate::facts::fact::{Fact, Role, RunEnding, truncated};
 use crate::facts::key::ResourceRef;
 use crate::tools;
 
@@ -15,14 +15,14 @@ use crate::tools;
 pub(crate) const LOOK_BACK: Duration = WEEK;
 
 #[derive(Debug)]
-pub(super) struct Progress {
+pub(super) struct RunBuilder {
     pub run: Run,
-    /// The sums of its steps' counts, which need not fit the columns.
+    /// The sums of the steps' counts. They are wider than the columns, so that they cannot overflow.
     row_count: Option<i128>,
     rejected_rows: Option<i128>,
     /// The totals of the last outcome that the run itself reported.
     reported: Option<Totals>,
-    /// Whether it has had any event other than `run.zombie`.
+    /// Whether the run has had any event other than `run.zombie`.
     is_seen: bool,
 }
 
@@ -33,7 +33,7 @@ struct Totals {
     rejected_rows: Option<i64>,
 }
 
-/// The part of a step that counts.
+/// The fields of a step that affect its run.
 #[derive(Debug)]
 pub(crate) struct Step<Name> {
     pub at: Timestamp,
@@ -53,20 +53,20 @@ impl<'a, Name: From<&'a str>> From<&Fact<'a>> for Step<Name> {
     }
 }
 
-impl Progress {
+impl RunBuilder {
     pub(crate) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
         let run_id = run_id.map(str::to_owned);
         let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
         Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false }
     }
 
-    /// Carries on with an open run, whose row holds all that is known of it.
+    /// Continues a stored open run. Its row holds all the state that is needed.
     pub(crate) fn resume(run: Run) -> Self {
         let (row_count, rejected_rows) = (run.row_count.map(i128::from), run.rejected_rows.map(i128::from));
         Self { run, row_count, rejected_rows, reported: None, is_seen: true }
     }
 
-    /// Whether the run's id names it in its whole destination.
+    /// Whether the run's id is unique in its destination, and not just within its resource.
     pub(super) fn has_unique_id(&self) -> bool {
         self.run.run_id.is_some() && tools::of(self.run.source.as_deref()).has_unique_run_ids()
     }
@@ -132,48 +132,48 @@ impl Progress {
     /// A zombie counts as a failure only if the run reports no outcome of its own.
     fn zombie(&mut self, fact: &Fact<'_>) {
         if self.reported.is_none() {
-            self.set_ending(fact, Ending::Failed);
+            self.set_ending(fact, RunEnding::Failed);
         }
         if !self.is_seen {
             self.run.last_seen_at = fact.at;
         }
-        // It may carry the name that the run had before.
+        // A zombie event may carry an outdated name, so its name is used only if the run has had no other event.
         self.note(fact.at, fact.name.filter(|_| !self.is_seen));
     }
 
     /// The last outcome wins, unless it is a success that keeps an earlier failure.
-    fn end(&mut self, fact: &Fact<'_>, ending: Ending, details: &Details<'_>) {
-        let has_failed = self.reported.is_some() && self.run.ending == Some(Ending::Failed);
-        if has_failed && ending == Ending::Completed && details.keeps_failure {
+    fn end(&mut self, fact: &Fact<'_>, ending: RunEnding, details: &Details<'_>) {
+        let has_failed = self.reported.is_some() && self.run.ending == Some(RunEnding::Failed);
+        if has_failed && ending == RunEnding::Completed && details.keeps_failure {
             return;
         }
         let earlier_error = self.run.error_message.take().filter(|_| self.run.ending.is_none());
         self.set_ending(fact, ending);
         if earlier_error.is_some() && details.is_bare_end {
-            self.run.ending = Some(Ending::Failed);
+            self.run.ending = Some(RunEnding::Failed);
             self.run.severity = Some(Severity::Critical.as_str().to_owned());
         }
-        if self.run.ending == Some(Ending::Failed) && self.run.error_message.is_none() {
+        if self.run.ending == Some(RunEnding::Failed) && self.run.error_message.is_none() {
             self.run.error_message = earlier_error;
         }
-        self.run.retried = ending == Ending::Failed && details.will_retry;
-        self.run.blocked = ending == Ending::Cancelled && details.blocked;
+        self.run.retried = ending == RunEnding::Failed && details.will_retry;
+        self.run.blocked = ending == RunEnding::Cancelled && details.blocked;
         // Without an id, the next event belongs to the next run.
         self.run.closes_at = Some(if self.run.run_id.is_some() { fact.at + LOOK_BACK } else { fact.at });
         let Fact { duration_ms, row_count, rejected_rows, .. } = *fact;
         self.reported = Some(Totals { duration_ms, row_count, rejected_rows });
     }
 
-    fn set_ending(&mut self, fact: &Fact<'_>, ending: Ending) {
+    fn set_ending(&mut self, fact: &Fact<'_>, ending: RunEnding) {
         self.run.ended_at = Some(fact.at);
         self.run.ending = Some(ending);
         self.run.severity = fact.severity.map(str::to_owned);
-        self.run.error_message = fact.error_message.as_deref().map(kept);
+        self.run.error_message = fact.error_message.as_deref().map(truncated);
     }
 
     pub(crate) fn finish(self) -> Run {
         let mut run = self.run;
-        // A sum that BIGINT cannot hold is unknown. An error would let one run stop every reader.
+        // A sum that overflows BIGINT becomes NULL. An error here would let one run break every query.
         run.row_count = self.row_count.and_then(|sum| sum.try_into().ok());
         run.rejected_rows = self.rejected_rows.and_then(|sum| sum.try_into().ok());
         // An outcome's totals already include what its steps reported.
@@ -191,15 +191,15 @@ impl Progress {
     }
 }
 
-/// Whether the event says how a run is going, and its id names that run in the whole destination.
+/// Whether the fact is not a step, and has a run id that is unique in its destination.
 pub(super) fn is_state_of_unique_run(fact: &Fact<'_>) -> bool {
     fact.role != Role::Step && fact.run_id.is_some() && tools::of(fact.source).has_unique_run_ids()
 }
 
-/// Keeps the latest value that is given.
+/// Overwrites `value` if a new one is given.
 fn replace(value: &mut Option<String>, given: Option<&str>) {
     if given.is_some() && given != value.as_deref() {
-        *value = given.map(kept);
+        *value = given.map(truncated);
     }
 }
 
