@@ -31,6 +31,8 @@
 //! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
 //! | Configure it in code, or move time in a test | [`settings`], [`Log::with_clock`] |
 //!
+//! `docs/rust.md` has more examples, and lists the options.
+//!
 //! Commits, retries, requests and passes are reported through `tracing`, under the target `runlog`.
 
 #![warn(missing_docs)]
@@ -69,3 +71,7 @@ pub use runlog_sql::{Format, Parameter, Rows};
 pub use serve::Server;
 pub use settings::Settings;
 pub use {arrow, chrono, datafusion, object_store};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct RustGuide;

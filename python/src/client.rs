@@ -42,9 +42,9 @@ pub(crate) struct Admitted {
     answer: client::Admitted,
 }
 
-#[pyclass(frozen, module = "runlog._native")]
-pub(crate) struct Run {
-    run: Owned<Arc<client::Run>>,
+#[pyclass(frozen, name = "Run", module = "runlog._native")]
+pub(crate) struct PyRun {
+    run: Owned<Arc<client::ClientRun>>,
 }
 
 impl Client {
@@ -112,7 +112,7 @@ impl Client {
         parent_run_id: Option<String>,
         attributes: Vec<(String, String)>,
         heartbeat: Option<Duration>,
-    ) -> PyResult<Run> {
+    ) -> PyResult<PyRun> {
         let Started { process, client, .. } = self.recording(py)?;
         // The job may have had a handler of its own for a while.
         termination::watch(process);
@@ -120,13 +120,13 @@ impl Client {
         let resource = Resource::new(kind, id);
         let options = RunOptions { resource, name, run_id, parent_run_id, attributes, heartbeat };
         let _within = process.runtime.enter();
-        Ok(Run { run: Owned::new(process, client.start_run(options, &admitted.answer)) })
+        Ok(PyRun { run: Owned::new(process, client.start_run(options, &admitted.answer)) })
     }
 
     #[allow(clippy::too_many_arguments, reason = "an object to hold them would slow every record")]
     fn log(
         &self,
-        run: Option<&Run>,
+        run: Option<&PyRun>,
         created: f64,
         level_number: i64,
         level: Text<'_>,
@@ -241,7 +241,7 @@ impl Admitted {
 }
 
 #[pymethods]
-impl Run {
+impl PyRun {
     #[getter]
     fn id(&self) -> &str {
         self.run.even_in_child().id()

@@ -17,7 +17,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::client::{Admitted, Client, Run};
+    use crate::client::{Admitted, Client, PyRun};
     #[pymodule_export]
     use crate::table::Table;
 

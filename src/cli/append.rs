@@ -30,7 +30,7 @@ pub(super) struct Arguments {
     map: Vec<Mapping>,
     /// How to read a date such as 03/04/2026
     #[arg(long)]
-    date_order: Option<values::Order>,
+    date_order: Option<values::DateOrderArgument>,
     /// Keep reading one growing file, or a pipe, of JSON Lines
     #[arg(long, conflicts_with = "batch_id")]
     follow: bool,

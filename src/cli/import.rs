@@ -14,7 +14,7 @@ pub(super) struct Arguments {
     file: PathBuf,
     /// How to read a date such as 03/04/2026
     #[arg(long)]
-    date_order: Option<values::Order>,
+    date_order: Option<values::DateOrderArgument>,
 }
 
 pub(super) async fn run(log: &Log, Arguments { table, file, date_order }: Arguments) -> Result<()> {

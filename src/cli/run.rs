@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Context, print, values};
-use crate::client::{Connection, Options};
+use crate::client::{ClientConnection, Options};
 use crate::job::{self, Job};
 use crate::{Event, Resource};
 
@@ -60,7 +60,7 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
             template = template.attribute(key, datasets);
         }
     }
-    let connection = Connection::new(Options {
+    let connection = ClientConnection::new(Options {
         location: context.store.clone(),
         token: std::env::var("RUNLOG_TOKEN").ok().filter(|token| !token.is_empty()),
         config: context.config.clone(),

@@ -4,16 +4,16 @@ use chrono::{DateTime, Utc};
 use runlog_core::time::{self, DateOrder, Timestamp};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub(super) enum Order {
+pub(super) enum DateOrderArgument {
     Dmy,
     Mdy,
 }
 
-impl From<Order> for DateOrder {
-    fn from(order: Order) -> Self {
+impl From<DateOrderArgument> for DateOrder {
+    fn from(order: DateOrderArgument) -> Self {
         match order {
-            Order::Dmy => Self::Dmy,
-            Order::Mdy => Self::Mdy,
+            DateOrderArgument::Dmy => Self::Dmy,
+            DateOrderArgument::Mdy => Self::Mdy,
         }
     }
 }

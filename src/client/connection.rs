@@ -27,7 +27,7 @@ use crate::settings::Settings;
 pub struct Options {
     /// A folder, a bucket's URL or a server's URL.
     pub location: String,
-    /// For a server.
+    /// The token for a server.
     pub token: Option<String>,
     /// The tenant of all that is written, and the scope of all that is read.
     pub destination: Option<String>,
@@ -37,10 +37,10 @@ pub struct Options {
     pub storage: Vec<(String, String)>,
 }
 
-pub(crate) struct Connection {
+pub(crate) struct ClientConnection {
     options: Options,
     settings: Result<Settings>,
-    /// Opening may fail now and work later.
+    /// Set by the first successful open. A failed open is tried again on the next call.
     opened: OnceCell<Opened>,
 }
 
@@ -49,7 +49,7 @@ enum Opened {
     Server(Remote),
 }
 
-impl Connection {
+impl ClientConnection {
     pub(crate) fn new(mut options: Options) -> Self {
         // The job may change its working directory.
         if !store::is_url(&options.location)
@@ -61,7 +61,7 @@ impl Connection {
         Self { settings: Settings::find(options.config.as_deref()), options, opened: OnceCell::new() }
     }
 
-    /// Wrong settings do not stop a job from being recorded.
+    /// A warning if the settings are invalid. The job is still recorded, with the defaults.
     pub(crate) fn warning(&self) -> Option<String> {
         self.settings.as_ref().err().map(|error| format!("using the default settings: {}", error.message()))
     }
@@ -121,7 +121,7 @@ impl Connection {
 }
 
 #[async_trait::async_trait]
-impl Target for Connection {
+impl Target for ClientConnection {
     fn identity(&self) -> Option<Vec<&str>> {
         let Options { location, token, destination, .. } = &self.options;
         // Events that name no destination get the token's, so one token must not send another's.

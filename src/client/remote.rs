@@ -31,7 +31,7 @@ const WAITS_WHEN_BUSY: [u64; 4] = [1, 2, 4, 8];
 
 pub(super) struct Remote {
     client: reqwest::Client,
-    /// Without a slash at its end. It holds no secret.
+    /// The server's URL, without a trailing slash. It holds no secret.
     url: String,
     requests: AtomicU64,
 }
@@ -82,7 +82,7 @@ impl Remote {
         self.parse(&self.send(request.timeout(WRITE_TIMEOUT), ErrorKind::Unavailable).await?)
     }
 
-    /// For events that have ids, so that it is always safe to repeat.
+    /// Appends events that have ids, so the request is always safe to repeat.
     pub(super) async fn record(&self, lines: Bytes, destination: Option<&str>) -> Result<()> {
         let request = self.post("v1/events", destination).query(&[("on_error", "quarantine")]);
         self.send_events(request, lines).await.map(drop)
@@ -157,7 +157,7 @@ impl Remote {
         self.parse(&self.send(request.body(body).timeout(WRITE_TIMEOUT), ErrorKind::OutcomeUnknown).await?)
     }
 
-    /// The body of a successful answer. `if_lost` is the kind of error if the request went out and its answer was lost.
+    /// Returns the body of a successful reply. `if_lost` is the error kind if the request was sent and no reply came.
     async fn send(&self, request: RequestBuilder, if_lost: ErrorKind) -> Result<Bytes> {
         let broken = |error: reqwest::Error| {
             let kind = if error.is_connect() { ErrorKind::Unavailable } else { if_lost };

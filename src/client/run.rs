@@ -14,25 +14,25 @@ use serde_json::value::RawValue;
 
 use crate::job::{Admitted, Masks, RecordedRun, Recorder};
 
-/// Of a log record's message, and of a traceback.
-const MOST_BYTES: usize = 32 << 10;
-/// Of one metric or attribute, or of a log record's extra fields.
-const MOST_JSON_BYTES: usize = 256 << 10;
+/// The size limit of a log record's message, and of a traceback.
+const MAX_TEXT_BYTES: usize = 32 << 10;
+/// The size limit of one metric or attribute, or of a log record's extra fields.
+const MAX_JSON_BYTES: usize = 256 << 10;
 
 /// What is known of a run at its start.
 #[derive(Debug)]
 pub struct RunOptions {
-    /// What is running.
+    /// The resource that is running.
     pub resource: Resource,
-    /// Its name, for people.
+    /// The resource's display name.
     pub name: Option<String>,
-    /// By default, a new one.
+    /// The run's id. By default, a new one.
     pub run_id: Option<String>,
-    /// By default, the run of the `runlog run` around this process.
+    /// The parent run's id. By default, that of the `runlog run` around this process.
     pub parent_run_id: Option<String>,
-    /// Of all its events, each with its value as JSON.
+    /// Attributes for all the run's events, each with its value as JSON.
     pub attributes: Vec<(String, String)>,
-    /// How often it shows that it is alive.
+    /// The time between heartbeats.
     pub heartbeat: Option<Duration>,
 }
 
@@ -52,7 +52,7 @@ pub struct LogRecord<'a> {
     pub extra: Option<&'a str>,
 }
 
-/// Whose log a line is in.
+/// The resource and run that a log record belongs to.
 #[derive(Debug)]
 pub(super) struct Origin {
     pub resource: Option<Resource>,
@@ -63,7 +63,7 @@ pub(super) struct Origin {
 pub(super) struct Recording {
     pub recorder: Arc<Recorder>,
     pub destination: Option<String>,
-    /// With the count of lines, it makes ids that are cheap to make and to store.
+    /// An event id is this prefix and the line's number, which is cheap to make and to store.
     id_prefix: String,
     lines: AtomicU64,
 }
@@ -90,7 +90,7 @@ struct LineAttributes<'a> {
     level: &'a str,
     file: &'a str,
     line: i64,
-    /// Apart from the rest, since some attributes have a meaning to runlog.
+    /// Nested under its own key, since some top-level attributes have a meaning to runlog.
     #[serde(skip_serializing_if = "Option::is_none")]
     extra: Option<&'a RawValue>,
 }
@@ -138,29 +138,29 @@ impl Recording {
     }
 }
 
-/// It is masked before it is cut, since half a secret would not be known.
+/// Masks a text and then shortens it. In the other order, a secret cut in half would not be recognised.
 fn kept_text<'a>(masks: &Masks, text: &'a str) -> Cow<'a, str> {
     match masks.text(text) {
-        Cow::Borrowed(text) => without_middle(text, MOST_BYTES),
-        Cow::Owned(text) => without_middle(&text, MOST_BYTES).into_owned().into(),
+        Cow::Borrowed(text) => without_middle(text, MAX_TEXT_BYTES),
+        Cow::Owned(text) => without_middle(&text, MAX_TEXT_BYTES).into_owned().into(),
     }
 }
 
-/// What is too large or too deep to be kept becomes a string that says so.
+/// Replaces JSON that is too large or too deep with a string that says so.
 fn kept_json(json: &str) -> Cow<'_, str> {
-    if json.len() <= MOST_JSON_BYTES && Value::parse(json).is_ok() {
+    if json.len() <= MAX_JSON_BYTES && Value::parse(json).is_ok() {
         return json.into();
     }
     format!("\"<{} bytes of JSON, too large or too deep to keep>\"", json.len()).into()
 }
 
 /// A run of a job in this process.
-pub struct Run {
+pub struct ClientRun {
     run: RecordedRun,
     origin: Origin,
 }
 
-impl Run {
+impl ClientRun {
     pub(super) fn start(recording: &Recording, options: RunOptions, admitted: &Admitted) -> Self {
         let mut template = Event::new("run.started")
             .resource(&options.resource)
@@ -175,7 +175,7 @@ impl Run {
         Self { origin: Origin { resource: Some(options.resource), run_id: Some(run.id().to_owned()) }, run }
     }
 
-    /// Its `run_id`.
+    /// The run's `run_id`.
     pub fn id(&self) -> &str {
         self.run.id()
     }
@@ -194,10 +194,10 @@ impl Run {
         self.run.metric(key, kept_json(json).into_owned());
     }
 
-    /// Records the outcome, unless the run has one. It does not wait for the store.
+    /// Records the outcome, unless the run has already finished. Does not wait for the store.
     pub fn finish(&self, status: Status, reason: Option<&str>, traceback: Option<&str>) {
         let masks = self.run.recorder().masks();
-        // Without a traceback, the call may come from a thread of our own.
+        // Without a traceback, the caller may be one of our own threads, which must not read the environment.
         if traceback.is_some() {
             masks.read_environment();
         }

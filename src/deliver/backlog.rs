@@ -18,12 +18,13 @@ pub(crate) struct Backlogs {
 /// The days that one sink still needs.
 pub(crate) struct Backlog<'a> {
     pub sink: &'a str,
-    /// `None` is all of them.
+    /// `None` means every day.
     days: Option<BTreeSet<Day>>,
 }
 
 impl Backlogs {
-    /// Counts the sinks that have a cursor, whoever's settings they are in, and those of ours that have yet to start.
+    /// Loads every stored cursor, even of a sink missing from our settings, and adds the sinks in `ours` that have
+    /// none.
     pub(crate) async fn load(store: &Store, ours: &[Sink]) -> Result<Self> {
         let stored = store.list(&layout::sink_cursors()).await?;
         let mut names: BTreeSet<&str> = stored.iter().filter_map(|object| object.location.filename()).collect();

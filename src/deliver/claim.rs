@@ -1,7 +1,7 @@
 //! One deliverer at a time for each sink, on a store that can only create an object if it is absent.
 //!
-//! A sink's claims are numbered files, and the highest counts. Its holder keeps creating the next, and empties the
-//! last when it is done. Someone who has seen a claim stand still for [`LEASE`] creates the next instead, so no two
+//! A sink's claims are numbered files, and the highest is current. The holder renews by creating the next file, and
+//! empties the last when done. A deliverer that sees no renewal for [`LEASE`] creates the next file itself, so no two
 //! machines' clocks are compared.
 
 use std::pin::pin;
@@ -12,7 +12,7 @@ use runlog_core::error::{Error, Result};
 use runlog_core::store::Store;
 use runlog_core::table::{Table, layout};
 
-/// How long a deliverer that has crashed holds up the next.
+/// How long a crashed deliverer's claim blocks the next deliverer.
 const LEASE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -20,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub(super) struct Claim<'a> {
     table: &'a Table,
     sink: &'a str,
-    /// The content of its files, by which it knows them after a lost reply.
+    /// The content of this claim's files, by which the holder recognises them after a lost reply.
     holder: Bytes,
     number: u64,
 }
@@ -31,7 +31,7 @@ struct ClaimFile {
     is_released: bool,
 }
 
-/// In order.
+/// The sink's claim files, in order of number.
 async fn files(store: &Store, sink: &str) -> Result<Vec<ClaimFile>> {
     let mut files = Vec::new();
     for object in store.list(&layout::sink_claims(sink)).await? {
@@ -42,7 +42,7 @@ async fn files(store: &Store, sink: &str) -> Result<Vec<ClaimFile>> {
     Ok(files)
 }
 
-/// For a sink that is gone.
+/// Deletes the claim files of a sink that is no longer used.
 pub(super) async fn forget(store: &Store, sink: &str) -> Result<()> {
     for file in files(store, sink).await? {
         store.delete(&layout::sink_claim(sink, file.number)).await?;
@@ -51,7 +51,7 @@ pub(super) async fn forget(store: &Store, sink: &str) -> Result<()> {
 }
 
 impl<'a> Claim<'a> {
-    /// Waits while the sink is held by someone who may have crashed. `None` if another deliverer is at work on it.
+    /// Claims the sink, waiting out the lease of a holder that may have crashed. `None` if another deliverer is active.
     pub(super) async fn take(table: &'a Table, sink: &'a str) -> Result<Option<Self>> {
         let first_seen = files(table.store(), sink).await?.pop();
         let (mut newest, waited) = (first_seen, table.clock().stopwatch());
@@ -70,7 +70,7 @@ impl<'a> Claim<'a> {
         Ok(claim.advance().await?.then_some(claim))
     }
 
-    /// Creates the next file, and says whether the sink is ours with it.
+    /// Creates the next claim file. Returns whether we now hold the claim.
     async fn advance(&mut self) -> Result<bool> {
         let (store, next) = (self.table.store(), self.number + 1);
         let path = layout::sink_claim(self.sink, next);
@@ -85,14 +85,14 @@ impl<'a> Claim<'a> {
         if files.last().is_some_and(|newest| newest.number > next) {
             return Ok(false);
         }
-        // The one before stays, so that a listing made meanwhile cannot miss both.
+        // The previous file stays, so that a concurrent listing cannot miss both.
         for old in files.iter().filter(|file| file.number + 1 < next) {
             store.delete(&layout::sink_claim(self.sink, old.number)).await?;
         }
         Ok(true)
     }
 
-    /// Does the work and then releases the claim. The work stands still while the claim is being renewed, and is
+    /// Does the work and then releases the claim. The work is suspended while the claim is being renewed, and is
     /// dropped if that fails, so a process that wakes from a stall does not carry on beside its successor.
     pub(super) async fn hold_for(mut self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let outcome = self.renew_during(work).await;

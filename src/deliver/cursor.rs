@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Position {
     pub occurred_at: Timestamp,
     pub digest: String,
-    /// Counts rows that are alike in every column.
+    /// Distinguishes rows that are equal in every column.
     #[serde(rename = "twin")]
     pub copy: u64,
 }
@@ -22,7 +22,7 @@ pub(super) struct Position {
 pub(super) struct Step {
     pub until: u64,
     pub began: Timestamp,
-    /// Also the events of earlier commits that occurred from this time on.
+    /// If set, the step also resends the events of earlier commits that occurred at or after this time.
     pub replay: Option<Timestamp>,
     pub reached: Option<Position>,
 }
@@ -34,7 +34,7 @@ pub(super) struct Cursor {
     /// Everything up to this version has been sent.
     pub done: Option<u64>,
     pub step: Option<Step>,
-    /// From `Retry-After`.
+    /// The earliest time for the next request, from the sink's `Retry-After`.
     pub not_before: Option<DateTime<Utc>>,
     /// The state of the account tables when a store sink last copied them.
     pub account: String,
@@ -56,7 +56,7 @@ impl Cursor {
         store.put(&layout::sink_cursor(sink), serde_json::to_vec(self).expect("a cursor has a JSON form").into()).await
     }
 
-    /// Starts again if the table is not the one that the cursor was made for.
+    /// Resets the cursor if it was made for another table.
     pub(super) fn belong_to(&mut self, table: &str) {
         if self.table != table {
             *self = Self { table: table.to_owned(), ..Self::default() };

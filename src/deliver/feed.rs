@@ -20,14 +20,14 @@ use super::cursor::{Position, Step};
 use super::sink::Sink;
 use super::slices::Slices;
 
-/// An event on its way out.
+/// An event to be sent to a sink.
 #[derive(Debug, Clone)]
 pub(super) struct Outgoing {
-    /// The same on every attempt, replay and sink.
+    /// The delivery id, which is the same for every attempt, replay and sink.
     pub id: String,
     pub position: Position,
     pub ingested_at: Timestamp,
-    /// As it is stored, whatever is masked in `json`.
+    /// The event's resource as stored, even if it is masked in `json`.
     pub resource: ResourceKey,
     /// Every column, with `metrics`, `attributes` and `extra` as JSON values rather than text.
     pub json: String,
@@ -52,7 +52,7 @@ pub(super) struct Feed<'a> {
     table_id: String,
     session: &'a Session,
     events: Expr,
-    /// Reads one slice.
+    /// The query that reads one slice.
     sql: String,
     slices: Slices,
     /// The rest of the slice being read.
@@ -80,7 +80,7 @@ impl<'a> Feed<'a> {
         let condition = condition
             .map_err(|error| Error::from(error).at("its `where`"))?
             .map_or(lit(true), |condition| condition.expr);
-        // Early commits may have left the log, so "all up to here" is said as "none of the later ones".
+        // Early commits may have left the log, so select by excluding the later commits.
         let later = async || {
             table.appends(step.until + 1..=snapshot.version.unwrap_or(0)).await.map(|later| !appended_by(&later))
         };
@@ -101,7 +101,8 @@ impl<'a> Feed<'a> {
         let is_young = is_young(sink, (done.is_none() && step.replay.is_none()).then_some(step.began));
         let mut slices = Slices::of(table, session, events.clone(), &is_young).await?;
         slices.spans.retain(|span| step.reached.as_ref().is_none_or(|reached| span.last >= reached.occurred_at));
-        // A receiver tells events apart by their ids. A message only shows them.
+        // Ids stay unmasked for a receiver that tells events apart by them. A message only displays ids, so they are
+        // masked.
         let ids: &[&str] = if sink.gets_messages() { &[] } else { &ID_COLUMNS };
         let texts = TEXT_COLUMNS.map(|column| format!("coalesce({column}, chr(30))")).join(", ");
         let sql = format!(
@@ -178,7 +179,7 @@ impl<'a> Feed<'a> {
             let nested =
                 matches!(&*column, "metrics" | "attributes" | "extra").then(|| format!("[{text}]")).unwrap_or_default();
             let cell = Value::parse(&nested).ok().and_then(|nested| nested.items().pop()).unwrap_or(value).json();
-            // Events that were stored before passwords were masked still hold them.
+            // Stored events may hold unmasked passwords.
             if self.unmasked.is_some_and(|unmasked| !unmasked.contains(&&*column)) {
                 json.push(&column, &map_strings(&cell, without_passwords));
             } else {
@@ -212,7 +213,8 @@ impl<'a> Feed<'a> {
     }
 }
 
-/// As SQL. Age is judged when the event arrived, or when the sink first ran, so that none expires while a sink is down.
+/// A SQL condition for the events within the sink's `max_age`. Age is measured when the event arrived, or when the
+/// sink first ran, so that no event expires while a sink is down.
 fn is_young(sink: &Sink, first_ran: Option<Timestamp>) -> String {
     let Some(age) = sink.age_limit().and_then(|age| i64::try_from(age.as_micros()).ok()) else {
         return "true".to_owned();

@@ -25,14 +25,14 @@ const REASON_CHARACTERS: usize = 200;
 
 #[derive(Debug)]
 pub(super) enum Reply {
-    /// With the start of the body.
+    /// The request was accepted. Holds the start of the reply's body.
     Accepted(Bytes),
     /// Some events of a batch were dropped, and the receiver does not say which.
     Partly {
         refused: usize,
         reason: String,
     },
-    /// It will not take this request, and why.
+    /// The receiver refused the request, for this reason.
     Refused(String),
     Later(DateTime<Utc>),
 }
@@ -40,10 +40,10 @@ pub(super) enum Reply {
 pub(super) struct Endpoint {
     client: Client,
     url: Url,
-    /// A receiver may quote any of these in its reason.
+    /// Secrets to mask in a receiver's error text, which may quote them.
     secrets: Vec<String>,
     pub clock: Clock,
-    /// The least time from one answer to the next request.
+    /// The minimum time from one reply to the next request.
     pace: Duration,
     since_answer: Mutex<Option<Stopwatch>>,
 }
@@ -101,7 +101,7 @@ impl Endpoint {
         }
     }
 
-    /// A receiver's own words, made short and safe to show and to store.
+    /// Shortens and masks a receiver's text, so that it is safe to show and to store.
     pub(super) fn quote(&self, text: &str) -> String {
         let masked = secret::masked(text, &self.secrets);
         let line = masked.split_whitespace().collect::<Vec<_>>().join(" ");

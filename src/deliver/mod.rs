@@ -53,17 +53,18 @@ pub struct DeliverOptions {
 }
 
 impl DeliverOptions {
-    /// Only to the sink of this name.
+    /// Sends only to the sink of this name.
     pub fn sink(self, name: impl Into<String>) -> Self {
         Self { sink: Some(name.into()), ..self }
     }
 
-    /// Also sends again what has been sent of the events that occurred at or after this time, with the same ids.
+    /// Also resends the events that occurred at or after this time, with the same ids.
     pub fn replay_from(self, time: DateTime<Utc>) -> Self {
         Self { replay_from: Some(time), ..self }
     }
 
-    /// Gives up on each event that a sink refuses, even if it accepts none. Otherwise such a sink stops, and its events wait.
+    /// Skips each event that a sink refuses, even if the sink accepts none. Otherwise such a sink stops, and its
+    /// events wait.
     pub fn drop_refused(self, drop_refused: bool) -> Self {
         Self { drop_refused, ..self }
     }
@@ -75,15 +76,15 @@ impl DeliverOptions {
 pub struct Delivered {
     /// The sink's name.
     pub sink: String,
-    /// Events that it accepted.
+    /// Events that the sink accepted.
     pub sent: u64,
-    /// Events left out for being older than its `max_age`.
+    /// Events left out for being older than the sink's `max_age`.
     pub too_old: u64,
     /// Events left out because their resource was muted.
     pub muted: u64,
-    /// Events that it refused for good.
+    /// Events that the sink refused for good.
     pub refused: u64,
-    /// Its reason for the last of those.
+    /// The sink's reason for its last refusal.
     pub reason: Option<String>,
     /// Whether the sink was left to another deliverer that was at work on it.
     pub busy: bool,
@@ -96,7 +97,7 @@ pub(crate) struct Deliverer<'a> {
     pub catalog: &'a Catalog,
     pub appender: &'a Appender,
     pub sinks: &'a [Sink],
-    /// A store sink copies costs again when these change.
+    /// The rate card. A store sink copies costs again when it changes.
     pub tiers: &'a [Tier],
     pub dashboard_url: Option<&'a str>,
 }
@@ -143,14 +144,14 @@ impl Deliverer<'_> {
         };
         let work = async {
             let sent = self.send_new(sink, &target, options, report).await;
-            // The next holder does not know when the last request was made.
+            // Wait out the rate limit here, since the claim's next holder does not know when the last request was made.
             target.keep_pace().await;
             sent
         };
         claim.hold_for(Box::pin(work)).await
     }
 
-    /// A pass that has nothing to do need not claim the sink, and writes nothing.
+    /// Whether there is nothing to send. If so, the pass does not claim the sink, and writes nothing.
     async fn is_up_to_date(&self, sink: &Sink, target: &Target) -> Result<bool> {
         let events = self.catalog.events();
         let (mut cursor, snapshot) = tokio::try_join!(Cursor::load(events.store(), &sink.name), events.latest())?;
@@ -165,7 +166,7 @@ impl Deliverer<'_> {
         Ok(tenant.account_state(self.catalog, self.tiers).await?.filter(|state| *state != cursor.account))
     }
 
-    /// For the holder of the sink's claim.
+    /// Sends what is new to the sink. The caller must hold the sink's claim.
     async fn send_new(
         &self,
         sink: &Sink,

@@ -1,4 +1,4 @@
-//! Keeping a muted resource's events from the sinks that tell people. An incident's own events say if it is muted.
+//! Withholds a muted resource's events from sinks that notify people. An incident's events carry their own mute state.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use super::feed::Outgoing;
 pub(super) struct Mutes<'a> {
     runs: &'a Runs,
     events: Arc<Snapshot>,
-    /// Read when it is first needed, since most passes have nothing to send.
+    /// Each resource's muted period. Loaded on first use, since most passes have nothing to send.
     by_resource: Option<HashMap<ResourceKey, Range<Timestamp>>>,
 }
 
@@ -23,7 +23,7 @@ impl<'a> Mutes<'a> {
         Self { runs, events, by_resource: None }
     }
 
-    /// Whether the event was appended while its resource was muted. The mute itself is told.
+    /// Whether the event was appended while its resource was muted. The `resource.muted` event itself is always sent.
     pub(super) async fn cover(&mut self, event: &Outgoing) -> Result<bool> {
         if event.resource.id.is_none() || event.text("event_type").as_deref() == Some("resource.muted") {
             return Ok(false);

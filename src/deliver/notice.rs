@@ -1,4 +1,4 @@
-//! An incident's event in words and links, for the sinks that tell people.
+//! The text and links of an incident's event, for the sinks that notify people.
 
 use itertools::Itertools;
 use reqwest::Url;
@@ -22,13 +22,13 @@ pub(super) struct Link {
 }
 
 impl Notice {
-    /// `None` if the event is not an incident's as a monitor writes it.
+    /// `None` unless the event is an incident event in the form that the monitor writes.
     pub(super) fn of(event: &Outgoing) -> Option<Self> {
         let incident = Incident::from_event(&event.text("attributes")?, event.text("message").map(Into::into))?;
         Some(Self { incident, destination: event.text("destination_id").map(Into::into) })
     }
 
-    /// Such as "sync/orders is failing, and 3 others with it".
+    /// The incident in one line, such as "sync/orders is failing, and 3 others with it".
     pub(super) fn headline(&self) -> String {
         let incident = &self.incident;
         let place = self.destination.as_ref().map(|id| format!(" in {}", shortened(id, 60))).unwrap_or_default();
@@ -64,7 +64,7 @@ impl Notice {
         format!("; {who} paused until a trial run succeeds")
     }
 
-    /// `None` if only the root is.
+    /// Lists the affected resources. `None` if only the root cause is affected.
     pub(super) fn affected(&self) -> Option<String> {
         let affected = Some(self.incident.affected()).filter(|affected| !affected.is_empty())?;
         let label = |member: &Member| shortened(&member.label(), 80).into_owned();

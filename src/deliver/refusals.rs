@@ -24,7 +24,7 @@ pub(super) struct Refusals {
 impl Refusals {
     /// Notes that `count` of these events were refused.
     pub(super) fn add(&mut self, appender: &Appender, sink: &Sink, among: &[Outgoing], count: usize, reason: String) {
-        // Refusing the news of a refusal is not news, or it would never end.
+        // A refused refusal event is not recorded, or each would cause another without end.
         let Some(refused) = among.iter().find(|event| !is_refusal(event)) else { return };
         let event = Event::at(appender.table().now(), DELIVERY_FAILED)
             .resource(&Resource::new("event_forwarding", &sink.name))
@@ -36,7 +36,7 @@ impl Refusals {
         self.waiting.push((TransactionId::once(format!("refusal:{}", digest([&*sink.name, &refused.id]))), event));
     }
 
-    /// Stores them in one commit, but for those that another pass has stored.
+    /// Stores the refusals in one commit, except those that another pass has already stored.
     pub(super) async fn commit(&mut self, appender: &Appender) -> Result<()> {
         if !self.waiting.is_empty() {
             retry_on_conflict("recording refusals", || self.try_commit(appender)).await?;

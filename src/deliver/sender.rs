@@ -1,7 +1,7 @@
-//! Sends events to one sink, and keeps its stored cursor behind what it has taken.
+//! Sends events to one sink. The stored cursor never passes an event that is still to be sent.
 //!
-//! A refusal may be about the event, or about a wrong secret. It is believed only once the sink has
-//! accepted a later event. Until then the stored cursor stays before it.
+//! A refusal may be caused by the event, or by a wrong secret. It is final only once the sink has
+//! accepted a later event. Until then the stored cursor stays before the refused event.
 
 use std::time::Duration;
 
@@ -20,9 +20,9 @@ use super::refusals::{Refusals, is_refusal};
 use super::sink::Sink;
 use super::target::Target;
 
-/// How much sending a killed deliverer repeats, at most.
+/// The time between saves of the cursor, which bounds what is sent again after a crash.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
-const MOST_REFUSED_IN_A_ROW: usize = 20;
+const MAX_REFUSED_IN_A_ROW: usize = 20;
 
 pub(super) fn deferred(until: DateTime<Utc>) -> Error {
     Error::unavailable(format!("it asked not to be called before {}", until.to_rfc3339()))
@@ -36,17 +36,17 @@ pub(super) struct Sender<'a> {
     believes_refusals: bool,
     /// How far this pass has read.
     pub cursor: Cursor,
-    /// How far everything is sent or refused for good.
+    /// The position up to which every event is sent or refused for good.
     settled: Cursor,
     /// `None` until this pass has stored the cursor.
     since_saved: Option<Stopwatch>,
-    /// Refused since the sink last accepted anything, and its last reason.
+    /// The events refused since the sink last accepted one. `reason` is the sink's reason for the last of them.
     doubtful: Vec<Outgoing>,
     reason: String,
-    /// Skipped since the cursor was last settled.
+    /// How many events were skipped for their age since `settled` last moved.
     too_old: u64,
     refusals: Refusals,
-    /// For a sink that muted resources' events are kept from.
+    /// Set if the sink must not receive muted resources' events.
     pub mutes: Option<Mutes<'a>>,
 }
 
@@ -119,7 +119,8 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Sends the next batch, halving any that is refused until the events to blame are found. Says if there was one.
+    /// Sends the next batch, halving a refused one until the refused events are found. Returns whether there was a
+    /// batch.
     async fn send_batch(&mut self, feed: &mut Feed<'_>) -> Result<bool> {
         let (limits, mut batch, mut bytes) = (self.target.batch_limits(), Vec::new(), 0);
         while batch.len() < limits.events && bytes < limits.bytes {
@@ -136,7 +137,7 @@ impl<'a> Sender<'a> {
         if batch.is_empty() {
             return Ok(false);
         }
-        // What is sent while the cursor cannot be stored, as on a full disk, would be sent again by every pass.
+        // Save before sending: if the cursor cannot be stored, as on a full disk, every pass would resend.
         if self.since_saved.is_none() {
             self.save().await?;
         }
@@ -150,12 +151,12 @@ impl<'a> Sender<'a> {
                     waiting.extend([second, first]);
                     continue;
                 }
-                // Our own news of refusals comes in long rows, and must not block the alerts behind it.
+                // Our own refusal events come in long runs, and must not block the alerts behind them.
                 Some(reason) if self.believes_refusals || is_refusal(&events[0]) => self.refuse(events, 1, reason),
                 Some(reason) => {
                     self.doubtful.push(events[0].clone());
                     self.reason = reason;
-                    if self.doubtful.len() == MOST_REFUSED_IN_A_ROW {
+                    if self.doubtful.len() == MAX_REFUSED_IN_A_ROW {
                         self.require_settled()?;
                     }
                 }
@@ -168,7 +169,7 @@ impl<'a> Sender<'a> {
         Ok(true)
     }
 
-    /// The sink works now, but it may not have a moment ago, so each doubtful event gets one more try.
+    /// Retries each doubtful event once: the sink works now, but may have been failing when it refused them.
     async fn confirm_refusals(&mut self, accepted: &[Outgoing]) -> Result<()> {
         for event in std::mem::take(&mut self.doubtful) {
             // An incident's older message must not follow its newer: it would page for what is resolved.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use runlog_core::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED, MONITOR_SOURCE};
 use serde::Deserialize;
 
-/// What a sink is.
+/// The kind of service that a sink sends to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -39,20 +39,21 @@ pub enum Sends {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Sink {
-    /// Names its cursor.
+    /// The sink's name, which also names its stored cursor.
     pub name: String,
-    /// What it is.
+    /// The kind of service.
     pub kind: SinkKind,
-    /// Incidents for `pagerduty`; otherwise events if unset.
+    /// What the sink gets. If unset, incidents for `pagerduty` and events for the other kinds.
     pub send: Option<Sends>,
-    /// Where it is.
+    /// The sink's URL.
     pub url: Option<String>,
     /// The variable that holds the URL, where that is itself a secret, as Slack's is.
     pub url_env: Option<String>,
     /// Only events for which this SQL is true. In a file, the key is `where`.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// A webhook's signing secret, an OTLP bearer token, a PagerDuty integration key, or the key that a store sink hashes with.
+    /// The variable that holds a webhook's signing secret, an OTLP bearer token, a PagerDuty integration key, or the
+    /// key that a store sink hashes with.
     pub secret_env: Option<String>,
     /// Only this destination's rows.
     pub destination: Option<String>,
@@ -126,7 +127,7 @@ impl Sink {
         matches!(self.kind, SinkKind::Webhook | SinkKind::Slack | SinkKind::Pagerduty)
     }
 
-    /// Whether it gets messages that are written from events, and not the events themselves.
+    /// Whether the sink gets messages written from events, and not the events themselves.
     pub(super) fn gets_messages(&self) -> bool {
         matches!(self.kind, SinkKind::Slack | SinkKind::Pagerduty)
     }
@@ -139,7 +140,7 @@ impl Sink {
         self.max_age.or(self.tells_people().then_some(runlog_core::time::DAY))
     }
 
-    /// The events that are for a sink like this, as SQL.
+    /// A SQL condition for the event types that this sink gets.
     pub(super) fn kind_of_events(&self) -> String {
         let of_incident = format!("event_type IN ('{}')", INCIDENT_EVENTS.join("', '"));
         if !self.sends_incidents() {

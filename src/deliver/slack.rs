@@ -18,13 +18,13 @@ use super::notice::{Link, Notice, row_lines};
 
 /// Slack refuses a section of more than 3,000 characters.
 const MAX_BYTES: usize = 2000;
-/// Slack refuses a message with more.
+/// Slack refuses a message with more blocks than this.
 const MAX_BLOCKS: usize = 50;
-/// Each takes up to six blocks.
+/// How many incidents a message shows in full. Each takes up to six blocks.
 const INCIDENTS_IN_FULL: usize = 6;
-/// Slack may drop what comes faster.
+/// The minimum time between messages. Slack may drop messages that come faster.
 pub(super) const PACE: Duration = Duration::from_secs(1);
-/// Events that wait together are folded into one message, with a block for each.
+/// When at least this many events are waiting, they share one message, with a block for each.
 pub(super) const FEWEST_FOLDED: usize = 4;
 pub(super) const MOST_FOLDED: usize = 30;
 const FOLDED_LINE_CHARACTERS: usize = 300;
@@ -43,7 +43,7 @@ fn lines_of(event: &Outgoing) -> [String; 4] {
     [headline.trim().to_owned(), detail, rows, context]
 }
 
-/// One message, for one event or more.
+/// Sends one message for one or more events.
 pub(super) async fn send_events(endpoint: &Endpoint, events: &[Outgoing]) -> Result<Reply> {
     let all: Vec<[String; 4]> = events.iter().map(lines_of).collect();
     let [headline, detail, ..] = &all[0];
@@ -60,7 +60,7 @@ pub(super) async fn send_events(endpoint: &Endpoint, events: &[Outgoing]) -> Res
     post(endpoint, &summary, blocks).await
 }
 
-/// One message for them all, with the latest of each incident.
+/// Sends one message with the latest event of each incident.
 pub(super) async fn send_incidents(endpoint: &Endpoint, dashboard: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
     let latest_first = events.iter().rev().filter_map(Notice::of);
     let mut notices: Vec<Notice> = latest_first.unique_by(|notice| notice.incident.incident_id.clone()).collect();
@@ -120,7 +120,7 @@ fn plain(text: &str) -> Value {
     json!({"type": "plain_text", "text": escaped(text), "emoji": false})
 }
 
-/// Slack refuses an empty one.
+/// A section block. `None` for empty text, which Slack refuses.
 fn section(text: &str) -> Option<Value> {
     (!text.trim().is_empty()).then(|| json!({"type": "section", "text": plain(text)}))
 }

@@ -12,19 +12,19 @@ use runlog_core::time::{Span, Timestamp};
 use runlog_sql::Session;
 
 const SLICE_BYTES: i64 = 16 << 20;
-/// About what an event takes beside its long columns.
+/// The approximate size of an event without its long columns.
 const EVENT_BYTES: i64 = 500;
 const LONG_COLUMNS: [&str; 5] = ["metrics", "attributes", "extra", "message", "error_message"];
 
 #[derive(Debug, Default)]
 pub(super) struct Slices {
-    /// In order. Together they hold every event that is young enough to send.
+    /// The spans, in time order. Together they hold every event that is young enough to send.
     pub spans: VecDeque<Span>,
     pub too_old: u64,
 }
 
 impl Slices {
-    /// Of the rows that match `events`. `is_young` is SQL.
+    /// Slices the rows that match `events`. `is_young` is a SQL condition.
     pub(super) async fn of(table: &Table, session: &Session, events: Expr, is_young: &str) -> Result<Self> {
         let lengths = LONG_COLUMNS.map(|column| format!("coalesce(octet_length({column}), 0)")).join(" + ");
         let sql = format!(

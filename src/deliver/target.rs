@@ -31,7 +31,7 @@ impl Target {
         let dashboard = dashboard.map(str::to_owned);
         let url = match &sink.url_env {
             Some(variable) => secret::from_env(variable)?,
-            // No other kind may leave its URL out.
+            // Only a PagerDuty sink may leave its URL out.
             None => sink.url.clone().unwrap_or(pagerduty::URL.to_owned()),
         };
         let secret = sink.secret_env.as_deref().map(secret::from_env).transpose()?;
@@ -70,7 +70,7 @@ impl Target {
         }
     }
 
-    /// Another store refuses an event for what is in it. A server may as well be refusing our secret.
+    /// Whether a refusal is always the event's fault, as a store's is. A server may instead be refusing our secret.
     pub(super) fn refuses_only_bad_events(&self) -> bool {
         matches!(self, Self::Store(_))
     }

@@ -16,13 +16,13 @@ use super::http::Reply;
 use super::sink::Sink;
 use crate::catalog::Catalog;
 
-/// An event cannot be stored, or stored once, without these.
+/// Columns that cannot be blocked or hashed: an event needs them to be stored, and to be stored only once.
 const UNMASKABLE: [&str; 5] = ["event_type", "severity", "status", "event_id", "destination_id"];
 
 /// Whether a column of an incident's event is to be blocked or hashed, when the sink does that to `listed`.
 fn masks_in_incident(listed: &str, column: &str) -> bool {
     match column {
-        // It says whether the monitor wrote the event.
+        // `source` says whether the monitor wrote the event.
         "source" => false,
         "message" => matches!(listed, "message" | "error_message"),
         "attributes" => matches!(listed, "attributes" | "resource_type" | "resource_id" | "resource_name"),

@@ -31,7 +31,8 @@ impl Masks {
         Self { is_on, given, known: Mutex::default() }
     }
 
-    /// Call it only on the job's own threads. Another could read the environment while the job changes it.
+    /// Reloads the secrets. Call this only on the job's own threads: another thread could read the environment while
+    /// the job changes it.
     pub(crate) fn read_environment(&self) {
         let secrets = [secret::among(std::env::vars_os()), self.given.clone()].concat();
         *lock(&self.known) = Known { secrets, read_at: Some(Instant::now()) };
@@ -49,7 +50,7 @@ impl Masks {
         if self.is_on { secret::masked(text, &lock(&self.known).secrets) } else { text.into() }
     }
 
-    /// `json` must be valid.
+    /// Masks the secrets in `json`, which must be valid JSON.
     pub(crate) fn json<'a>(&self, json: &'a str) -> Cow<'a, str> {
         // A secret of digits alone is read as a number. One that is only part of a number is a coincidence.
         let is_secret = json.starts_with(|c: char| c.is_ascii_digit()) && self.text(json) == MASK;
@@ -63,7 +64,8 @@ impl Masks {
         )
     }
 
-    /// A password that is a plain word, such as `postgres`, is left in a dataset's name, where masking it would break lineage.
+    /// Masks dataset names. A secret that is a plain word, such as `postgres`, is left, since masking it breaks
+    /// lineage.
     fn datasets<'a>(&self, json: &'a str) -> Cow<'a, str> {
         let mut secrets = lock(&self.known).secrets.clone();
         secrets.retain(|secret| !secret.bytes().all(|byte| byte.is_ascii_lowercase()));

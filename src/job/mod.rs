@@ -1,10 +1,10 @@
-//! Recording a job. One [`Recorder`] serves Rust's [`Writer`], Python's client and the wrapper round any other command.
+//! Recording a job. One [`Recorder`] serves Rust's [`Writer`], Python's client and `runlog run`.
 //!
 //! | Files | Job |
 //! |---|---|
 //! | `run`, `masks` | A run's events: its parent, heartbeats and outcome, without secrets |
-//! | `recorder`, `spool`, `patience`, `target` | Getting them to the store, without holding the job up |
-//! | `writer` | The way in for a Rust program |
+//! | `recorder`, `spool`, `wait_budget`, `target` | Getting those events to the store without delaying the job |
+//! | `writer` | The API for a Rust program |
 //! | `wrapper`, `process`, `signals`, `output`, `outcome` | `runlog run` |
 
 mod masks;
@@ -12,7 +12,6 @@ mod masks;
 mod outcome;
 #[cfg(unix)]
 mod output;
-mod patience;
 #[cfg(unix)]
 mod process;
 mod recorder;
@@ -21,6 +20,7 @@ mod run;
 mod signals;
 mod spool;
 mod target;
+mod wait_budget;
 #[cfg(unix)]
 mod wrapper;
 mod writer;

@@ -27,20 +27,20 @@ pub(super) fn with_ending(outcome: Event, ended: &Ended) -> Event {
     let mut errors = ended.tails.errors.as_str();
     if status(ended) == Status::Failed {
         event = event.error_message(match ended.signal {
-            // What it printed before is not why it died.
+            // The job's earlier output does not explain a death by signal.
             Some(signal) => format!("killed by {signal}"),
             None if is_explained_by_output(&ended.tails) => ended.tails.output.clone(),
             None if errors.is_empty() => format!("exited with code {}", ended.code),
             None => std::mem::take(&mut errors).to_owned(),
         });
     } else if ended.tails.are_mixed {
-        // Some of it is standard output, which may be data.
+        // The tail includes standard output, which may be data.
         errors = "";
     }
     if errors.is_empty() { event } else { event.attribute("stderr", errors) }
 }
 
-/// Some tools, such as dbt, report failures on standard output. Otherwise that may be data, and is not stored.
+/// Whether standard output explains the failure, as dbt's does. Otherwise it may be data, and is not stored.
 fn is_explained_by_output(tails: &Tails) -> bool {
     let says = |text: &str, word| text.to_lowercase().contains(word);
     let tells_of_failure = |text| says(text, "error") || says(text, "fail");
@@ -48,7 +48,7 @@ fn is_explained_by_output(tails: &Tails) -> bool {
     tells_of_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
 }
 
-/// Gives the run what the job wrote to its metrics file: JSON objects, or lines of `KEY=VALUE`. Returns any other text.
+/// Sets the run's metrics from the job's file of JSON objects or `KEY=VALUE` lines. Returns any unparsed text.
 pub(super) fn read_metrics(run: &RecordedRun, file: &Path) -> Option<String> {
     let read = || std::io::read_to_string(decoded(std::io::Read::take(std::fs::File::open(file)?, 1 << 20)));
     let text = read().unwrap_or_else(|error| format!("({error})"));

@@ -1,4 +1,4 @@
-//! Keeping the end of a job's output, while all of it goes where it would have gone.
+//! Captures the tail of a job's output, while passing all of the output through.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -16,15 +16,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::process::Command;
 
 const TAIL_BYTES: usize = 8192;
-/// No pipe holds more, so whatever comes after this much is from a process that the job left running.
-const MOST_LEFT_IN_PIPE: usize = 1 << 20;
+/// The largest pipe buffer. Output beyond this, after the job has ended, is from a process that the job left running.
+const MAX_LEFT_IN_PIPE: usize = 1 << 20;
 
 /// The last lines of each stream.
 #[derive(Debug, Default)]
 pub(super) struct Tails {
     pub output: String,
     pub errors: String,
-    /// Both went to one place, and are all in `errors`.
+    /// Whether both streams went to one place. If so, `errors` holds the tail of both.
     pub are_mixed: bool,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Watch {
 
 #[derive(Default)]
 enum Tap {
-    /// The job has the stream to itself, as it must a terminal.
+    /// The job inherits the stream and nothing is captured, as a terminal requires.
     #[default]
     None,
     /// The job writes straight to a file, which is read afterwards.
@@ -65,7 +65,7 @@ impl Watch {
         Ok(Self { output, errors, is_shared })
     }
 
-    /// Call it once the job has ended. It blocks until all that the job wrote has been passed on.
+    /// Call this once the job has ended. Blocks until all that the job wrote has been passed on.
     pub(super) fn finish(self) -> Tails {
         Tails {
             output: as_text(&self.output.finish()),
@@ -76,7 +76,7 @@ impl Watch {
 }
 
 impl Tap {
-    /// With the pipe that the job must be given in place of `stream`, if any.
+    /// Returns the tap, and the pipe that the job must be given in place of `stream`, if any.
     fn open(mut stream: File) -> io::Result<(Self, Option<PipeWriter>)> {
         let metadata = stream.metadata()?;
         let kind = metadata.file_type();
@@ -94,7 +94,7 @@ impl Tap {
         Ok((Self::Pipe { copier, running }, Some(for_job)))
     }
 
-    /// The last bytes: one more than a tail holds, if there were more.
+    /// The stream's last bytes, up to `TAIL_BYTES + 1`. The extra byte shows that the output was cut.
     fn finish(self) -> Vec<u8> {
         match self {
             Self::None => Vec::new(),
@@ -121,9 +121,9 @@ fn copy(mut from: PipeReader, mut to: File, has_ended: &PipeReader) -> Vec<u8> {
     let (mut buffer, mut tail, mut since_end) = (vec![0; 64 << 10], VecDeque::new(), 0);
     loop {
         let [has_more, ended] = wait([from.as_fd(), has_ended.as_fd()], PollFlags::POLLIN);
-        if !has_more || since_end > MOST_LEFT_IN_PIPE {
+        if !has_more || since_end > MAX_LEFT_IN_PIPE {
             // Something that the job started still has the pipe, and must be able to write after we have gone.
-            // In a group of its own, the copying outlives the signals that a daemon does.
+            // `cat` gets its own process group, so that it survives the same signals as a daemon.
             let mut cat = std::process::Command::new("cat");
             let _ = cat.process_group(0).stdin(from).stdout(to).stderr(Stdio::null()).spawn();
             break;
@@ -140,7 +140,8 @@ fn copy(mut from: PipeReader, mut to: File, has_ended: &PipeReader) -> Vec<u8> {
     tail.into()
 }
 
-/// Writes whole lines, a few at a time, since a pipe mixes larger writes with other jobs'. It may be non-blocking.
+/// Writes whole lines, at most `PIPE_BUF` bytes at a time, since a pipe interleaves larger writes with other jobs'.
+/// `to` may be non-blocking.
 fn write_lines(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let most = &bytes[..bytes.len().min(PIPE_BUF)];
@@ -163,7 +164,7 @@ fn wait<const N: usize>(streams: [BorrowedFd<'_>; N], event: PollFlags) -> [bool
     streams.map(|stream| stream.any().unwrap_or(true))
 }
 
-/// Without colours. Output that is not text gives nothing.
+/// The tail as text, without colour codes. Binary output gives an empty string.
 fn as_text(tail: &[u8]) -> String {
     if tail.contains(&0) {
         return String::new();

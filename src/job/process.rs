@@ -19,7 +19,7 @@ const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Ended {
-    /// As a shell reports it: 128 more than the signal that killed it.
+    /// The exit code as a shell reports it: 128 plus the signal's number if a signal killed the job.
     pub(super) code: i32,
     pub(super) signal: Option<Signal>,
     pub(super) interrupted: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Ended {
 }
 
 impl Ended {
-    /// Ends this process in the same way.
+    /// Ends this process with the job's signal or exit code.
     pub(crate) fn exit(&self) -> ! {
         if let Some(signal) = self.signal {
             signals::die_by(signal);
@@ -43,7 +43,7 @@ pub(super) async fn run(command: &[OsString], variables: &[(&str, OsString)], ke
     signals::prepare(&mut job);
     let watch = if keep_tails { Watch::start(&mut job)? } else { Watch::default() };
     let mut child = job.spawn()?;
-    // It holds the job's ends of the pipes open.
+    // The `Command` holds the job's ends of the pipes open.
     drop(job);
 
     let mut received = Vec::new();

@@ -13,15 +13,15 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::masks::Masks;
-use super::patience::Patience;
 use super::spool::Spool;
 use super::target::Target;
+use super::wait_budget::WaitBudget;
 
-/// The least time between two files of the spool. It is also the most that a crash can lose.
-const KEEP_EVERY: Duration = Duration::from_millis(100);
-/// A short job's start and outcome share a commit.
+/// The minimum time between two writes to the spool. A crash loses at most this much of the job's events.
+const SPOOL_EVERY: Duration = Duration::from_millis(100);
+/// How long a commit waits for more events, so that a short job's start and outcome share one.
 const LINGER: Duration = Duration::from_millis(250);
-/// The least time between two commits that nobody waits for, so that a job that logs a lot makes few files.
+/// The minimum time between background commits, so that a job that logs a lot makes few files.
 const COMMIT_EVERY: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
@@ -29,7 +29,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(15);
 #[derive(Debug, Clone)]
 pub struct Admitted {
     admission: Admission,
-    /// Why the job may not start, or what to warn of if it may.
+    /// Why the job may not start, or a warning if the job may start.
     pub notice: Option<String>,
 }
 
@@ -46,7 +46,7 @@ impl Admitted {
     }
 }
 
-/// Dropping it only starts a last commit, so flush first.
+/// Spools events and commits them in the background. Dropping a recorder only starts a last commit, so flush first.
 pub(crate) struct Recorder {
     shared: Arc<Shared>,
     masks: Masks,
@@ -58,20 +58,20 @@ struct Shared {
     target: Arc<dyn Target>,
     clock: Clock,
     spool: Spool,
-    patience: Patience,
+    wait_budget: WaitBudget,
     /// JSON Lines that are not yet in the spool.
     pending: Mutex<Vec<u8>>,
-    /// Held while some of them are on their way there.
-    keeping: Mutex<()>,
+    /// Held while lines are being moved from `pending` to the spool.
+    spooling: Mutex<()>,
     arrived: Notify,
-    kept: Notify,
+    spooled: Notify,
     /// How many flushes have been asked for.
     flushes: watch::Sender<u64>,
     last_attempt: watch::Sender<Attempt>,
 }
 
 struct Attempt {
-    /// How many flushes had been asked for when it began.
+    /// How many flushes had been asked for when the attempt began.
     flushes: u64,
     sent: Result<()>,
 }
@@ -83,16 +83,17 @@ impl Recorder {
             spool: Spool::of(&*target),
             target,
             clock,
-            patience: Patience::default(),
+            wait_budget: WaitBudget::default(),
             pending: Mutex::default(),
-            keeping: Mutex::default(),
+            spooling: Mutex::default(),
             arrived: Notify::new(),
-            kept: Notify::new(),
+            spooled: Notify::new(),
             flushes: watch::Sender::new(0),
             last_attempt: watch::Sender::new(Attempt { flushes: 0, sent: Ok(()) }),
         });
-        let (keeper, sender) = (shared.clone().keep_forever(), shared.clone().send_forever(shared.flushes.subscribe()));
-        let tasks = [tokio::spawn(keeper), tokio::spawn(sender)].map(AbortOnDropHandle::new);
+        let (spooler, sender) =
+            (shared.clone().spool_forever(), shared.clone().send_forever(shared.flushes.subscribe()));
+        let tasks = [tokio::spawn(spooler), tokio::spawn(sender)].map(AbortOnDropHandle::new);
         Arc::new(Self { shared, masks, runtime: Handle::current(), _tasks: tasks })
     }
 
@@ -104,10 +105,10 @@ impl Recorder {
         &self.masks
     }
 
-    /// Asks whether a job may start. If the store does not say, it may.
+    /// Asks whether a job may start. If the store fails or does not answer in time, the job may start.
     pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Admitted {
-        let Shared { target, clock, patience, .. } = &*self.shared;
-        match patience.wait(&**target, clock, target.admit(resource, destination)).await {
+        let Shared { target, clock, wait_budget, .. } = &*self.shared;
+        match wait_budget.wait(&**target, clock, target.admit(resource, destination)).await {
             Ok(admission) => Admitted { admission, notice: admission.notice(resource) },
             Err(error) => {
                 let notice = format!("running the job without knowing if it is paused: {}", error.message());
@@ -116,12 +117,12 @@ impl Recorder {
         }
     }
 
-    /// The event must have an id.
+    /// Queues an event for the spool. The event must have an id, so that a retry cannot store it twice.
     pub(super) fn record(&self, event: &Event) {
         self.record_with(|lines| event.write_line(lines));
     }
 
-    /// `write` adds whole JSON Lines, of events that have ids.
+    /// Queues events for the spool. `write` must add whole JSON Lines, of events that have ids.
     pub(crate) fn record_with(&self, write: impl FnOnce(&mut Vec<u8>)) {
         let mut pending = lock(&self.shared.pending);
         if pending.is_empty() {
@@ -131,20 +132,20 @@ impl Recorder {
     }
 
     /// Blocks until all that was recorded is in the spool.
-    pub(super) fn keep_now(&self) {
-        self.shared.keep_now();
+    pub(super) fn spool_now(&self) {
+        self.shared.spool_now();
     }
 
     /// Whether all that was recorded has been stored.
     pub(crate) fn is_idle(&self) -> bool {
-        let Shared { keeping, pending, spool, .. } = &*self.shared;
-        keeping.try_lock().is_ok_and(|_none_on_their_way| lock(pending).is_empty() && spool.is_sent())
+        let Shared { spooling, pending, spool, .. } = &*self.shared;
+        spooling.try_lock().is_ok_and(|_none_on_their_way| lock(pending).is_empty() && spool.is_sent())
     }
 
-    /// All that was recorded is in the store when this returns `Ok`. An error says what became of it.
+    /// Every recorded event is in the store when this returns `Ok`. An error says whether the rest are spooled or lost.
     pub(crate) async fn flush(&self) -> Result<()> {
-        let Shared { target, clock, spool, patience, flushes, last_attempt, .. } = &*self.shared;
-        self.shared.keep().await;
+        let Shared { target, clock, spool, wait_budget, flushes, last_attempt, .. } = &*self.shared;
+        self.shared.spool_pending().await;
         if !spool.is_sent() {
             let mut ours = 0;
             flushes.send_modify(|count| {
@@ -156,8 +157,8 @@ impl Recorder {
                 let attempt = attempts.wait_for(|attempt| attempt.flushes >= ours).await;
                 attempt.expect("we hold the sender").sent.clone()
             };
-            let sent = patience.wait(&**target, clock, attempt).await;
-            sent.map_err(|error| Error::unavailable(format!("{}; {}", error.message(), spool.fate())))?;
+            let sent = wait_budget.wait(&**target, clock, attempt).await;
+            sent.map_err(|error| Error::unavailable(format!("{}; {}", error.message(), spool.describe_unsent())))?;
         }
         spool.take_loss()
     }
@@ -166,7 +167,7 @@ impl Recorder {
 impl Drop for Recorder {
     fn drop(&mut self) {
         if !self.is_idle() {
-            self.keep_now();
+            self.spool_now();
             let shared = self.shared.clone();
             self.runtime.spawn(async move { shared.spool.send(&*shared.target, &shared.clock).await });
         }
@@ -175,25 +176,25 @@ impl Drop for Recorder {
 
 impl Shared {
     /// Moves what is pending to the spool.
-    fn keep_now(&self) {
-        let _keeping = lock(&self.keeping);
+    fn spool_now(&self) {
+        let _spooling = lock(&self.spooling);
         let lines = std::mem::take(&mut *lock(&self.pending));
         if !lines.is_empty() {
             self.spool.keep(&lines);
-            self.kept.notify_one();
+            self.spooled.notify_one();
         }
     }
 
-    fn keep(self: &Arc<Self>) -> impl Future<Output = ()> {
+    fn spool_pending(self: &Arc<Self>) -> impl Future<Output = ()> {
         let shared = self.clone();
-        blocking(move || shared.keep_now())
+        blocking(move || shared.spool_now())
     }
 
-    async fn keep_forever(self: Arc<Self>) {
+    async fn spool_forever(self: Arc<Self>) {
         loop {
             self.arrived.notified().await;
-            self.keep().await;
-            self.clock.timer(KEEP_EVERY).await;
+            self.spool_pending().await;
+            self.clock.timer(SPOOL_EVERY).await;
         }
     }
 
@@ -201,16 +202,16 @@ impl Shared {
         let mut rest = self.clock.timer(Duration::ZERO);
         loop {
             let due = async {
-                self.kept.notified().await;
+                self.spooled.notified().await;
                 tokio::join!(rest, self.clock.timer(LINGER));
             };
             tokio::select! { () = due => {}, _ = flushes.changed() => {} }
             let flushes = *flushes.borrow_and_update();
             let sent = self.spool.send(&*self.target, &self.clock).await;
-            self.patience.observe(&sent);
+            self.wait_budget.observe(&sent);
             rest = self.clock.timer(if sent.is_ok() { COMMIT_EVERY } else { RETRY_AFTER });
             if sent.is_err() {
-                self.kept.notify_one();
+                self.spooled.notify_one();
             }
             self.last_attempt.send_replace(Attempt { flushes, sent });
         }

@@ -24,22 +24,24 @@ pub(crate) fn enclosing_run() -> Option<String> {
 /// Records a run's start, heartbeats and outcome. None of its methods waits for the store.
 pub(crate) struct RecordedRun {
     recorder: Arc<Recorder>,
-    /// The columns that all its events share.
+    /// The columns that all the run's events share, with secrets masked.
     template: Event,
     stopwatch: Stopwatch,
     is_trial: bool,
-    /// `None` once it has its outcome.
+    /// `None` once the run has finished.
     open: Mutex<Option<Open>>,
 }
 
 struct Open {
-    /// Each with its value as it was given.
+    /// Each metric's key, and its value as the job gave it.
     metrics: Vec<(String, String)>,
     _heartbeats: AbortOnDropHandle<()>,
 }
 
 impl RecordedRun {
-    /// Call it on one of the job's own threads, within a Tokio runtime. `describe` adds to the start alone.
+    /// Records `run.started` and starts the heartbeats. `describe` adds to the start event only.
+    ///
+    /// Call this on one of the job's own threads, since it reads the environment, and within a Tokio runtime.
     pub(crate) fn start(
         recorder: Arc<Recorder>,
         admitted: &Admitted,
@@ -54,6 +56,7 @@ impl RecordedRun {
         let every = heartbeat.unwrap_or(DEFAULT_HEARTBEAT).max(SHORTEST_HEARTBEAT);
         // The monitor needs the interval to tell a silent run from a dead one.
         let beating = template.clone().typed_attribute("heartbeat_seconds", &every.as_secs_f64().to_string());
+        // The template is already masked, but what `describe` adds, such as a command's arguments, is not.
         recorder.record(&masks.event(describe(new_event(&beating, "run.started", clock))));
 
         let (beats_to, mut due) = (recorder.clone(), clock.timer(every));
@@ -97,9 +100,10 @@ impl RecordedRun {
         }
     }
 
-    /// Records the outcome and returns it, unless the run has one. `describe` adds to it.
+    /// Records and returns the outcome event, after `describe` has added to it. `None` if the run has already finished.
     pub(crate) fn finish(&self, status: Status, describe: impl FnOnce(Event) -> Event) -> Option<Event> {
-        // Held throughout, so that whoever else finishes the run and flushes finds its outcome recorded.
+        // The lock is held to the end, so that another thread that finishes the run and flushes also flushes the
+        // outcome.
         let mut open = lock(&self.open);
         let Open { metrics, .. } = open.take()?;
         let mut outcome = self.event(&format!("run.{}", status.as_str()));

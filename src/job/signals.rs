@@ -33,7 +33,7 @@ const FORWARDED: &[Signal] = &[
     #[cfg(target_os = "linux")]
     Signal::SIGPWR,
 ];
-/// How long the witness gets to die.
+/// How long to wait for the witness process to die of a signal. See [`Forwarder`].
 const WITNESS_WAIT: Duration = Duration::from_millis(50);
 
 /// A bit for each signal that this process was started with ignored, as `nohup` does for SIGHUP.
@@ -60,7 +60,7 @@ pub(super) fn was_ignored(signal: Signal) -> bool {
     IGNORED.load(Relaxed) & (1 << signal as i32) != 0
 }
 
-/// The job will ignore what we were told to, and on Linux it dies if we are killed.
+/// Makes the job ignore the signals that were ignored when we started. On Linux the job also dies if we are killed.
 pub(super) fn prepare(job: &mut Command) {
     let in_child = || {
         for signal in Signal::iterator().filter(|signal| was_ignored(*signal)) {
@@ -77,7 +77,7 @@ pub(super) fn prepare(job: &mut Command) {
 
 /// Ends this process as the job was ended, so that our parent sees the same status.
 pub(super) fn die_by(signal: Signal) {
-    // Our core would be of no use, and would replace the job's.
+    // Our core dump would be of no use, and would replace the job's.
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     // SAFETY: no handler is installed.
     let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
@@ -87,7 +87,8 @@ pub(super) fn die_by(signal: Signal) {
 /// Passes on the signals that are sent to us alone.
 ///
 /// A terminal or a supervisor signals the whole process group, and many programs take a second signal as "stop at
-/// once". Nothing tells a process which kind it got, so an idle `cat` in the group bears witness by dying.
+/// once". A process cannot tell whether a signal went to its group, so we keep an idle `cat` in the group, the
+/// witness. If the witness dies of the same signal, the job has already received it.
 pub(super) struct Forwarder {
     signals: BoxStream<'static, Signal>,
     witness: Option<Child>,
@@ -98,7 +99,7 @@ impl Forwarder {
         // While SIGCHLD is ignored, the system discards a child's exit status.
         drop(signal(SignalKind::child())?);
         let mut listeners = Vec::new();
-        // Also those that were ignored, since the job may choose to handle them.
+        // Ignored signals are forwarded too, since the job may choose to handle them.
         for &which in FORWARDED {
             let mut listener = signal(SignalKind::from_raw(which as i32))?;
             listeners.push(stream::poll_fn(move |context| listener.poll_recv(context).map(|_| Some(which))));
@@ -124,7 +125,7 @@ impl Forwarder {
             }
         }
         if !went_to_group || getpgid(Some(job)) != Ok(getpgrp()) {
-            // It may have just ended.
+            // The job may have just ended.
             let _ = kill(job, signal);
         }
     }

@@ -1,4 +1,4 @@
-//! Events waiting on local disk for their store. Whichever job on the machine commits next takes them all.
+//! Events waiting on local disk for their store. The next job on the machine to commit sends them all.
 
 use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
@@ -14,10 +14,10 @@ use runlog_core::text::{digest, ordered_id};
 
 use super::target::Target;
 
-/// How long to wait for another job's commit, which may take our events along, before making our own.
+/// How long to wait for another job's commit, which may include our events, before making our own.
 const LONGEST_WAIT: Duration = Duration::from_millis(1500);
 const CHECK_EVERY: Duration = Duration::from_millis(20);
-/// About the most in one file, in one commit, and in memory when no file can be written.
+/// Approximate size limits: of one file, of one commit, and of the events held in memory when no file can be written.
 const FILE_BYTES: usize = 512 << 10;
 const COMMIT_BYTES: u64 = 8 << 20;
 const MEMORY_BYTES: usize = 64 << 20;
@@ -31,16 +31,16 @@ pub(super) struct Spool {
     ours: Mutex<VecDeque<PathBuf>>,
     /// The events for which no file could be written.
     in_memory: Mutex<Vec<u8>>,
-    /// Why some events will never be stored, until someone has been told.
+    /// Why some events will never be stored. Cleared once it has been reported.
     loss: Mutex<Option<Error>>,
 }
 
-/// It only saves requests, so going without it does no harm.
-struct Turn {
+/// A lock on the spool's folder. It only avoids duplicate requests, so sending without it is safe.
+struct FolderLock {
     folder: File,
 }
 
-impl Drop for Turn {
+impl Drop for FolderLock {
     fn drop(&mut self) {
         // Closing is not enough if the job has forked meanwhile.
         let _ = self.folder.unlock();
@@ -48,7 +48,7 @@ impl Drop for Turn {
 }
 
 impl Spool {
-    /// Under `RUNLOG_SPOOL`, or else the user's state folder.
+    /// The target's spool, under `RUNLOG_SPOOL` or else the user's state folder.
     pub(super) fn of(target: &dyn Target) -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let state = || variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
@@ -85,8 +85,8 @@ impl Spool {
         lock(&self.loss).take().map_or(Ok(()), Err)
     }
 
-    /// What becomes of the events if this job does not send them.
-    pub(super) fn fate(&self) -> String {
+    /// Says, for an error message, what happens to the events if this job does not send them.
+    pub(super) fn describe_unsent(&self) -> String {
         if lock(&self.in_memory).is_empty() {
             format!("the events wait for the next run {}", self.place())
         } else {
@@ -117,7 +117,7 @@ impl Spool {
         ours.is_empty() && lock(&self.in_memory).is_empty()
     }
 
-    async fn take_turn(&self, clock: &Clock) -> Option<Turn> {
+    async fn lock_folder(&self, clock: &Clock) -> Option<FolderLock> {
         let (folder, waited) = (File::open(self.folder.as_ref()?).ok()?, clock.stopwatch());
         while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
             && waited.elapsed() < LONGEST_WAIT
@@ -125,12 +125,12 @@ impl Spool {
         {
             clock.timer(CHECK_EVERY).await;
         }
-        Some(Turn { folder })
+        Some(FolderLock { folder })
     }
 
-    /// Commits all that wait, then forgets them. They have ids, so a race or a crash doubles none.
+    /// Commits every waiting event, then deletes its file. Events have ids, so a race or a crash stores none twice.
     pub(super) async fn send(&self, target: &dyn Target, clock: &Clock) -> Result<()> {
-        let _turn = self.take_turn(clock).await;
+        let _folder_lock = self.lock_folder(clock).await;
         if self.is_sent() {
             return Ok(());
         }
@@ -204,7 +204,7 @@ fn is_refusal(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::BadInput | ErrorKind::TooLarge)
 }
 
-/// As many whole lines as make a file, and at least one.
+/// The leading whole lines that fit in one file, and at least one line.
 fn first_lines(lines: &[u8]) -> &[u8] {
     let end = memchr::memrchr(b'\n', &lines[..lines.len().min(FILE_BYTES)]).or_else(|| memchr::memchr(b'\n', lines));
     &lines[..end.map_or(lines.len(), |newline| newline + 1)]

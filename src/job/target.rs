@@ -16,7 +16,7 @@ use runlog_runs::{Admission, Pauses, ResourceKey};
 /// A store, or a server in front of one.
 #[async_trait::async_trait]
 pub(crate) trait Target: Send + Sync {
-    /// What tells its events apart from those of any other target on this machine. `None` if nothing does.
+    /// The values that identify this target's spool folder on this machine. `None` if the target has no address.
     fn identity(&self) -> Option<Vec<&str>>;
 
     async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission>;
@@ -53,7 +53,7 @@ impl StoreTarget {
         self.appender().table().clock()
     }
 
-    /// A trial that this takes is kept for the next run of the resource that this process starts.
+    /// Whether the job may start. A trial run taken here is reserved for this process's next run of the resource.
     pub(crate) async fn may_run(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
         let admission = self.pauses.admit(resource, destination).await?;
         if admission == Admission::Trial {

@@ -60,8 +60,8 @@ impl Writer {
     /// Starts recording a run, as `runlog run` does. The run's events take their resource, destination and other
     /// columns from `start`, and its run id, or else a new one.
     ///
-    /// It fails with [`ErrorKind::Paused`] if the resource is paused. If the store does not say in two seconds, the
-    /// run starts. Secrets are masked, and within a `runlog run` that one is its parent.
+    /// Fails with [`ErrorKind::Paused`] if the resource is paused. If the store does not answer in two seconds, the
+    /// run starts. Secrets are masked. Inside a `runlog run`, the enclosing run becomes the parent.
     pub async fn start_run(&self, start: Event) -> Result<Run> {
         self.buffer.require_open()?;
         // A contract may ask for the ids that the run has yet to get.
@@ -118,12 +118,12 @@ pub struct Run {
 }
 
 impl Run {
-    /// Its `run_id`.
+    /// The run's `run_id`.
     pub fn id(&self) -> &str {
         self.run.id()
     }
 
-    /// An event of this run, to add to and write.
+    /// A new event with this run's id and columns, to pass to [`Writer::write`].
     pub fn event(&self, event_type: &str) -> Event {
         self.run.event(event_type)
     }
@@ -169,7 +169,7 @@ impl Drop for Run {
             if std::thread::panicking() { "the job panicked" } else { "the run was dropped before it finished" };
         if self.run.finish(Status::Failed, |outcome| outcome.error_message(cause)).is_some() {
             // The process may be about to end.
-            self.run.recorder().keep_now();
+            self.run.recorder().spool_now();
         }
     }
 }

@@ -13,7 +13,7 @@ use super::Maintained;
 use super::plan::{self, Candidate};
 
 const DAYS_PER_COMMIT: usize = 8;
-/// Each takes a third of the memory budget.
+/// How many days are merged concurrently. Each takes a third of the memory budget.
 const DAYS_AT_ONCE: usize = 2;
 
 /// Files of one day that are merged together.

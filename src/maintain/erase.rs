@@ -1,4 +1,4 @@
-//! Deleting rows for good: from live files, replaced files and uncommitted uploads. The log holds no one's text.
+//! Deleting rows for good: from live files, replaced files and uncommitted uploads. The log holds no user's text.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use runlog_sql::Condition;
 
 use super::Maintainer;
 use super::quotes::{Subjects, has_quotes};
-use crate::monitor::TURNS;
+use crate::monitor::MONITOR_COUNTERS;
 
 /// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
 #[derive(Debug, Clone, Default)]
@@ -34,12 +34,12 @@ impl EraseOptions {
         Self { table: Some(table), ..self }
     }
 
-    /// Really erases. It cannot be undone.
+    /// Deletes the matching rows instead of only counting them. This cannot be undone.
     pub fn confirmed(self, confirmed: bool) -> Self {
         Self { confirmed, ..self }
     }
 
-    /// Who is erasing, for the record.
+    /// The author recorded in the `warehouse.rows_erased` event.
     pub fn author(self, author: impl Into<String>) -> Self {
         Self { author: Some(author.into()), ..self }
     }
@@ -93,7 +93,8 @@ impl Maintainer<'_> {
         Ok(erased)
     }
 
-    /// A rule may have copied any account row, on any day. Returns how many files were deleted.
+    /// Erases the rows that rules copied into events, as any could be an account row. Returns the count of deleted
+    /// files.
     async fn erase_rules_rows(&self) -> Result<u64> {
         let events = self.catalog.events();
         retry_on_conflict("erasing", || self.unquote_live()).await?;
@@ -146,7 +147,7 @@ impl Maintainer<'_> {
         Ok(self.appender.record_within(transaction, vec![record], change).await?.map(|_| rows))
     }
 
-    /// Counts the matching rows. If it is confirmed, it also replaces their files in `change`.
+    /// Counts the matching rows. If the erasure is confirmed, also replaces their files in `change`.
     async fn plan_erasure(
         &self,
         table: &Table,
@@ -187,9 +188,9 @@ impl Maintainer<'_> {
         subjects: Subjects,
         change: &mut Change,
     ) -> Result<()> {
-        // A monitor that read the erased rows must look again.
-        for turn in TURNS {
-            change.transaction_ids.push(TransactionId::increment(turn, snapshot.transaction_value(turn)?));
+        // A running monitor may have read the erased rows, so make it read the store again.
+        for counter in MONITOR_COUNTERS {
+            change.transaction_ids.push(TransactionId::increment(counter, snapshot.transaction_value(counter)?));
         }
         let condition = condition.cloned();
         let keep = move |batch: RecordBatch, day| {
@@ -202,7 +203,7 @@ impl Maintainer<'_> {
         self.rewrite_files(self.catalog.events(), files, change, keep).await
     }
 
-    /// Replaces each file in `change` with what `keep` makes of its batches, given its day.
+    /// Replaces each file in `change` with the result of calling `keep` on each of its batches and its day.
     async fn rewrite_files(
         &self,
         table: &Table,
@@ -221,7 +222,7 @@ impl Maintainer<'_> {
     }
 }
 
-/// Deletes the files of a change that could not be finished. `None` if that was because another process replaced a file.
+/// Deletes the files of a failed change. `None` if the change failed because another process replaced a file.
 async fn abandon<T>(table: &Table, snapshot: &Snapshot, change: &Change, error: Error) -> Result<Option<T>> {
     table.discard(&change.add).await;
     let files: Vec<_> = snapshot.files().cloned().collect();
@@ -232,7 +233,7 @@ fn without_matches(batch: &RecordBatch, condition: &Condition, day: Option<Day>)
     Ok(filter_record_batch(batch, &arrow::compute::not(&condition.matches(batch, day)?)?)?)
 }
 
-/// Counts a file's matching rows, and with `notes_subjects` adds their resources.
+/// Counts a file's matching rows. With `notes_subjects`, also adds their resources to `subjects`.
 async fn find_matches(
     table: &Table,
     file: &DataFile,
@@ -265,7 +266,7 @@ fn files_since(table: &Table, snapshot: &Snapshot, matching: &[Arc<DataFile>]) -
     snapshot.files().filter(|file| file.day >= from && !names.contains(file.name.as_str())).cloned().collect()
 }
 
-/// Those of the candidates that quote any of the subjects, or hold a rule's rows.
+/// The candidate files that quote any of the subjects, or hold a rule's rows.
 async fn files_that_quote(
     table: &Table,
     candidates: Vec<Arc<DataFile>>,
@@ -291,7 +292,8 @@ fn may_quote(events: &Fetched) -> Result<bool> {
     events.batches(Some(&["event_type"]))?.process_results(|mut batches| batches.any(|batch| has_quotes(&batch)))
 }
 
-/// Deletes the files that are not live and hold a match, or among the events a quote. The others stay, for the readers that are using them.
+/// Deletes the files that are not live and hold a matching row or, in the events table, a quote. Other such files
+/// stay for the readers that are using them.
 async fn erase_leftovers(table: &Table, condition: Option<&Condition>, is_events: bool) -> Result<Option<u64>> {
     let mut tainted = Vec::new();
     for leftover in table.leftovers().await? {
@@ -305,12 +307,12 @@ async fn erase_leftovers(table: &Table, condition: Option<&Condition>, is_events
         match is_tainted.await {
             Ok(false) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            // A file that cannot be judged may hold anything.
+            // A file that cannot be checked may hold a match, so it is deleted too.
             Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::BadQuery) => return Err(error),
             _ => tainted.push(leftover),
         }
     }
-    // If a running append commits one of these first, it came after the erasure, and is left alone on the next try.
+    // If a running append commits one of these files first, the file counts as newer than the erasure, and stays.
     let Some(reclaimed) = table.reclaim(tainted).await? else { return Ok(None) };
     reclaimed.failures.into_iter().next().map_or(Ok(Some(reclaimed.files)), Err)
 }

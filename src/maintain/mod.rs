@@ -1,5 +1,5 @@
 //! Looking after a store: compacting, expiring, cleaning up, erasing and verifying.
-//! All of it is safe beside writers, readers and itself.
+//! Each is safe to run concurrently with writers, readers and other maintenance.
 
 mod compact;
 mod erase;
@@ -31,7 +31,7 @@ use runlog_core::time::{DAY, WEEK};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Maintain {
-    /// Where compaction cuts files.
+    /// The file size at which compaction starts a new file.
     pub target_file_size: ByteSize,
     /// How long a replaced file stays for readers that are still using it.
     #[serde(with = "humantime_serde")]
@@ -85,25 +85,25 @@ impl MaintainOptions {
     }
 }
 
-/// What [`Log::maintain`](crate::Log::maintain) did. It prints as a line for each thing.
+/// What [`Log::maintain`](crate::Log::maintain) did. It prints as one line for each kind of work.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Maintained {
     /// Files that compaction replaced.
     pub files_merged: u64,
-    /// Files that replaced them.
+    /// Files that compaction wrote.
     pub files_written: u64,
     /// Events dropped for their age.
     pub events_expired: u64,
     /// Replaced and abandoned files deleted.
     pub files_deleted: u64,
-    /// Their size.
+    /// The total size of the deleted files.
     pub bytes_reclaimed: u64,
     /// Old commits and checkpoints deleted.
     pub log_entries_deleted: u64,
     /// Files added to or removed from the published tree to mend it.
     pub published_repaired: u64,
-    /// The sinks for whose sake expired events were kept.
+    /// The sinks that have yet to receive some expired events, which were therefore kept.
     pub kept_for: Vec<String>,
     /// Published files that no commit names. They are kept, and `verify` says how to recover their rows.
     pub unclaimed_files: u64,
@@ -116,7 +116,7 @@ pub(crate) struct Maintainer<'a> {
     pub catalog: &'a Catalog,
     pub appender: &'a Appender,
     pub settings: &'a Maintain,
-    /// Events are kept until these have been sent them.
+    /// Events are kept until these sinks have received them.
     pub sinks: &'a [Sink],
 }
 
@@ -153,7 +153,7 @@ impl Maintainer<'_> {
         Ok(done)
     }
 
-    /// Deletes what can go without anything being written, which on a full disk makes room for the rest of the pass.
+    /// Deletes the files whose removal needs no write. On a full disk, this makes room for the rest of the pass.
     async fn free_space(&self, tables: &[Table], done: &mut Maintained) -> Result<()> {
         for table in tables {
             let mut expired = table.leftovers().await?;

@@ -2,10 +2,10 @@
 
 /// A compact file this small is cheap enough to rewrite whenever its day gets more events.
 const SMALL: u64 = 4 << 20;
-/// A larger one waits until what would join it is a quarter of its size, so that each byte is rewritten only a few times.
+/// A larger file is rewritten only once the data to add is a quarter of its size, which limits rewrites of each byte.
 const GROWTH: u64 = 4;
 /// This many compact files are worth merging even with nothing new.
-const CLUTTER: usize = 8;
+const MIN_COMPACT_FILES: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Candidate {
@@ -28,7 +28,7 @@ pub(super) fn choose(files: &[Candidate], target: u64) -> Vec<usize> {
         }
     }
     merged.sort_unstable();
-    if has_loose || merged.len() >= CLUTTER { merged } else { Vec::new() }
+    if has_loose || merged.len() >= MIN_COMPACT_FILES { merged } else { Vec::new() }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use runlog_core::event::catalogue::INCIDENT_EVENTS;
 use runlog_runs::incident::{Incident, Member};
 use serde_json::{Map, Value};
 
-/// The resources that erased events were of, by type and id.
+/// The resources of the erased events, by type and id.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Subjects {
     resources: HashSet<(String, String)>,
@@ -65,7 +65,7 @@ impl Subjects {
         Ok(Some(RecordBatch::try_new(schema, all)?).filter(|_| has_changed))
     }
 
-    /// Says whether it changed them.
+    /// Removes the quotes from one event's cells. Returns whether any cell changed.
     fn unquote_cells(&self, [attributes, message, name]: &mut [Option<String>; 3]) -> bool {
         let Some(json) = attributes else { return false };
         let Some(before) = Incident::from_event(json, message.clone()) else {

@@ -20,7 +20,8 @@ struct Expired {
 }
 
 impl Maintainer<'_> {
-    /// Drops the days before `first_day`, except for the events that a sink has yet to get or that say a state still holds.
+    /// Drops the days before `first_day`. Keeps the events that a sink has yet to receive, and those that record a
+    /// state that still holds.
     pub(super) async fn expire(
         &self,
         first_day: Day,
@@ -69,7 +70,7 @@ impl Maintainer<'_> {
         Ok(transaction.commit(change).await?.map(|_| expired))
     }
 
-    /// Counts the events of a file that can go. With a `change`, it also has them dropped there.
+    /// Counts a file's expired events. With a `change`, also adds their removal to it.
     async fn expire_file(
         &self,
         file: &Arc<DataFile>,

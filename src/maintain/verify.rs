@@ -15,7 +15,7 @@ pub struct Verified {
     pub files: u64,
     /// The rows that the log records for them.
     pub rows: u64,
-    /// What is wrong, a line for each thing. Empty for a sound store.
+    /// One line for each problem. Empty for a sound store.
     pub problems: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ impl Maintainer<'_> {
         verified.problems.extend(derived.into_iter().map(|problem| format!("{problem}; {advice}")));
         for table in self.catalog.runs().tables() {
             match published_problems(&table).await {
-                // It has been reported above.
+                // The damage has been reported above.
                 Err(error) if error.kind() == ErrorKind::Corrupt => {}
                 problems => verified.problems.extend(problems?),
             }

@@ -1,4 +1,4 @@
-//! One rule in SQL, and the event that its rows call for.
+//! Runs one SQL rule, and decides whether its rows need an event.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,9 +17,9 @@ use twox_hash::XxHash64;
 const ROWS_SHOWN: usize = 5;
 const COLUMNS_SHOWN: usize = 12;
 const CHARACTERS_SHOWN: usize = 200;
-/// How many rows are compared with those of the last pass. Past them, only the count is.
+/// How many rows are compared with those of the last pass. Beyond this, only the row count is compared.
 const ROWS_COMPARED: usize = 1000;
-/// After this many events a firing rule has at most one an hour, since a row that holds a count is new on every pass.
+/// After this many events, a firing rule is limited to one an hour: a row that holds a count is new on every pass.
 const PROMPT_NOTIFICATIONS: u32 = 4;
 
 /// What a rule returned.
@@ -27,7 +27,7 @@ const PROMPT_NOTIFICATIONS: u32 = 4;
 struct Matches {
     count: u64,
     hashes: BTreeSet<u32>,
-    /// The first of those that were not known.
+    /// The first few rows that the rule's last event did not have.
     new_rows: Vec<Value>,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn last_change(summary: &Summary) -> Option<Timestamp> {
     summary.last(NoticeKind::Firing).max(summary.last(NoticeKind::Resolved))
 }
 
-/// The event for a rule that has started or stopped returning rows, or returns new ones, and its type.
+/// The event type and event to write if the rule has started or stopped returning rows, or returns new ones.
 pub(super) async fn check(
     alert: &Alert,
     session: &Session,
@@ -78,7 +78,7 @@ fn has_news(firing: &Firing, matches: &Matches, has_rested: bool) -> bool {
     has_new_rows && (has_rested || firing.notifications < PROMPT_NOTIFICATIONS)
 }
 
-/// `known` is in order.
+/// Runs the rule's SQL. `known` holds the sorted row hashes from the rule's last event.
 async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &CancellationToken) -> Result<Matches> {
     let mut rows = session.run(parse_one(&alert.sql)?, &[], Some(stop.clone())).await?;
     let (mut matches, mut copies) = (Matches::default(), HashMap::<u64, u64>::new());
@@ -87,7 +87,7 @@ async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &Cancellatio
         matches.count += batch.num_rows() as u64;
         let lines = Encoder::new(Format::JsonLines, &rows.labelled_schema())?.push(&compared)?;
         for line in String::from_utf8_lossy(&lines).lines() {
-            // One more of the same row is a new row.
+            // Another copy of an identical row counts as a new row.
             let copy = copies.entry(XxHash64::oneshot(0, line.as_bytes())).or_default();
             *copy += 1;
             let hash = XxHash64::oneshot(*copy, line.as_bytes()) as u32;
@@ -100,7 +100,7 @@ async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &Cancellatio
     Ok(matches)
 }
 
-/// A sink could not tell that the start of a URL holds a password, so a text is masked before it is cut.
+/// Shortens a text. Passwords are masked first, since a sink could not recognise one in a truncated URL.
 fn cut(text: &str) -> Value {
     if text.chars().nth(CHARACTERS_SHOWN).is_none() {
         return text.into();

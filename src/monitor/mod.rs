@@ -11,8 +11,8 @@ use runlog_runs::{Alert, Monitor, Monitored, PASSES};
 use self::rules::{RULE_COMMITS, Rules};
 use crate::catalog::Catalog;
 
-/// A commit that moves these transaction ids makes any running monitor read the store again before it writes.
-pub(crate) const TURNS: [&str; 2] = [PASSES, RULE_COMMITS];
+/// A commit that increments these transaction ids makes any running monitor read the store again before it writes.
+pub(crate) const MONITOR_COUNTERS: [&str; 2] = [PASSES, RULE_COMMITS];
 
 pub(crate) async fn run(
     catalog: &Catalog,

@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::alerts;
 use crate::catalog::Catalog;
 
-/// Counts the commits of rules' events. It is apart from the passes' count, so that they do not make a slow rule run again.
+/// Counts the commits of rules' events. It is separate from the count of passes, so that another monitor's pass does
+/// not make a slow rule run again.
 pub(super) const RULE_COMMITS: &str = "monitor.rules";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +28,7 @@ pub(super) struct Rules<'a> {
     pub now: Timestamp,
 }
 
-/// One commit of the store, which rules share until one of them has something to write.
+/// A snapshot of the store, which rules share until one of them writes an event.
 struct Reading {
     session: Session,
     summaries: BTreeMap<ResourceKey, Summary>,
@@ -53,7 +54,7 @@ impl Rules<'_> {
         Ok(())
     }
 
-    /// The reading, if it still holds, and the type of the event that was written. `None` after a conflict.
+    /// Checks one rule. Returns the snapshot, if it is still current, and the rule's result. `None` after a conflict.
     async fn try_check(&self, alert: &Alert, shared: Option<Reading>) -> Result<Option<(Option<Reading>, Checked)>> {
         let reading = match shared {
             Some(reading) => reading,
@@ -75,8 +76,8 @@ impl Rules<'_> {
             }
         };
         let event = event.resource(&resource(alert)).triggered_by("system");
-        let turn = TransactionId::increment(RULE_COMMITS, reading.commits);
-        Ok(self.appender.record(vec![event], Change::write([turn])).await?.map(|_| (None, Ok(Some(event_type)))))
+        let counter = TransactionId::increment(RULE_COMMITS, reading.commits);
+        Ok(self.appender.record(vec![event], Change::write([counter])).await?.map(|_| (None, Ok(Some(event_type)))))
     }
 
     async fn read(&self) -> Result<Reading> {
@@ -85,21 +86,22 @@ impl Rules<'_> {
         let commits = snapshot.transaction_value(RULE_COMMITS)?;
         let summaries = self.catalog.runs().view(snapshot).await?.summaries_of_type(ALERT)?;
         let mut time = PassTime { now: self.now, clock: events.now() };
-        // At an earlier time than its last event's, a rule could undo what it has found since.
+        // Never evaluate at a time before a rule's last event, which could undo that event.
         let judged_at = summaries.values().filter_map(alerts::last_change).filter(|at| time.has_come(*at)).max();
         time.now = judged_at.map_or(time.now, |judged_at| judged_at.max(time.now));
         Ok(Reading { session: session.at(time.now), summaries, commits, time })
     }
 }
 
-/// The type of the event that a rule called for, or why it could not be run.
+/// The type of the event that a rule wrote, if any, or why the rule could not be run.
 type Checked = Result<Option<&'static str>>;
 
 fn resource(alert: &Alert) -> Resource {
     Resource::new(ALERT, &alert.name)
 }
 
-/// The timer has a thread of its own, since a query can keep all those of the runtime busy. It ends once `stop` is cancelled.
+/// Cancels `stop` after `limit`. The timer has its own thread, since a query can keep all the runtime's threads busy.
+/// The thread ends once `stop` is cancelled.
 fn cancel_after(clock: &Clock, limit: Duration, stop: CancellationToken) -> Result<()> {
     let (clock, stopwatch) = (clock.clone(), clock.stopwatch());
     let wait = move || {

@@ -55,6 +55,7 @@ enum Action {
     Retire,
 }
 
+/// The body of a request to pause, resume, mute or retire a resource.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Order {

@@ -38,7 +38,7 @@ pub(super) async fn serve(
             () = &mut stop => break,
         };
         while connections.try_join_next().is_some() {}
-        let connection = Connection { routes: routes.clone(), slot: Arc::new(slot), draining: draining.clone() };
+        let connection = HttpConnection { routes: routes.clone(), slot: Arc::new(slot), draining: draining.clone() };
         let tls = tls.clone();
         connections.spawn(async move {
             let _ = socket.set_nodelay(true);
@@ -56,13 +56,13 @@ pub(super) async fn serve(
     let _ = tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-struct Connection {
+struct HttpConnection {
     routes: Router,
     slot: Arc<Slot>,
     draining: CancellationToken,
 }
 
-impl Connection {
+impl HttpConnection {
     async fn talk(&self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let (routes, slot) = (TowerToHyperService::new(self.routes.clone()), self.slot.clone());
         let service = service_fn(move |request| {

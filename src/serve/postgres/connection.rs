@@ -25,7 +25,7 @@ const MOST_STATEMENTS: usize = 1000;
 const MOST_STATEMENT_BYTES: usize = 4 << 20;
 const MOST_PORTALS: usize = 64;
 
-pub(super) struct Connection {
+pub(super) struct PostgresConnection {
     reader: Reader,
     /// Each with the length of its SQL.
     statements: HashMap<String, (Arc<Prepared>, usize)>,
@@ -61,7 +61,7 @@ fn too_many(what: &str) -> Error {
     Error::new(ErrorKind::TooLarge, format!("this connection has too many {what}")).with_hint("close some")
 }
 
-impl Connection {
+impl PostgresConnection {
     pub(super) fn new(reader: Reader) -> Self {
         Self { reported: reader.reported(), reader, statements: HashMap::new(), portals: HashMap::new() }
     }

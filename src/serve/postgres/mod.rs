@@ -43,7 +43,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
-use self::connection::Connection;
+use self::connection::PostgresConnection;
 use self::login::Login;
 pub(super) use self::planner::Planner;
 use self::reader::Reader;
@@ -108,7 +108,7 @@ impl Port {
         let _held =
             (permit.map_err(|_| fatal("53300", "this user has too many connections"))?, slot.busy(Duration::ZERO));
         let settings = Settings::at_start(client.metadata().iter()).map_err(|error| wire_error(&error))?;
-        let mut connection = Connection::new(Reader::new(self.shared.clone(), caller, settings));
+        let mut connection = PostgresConnection::new(Reader::new(self.shared.clone(), caller, settings));
         // After an error in the extended protocol, everything up to the next Sync is passed over.
         let mut has_failed = false;
         while let Some(message) = next_message(client).await? {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::job::{Answerer, Job, crashed};
 use super::process::SpillFolder;
-use super::wire::{self, Order, Report};
+use super::wire::{self, ChildRequest, Report};
 use crate::log::Log;
 
 /// How long the rest of a query's work is given to stop after its last row. A `LIMIT` or an error leaves some.
@@ -48,11 +48,11 @@ pub(in crate::serve) async fn answer_server(log: Log) -> Result<()> {
     std::thread::spawn(move || {
         while let Ok(order) = wire::read(&mut input) {
             match order {
-                Order::Answer(job) => {
+                ChildRequest::Answer(job) => {
                     ceiling.store(usize::MAX, Relaxed);
                     let _ = sender.send(job);
                 }
-                Order::SpillPast(bytes) => ceiling.store(bytes, Relaxed),
+                ChildRequest::SpillPast(bytes) => ceiling.store(bytes, Relaxed),
             }
         }
         drop(SpillFolder::of_this_process());

@@ -16,7 +16,7 @@ use super::Launch;
 use super::job::{Job, Outlet};
 use super::ledger::Ledger;
 use super::process::{Process, out_of_memory};
-use super::wire::{self, Failure, Order, Report};
+use super::wire::{self, ChildRequest, Failure, Report};
 use crate::serve::viewer::Viewer;
 
 /// A core can fill some tens of megabytes in this time.
@@ -102,7 +102,7 @@ impl Processes {
 
     /// A process that has started on the job. An idle one may have been killed, and is then passed over.
     async fn hand_over(&self, job: &Job) -> Result<(Process, UnixStream)> {
-        let order = wire::encode(&Order::Answer(job));
+        let order = wire::encode(&ChildRequest::Answer(job));
         loop {
             let Some(mut idle) = lock(&self.state).idle.pop() else { break };
             if give_order(&mut idle.socket, &order).await.is_ok() {
@@ -129,7 +129,7 @@ impl Processes {
             };
             if std::mem::replace(&mut ceiling, part) != part {
                 // A message this short is written whole or not at all. If the process has died, `relay` says so.
-                let _ = output.write_all(&wire::encode(&Order::<()>::SpillPast(part as usize))).await;
+                let _ = output.write_all(&wire::encode(&ChildRequest::<()>::SpillPast(part as usize))).await;
             }
         }
     }

@@ -17,7 +17,7 @@ const MAX_ERROR_BYTES: usize = 16 << 10;
 
 /// From the server.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order<J> {
+pub(super) enum ChildRequest<J> {
     Answer(J),
     /// Other queries are running, so the one in hand should spill past this many bytes.
     SpillPast(usize),

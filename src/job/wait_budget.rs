@@ -11,28 +11,29 @@ use runlog_core::task::lock;
 
 use super::target::Target;
 
-/// How long a store that does not answer may hold up a job, in all its waits together.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// The part of that which is left for writing the spool, and for timers that fire late.
+/// The total time that a job may wait for a store that does not answer, over all its waits.
+const OUTAGE_BUDGET: Duration = Duration::from_secs(2);
+/// The part of [`OUTAGE_BUDGET`] reserved for writing the spool, and for timers that fire late.
 const MARGIN: Duration = Duration::from_millis(150);
-/// How long a slow store that does answer may hold up one wait.
+/// The limit on one wait for a store that is slow but still answers.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const CHECK_EVERY: Duration = Duration::from_millis(25);
 
+/// Limits the time that a job spends waiting for its store.
 #[derive(Debug, Default)]
-pub(super) struct Patience {
+pub(super) struct WaitBudget {
     outage: Mutex<Outage>,
 }
 
-/// What has happened since the store last took events.
+/// The time waited and the last error, since the store last accepted events.
 #[derive(Debug, Default, Clone)]
 struct Outage {
     waited: Duration,
     cause: Option<Error>,
 }
 
-impl Patience {
-    /// Notes how an attempt to store events ended.
+impl WaitBudget {
+    /// Records the result of an attempt to store events. Success restores the whole budget.
     pub(super) fn observe(&self, sent: &Result<()>) {
         match sent {
             Ok(()) => *lock(&self.outage) = Outage::default(),
@@ -40,7 +41,7 @@ impl Patience {
         }
     }
 
-    /// Waits for work on the store for as long as its requests keep moving.
+    /// Waits for `work` while the store keeps making progress, or until the budget is spent.
     pub(super) async fn wait<T>(
         &self,
         target: &dyn Target,
@@ -51,11 +52,11 @@ impl Patience {
         let (mut seen, mut quiet) = (target.requests(), clock.stopwatch());
         let error = loop {
             let outage = lock(&self.outage).clone();
-            // The requests of a store that has been failing show nothing.
-            let fruitless = if outage.cause.is_some() { waited.elapsed() } else { quiet.elapsed() };
-            if outage.waited + fruitless + MARGIN >= PATIENCE {
+            // After a failure, new requests may be only retries, so they do not count as progress.
+            let stalled_for = if outage.cause.is_some() { waited.elapsed() } else { quiet.elapsed() };
+            if outage.waited + stalled_for + MARGIN >= OUTAGE_BUDGET {
                 let silent =
-                    || Error::unavailable(format!("the store did not answer in {}", format_duration(PATIENCE)));
+                    || Error::unavailable(format!("the store did not answer in {}", format_duration(OUTAGE_BUDGET)));
                 break outage.cause.unwrap_or_else(silent);
             }
             if waited.elapsed() > LONGEST_WAIT {
