@@ -163,7 +163,7 @@ impl Log {
     /// # Ok(()) }
     /// ```
     pub fn table_provider(&self) -> Arc<dyn TableProvider> {
-        runlog_sql::latest_of(self.catalog().events())
+        runlog_sql::latest_table_provider(self.catalog().events())
     }
 
     /// Merges rows into an account table, in one commit that is durable when this returns.

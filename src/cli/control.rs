@@ -45,7 +45,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Re
     if resources.len() > 1 {
         print::note(format_args!("{done} {}", counted(resources.len() as u64, "resource")));
     }
-    if let Some(doubt) = order.doubt().filter(|_| control == Control::Pause) {
+    if let Some(doubt) = order.typo_warning().filter(|_| control == Control::Pause) {
         print::warning(&doubt);
     }
     Ok(())

@@ -1,5 +1,5 @@
 use chrono::{DateTime, Utc};
-use runlog_core::json::{Kind, Value};
+use runlog_core::json::{JsonKind, Value};
 
 use super::{print, values};
 use crate::{Event, Log, Resource, Result, Severity, Status};
@@ -63,7 +63,7 @@ type Members = Vec<(String, String)>;
 fn object(text: &str) -> Result<Members, String> {
     let value = Value::parse(text).map_err(|syntax| syntax.to_string())?;
     let members = value.members().into_iter().map(|(key, value)| (key.into_owned(), value.raw().to_owned()));
-    if value.kind() == Kind::Object { Ok(members.collect()) } else { Err("expected a JSON object".to_owned()) }
+    if value.kind() == JsonKind::Object { Ok(members.collect()) } else { Err("expected a JSON object".to_owned()) }
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, StatusCode, Url};
 use runlog_core::append::{
-    AppendOptions, Appended, Exporter, Input, MarksAnswer, MarksQuestion, Outcome, nothing_written,
+    AppendOptions, Appended, Exporter, Input, MarksRequest, MarksResponse, Outcome, nothing_written,
 };
 use runlog_core::clock::Clock;
 use runlog_core::error::{Error, ErrorKind, Result, causes};
@@ -125,9 +125,9 @@ impl Remote {
         Ok((!has_conflicted).then(|| export.summary(appended)))
     }
 
-    async fn ask(&self, question: MarksQuestion, destination: Option<&str>) -> Result<MarksAnswer> {
+    async fn ask(&self, question: MarksRequest, destination: Option<&str>) -> Result<MarksResponse> {
         if question.beginnings.is_empty() && question.batch_ids.is_empty() {
-            return Ok(MarksAnswer::default());
+            return Ok(MarksResponse::default());
         }
         let body = serde_json::to_vec(&question).expect("it has a JSON form");
         let request = self.post("v1/marks", destination).header(CONTENT_TYPE, "application/json").body(body);

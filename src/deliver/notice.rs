@@ -4,7 +4,7 @@ use itertools::Itertools;
 use reqwest::Url;
 use runlog_core::text::{counted, lasting, shortened};
 use runlog_core::time::Timestamp;
-use runlog_runs::incident::{ClosedBy, Incident, Member};
+use runlog_runs::incident::{ClosedBy, Incident, IncidentMember};
 use serde_json::{Map, Value};
 
 use super::feed::Outgoing;
@@ -54,7 +54,7 @@ impl Notice {
 
     /// The end of a headline that says which jobs are no longer run. It is empty if none is paused.
     fn pauses(&self) -> String {
-        let paused: Vec<&Member> = self.incident.resources.iter().filter(|member| member.paused).collect();
+        let paused: Vec<&IncidentMember> = self.incident.resources.iter().filter(|member| member.paused).collect();
         let who = match paused[..] {
             [] => return String::new(),
             [only] if only == self.incident.root() && self.incident.affected().is_empty() => "it is".to_owned(),
@@ -67,7 +67,7 @@ impl Notice {
     /// Lists the affected resources. `None` if only the root cause is affected.
     pub(super) fn affected(&self) -> Option<String> {
         let affected = Some(self.incident.affected()).filter(|affected| !affected.is_empty())?;
-        let label = |member: &Member| shortened(&member.label(), 80).into_owned();
+        let label = |member: &IncidentMember| shortened(&member.label(), 80).into_owned();
         let shown = affected.iter().take(AFFECTED_SHOWN).map(label).join(", ");
         Some(match affected.len().saturating_sub(AFFECTED_SHOWN) {
             0 => shown,

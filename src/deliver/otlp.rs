@@ -7,7 +7,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 use reqwest::header::CONTENT_TYPE;
 use runlog_core::error::Result;
-use runlog_core::json::{Kind, Value};
+use runlog_core::json::{JsonKind, Value};
 use runlog_core::time::Timestamp;
 
 use super::feed::Outgoing;
@@ -57,7 +57,7 @@ fn record(event: &Outgoing) -> LogRecord {
         attributes: vec![pair("log.record.uid".to_owned(), string(&event.id))],
         ..Default::default()
     };
-    for (column, value) in event.columns().into_iter().filter(|(_, value)| value.kind() != Kind::Null) {
+    for (column, value) in event.columns().into_iter().filter(|(_, value)| value.kind() != JsonKind::Null) {
         match &*column {
             "occurred_at" | "ingested_at" | "event_date" => {}
             "event_type" => record.event_name = value.text().into_owned(),
@@ -70,7 +70,7 @@ fn record(event: &Outgoing) -> LogRecord {
                 } as i32;
             }
             // Flat attributes are what most back ends can search.
-            _ if value.kind() == Kind::Object => {
+            _ if value.kind() == JsonKind::Object => {
                 record.attributes.extend(
                     value
                         .members()
@@ -91,9 +91,9 @@ fn scalar(value: Value<'_>) -> any_value::Value {
     let raw = value.raw();
     let double = raw.parse().ok().filter(|number: &f64| number.is_finite() && raw.contains(['.', 'e', 'E']));
     match (value.kind(), raw.parse().ok(), double) {
-        (Kind::Bool, ..) => any_value::Value::BoolValue(raw == "true"),
-        (Kind::Number, Some(whole), _) => any_value::Value::IntValue(whole),
-        (Kind::Number, _, Some(double)) => any_value::Value::DoubleValue(double),
+        (JsonKind::Bool, ..) => any_value::Value::BoolValue(raw == "true"),
+        (JsonKind::Number, Some(whole), _) => any_value::Value::IntValue(whole),
+        (JsonKind::Number, _, Some(double)) => any_value::Value::DoubleValue(double),
         _ => string(&value.text()),
     }
 }

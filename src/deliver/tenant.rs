@@ -6,7 +6,7 @@ use runlog_core::append::{AppendOptions, Appender, Input};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::catalogue::INCIDENT_EVENTS;
 use runlog_core::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
-use runlog_core::json::{Kind, Object};
+use runlog_core::json::{JsonKind, Object};
 use runlog_core::store::Store;
 use runlog_core::text::{digest, hex};
 use sha2::Sha256;
@@ -89,14 +89,14 @@ impl Tenant {
             let is_derived = matches!(&*column, "ingested_at" | "event_date")
                 || COUNT_COLUMNS.iter().any(|(name, _)| *name == column);
             match &self.key {
-                _ if column == "event_id" && value.kind() == Kind::Null => masked.push_text(&column, &event.id),
-                _ if is_derived || value.kind() == Kind::Null || is_in(&self.sink.block) => {}
+                _ if column == "event_id" && value.kind() == JsonKind::Null => masked.push_text(&column, &event.id),
+                _ if is_derived || value.kind() == JsonKind::Null || is_in(&self.sink.block) => {}
                 Some(key) if is_in(&self.sink.hash) => {
                     let hash = key.clone().chain_update(&*value.text()).finalize().into_bytes();
                     masked.push_text(&column, &hex(&hash));
                 }
                 // As text, so that a payload that is itself a JSON string is not unwrapped.
-                _ if matches!(&*column, "metrics" | "attributes") && value.kind() == Kind::String => {
+                _ if matches!(&*column, "metrics" | "attributes") && value.kind() == JsonKind::String => {
                     masked.push_text(&column, value.raw())
                 }
                 _ => masked.push(&column, value.raw()),

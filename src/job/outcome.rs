@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use runlog_core::event::{Event, Status};
-use runlog_core::json::{Kind, Scanner};
+use runlog_core::json::{JsonKind, Scanner};
 use runlog_core::text::decoded;
 
 use super::output::Tails;
@@ -43,9 +43,9 @@ pub(super) fn with_ending(outcome: Event, ended: &Ended) -> Event {
 /// Whether standard output explains the failure, as dbt's does. Otherwise it may be data, and is not stored.
 fn is_explained_by_output(tails: &Tails) -> bool {
     let says = |text: &str, word| text.to_lowercase().contains(word);
-    let tells_of_failure = |text| says(text, "error") || says(text, "fail");
-    let only_warned = says(&tails.errors, "warning") && !tells_of_failure(&tails.errors);
-    tells_of_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
+    let reports_failure = |text| says(text, "error") || says(text, "fail");
+    let only_warned = says(&tails.errors, "warning") && !reports_failure(&tails.errors);
+    reports_failure(&tails.output) && (tails.errors.is_empty() || only_warned)
 }
 
 /// Sets the run's metrics from the job's file of JSON objects or `KEY=VALUE` lines. Returns any unparsed text.
@@ -57,7 +57,7 @@ pub(super) fn read_metrics(run: &RecordedRun, file: &Path) -> Option<String> {
         let mut scanner = Scanner::new(rest);
         let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
         match (scanner.value(), line.split_once('=')) {
-            (Ok(object), _) if object.kind() == Kind::Object => {
+            (Ok(object), _) if object.kind() == JsonKind::Object => {
                 for (key, value) in object.members() {
                     run.metric(key.into_owned(), value.raw().to_owned());
                 }

@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch, StringArray};
 use itertools::multizip;
 use runlog_core::error::Result;
 use runlog_core::event::catalogue::INCIDENT_EVENTS;
-use runlog_runs::incident::{Incident, Member};
+use runlog_runs::incident::{Incident, IncidentMember};
 use serde_json::{Map, Value};
 
 /// The resources of the erased events, by type and id.
@@ -36,7 +36,7 @@ impl Subjects {
         }
     }
 
-    fn has(&self, member: &Member) -> bool {
+    fn has(&self, member: &IncidentMember) -> bool {
         self.resources.contains(&(member.resource_type.clone(), member.resource_id.clone()))
     }
 

@@ -7,7 +7,7 @@ use runlog_core::error::Result;
 use runlog_core::table::{Change, DataFile, retry_on_conflict};
 use runlog_core::time::Day;
 use runlog_core::write::rewrite;
-use runlog_runs::Holding;
+use runlog_runs::RetainedNotices;
 
 use super::{Maintained, Maintainer};
 use crate::deliver::Backlogs;
@@ -74,7 +74,7 @@ impl Maintainer<'_> {
     async fn expire_file(
         &self,
         file: &Arc<DataFile>,
-        holding: &Arc<Holding>,
+        holding: &Arc<RetainedNotices>,
         change: Option<&mut Change>,
     ) -> Result<u64> {
         let (table, mut kept) = (self.catalog.events(), 0);

@@ -11,7 +11,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use runlog_core::append::{
-    self, AppendOptions, Appended, MarksAnswer, MarksQuestion, NewMark, PREFACED_EVENTS, Preface, Request,
+    self, AppendOptions, Appended, MarksRequest, MarksResponse, NewMark, PREFACED_EVENTS, Preface, Request,
     nothing_written,
 };
 use runlog_core::error::{Error, Result};
@@ -176,7 +176,7 @@ pub(super) async fn marks(
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<MarksAnswer>, Refusal> {
+) -> Result<Json<MarksResponse>, Refusal> {
     let caller = shared.caller(&headers, Permission::Append)?;
     let limits = Limits { bytes: shared.log.settings().serve.max_body.as_u64(), time: body::TIMEOUT };
     let received = body::receive(&headers, body, &caller.share, limits, shared.log.clock()).await?;
@@ -185,7 +185,7 @@ pub(super) async fn marks(
     let turn = caller.share.parsers.clone().take().await;
     let answer = move || {
         let (_turn, received) = (turn, received);
-        let question: MarksQuestion =
+        let question: MarksRequest =
             serde_json::from_slice(&received.body).map_err(|cause| Error::input(cause.to_string()))?;
         question.answer(&snapshot, &rules.destinations)
     };

@@ -106,7 +106,7 @@ fn decode<T: Message + Default>(message: Bytes) -> Result<T> {
 fn spell_numbers(any: &mut AnyValue) {
     match &mut any.value {
         Some(Value::DoubleValue(number)) => {
-            if let Some(word) = ingest::word_for(*number) {
+            if let Some(word) = ingest::non_finite_name(*number) {
                 any.value = Some(Value::StringValue(word.to_owned()));
             }
         }

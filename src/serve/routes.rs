@@ -15,7 +15,7 @@ use runlog_core::append::Appended;
 use runlog_core::error::{Error, Result};
 use runlog_core::event::{Event, Resource};
 use runlog_core::ingest::{ByteStream, Source};
-use runlog_core::json::{Kind, Value};
+use runlog_core::json::{JsonKind, Value};
 use runlog_core::text::excerpt;
 use serde_json::json;
 
@@ -56,7 +56,7 @@ pub(super) async fn lineage_batch(
     // With an event on each line, a bad one's line is its place in the array.
     let as_lines = |body: Bytes| {
         let array = str::from_utf8(&body).ok().and_then(|text| Value::parse(text).ok());
-        let array = array.filter(|array| array.kind() == Kind::Array);
+        let array = array.filter(|array| array.kind() == JsonKind::Array);
         let mut lines = String::new();
         let array = array.ok_or_else(|| Error::input("the body is not a JSON array of OpenLineage events"))?;
         let _ = runlog_core::json::Scanner::new(array.raw()).array(|event| lines.extend([&event.json(), "\n"]));

@@ -1,5 +1,7 @@
 //! Every Rust test of the public API and the command line. It is one binary, because each would link DataFusion.
 
+#![allow(unreachable_pub, reason = "a test binary exports nothing")]
+
 mod account;
 mod bounds;
 mod cli;

@@ -117,7 +117,7 @@ impl ControlPlan {
     }
 
     /// A warning if the plan is for a single resource that has never run, since its name may be mistyped.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn typo_warning(&self) -> Option<String> {
         let resource = self.resources().into_iter().exactly_one().ok()?;
         if self.keys.iter().any(|key| self.summaries.get(key).and_then(Summary::last_run_at).is_some()) {
             return None;

@@ -47,4 +47,4 @@ pub use signals::outlook::Outlook;
 pub use signals::pass_time::{PassTime, apart};
 pub use signals::signal::auto_resumed;
 pub use storage::Runs;
-pub use storage::upkeep::Holding;
+pub use storage::upkeep::RetainedNotices;

@@ -55,7 +55,7 @@ pub use error::{Result, SqlError};
 pub use output::{Encoder, Format};
 pub use parameter::{BOUND_QUERY, BoundQuery, Parameter};
 pub use portable::Portable;
-pub use provider::latest_of;
+pub use provider::latest_table_provider;
 pub use rows::Rows;
 pub use session::Session;
 pub use {dialect::Unparsed, parameter::parameter_count};

@@ -35,7 +35,7 @@ use crate::reader::DataFileReaderFactory;
 use crate::snapshots::Snapshots;
 
 /// A table for someone else's DataFusion session. Each scan reads the latest commit.
-pub fn latest_of(table: &Table) -> Arc<dyn TableProvider> {
+pub fn latest_table_provider(table: &Table) -> Arc<dyn TableProvider> {
     Arc::new(Provider::new(table, Files::Latest))
 }
 

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Statement};
 use pgwire::api::Type;
 use runlog_core::error::Result;
 use runlog_sql::ast::{parameter, take};
-use runlog_sql::postgres::{Kind, kinds};
+use runlog_sql::postgres::{PgType, kinds};
 use runlog_sql::{Session, SqlError, parameter_count, walk};
 
 use super::refusal::unsupported;
@@ -57,7 +57,7 @@ pub(super) async fn plan(
     let plan = session.plan(statement, &arrow_types(&types)).await?;
     let nulls = arrow_types(&types).iter().map(ScalarValue::try_from).collect::<Result<Vec<_>, _>>()?;
     let schema = session.columns(if count == 0 { plan.clone() } else { plan.clone().with_param_values(nulls)? })?;
-    let column = |(field, kind): (&arrow::datatypes::FieldRef, Kind)| Column {
+    let column = |(field, kind): (&arrow::datatypes::FieldRef, PgType)| Column {
         name: heading(field.name(), quoted).to_owned(),
         wire: wire_type(field.data_type(), kind),
     };
@@ -134,7 +134,7 @@ async fn guess(session: &Session, mut statement: Statement, known: &[DataType]) 
     });
     let typed = |position: usize| {
         let kind = found.get(&format!("${}", position + 1))?.as_ref()?;
-        let wire = wire_type(kind, Kind::of(kind));
+        let wire = wire_type(kind, PgType::of(kind));
         Some((position, if arrays.contains(&position) { array_of(&wire) } else { wire }))
     };
     (0..known.len()).filter_map(typed).chain(stated).collect()

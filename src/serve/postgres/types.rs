@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use pgwire::api::Type;
 use runlog_core::event::schema::timestamp;
-use runlog_sql::postgres::{Kind, NUMERIC};
+use runlog_sql::postgres::{NUMERIC, PgType};
 
 /// Each type that has a counterpart, its array type, and its size or -1.
 const TYPES: [(Type, Type, i16); 22] = [
@@ -45,21 +45,21 @@ pub(super) fn size_of(wire: &Type) -> i16 {
 }
 
 /// What has no counterpart, such as a struct, is sent as text.
-pub(super) fn wire_type(arrow: &DataType, kind: Kind) -> Type {
+pub(super) fn wire_type(arrow: &DataType, kind: PgType) -> Type {
     match (arrow, kind) {
         (DataType::Dictionary(_, values), _) => wire_type(values, kind),
         (DataType::List(item) | DataType::LargeList(item), _) if !item.data_type().is_list() => {
             array_of(&wire_type(item.data_type(), kind))
         }
-        (_, Kind::Name) if arrow.is_string() => Type::NAME,
-        (_, Kind::Varchar) if arrow.is_string() => Type::VARCHAR,
-        (_, Kind::Json) if arrow.is_string() => Type::JSON,
-        (_, Kind::Jsonb) if arrow.is_string() => Type::JSONB,
-        (_, Kind::Int2) if arrow.is_integer() => Type::INT2,
-        (_, Kind::Int4) if arrow.is_integer() => Type::INT4,
-        (_, Kind::Numeric) if arrow.is_numeric() => Type::NUMERIC,
-        (_, Kind::Real) if arrow.is_numeric() => Type::FLOAT4,
-        (_, Kind::Double) if arrow.is_numeric() => Type::FLOAT8,
+        (_, PgType::Name) if arrow.is_string() => Type::NAME,
+        (_, PgType::Varchar) if arrow.is_string() => Type::VARCHAR,
+        (_, PgType::Json) if arrow.is_string() => Type::JSON,
+        (_, PgType::Jsonb) if arrow.is_string() => Type::JSONB,
+        (_, PgType::Int2) if arrow.is_integer() => Type::INT2,
+        (_, PgType::Int4) if arrow.is_integer() => Type::INT4,
+        (_, PgType::Numeric) if arrow.is_numeric() => Type::NUMERIC,
+        (_, PgType::Real) if arrow.is_numeric() => Type::FLOAT4,
+        (_, PgType::Double) if arrow.is_numeric() => Type::FLOAT8,
         _ if arrow.is_integer() => Type::INT8,
         _ if arrow.is_floating() => Type::FLOAT8,
         _ if arrow.is_decimal() => Type::NUMERIC,

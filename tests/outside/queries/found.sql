@@ -79,3 +79,9 @@ SELECT -n FROM (SELECT rank() OVER (ORDER BY run_id) AS n FROM observability_eve
 -- An output that is named like an input, beside unnest.
 SELECT a.k AS was, 1 AS k, unnest(ARRAY[1, 2]) FROM (SELECT row_count AS k FROM observability_events) a;
 SELECT 1, 2, 3 UNION ALL SELECT a.k AS was, 1 AS k, unnest(ARRAY[1, 2]) FROM (SELECT row_count AS k FROM observability_events) a;
+
+-- Rows that are numbered by a repeated expression on another window's result.
+SELECT a.row_count FROM observability_events a WHERE a.row_count IN (SELECT n FROM (SELECT rank() OVER (PARTITION BY b.run_id, b.rejected_rows) AS n FROM observability_events b WHERE a.row_count = b.row_count) c WHERE a.row_count = n + 1 ORDER BY n DESC OFFSET 1);
+
+-- An aggregate's sort key that a filter makes constant.
+SELECT string_agg(k, '' ORDER BY k DESC NULLS LAST), count(s) FROM (SELECT coalesce(min(author), min(author)) AS k, max(run_id) AS s FROM observability_events GROUP BY rejected_rows HAVING count(*) > 0) a WHERE k = 'b';

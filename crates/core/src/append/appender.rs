@@ -200,7 +200,7 @@ impl Appender {
         staging.push(events, events_part(request)).await?;
         staging.count_skipped(unchanged, events_part(request));
         if let Some(cut_off) = &batch.cut_off {
-            staging.take_back(cut_off);
+            staging.delete_truncated(cut_off);
         }
         if let Some(violations) = &batch.violations {
             staging.push(violations.clone(), violations_part(request)).await?;

@@ -26,22 +26,22 @@ const MAX_BODY_BYTES: usize = 1 << 30;
 
 /// A client's request for stored marks and batch ids, made before it sends the events of files.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct MarksQuestion {
+pub struct MarksRequest {
     pub beginnings: BTreeSet<String>,
     pub batch_ids: BTreeSet<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct MarksAnswer {
+pub struct MarksResponse {
     /// The stored marks, by `beginning`.
     pub marks: HashMap<String, Marks>,
     /// The requested batch ids that have been committed.
     pub batch_ids: BTreeSet<String>,
 }
 
-impl MarksQuestion {
-    pub fn answer(self, snapshot: &crate::table::Snapshot, destinations: &[String]) -> Result<MarksAnswer> {
-        let mut answer = MarksAnswer::default();
+impl MarksRequest {
+    pub fn answer(self, snapshot: &crate::table::Snapshot, destinations: &[String]) -> Result<MarksResponse> {
+        let mut answer = MarksResponse::default();
         for beginning in self.beginnings {
             let marks = Marks::stored(snapshot, &beginning, destinations)?;
             answer.marks.insert(beginning, marks);
@@ -98,8 +98,8 @@ impl Exporter {
     }
 
     /// The request for the stored marks of the input's files.
-    pub async fn question(&self) -> Result<MarksQuestion> {
-        let mut question = MarksQuestion::default();
+    pub async fn question(&self) -> Result<MarksRequest> {
+        let mut question = MarksRequest::default();
         for input in self.inputs.iter().filter(|input| !self.has_batch_id && input.is_on_disk()) {
             let (Some(file), rules) = (input.open().await?.file, input.rules(&self.rules)) else { continue };
             let text = blocking(move || FileText::open(file, &rules)).await.map_err(|error| error.at(input.name()))?;
@@ -108,7 +108,7 @@ impl Exporter {
         Ok(question)
     }
 
-    pub async fn read(&self, answer: MarksAnswer) -> Result<Export> {
+    pub async fn read(&self, answer: MarksResponse) -> Result<Export> {
         let history = if self.has_batch_id { History::Ignored } else { History::Server(answer.marks) };
         let mut reading = Reading::new(&self.inputs, &self.rules, history);
         let (mut parts, mut has_descriptions, mut bytes) = (BTreeMap::<usize, InputEvents>::new(), false, 0);
@@ -146,14 +146,14 @@ impl InputEvents {
 
 impl Export {
     /// The request that asks which of the files are recorded under a batch id instead of a mark.
-    pub fn question(&self) -> MarksQuestion {
-        MarksQuestion {
+    pub fn question(&self) -> MarksRequest {
+        MarksRequest {
             batch_ids: self.parts.values().filter_map(InputEvents::old_batch_id).collect(),
             ..Default::default()
         }
     }
 
-    pub fn leave_out(&mut self, answer: &MarksAnswer) {
+    pub fn leave_out(&mut self, answer: &MarksResponse) {
         let before = self.parts.len();
         self.parts.retain(|_, part| part.old_batch_id().is_none_or(|id| !answer.batch_ids.contains(&id)));
         self.summary.files_skipped += (before - self.parts.len()) as u64;

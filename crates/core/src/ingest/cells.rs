@@ -73,11 +73,11 @@ fn uuids(array: &dyn Array) -> Vec<String> {
 fn floats(array: &dyn Array) -> Result<Vec<String>, ArrowError> {
     let (digits, wide) = (cast(array, &DataType::Utf8)?, cast(array, &DataType::Float64)?);
     let both = digits.as_string::<i32>().iter().zip(wide.as_primitive::<Float64Type>().values());
-    Ok(both.map(|(digits, wide)| word_for(*wide).map_or(digits.unwrap_or("null").to_owned(), quote)).collect())
+    Ok(both.map(|(digits, wide)| non_finite_name(*wide).map_or(digits.unwrap_or("null").to_owned(), quote)).collect())
 }
 
 /// The name of a float that JSON cannot represent: an infinity or NaN.
-pub fn word_for(number: f64) -> Option<&'static str> {
+pub fn non_finite_name(number: f64) -> Option<&'static str> {
     match number {
         f64::INFINITY => Some("Infinity"),
         f64::NEG_INFINITY => Some("-Infinity"),

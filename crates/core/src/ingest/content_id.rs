@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
-use crate::json::{Kind, Node, Nodes, Tree, Value};
+use crate::json::{JsonKind, Node, Nodes, Tree, Value};
 
 pub(super) struct ContentId {
     content: Vec<u8>,
@@ -40,9 +40,9 @@ impl ContentId {
 
     fn node(&mut self, node: Node<'_, '_>) -> &mut Self {
         match node.value().kind() {
-            Kind::Object => self.members(node.members()),
-            Kind::Array => node.items().fold(self.text("["), Self::node).text("]"),
-            Kind::String => self.text("\"").text(&node.value().text()),
+            JsonKind::Object => self.members(node.members()),
+            JsonKind::Array => node.items().fold(self.text("["), Self::node).text("]"),
+            JsonKind::String => self.text("\"").text(&node.value().text()),
             _ => self.text(node.value().raw()),
         }
     }

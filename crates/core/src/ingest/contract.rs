@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::error::{Error, Result};
 use crate::event::Row;
 use crate::event::schema::TEXT_COLUMNS;
-use crate::json::{Kind, Value};
+use crate::json::{JsonKind, Value};
 
 /// What events of one type must hold.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -45,11 +45,11 @@ impl ValueType {
     fn admits(self, value: Value<'_>) -> bool {
         match self {
             Self::Integer => value.whole_number().is_some(),
-            Self::Number => value.kind() == Kind::Number,
-            Self::String => value.kind() == Kind::String,
-            Self::Boolean => value.kind() == Kind::Bool,
-            Self::Object => value.kind() == Kind::Object,
-            Self::Array => value.kind() == Kind::Array,
+            Self::Number => value.kind() == JsonKind::Number,
+            Self::String => value.kind() == JsonKind::String,
+            Self::Boolean => value.kind() == JsonKind::Bool,
+            Self::Object => value.kind() == JsonKind::Object,
+            Self::Array => value.kind() == JsonKind::Array,
         }
     }
 }

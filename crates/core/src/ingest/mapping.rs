@@ -6,7 +6,7 @@ use super::numbers::{self, DecimalMark};
 use super::record::{Record, same_key};
 use crate::error::{Error, Result};
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS};
-use crate::json::{Kind, Object, Value, quote};
+use crate::json::{JsonKind, Object, Value, quote};
 
 /// Where one column's value comes from, parsed from text:
 ///
@@ -95,7 +95,7 @@ impl Mapping {
             Origin::Nothing => return None,
         };
         let step = |value: Value<'a>, name: &str| match value.kind() {
-            Kind::Array => value.items().get(name.parse::<usize>().ok()?)?.non_null(),
+            JsonKind::Array => value.items().get(name.parse::<usize>().ok()?)?.non_null(),
             _ => value.get(name),
         };
         // A CSV header may itself have dots in it.
@@ -105,7 +105,7 @@ impl Mapping {
         let mut names = path.split('.');
         let first = record.get(names.next()?)?;
         // A cell may hold JSON as text.
-        if first.kind() == Kind::String {
+        if first.kind() == JsonKind::String {
             let text = first.text();
             let inner = names.try_fold(Value::parse(&text).ok()?, |value, name| value.get(name))?;
             return Some(inner.json().into_owned().into());
@@ -121,7 +121,7 @@ fn as_metric<'a>(key: &str, cell: &str, json: &'a str, mark: DecimalMark) -> Res
         _ => None,
     };
     let unquoted = json.trim_matches('"');
-    if Value::parse(unquoted).is_ok_and(|value| value.kind() == Kind::Number) {
+    if Value::parse(unquoted).is_ok_and(|value| value.kind() == JsonKind::Number) {
         return Ok(unquoted.trim().into());
     }
     Ok(count.map_or(json.into(), |count| count.to_string().into()))

@@ -27,7 +27,7 @@ mod text;
 
 use std::collections::BTreeMap;
 
-pub use cells::word_for;
+pub use cells::non_finite_name;
 pub use compression::{decompressed, is_compressed, text_of};
 pub use container::{Chunk, Container, Content};
 pub(crate) use container::{SNIFF_BYTES, first_record, require_json_lines, seen_part};

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::event::counts_in;
 use crate::event::schema::COUNT_COLUMNS;
-use crate::json::{Kind, Value};
+use crate::json::{JsonKind, Value};
 use crate::text::excerpt;
 
 /// The separators of digit groups. Swiss notation uses the apostrophes, and French the narrow spaces.
@@ -27,7 +27,7 @@ pub(crate) fn plain_number(name: &str, text: &str, mark: DecimalMark) -> Result<
     let given = narrow.trim();
     let unsigned = given.strip_prefix(['+', '-']).unwrap_or(given);
     if !unsigned.chars().all(|c| c.is_ascii_digit() || SEPARATORS.contains(&c)) {
-        let has_exponent = Value::parse(given).is_ok_and(|value| value.kind() == Kind::Number);
+        let has_exponent = Value::parse(given).is_ok_and(|value| value.kind() == JsonKind::Number);
         return Ok(has_exponent.then(|| given.to_owned()));
     }
     if !has_digit(unsigned) {
@@ -87,7 +87,7 @@ fn refused(name: &str, text: &str, wanted: &str) -> Error {
 /// Reads a row count. A number given as text must be whole.
 #[inline]
 pub fn count(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i64>> {
-    if value.kind() != Kind::String {
+    if value.kind() != JsonKind::String {
         return Ok(value.whole_number());
     }
     let text = value.text();
@@ -98,7 +98,7 @@ pub fn count(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i
 /// Reads a duration. `None` if it has a fraction, which no column could hold without rounding.
 #[inline]
 pub(super) fn duration(name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i64>> {
-    if value.kind() != Kind::String {
+    if value.kind() != JsonKind::String {
         return Ok(value.whole_number());
     }
     Ok(plain_number(name, &value.text(), mark)?.and_then(|number| as_whole(&number)))
@@ -130,7 +130,7 @@ pub(super) fn of_metrics(metrics: Option<&str>) -> Result<[Option<i64>; COUNT_CO
 /// The value of one of [`COUNT_COLUMNS`], from a cell that is meant for it. `12k` is refused, and `n/a` is no value.
 pub(super) fn of_cell(position: usize, name: &str, value: Value<'_>, mark: DecimalMark) -> Result<Option<i64>> {
     let number = if position == DURATION { duration(name, value, mark)? } else { count(name, value, mark)? };
-    if number.is_none() && value.kind() == Kind::String {
+    if number.is_none() && value.kind() == JsonKind::String {
         let text = value.text();
         if has_digit(&text) && plain_number(name, &text, mark)?.is_none() {
             return Err(refused(name, &text, "a number"));

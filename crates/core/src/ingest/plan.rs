@@ -8,7 +8,7 @@ use super::{Rules, numbers};
 use crate::error::Result;
 use crate::event::schema::{COUNT_COLUMNS, TEXT_COLUMNS, count_column, text_column};
 use crate::event::{BatchBuilder, Status, catalogue};
-use crate::json::{Kind, Offsets, Sample, Slot, Value};
+use crate::json::{JsonKind, Offsets, Sample, Slot, Value};
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -60,7 +60,7 @@ impl Direct {
         let mut direct = Self::default();
         for (index, (key, value)) in record.fields.iter().enumerate() {
             let is_repeat = record.fields[..index].iter().any(|(earlier, _)| earlier == key);
-            if is_repeat || key == "extra" || (key == "metrics" && value.kind() == Kind::String) {
+            if is_repeat || key == "extra" || (key == "metrics" && value.kind() == JsonKind::String) {
                 return None;
             }
             let slot = sample.slot(*value);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::text::{MAX_RECORD, too_large};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::json::{Kind, Object, Scanner, Syntax, Tree, Value};
+use crate::json::{JsonKind, Object, Scanner, SyntaxError, Tree, Value};
 use crate::text::excerpt;
 use crate::time::{self, BadTime, DateOrder, Timestamp};
 
@@ -25,7 +25,7 @@ impl<'a> Record<'a> {
             return Err(Error::input("expected a JSON object"));
         }
         scanner.object(|key, value| self.fields.push((key.text(), value))).map_err(|syntax| match syntax {
-            Syntax::CutOff | Syntax::TooDeep => Error::input(syntax.to_string()),
+            SyntaxError::CutOff | SyntaxError::TooDeep => Error::input(syntax.to_string()),
             _ => Error::input(format!("{syntax} at byte {}", scanner.offset() + 1)),
         })
     }
@@ -50,7 +50,7 @@ impl<'a> Record<'a> {
         if size > MAX_RECORD || (6 * size > MAX_RECORD && self.to_json().len() > MAX_RECORD) {
             return Err(too_large());
         }
-        if self.is_too_deep { Err(Error::input(Syntax::TooDeep.to_string())) } else { Ok(()) }
+        if self.is_too_deep { Err(Error::input(SyntaxError::TooDeep.to_string())) } else { Ok(()) }
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -184,7 +184,7 @@ pub(super) fn filled(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
 /// A required name, such as the event's type.
 #[inline(always)]
 pub(super) fn name<'a>(key: &str, value: Option<Value<'a>>) -> Result<Cow<'a, str>> {
-    if value.is_some_and(|value| matches!(value.kind(), Kind::Object | Kind::Array)) {
+    if value.is_some_and(|value| matches!(value.kind(), JsonKind::Object | JsonKind::Array)) {
         return Err(Error::input(format!("{key} must be text")));
     }
     trimmed(value).ok_or_else(|| Error::input(format!("{key} is missing")))
@@ -215,13 +215,13 @@ fn trimmed_copy(text: &str) -> Option<String> {
 #[inline(always)]
 pub(super) fn json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
     let value = value?;
-    if value.kind() == Kind::String { json_in_string(value) } else { Some(value.json()) }
+    if value.kind() == JsonKind::String { json_in_string(value) } else { Some(value.json()) }
 }
 
 /// Like [`json`], for a row exported from a store: JSON in a string keeps even its spacing.
 pub(super) fn stored_json(value: Option<Value<'_>>) -> Option<Cow<'_, str>> {
-    let is_json = |text: &Cow<'_, str>| Value::parse(text).is_ok_and(|inner| inner.kind() != Kind::Null);
-    text(value.filter(|value| value.kind() == Kind::String)).filter(is_json).or_else(|| json(value))
+    let is_json = |text: &Cow<'_, str>| Value::parse(text).is_ok_and(|inner| inner.kind() != JsonKind::Null);
+    text(value.filter(|value| value.kind() == JsonKind::String)).filter(is_json).or_else(|| json(value))
 }
 
 fn json_in_string(string: Value<'_>) -> Option<Cow<'_, str>> {

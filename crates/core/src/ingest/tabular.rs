@@ -16,7 +16,7 @@ use super::cells::as_json;
 use super::record::Record;
 use super::text::MAX_RECORD;
 use crate::error::{Error, Result};
-use crate::json::{Scanner, Syntax, Value};
+use crate::json::{Scanner, SyntaxError, Value};
 use crate::time;
 
 const BATCH_ROWS: usize = 1024;
@@ -151,7 +151,7 @@ impl InputColumn {
 
     /// `None` for NULL. It is an error if the value is nested too deeply.
     #[inline(always)]
-    pub(super) fn value(&self, row: usize) -> Result<Option<Value<'_>>, Syntax> {
+    pub(super) fn value(&self, row: usize) -> Result<Option<Value<'_>>, SyntaxError> {
         match (self.cell(row), &self.cells) {
             (None, _) => Ok(None),
             (Some(text), Cells::Text(_)) => Ok(Some(Value::string(text))),

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::syntax::{MAX_DEPTH, Syntax, escape, next_special};
-use super::value::{Kind, Value};
+use super::syntax::{MAX_DEPTH, SyntaxError, escape, next_special};
+use super::value::{JsonKind, Value};
 
 pub struct Scanner<'a> {
     text: &'a str,
@@ -62,23 +62,23 @@ impl<'a> Scanner<'a> {
     }
 
     /// Fails unless only white space is left.
-    pub(crate) fn end(&mut self) -> Result<(), Syntax> {
-        self.peek().map_or(Ok(()), |_| Err(Syntax::Unexpected))
+    pub(crate) fn end(&mut self) -> Result<(), SyntaxError> {
+        self.peek().map_or(Ok(()), |_| Err(SyntaxError::Unexpected))
     }
 
     /// Reads one value of any kind.
-    pub fn value(&mut self) -> Result<Value<'a>, Syntax> {
+    pub fn value(&mut self) -> Result<Value<'a>, SyntaxError> {
         self.value_within(0)
     }
 
     /// Like [`Self::value`], for a value that will become a member of a record and so is one level deeper.
-    pub(crate) fn member_value(&mut self) -> Result<Value<'a>, Syntax> {
+    pub(crate) fn member_value(&mut self) -> Result<Value<'a>, SyntaxError> {
         self.value_within(1)
     }
 
     /// Reads an object, handing over each key and value.
     #[inline(always)]
-    pub fn object(&mut self, mut member: impl FnMut(Value<'a>, Value<'a>)) -> Result<(), Syntax> {
+    pub fn object(&mut self, mut member: impl FnMut(Value<'a>, Value<'a>)) -> Result<(), SyntaxError> {
         self.sequence(b'{', b'}', |scanner| {
             let key = scanner.key()?;
             member(key, scanner.value_within(1)?);
@@ -87,7 +87,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads an array, handing over each item.
-    pub fn array(&mut self, mut item: impl FnMut(Value<'a>)) -> Result<(), Syntax> {
+    pub fn array(&mut self, mut item: impl FnMut(Value<'a>)) -> Result<(), SyntaxError> {
         self.sequence(b'[', b']', |scanner| scanner.value_within(1).map(&mut item))
     }
 
@@ -96,8 +96,8 @@ impl<'a> Scanner<'a> {
         &mut self,
         open: u8,
         close: u8,
-        mut element: impl FnMut(&mut Self) -> Result<(), Syntax>,
-    ) -> Result<(), Syntax> {
+        mut element: impl FnMut(&mut Self) -> Result<(), SyntaxError>,
+    ) -> Result<(), SyntaxError> {
         self.expect(open)?;
         if self.peek() != Some(close) {
             loop {
@@ -112,7 +112,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn expect(&mut self, byte: u8) -> Result<(), Syntax> {
+    fn expect(&mut self, byte: u8) -> Result<(), SyntaxError> {
         if self.peek() != Some(byte) {
             return Err(self.unexpected());
         }
@@ -121,42 +121,42 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    fn unexpected(&self) -> Syntax {
-        if self.at < self.text.len() { Syntax::Unexpected } else { Syntax::CutOff }
+    fn unexpected(&self) -> SyntaxError {
+        if self.at < self.text.len() { SyntaxError::Unexpected } else { SyntaxError::CutOff }
     }
 
     #[inline(always)]
-    pub(super) fn key(&mut self) -> Result<Value<'a>, Syntax> {
+    pub(super) fn key(&mut self) -> Result<Value<'a>, SyntaxError> {
         self.expect(b'"')?;
         let start = self.at - 1;
         let escaped = self.rest_of_string()?;
-        let key = Value::new(&self.text[start..self.at], Kind::String, escaped);
+        let key = Value::new(&self.text[start..self.at], JsonKind::String, escaped);
         self.expect(b':')?;
         Ok(key)
     }
 
     #[inline(always)]
-    fn value_within(&mut self, depth: usize) -> Result<Value<'a>, Syntax> {
-        let first = self.peek().ok_or(Syntax::CutOff)?;
+    fn value_within(&mut self, depth: usize) -> Result<Value<'a>, SyntaxError> {
+        let first = self.peek().ok_or(SyntaxError::CutOff)?;
         let start = self.at;
         let (kind, irregular) = match first {
             b'"' => {
                 self.at += 1;
-                (Kind::String, self.rest_of_string()?)
+                (JsonKind::String, self.rest_of_string()?)
             }
             b'{' | b'[' => {
                 self.spaced = false;
                 self.skip_container(first, depth + 1)?;
-                (if first == b'{' { Kind::Object } else { Kind::Array }, self.spaced)
+                (if first == b'{' { JsonKind::Object } else { JsonKind::Array }, self.spaced)
             }
             _ => (self.scalar(first)?, false),
         };
         Ok(Value::new(&self.text[start..self.at], kind, irregular))
     }
 
-    fn skip_container(&mut self, open: u8, depth: usize) -> Result<(), Syntax> {
+    fn skip_container(&mut self, open: u8, depth: usize) -> Result<(), SyntaxError> {
         if depth > MAX_DEPTH {
-            return Err(Syntax::TooDeep);
+            return Err(SyntaxError::TooDeep);
         }
         let is_object = open == b'{';
         self.sequence(open, if is_object { b'}' } else { b']' }, |scanner| {
@@ -165,7 +165,7 @@ impl<'a> Scanner<'a> {
                 scanner.rest_of_string()?;
                 scanner.expect(b':')?;
             }
-            match scanner.peek().ok_or(Syntax::CutOff)? {
+            match scanner.peek().ok_or(SyntaxError::CutOff)? {
                 b'"' => {
                     scanner.at += 1;
                     scanner.rest_of_string().map(drop)
@@ -177,27 +177,27 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn scalar(&mut self, first: u8) -> Result<Kind, Syntax> {
+    fn scalar(&mut self, first: u8) -> Result<JsonKind, SyntaxError> {
         match first {
-            b'n' => self.word("null").map(|()| Kind::Null),
-            b't' => self.word("true").map(|()| Kind::Bool),
-            b'f' => self.word("false").map(|()| Kind::Bool),
-            _ => self.number().map(|()| Kind::Number),
+            b'n' => self.word("null").map(|()| JsonKind::Null),
+            b't' => self.word("true").map(|()| JsonKind::Bool),
+            b'f' => self.word("false").map(|()| JsonKind::Bool),
+            _ => self.number().map(|()| JsonKind::Number),
         }
     }
 
     #[inline(always)]
-    fn word(&mut self, word: &str) -> Result<(), Syntax> {
+    fn word(&mut self, word: &str) -> Result<(), SyntaxError> {
         let rest = &self.text.as_bytes()[self.at..];
         if rest.starts_with(word.as_bytes()) {
             self.at += word.len();
             return Ok(());
         }
-        Err(if word.as_bytes().starts_with(rest) { Syntax::CutOff } else { Syntax::Unexpected })
+        Err(if word.as_bytes().starts_with(rest) { SyntaxError::CutOff } else { SyntaxError::Unexpected })
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Result<(), Syntax> {
+    fn number(&mut self) -> Result<(), SyntaxError> {
         self.take(b'-');
         if !self.take(b'0') {
             self.digits()?;
@@ -224,7 +224,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn digits(&mut self) -> Result<(), Syntax> {
+    fn digits(&mut self) -> Result<(), SyntaxError> {
         let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
         if count == 0 { Err(self.unexpected()) } else { Ok(()) }
@@ -232,7 +232,7 @@ impl<'a> Scanner<'a> {
 
     /// Moves past the closing quote, and says whether the string holds an escape.
     #[inline(always)]
-    fn rest_of_string(&mut self) -> Result<bool, Syntax> {
+    fn rest_of_string(&mut self) -> Result<bool, SyntaxError> {
         let bytes = self.text.as_bytes();
         let mut escaped = false;
         loop {
@@ -247,8 +247,8 @@ impl<'a> Scanner<'a> {
                     self.at += length;
                     escaped = true;
                 }
-                Some(_) => return Err(Syntax::BadString),
-                None => return Err(Syntax::CutOff),
+                Some(_) => return Err(SyntaxError::BadString),
+                None => return Err(SyntaxError::CutOff),
             }
         }
     }
@@ -257,7 +257,7 @@ impl<'a> Scanner<'a> {
 /// The methods of `Value` that need the scanner.
 impl<'a> Value<'a> {
     /// Reads text that holds one value and nothing else.
-    pub fn parse(text: &'a str) -> Result<Self, Syntax> {
+    pub fn parse(text: &'a str) -> Result<Self, SyntaxError> {
         let mut scanner = Scanner::new(text);
         let value = scanner.value()?;
         scanner.end().map(|()| value)
@@ -266,7 +266,7 @@ impl<'a> Value<'a> {
     /// Visits an object's keys and values. Anything else has none.
     #[inline]
     pub(crate) fn for_each_member(self, visit: impl FnMut(Value<'a>, Value<'a>)) {
-        if self.kind() == Kind::Object {
+        if self.kind() == JsonKind::Object {
             // A value has been scanned once already, so this cannot fail.
             let _ = Scanner::new(self.raw()).object(visit);
         }
@@ -282,7 +282,7 @@ impl<'a> Value<'a> {
     /// An array's items; none for anything else.
     pub fn items(self) -> Vec<Value<'a>> {
         let mut items = Vec::new();
-        if self.kind() == Kind::Array {
+        if self.kind() == JsonKind::Array {
             let _ = Scanner::new(self.raw()).array(|item| items.push(item));
         }
         items
@@ -313,6 +313,6 @@ mod tests {
     fn nesting_is_accepted_up_to_the_limit() {
         let nested = |depth: usize| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         assert!(Value::parse(&nested(MAX_DEPTH)).is_ok());
-        assert_eq!(Value::parse(&nested(MAX_DEPTH + 1)).unwrap_err(), Syntax::TooDeep);
+        assert_eq!(Value::parse(&nested(MAX_DEPTH + 1)).unwrap_err(), SyntaxError::TooDeep);
     }
 }

@@ -7,7 +7,7 @@
 //! at a key. Shapes with the same start share a path in a tree.
 
 use super::scan::Scanner;
-use super::value::{Kind, Value};
+use super::value::{JsonKind, Value};
 
 const MAX_HOLES: usize = 63;
 /// This and `MAX_BRANCHES` bound the cost of input whose keys never repeat. The scanner reads such input as usual.
@@ -70,7 +70,7 @@ pub struct Slot {
     from: Position,
     to: Position,
     /// `None` for a hole that takes any value.
-    kind: Option<Kind>,
+    kind: Option<JsonKind>,
     /// The bits of [`Offsets::irregular`] that make this value irregular.
     irregular: u64,
 }
@@ -91,7 +91,7 @@ impl Offsets {
         // The mask spares a bounds check.
         let place = |at: Position| (self.starts[usize::from(at.literal) & MAX_HOLES] + at.offset) as usize;
         let raw = &text[place(slot.from)..place(slot.to)];
-        Value::new(raw, slot.kind.unwrap_or_else(|| Kind::of(raw)), self.irregular & slot.irregular != 0)
+        Value::new(raw, slot.kind.unwrap_or_else(|| JsonKind::of(raw)), self.irregular & slot.irregular != 0)
     }
 }
 
@@ -109,8 +109,10 @@ impl<'a> Sample<'a> {
     fn find_holes(&mut self, value: Value<'a>, depth: usize) {
         let (start, length) = (self.offset(value), value.raw().len());
         match value.kind() {
-            Kind::String => self.holes.push((start + 1..start + length - 1, Hole::String)),
-            Kind::Object if depth < MAX_DEPTH => value.for_each_member(|_, inner| self.find_holes(inner, depth + 1)),
+            JsonKind::String => self.holes.push((start + 1..start + length - 1, Hole::String)),
+            JsonKind::Object if depth < MAX_DEPTH => {
+                value.for_each_member(|_, inner| self.find_holes(inner, depth + 1))
+            }
             _ => self.holes.push((start..start + length, Hole::Value(depth))),
         }
     }
@@ -130,11 +132,11 @@ impl<'a> Sample<'a> {
             let (range, hole) = &self.holes[index];
             is_hole |= *range == (start..end);
             // An escape inside an object does not stop the object being copied as it stands.
-            if value.kind() != Kind::Object || *hole != Hole::String {
+            if value.kind() != JsonKind::Object || *hole != Hole::String {
                 holes |= 1 << index;
             }
         }
-        let is_always = (value.kind() == Kind::Object || from.literal == to.literal) && value.is_irregular();
+        let is_always = (value.kind() == JsonKind::Object || from.literal == to.literal) && value.is_irregular();
         Slot {
             from,
             to,
@@ -206,7 +208,7 @@ impl<Plan> Shapes<Plan> {
 
     fn try_learn<'a>(&mut self, text: &'a str, plan: impl FnOnce(&Sample<'a>) -> Plan) -> Option<()> {
         let mut sample = Sample { text, holes: Vec::new() };
-        sample.find_holes(Value::parse(text).ok().filter(|value| value.kind() == Kind::Object)?, 0);
+        sample.find_holes(Value::parse(text).ok().filter(|value| value.kind() == JsonKind::Object)?, 0);
         if sample.holes.len() > MAX_HOLES {
             return None;
         }

@@ -7,14 +7,14 @@ pub(super) const MAX_DEPTH: usize = 128;
 
 /// Why text is not JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Syntax {
+pub enum SyntaxError {
     CutOff,
     TooDeep,
     Unexpected,
     BadString,
 }
 
-impl fmt::Display for Syntax {
+impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CutOff => f.write_str("the JSON is cut off"),
@@ -63,15 +63,15 @@ fn specials(block: &[u8; 16]) -> u32 {
 }
 
 /// Decodes the escape that `bytes` starts with: its character, and its length in the input.
-pub(super) fn escape(bytes: &[u8]) -> Result<(char, usize), Syntax> {
+pub(super) fn escape(bytes: &[u8]) -> Result<(char, usize), SyntaxError> {
     let unit = |at: usize| {
-        let digits = bytes.get(at..at + 4).ok_or(Syntax::CutOff)?;
+        let digits = bytes.get(at..at + 4).ok_or(SyntaxError::CutOff)?;
         digits
             .iter()
             .try_fold(0, |sum, &digit| Some(sum * 16 + char::from(digit).to_digit(16)?))
-            .ok_or(Syntax::BadString)
+            .ok_or(SyntaxError::BadString)
     };
-    let simple = match bytes.get(1).ok_or(Syntax::CutOff)? {
+    let simple = match bytes.get(1).ok_or(SyntaxError::CutOff)? {
         &byte @ (b'"' | b'\\' | b'/') => char::from(byte),
         b'b' => '\u{8}',
         b'f' => '\u{c}',
@@ -84,12 +84,14 @@ pub(super) fn escape(bytes: &[u8]) -> Result<(char, usize), Syntax> {
                 return Ok((single, 6));
             }
             if high >= 0xDC00 || !bytes[6..].starts_with(b"\\u") {
-                return Err(Syntax::BadString);
+                return Err(SyntaxError::BadString);
             }
-            let low = unit(8)?.checked_sub(0xDC00).filter(|low| *low < 0x400).ok_or(Syntax::BadString)?;
-            return char::from_u32(0x10000 + ((high - 0xD800) << 10) + low).map(|c| (c, 12)).ok_or(Syntax::BadString);
+            let low = unit(8)?.checked_sub(0xDC00).filter(|low| *low < 0x400).ok_or(SyntaxError::BadString)?;
+            return char::from_u32(0x10000 + ((high - 0xD800) << 10) + low)
+                .map(|c| (c, 12))
+                .ok_or(SyntaxError::BadString);
         }
-        _ => return Err(Syntax::BadString),
+        _ => return Err(SyntaxError::BadString),
     };
     Ok((simple, 2))
 }

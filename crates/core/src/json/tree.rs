@@ -1,8 +1,8 @@
 //! An index of a JSON value and everything nested in it, built in one pass, for callers that visit all of it.
 
 use super::scan::Scanner;
-use super::syntax::Syntax;
-use super::value::{Kind, Value};
+use super::syntax::SyntaxError;
+use super::value::{JsonKind, Value};
 
 /// JSON values in pre-order: each value comes before those nested in it.
 pub(crate) struct Tree<'a> {
@@ -22,7 +22,7 @@ impl<'a> Tree<'a> {
     pub(crate) fn new(members: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Self {
         let mut tree = Self { entries: Vec::with_capacity(256) };
         for (key, value) in members {
-            if matches!(value.kind(), Kind::Object | Kind::Array) {
+            if matches!(value.kind(), JsonKind::Object | JsonKind::Array) {
                 // A value has been scanned once already, so this cannot fail.
                 let _ = tree.read(Value::string(key), &mut Scanner::new(value.raw()));
             } else {
@@ -32,7 +32,7 @@ impl<'a> Tree<'a> {
         tree
     }
 
-    fn read(&mut self, key: Value<'a>, scanner: &mut Scanner<'a>) -> Result<(), Syntax> {
+    fn read(&mut self, key: Value<'a>, scanner: &mut Scanner<'a>) -> Result<(), SyntaxError> {
         let Some(open @ (b'{' | b'[')) = scanner.peek() else {
             self.entries.push(TreeEntry { key, value: scanner.value()?, inside: 0 });
             return Ok(());
@@ -46,7 +46,7 @@ impl<'a> Tree<'a> {
         }
         let raw = scanner.since(start);
         let inside = self.entries.len() - index - 1;
-        self.entries[index] = TreeEntry { key, value: Value::new(raw, Kind::of(raw), true), inside };
+        self.entries[index] = TreeEntry { key, value: Value::new(raw, JsonKind::of(raw), true), inside };
         Ok(())
     }
 
@@ -73,19 +73,19 @@ impl<'t, 'a> Node<'t, 'a> {
 
     /// An object's members; none for anything else.
     pub(crate) fn members(self) -> Nodes<'t, 'a> {
-        Nodes { entries: if self.value().kind() == Kind::Object { self.inside } else { &[] } }
+        Nodes { entries: if self.value().kind() == JsonKind::Object { self.inside } else { &[] } }
     }
 
     /// An array's items; none for anything else.
     pub(crate) fn items(self) -> Nodes<'t, 'a> {
-        Nodes { entries: if self.value().kind() == Kind::Array { self.inside } else { &[] } }
+        Nodes { entries: if self.value().kind() == JsonKind::Array { self.inside } else { &[] } }
     }
 
     /// Follows a chain of member names, as [`Value::at`] does.
     pub(crate) fn at(self, path: &[&str]) -> Option<Self> {
         path.iter().try_fold(self, |node, name| {
             let found = node.members().filter(|member| member.key().is_text(name)).last();
-            found.filter(|member| member.value().kind() != Kind::Null)
+            found.filter(|member| member.value().kind() != JsonKind::Null)
         })
     }
 }

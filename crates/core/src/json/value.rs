@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::syntax::{escape, next_special};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum JsonKind {
     Null,
     Bool,
     Number,
@@ -14,7 +14,7 @@ pub enum Kind {
     Object,
 }
 
-impl Kind {
+impl JsonKind {
     /// The kind of a valid value.
     #[inline(always)]
     pub(super) fn of(raw: &str) -> Self {
@@ -43,23 +43,23 @@ enum TextForm {
 #[derive(Debug, Clone, Copy)]
 pub struct Value<'a> {
     raw: &'a str,
-    kind: Kind,
+    kind: JsonKind,
     form: TextForm,
 }
 
 impl<'a> Value<'a> {
     #[inline(always)]
-    pub(super) fn new(raw: &'a str, kind: Kind, irregular: bool) -> Self {
+    pub(super) fn new(raw: &'a str, kind: JsonKind, irregular: bool) -> Self {
         Self { raw, kind, form: if irregular { TextForm::Irregular } else { TextForm::Plain } }
     }
 
     /// The string with this content, for text that comes from a typed event or an Arrow column.
     #[inline(always)]
     pub(crate) fn string(content: &'a str) -> Self {
-        Self { raw: content, kind: Kind::String, form: TextForm::Unquoted }
+        Self { raw: content, kind: JsonKind::String, form: TextForm::Unquoted }
     }
 
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> JsonKind {
         self.kind
     }
 
@@ -75,13 +75,13 @@ impl<'a> Value<'a> {
     /// `None` for JSON's null.
     #[inline(always)]
     pub fn non_null(self) -> Option<Self> {
-        (self.kind != Kind::Null).then_some(self)
+        (self.kind != JsonKind::Null).then_some(self)
     }
 
     /// A string's content; for anything else, its JSON.
     #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
-        if self.kind != Kind::String {
+        if self.kind != JsonKind::String {
             return self.json();
         }
         match self.form {
@@ -105,7 +105,7 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub fn json(self) -> Cow<'a, str> {
         match self.form {
-            TextForm::Irregular if self.kind != Kind::String => Cow::Owned(compact(self.raw)),
+            TextForm::Irregular if self.kind != JsonKind::String => Cow::Owned(compact(self.raw)),
             TextForm::Unquoted => Cow::Owned(quote(self.raw)),
             _ => Cow::Borrowed(self.raw),
         }
@@ -114,7 +114,7 @@ impl<'a> Value<'a> {
     /// A number that is whole and fits 64 bits, however it is written: `12`, `12.0` or `1.2e1`.
     #[inline]
     pub fn whole_number(self) -> Option<i64> {
-        if self.kind != Kind::Number {
+        if self.kind != JsonKind::Number {
             return None;
         }
         self.raw.parse().ok().or_else(|| whole_decimal(self.raw))

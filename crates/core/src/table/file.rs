@@ -131,7 +131,7 @@ impl DataFile {
     }
 
     /// Whether the file has the tag, or was written by another engine, which would not have set it.
-    pub fn may_deserve_tag(&self, name: &str) -> bool {
+    pub fn has_tag_or_is_foreign(&self, name: &str) -> bool {
         self.has_tag(name) || !self.has_tag(CHECKSUM_TAG)
     }
 

@@ -77,7 +77,7 @@ impl Staging {
     }
 
     /// Makes the commit delete one identical stored event for each row of `cut_off`.
-    pub(crate) fn take_back(&mut self, cut_off: &RecordBatch) {
+    pub(crate) fn delete_truncated(&mut self, cut_off: &RecordBatch) {
         self.deduplicator.cut_off.add(cut_off);
     }
 

@@ -1,6 +1,6 @@
 //! The datasets that one event's resource reads and writes, and the jobs that it depends on.
 
-use runlog_core::json::{Kind, Value};
+use runlog_core::json::{JsonKind, Value};
 
 use super::fact::Fact;
 
@@ -29,7 +29,7 @@ impl Dependencies {
 
 /// The names in a JSON array or string. A string holds comma-separated names, or a list as Python prints it.
 pub(crate) fn names(list: Value<'_>) -> Vec<String> {
-    if list.kind() == Kind::Array {
+    if list.kind() == JsonKind::Array {
         return list.items().into_iter().filter_map(Value::non_null).map(|name| name.text().into_owned()).collect();
     }
     let text = list.text();

@@ -73,7 +73,7 @@ pub struct Incident {
     /// A hash of the cause without its numbers and ids.
     pub signature: String,
     /// The root, then every resource that has been affected.
-    pub resources: Vec<Member>,
+    pub resources: Vec<IncidentMember>,
     pub owners: Vec<String>,
     /// The page of the root's last run.
     pub url: Option<String>,
@@ -96,7 +96,7 @@ pub struct Incident {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Member {
+pub struct IncidentMember {
     pub resource_type: String,
     pub resource_id: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -107,7 +107,7 @@ pub struct Member {
     pub paused: bool,
 }
 
-impl Member {
+impl IncidentMember {
     pub fn resource(&self) -> Resource {
         Resource::new(&self.resource_type, &self.resource_id)
     }
@@ -146,11 +146,11 @@ impl Incident {
             .metric("affected", self.affected().len())
     }
 
-    pub fn root(&self) -> &Member {
+    pub fn root(&self) -> &IncidentMember {
         &self.resources[0]
     }
 
-    pub fn affected(&self) -> &[Member] {
+    pub fn affected(&self) -> &[IncidentMember] {
         &self.resources[1..]
     }
 }

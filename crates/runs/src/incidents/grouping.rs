@@ -7,7 +7,7 @@ use runlog_core::time::Timestamp;
 
 use super::trouble::{Trouble, Troubles};
 use crate::facts::key::ResourceKey;
-use crate::health::incident::{Incident, Member, TroubleKind};
+use crate::health::incident::{Incident, IncidentMember, TroubleKind};
 use crate::health::misdated::CLOCK_SKEW;
 use crate::health::summary::Summary;
 
@@ -33,7 +33,7 @@ pub(crate) struct PreviousIncident<'a> {
     pub at: Timestamp,
 }
 
-pub(super) fn key_of(member: &Member, neighbour: &ResourceKey) -> ResourceKey {
+pub(super) fn key_of(member: &IncidentMember, neighbour: &ResourceKey) -> ResourceKey {
     neighbour.in_same_destination(&member.resource_type, &member.resource_id)
 }
 

@@ -14,7 +14,7 @@ use super::trouble::{Trouble, Troubles};
 use crate::declared::Declarations;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
-use crate::health::incident::{ClosedBy, Incident, Member, TroubleKind};
+use crate::health::incident::{ClosedBy, Incident, IncidentMember, TroubleKind};
 use crate::health::latest_notices::PausedBy;
 use crate::health::summary::Summary;
 use crate::signals::pass_time::{PassTime, apart};
@@ -141,7 +141,7 @@ impl Reviser<'_> {
         incident.quiet_since = None;
         incident.resources = self.members(group, &incident.resources);
         incident.severity = troubles().map(|trouble| trouble.severity).fold(incident.severity, Severity::max);
-        let is_newly_paused = |member: &Member| {
+        let is_newly_paused = |member: &IncidentMember| {
             member.in_trouble && !member.paused && self.is_paused_by_setting(&key_of(member, &group.root))
         };
         let has_new_pause = incident.resources.iter().any(is_newly_paused);
@@ -194,13 +194,13 @@ impl Reviser<'_> {
     }
 
     /// The incident's members: the root, then earlier members in their existing order, then new ones.
-    fn members(&self, group: &IncidentGroup<'_>, earlier: &[Member]) -> Vec<Member> {
+    fn members(&self, group: &IncidentGroup<'_>, earlier: &[IncidentMember]) -> Vec<IncidentMember> {
         let in_trouble: BTreeSet<&ResourceKey> = group.members.iter().copied().collect();
         let announced_paused: BTreeSet<ResourceKey> =
             earlier.iter().filter(|member| member.paused).map(|member| key_of(member, &group.root)).collect();
         let earlier = earlier.iter().map(|member| key_of(member, &group.root));
         let all = [group.root.clone()].into_iter().chain(earlier).chain(in_trouble.iter().map(|key| (*key).clone()));
-        let member = |key: ResourceKey| Member {
+        let member = |key: ResourceKey| IncidentMember {
             resource_name: self
                 .summaries
                 .get(&key)
@@ -214,8 +214,8 @@ impl Reviser<'_> {
         all.unique().map(member).collect()
     }
 
-    fn owners(&self, root: &ResourceKey, members: &[Member]) -> Vec<String> {
-        let owner = |member: &Member| {
+    fn owners(&self, root: &ResourceKey, members: &[IncidentMember]) -> Vec<String> {
+        let owner = |member: &IncidentMember| {
             let declared = self.declarations.of(&member.resource()).owner;
             declared.or_else(|| self.summaries.get(&key_of(member, root))?.owner())
         };

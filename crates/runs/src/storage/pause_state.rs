@@ -72,7 +72,7 @@ impl Runs {
     ) -> Result<PauseState> {
         let (snapshot, cutoff) = Cutoff::cut(snapshot, self.events.now(), None);
         let tagged: Vec<Arc<DataFile>> =
-            snapshot.files().filter(|file| file.may_deserve_tag(PAUSES_TAG)).cloned().collect();
+            snapshot.files().filter(|file| file.has_tag_or_is_foreign(PAUSES_TAG)).cloned().collect();
         if tagged.len() > STORED_REQUESTS {
             match self.stored_pauses(resource, connections, &snapshot, cutoff, tagged.len()).await {
                 Ok(Some(pauses)) => return Ok(pauses),
@@ -118,7 +118,7 @@ impl Runs {
         let events = Events { table: &self.events, snapshot, new_commits: &new_commits, connections };
         let (stored, new) = tokio::try_join!(
             provenance.resources.read(self.events.store()),
-            events.read_new(|file| file.may_deserve_tag(PAUSES_TAG))
+            events.read_new(|file| file.has_tag_or_is_foreign(PAUSES_TAG))
         )?;
         let keys = [resource.clone(), resource.everywhere()];
         let mut summaries = stored.summaries(|other| keys.iter().any(|key| other == key.borrowed()))?;

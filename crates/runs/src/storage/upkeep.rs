@@ -29,13 +29,13 @@ const FILES_SAMPLED: usize = 32;
 
 /// The events that retention must keep, because they record a pause, a mute, a retirement, an alert, an incident or a
 /// description that is still in force.
-pub struct Holding {
+pub struct RetainedNotices {
     notices: HashSet<(ResourceKey, Timestamp)>,
     days: HashSet<Day>,
     connections: Arc<Connections>,
 }
 
-impl Holding {
+impl RetainedNotices {
     pub fn may_be_in(&self, day: Day) -> bool {
         self.days.contains(&day)
     }
@@ -50,12 +50,12 @@ impl Holding {
 }
 
 impl View {
-    pub fn holding(&self, now: Timestamp) -> Result<Holding> {
+    pub fn holding(&self, now: Timestamp) -> Result<RetainedNotices> {
         let mut notices = HashSet::new();
         for (resource, summary) in self.summaries()? {
             notices.extend(summary.holding(now).into_iter().map(|at| (resource.clone(), at)));
         }
-        Ok(Holding {
+        Ok(RetainedNotices {
             days: notices.iter().map(|(_, at)| at.day()).collect(),
             notices,
             connections: self.connections.clone(),
@@ -165,7 +165,7 @@ async fn is_damaged(table: &Table) -> Result<bool> {
             files.iter().take(FILES_SAMPLED).map(|file| async { table.fetch(file).await.map(drop) }),
         )
         .await?;
-        table.looks_whole().await
+        table.looks_intact().await
     };
     match is_whole.await {
         Ok(true) => Ok(false),

@@ -42,7 +42,7 @@ impl Tool for Fivetran {
     /// The older log format reports a sync's failure only in an event before the sync's end.
     fn failure_in_step<'a>(&self, step: &Fact<'a>) -> Option<Cow<'a, str>> {
         let status = (step.source_event == Some("status")).then(|| step.payload()).flatten();
-        if step.severity != Some("critical") && !status.is_some_and(fivetran::tells_of_failure) {
+        if step.severity != Some("critical") && !status.is_some_and(fivetran::reports_failure) {
             return None;
         }
         let reason = step.error_message.clone().or_else(|| text(status?.get("reason")?));

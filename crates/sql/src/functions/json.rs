@@ -11,7 +11,7 @@ use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 use runlog_core::json::path::{self, Finder, Step};
-use runlog_core::json::{Kind, Value};
+use runlog_core::json::{JsonKind, Value};
 
 /// How the arguments after the first locate a value in the JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -123,8 +123,8 @@ impl Output {
     fn array(self, found: &[Option<Value<'_>>]) -> ArrayRef {
         let values = found.iter().copied();
         let length = |value: Value<'_>| match value.kind() {
-            Kind::Array => Some(value.items().len() as i64),
-            kind => (kind == Kind::Object).then(|| value.members().len() as i64),
+            JsonKind::Array => Some(value.items().len() as i64),
+            kind => (kind == JsonKind::Object).then(|| value.members().len() as i64),
         };
         let integer = |value: Value<'_>| value.whole_number().or_else(|| value.text().parse().ok());
         match self {
@@ -148,8 +148,8 @@ impl Output {
 
     fn list(self, value: Value<'_>) -> Option<Vec<Cow<'_, str>>> {
         match (self, value.kind()) {
-            (Self::Keys, Kind::Object) => Some(value.members().into_iter().map(|(key, _)| key).collect()),
-            (Self::Items, Kind::Array) => Some(value.items().into_iter().map(|item| item.raw().into()).collect()),
+            (Self::Keys, JsonKind::Object) => Some(value.members().into_iter().map(|(key, _)| key).collect()),
+            (Self::Items, JsonKind::Array) => Some(value.items().into_iter().map(|item| item.raw().into()).collect()),
             _ => None,
         }
     }
@@ -158,8 +158,8 @@ impl Output {
     fn text(self, value: Value<'_>) -> Option<Cow<'_, str>> {
         match (self, value.kind()) {
             (Self::Json, _) => Some(value.raw().into()),
-            (Self::Text | Self::Scalar | Self::String, Kind::String) => Some(value.text()),
-            (_, Kind::Null) | (Self::Scalar, Kind::Object | Kind::Array) | (Self::String, _) => None,
+            (Self::Text | Self::Scalar | Self::String, JsonKind::String) => Some(value.text()),
+            (_, JsonKind::Null) | (Self::Scalar, JsonKind::Object | JsonKind::Array) | (Self::String, _) => None,
             _ => Some(value.raw().into()),
         }
     }

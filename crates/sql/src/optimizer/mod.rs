@@ -10,6 +10,7 @@
 //! | `duplicate_names` | Keeps a filter from being pushed to another column of the same name. |
 //! | `totals` | Keeps a filter from being pushed beneath a grand total. |
 //! | `offsets` | Keeps the order that an `OFFSET` counts by. |
+//! | `missing_sorts` | Puts back a sort that was skipped, where the plan would fail without it. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
 //! | `aggregate_aliases` | Speeds up distinct aggregates. |
 //! | `steps` | Builds the steps of a plan for the others. |
@@ -21,6 +22,7 @@ mod constants;
 mod correlation;
 mod duplicate_names;
 mod lists;
+mod missing_sorts;
 mod offsets;
 mod scalar_subqueries;
 mod sort_keys;
@@ -43,6 +45,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use duplicate_names::StopAtDuplicateNames;
 use lists::KeepListsApart;
+use missing_sorts::AddMissingSorts;
 use offsets::OffsetsToFilters;
 use steps::Steps;
 use totals::StopAtTotals;
@@ -118,6 +121,7 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtDuplicateNames(rule))),
+            "SanityCheckPlan" => rules.extend([Arc::new(AddMissingSorts) as _, rule]),
             "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
             _ => rules.push(rule),
         }

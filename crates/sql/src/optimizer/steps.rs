@@ -81,8 +81,20 @@ impl Steps {
     }
 
     pub(super) fn window(&self, input: LogicalPlan, functions: Vec<Expr>) -> Result<Extended> {
+        let has_window = input.exists(|step| Ok(matches!(step, LogicalPlan::Window(_))))?;
+        let input = if has_window { self.behind_alias(input)? } else { input };
         let (functions, columns) = self.named(functions);
         Ok((LogicalPlan::Window(Window::try_new(functions, Arc::new(input))?), columns))
+    }
+
+    /// The same rows and columns, read through a table alias. DataFusion 55 takes two adjacent windows to be independent,
+    /// and computes an expression that the upper one repeats beneath both, where its columns may not exist.
+    fn behind_alias(&self, input: LogicalPlan) -> Result<LogicalPlan> {
+        let columns = input.schema().columns();
+        let aliased = LogicalPlanBuilder::from(input).alias(self.name())?.build()?;
+        let restore = |(value, column): (Expr, Column)| value.alias_qualified(column.relation, column.name);
+        let exprs = columns_of(aliased.schema()).into_iter().zip(columns).map(restore).collect();
+        project(aliased, exprs)
     }
 
     /// A mark join: the left side, and a column, never NULL, that says whether any right row meets the conditions.

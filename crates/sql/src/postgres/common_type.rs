@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 use super::arithmetic::approximate;
 use super::function::{is_instant, is_interval, is_local};
 use super::json::as_jsonb;
-use super::kinds::{ColumnScope, Kind};
+use super::kinds::{ColumnScope, PgType};
 
 /// The common type of `types`, in the cases where DataFusion would choose wrongly.
 fn common(types: &[DataType]) -> Option<DataType> {
@@ -54,7 +54,7 @@ fn read_quoted(peers: &mut [&mut Expr], scope: &ColumnScope) {
     }
     let is_jsonb = peers.iter().any(|peer| scope.is_jsonb(peer));
     let types = peers.iter().map(|peer| scope.data_type(peer)).filter(DataType::is_numeric);
-    let number = types.max_by_key(Kind::of).filter(|number| !number.is_decimal());
+    let number = types.max_by_key(PgType::of).filter(|number| !number.is_decimal());
     for peer in peers.iter_mut().filter(|peer| is_quoted(peer)) {
         match &number {
             Some(number) => **peer = cast(std::mem::take(*peer), number.clone()),

@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
-use runlog_core::json::{Kind, Value, quote};
+use runlog_core::json::{JsonKind, Value, quote};
 use runlog_core::text::excerpt;
 
 use super::arithmetic::without_exponent;
@@ -21,9 +21,9 @@ use crate::error::SqlError;
 pub(super) fn functions() -> Vec<ScalarUDF> {
     let type_name = |value: Value<'_>| format!("{:?}", value.kind()).to_lowercase().replace("bool", "boolean");
     let has_key = |value: Value<'_>, key: &str| match value.kind() {
-        Kind::Object => member(value, key).is_some(),
-        Kind::Array => value.items().iter().any(|item| item.kind() == Kind::String && item.is_text(key)),
-        kind => kind == Kind::String && value.is_text(key),
+        JsonKind::Object => member(value, key).is_some(),
+        JsonKind::Array => value.items().iter().any(|item| item.kind() == JsonKind::String && item.is_text(key)),
+        kind => kind == JsonKind::String && value.is_text(key),
     };
     vec![
         of_one::<_, StringViewArray>("json_typeof", DataType::Utf8View, move |value| Ok(type_name(value))),
@@ -33,7 +33,7 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
         list("json_items", |value| Ok(items(value)?.iter().map(|item| Some(item.raw().to_owned())).collect())),
         list("json_item_texts", |value| {
             let text =
-                |item: Value<'_>| if item.kind() == Kind::String { item.text().into() } else { item.raw().into() };
+                |item: Value<'_>| if item.kind() == JsonKind::String { item.text().into() } else { item.raw().into() };
             Ok(items(value)?.iter().map(|item| item.non_null().map(text)).collect())
         }),
         as_json(),
@@ -45,7 +45,7 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
 }
 
 fn items(value: Value<'_>) -> Result<Vec<Value<'_>>> {
-    if value.kind() == Kind::Array {
+    if value.kind() == JsonKind::Array {
         return Ok(value.items());
     }
     Err(SqlError::query("this needs a JSON array, and was given another value").with_state("22023").into())
@@ -126,7 +126,7 @@ pub(super) fn as_jsonb() -> ScalarUDF {
 
 fn write_jsonb(value: Value<'_>, out: &mut String) {
     match value.kind() {
-        Kind::Object => {
+        JsonKind::Object => {
             // Shorter keys come first. The sort is stable, so of two equal keys the one that was last is kept.
             let mut members = value.members();
             members.reverse();
@@ -139,7 +139,7 @@ fn write_jsonb(value: Value<'_>, out: &mut String) {
             }
             out.push('}');
         }
-        Kind::Array => {
+        JsonKind::Array => {
             out.push('[');
             for (position, item) in value.items().into_iter().enumerate() {
                 out.push_str(if position == 0 { "" } else { ", " });
@@ -147,8 +147,8 @@ fn write_jsonb(value: Value<'_>, out: &mut String) {
             }
             out.push(']');
         }
-        Kind::String if value.raw().contains('\\') => out.push_str(&quote(&value.text())),
-        Kind::Number if value.raw().contains(['e', 'E', '-']) => {
+        JsonKind::String if value.raw().contains('\\') => out.push_str(&quote(&value.text())),
+        JsonKind::Number if value.raw().contains(['e', 'E', '-']) => {
             out.push_str(without_exponent(value.raw()).as_deref().unwrap_or(value.raw()));
         }
         _ => out.push_str(value.raw()),
@@ -160,7 +160,7 @@ pub(super) fn holds() -> ScalarUDF {
     test("json_holds", |whole, part| {
         let part = Value::parse(part).ok()?;
         // Only a top-level array can contain a bare scalar.
-        let is_among = whole.kind() == Kind::Array && !matches!(part.kind(), Kind::Array | Kind::Object);
+        let is_among = whole.kind() == JsonKind::Array && !matches!(part.kind(), JsonKind::Array | JsonKind::Object);
         Some(if is_among { whole.items().into_iter().any(|item| contains(item, part)) } else { contains(whole, part) })
     })
 }
@@ -172,12 +172,12 @@ pub(super) fn equals() -> ScalarUDF {
 
 fn are_equal(a: Value<'_>, b: Value<'_>) -> bool {
     match (a.kind(), b.kind()) {
-        (Kind::Object, Kind::Object) => {
+        (JsonKind::Object, JsonKind::Object) => {
             let agrees = |key: &str| member(a, key).zip(member(b, key)).is_some_and(|(a, b)| are_equal(a, b));
             a.members().iter().all(|(key, _)| agrees(key))
                 && b.members().iter().all(|(key, _)| member(a, key).is_some())
         }
-        (Kind::Array, Kind::Array) => {
+        (JsonKind::Array, JsonKind::Array) => {
             let (a, b) = (a.items(), b.items());
             a.len() == b.len() && a.into_iter().zip(b).all(|(a, b)| are_equal(a, b))
         }
@@ -188,14 +188,16 @@ fn are_equal(a: Value<'_>, b: Value<'_>) -> bool {
 fn contains(whole: Value<'_>, part: Value<'_>) -> bool {
     match part.kind() {
         kind if kind != whole.kind() => false,
-        Kind::Object => {
+        JsonKind::Object => {
             part.members().into_iter().all(|(key, part)| member(whole, &key).is_some_and(|whole| contains(whole, part)))
         }
-        Kind::Array => {
+        JsonKind::Array => {
             let items = whole.items();
             part.items().into_iter().all(|part| items.iter().any(|item| contains(*item, part)))
         }
-        Kind::Number => whole.raw() == part.raw() || shortest(whole).is_some_and(|whole| Some(whole) == shortest(part)),
+        JsonKind::Number => {
+            whole.raw() == part.raw() || shortest(whole).is_some_and(|whole| Some(whole) == shortest(part))
+        }
         _ => whole.text() == part.text(),
     }
 }

@@ -12,7 +12,7 @@ pub(crate) const VIEW: &str = "runlog view";
 /// The PostgreSQL type of a value, or of a list's items. The sum of two numbers has whichever type is later in this
 /// list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum PgType {
     /// Arrow's type determines PostgreSQL's.
     Other,
     Name,
@@ -27,7 +27,7 @@ pub enum Kind {
     Double,
 }
 
-impl Kind {
+impl PgType {
     pub fn of(kind: &DataType) -> Self {
         match kind {
             DataType::Int8 | DataType::Int16 | DataType::UInt8 => Self::Int2,
@@ -55,7 +55,7 @@ pub(super) fn is_view(plan: &LogicalPlan) -> bool {
 }
 
 /// The kinds of the columns of a plan whose types have not been coerced.
-pub fn kinds(plan: &LogicalPlan) -> Vec<Kind> {
+pub fn kinds(plan: &LogicalPlan) -> Vec<PgType> {
     ColumnScope::new(plan, plan.inputs().into_iter().flat_map(kinds).collect()).kinds_of(plan)
 }
 
@@ -63,18 +63,18 @@ pub fn kinds(plan: &LogicalPlan) -> Vec<Kind> {
 pub(super) struct ColumnScope {
     pub schema: DFSchema,
     /// The kinds of each input's columns, in order.
-    kinds: Vec<Kind>,
+    kinds: Vec<PgType>,
 }
 
 impl ColumnScope {
-    pub(super) fn new(step: &LogicalPlan, kinds: Vec<Kind>) -> Self {
+    pub(super) fn new(step: &LogicalPlan, kinds: Vec<PgType>) -> Self {
         Self { schema: merge_schema(&step.inputs()), kinds }
     }
 
     /// The kinds of the output columns of `step`, which must be the step that this scope was made for.
-    pub(super) fn kinds_of(&self, step: &LogicalPlan) -> Vec<Kind> {
+    pub(super) fn kinds_of(&self, step: &LogicalPlan) -> Vec<PgType> {
         let of_all = |exprs: &[Expr]| exprs.iter().map(|expr| self.kind(expr)).collect::<Vec<_>>();
-        let widest = |a: Vec<Kind>, b: Vec<Kind>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
+        let widest = |a: Vec<PgType>, b: Vec<PgType>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
         let width = step.schema().fields().len();
         let found = match step {
             _ if is_view(step) => Vec::new(),
@@ -83,14 +83,14 @@ impl ColumnScope {
             LogicalPlan::Window(window) => [self.kinds.clone(), of_all(&window.window_expr)].concat(),
             LogicalPlan::Aggregate(aggregate) => {
                 let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
-                let mut keys: Vec<Kind> = keys.into_iter().map(|key| self.kind(key)).collect();
+                let mut keys: Vec<PgType> = keys.into_iter().map(|key| self.kind(key)).collect();
                 // Grouping sets have a hidden column after their keys.
-                keys.resize(width - aggregate.aggr_expr.len(), Kind::Other);
+                keys.resize(width - aggregate.aggr_expr.len(), PgType::Other);
                 [keys, of_all(&aggregate.aggr_expr)].concat()
             }
             LogicalPlan::Values(rows) => rows.values.iter().map(|row| of_all(row)).reduce(widest).unwrap_or_default(),
             LogicalPlan::Union(_) => {
-                self.kinds.chunks(width.max(1)).map(<[Kind]>::to_vec).reduce(widest).unwrap_or_default()
+                self.kinds.chunks(width.max(1)).map(<[PgType]>::to_vec).reduce(widest).unwrap_or_default()
             }
             // An intersection is a join that keeps only its left side. A recursive query has its first part's kinds.
             _ => self.kinds.iter().copied().take(width).collect(),
@@ -98,13 +98,13 @@ impl ColumnScope {
         if found.len() == width {
             return found;
         }
-        step.schema().fields().iter().map(|field| Kind::of(field.data_type())).collect()
+        step.schema().fields().iter().map(|field| PgType::of(field.data_type())).collect()
     }
 
     pub(super) fn of_table(schema: &DFSchema) -> Self {
         Self {
             schema: schema.clone(),
-            kinds: schema.fields().iter().map(|field| Kind::of(field.data_type())).collect(),
+            kinds: schema.fields().iter().map(|field| PgType::of(field.data_type())).collect(),
         }
     }
 
@@ -112,19 +112,19 @@ impl ColumnScope {
         expr.get_type(&self.schema).unwrap_or(DataType::Null)
     }
 
-    pub(super) fn kind(&self, expr: &Expr) -> Kind {
+    pub(super) fn kind(&self, expr: &Expr) -> PgType {
         let found = match expr {
             Expr::Column(column) => self.schema.maybe_index_of_column(column).map(|index| self.kinds[index]),
             Expr::Alias(alias) => Some(self.kind(&alias.expr)),
             Expr::Negative(inner) => Some(self.kind(inner)),
-            Expr::Literal(ScalarValue::Int64(Some(number)), _) => i32::try_from(*number).ok().map(|_| Kind::Int4),
-            Expr::Literal(ScalarValue::UInt64(_), _) => Some(Kind::Numeric),
+            Expr::Literal(ScalarValue::Int64(Some(number)), _) => i32::try_from(*number).ok().map(|_| PgType::Int4),
+            Expr::Literal(ScalarValue::UInt64(_), _) => Some(PgType::Numeric),
             Expr::BinaryExpr(both) if both.op.is_numerical_operators() => {
                 match (self.kind(&both.left), self.kind(&both.right)) {
                     // The days between two dates.
-                    (Kind::Other, Kind::Other) => self.data_type(expr).is_integer().then_some(Kind::Int4),
-                    (Kind::Other, _) | (_, Kind::Other) if !self.data_type(expr).is_numeric() => None,
-                    (left, right) if left.max(right) == Kind::Real && left != right => Some(Kind::Double),
+                    (PgType::Other, PgType::Other) => self.data_type(expr).is_integer().then_some(PgType::Int4),
+                    (PgType::Other, _) | (_, PgType::Other) if !self.data_type(expr).is_numeric() => None,
+                    (left, right) if left.max(right) == PgType::Real && left != right => Some(PgType::Double),
                     (left, right) => Some(left.max(right)),
                 }
             }
@@ -138,20 +138,20 @@ impl ColumnScope {
             Expr::WindowFunction(call) => self.of_call(call.fun.name(), &call.params.args),
             _ => None,
         };
-        found.unwrap_or_else(|| Kind::of(&self.data_type(expr)))
+        found.unwrap_or_else(|| PgType::of(&self.data_type(expr)))
     }
 
     pub(super) fn is_jsonb(&self, expr: &Expr) -> bool {
-        self.data_type(expr).is_string() && self.kind(expr) == Kind::Jsonb
+        self.data_type(expr).is_string() && self.kind(expr) == PgType::Jsonb
     }
 
-    fn of_call(&self, name: &str, arguments: &[Expr]) -> Option<Kind> {
+    fn of_call(&self, name: &str, arguments: &[Expr]) -> Option<PgType> {
         let first = || arguments.first().map(|argument| self.kind(argument));
         let widest = || arguments.iter().map(|argument| self.kind(argument)).max();
         Some(match name {
             // Text beside a number is read as one, of any size.
             "coalesce" | "nullif" | "greatest" | "least"
-                if first()? == Kind::Other && self.data_type(&arguments[0]).is_string() =>
+                if first()? == PgType::Other && self.data_type(&arguments[0]).is_string() =>
             {
                 return None;
             }
@@ -162,37 +162,37 @@ impl ColumnScope {
             | "array_agg" | "array_element" | "array_slice" | "array_remove" | "array_replace_all"
             | "percentile_disc" | "mode" => first()?,
             "sum" => match first()? {
-                Kind::Int2 | Kind::Int4 => Kind::Int8,
-                Kind::Int8 => Kind::Numeric,
+                PgType::Int2 | PgType::Int4 => PgType::Int8,
+                PgType::Int8 => PgType::Numeric,
                 other => other,
             },
             "avg" | "stddev" | "stddev_pop" | "var" | "var_pop" => match first()? {
-                Kind::Other => return None,
-                kind if kind.is_float() => Kind::Double,
-                _ => Kind::Numeric,
+                PgType::Other => return None,
+                kind if kind.is_float() => PgType::Double,
+                _ => PgType::Numeric,
             },
-            "round" | "trunc" | "log" if arguments.len() == 2 => Kind::Numeric,
+            "round" | "trunc" | "log" if arguments.len() == 2 => PgType::Numeric,
             "round" | "trunc" | "floor" | "ceil" | "sign" | "signum" | "sqrt" | "exp" | "ln" | "log" | "log10"
             | "power" => {
-                if widest()? == Kind::Numeric {
-                    Kind::Numeric
+                if widest()? == PgType::Numeric {
+                    PgType::Numeric
                 } else {
-                    Kind::Double
+                    PgType::Double
                 }
             }
             "quotient" => match arguments.iter().map(|argument| self.kind(argument)).max()? {
-                kind if kind.is_float() => Kind::Double,
-                _ => Kind::Numeric,
+                kind if kind.is_float() => PgType::Double,
+                _ => PgType::Numeric,
             },
-            "extract_field" | "extract_whole" | "div" => Kind::Numeric,
-            "date_part_whole" => Kind::Double,
-            _ if name.starts_with("numeric_") => Kind::Numeric,
-            "width_bucket" => Kind::Int4,
+            "extract_field" | "extract_whole" | "div" => PgType::Numeric,
+            "date_part_whole" => PgType::Double,
+            _ if name.starts_with("numeric_") => PgType::Numeric,
+            "width_bucket" => PgType::Int4,
             "json_arrow" | "json_extract_path" | "json_items" => first().filter(|kind| kind.is_json())?,
-            "parse_json" | "as_json" | "json_of" | "json_object_of" | "json_array_of" => Kind::Json,
-            "as_jsonb" => Kind::Jsonb,
-            "current_database" | "current_schema" | "session_user" => Kind::Name,
-            "as_varchar" => Kind::Varchar,
+            "parse_json" | "as_json" | "json_of" | "json_object_of" | "json_array_of" => PgType::Json,
+            "as_jsonb" => PgType::Jsonb,
+            "current_database" | "current_schema" | "session_user" => PgType::Name,
+            "as_varchar" => PgType::Varchar,
             _ => return None,
         })
     }

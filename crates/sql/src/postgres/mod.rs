@@ -54,7 +54,7 @@ pub use {
     arithmetic::NUMERIC,
     function::{function, integers, texts},
     intervals::intervals,
-    kinds::{Kind, kinds},
+    kinds::{PgType, kinds},
     literal::from_text,
     names::{name_columns, name_of_item},
     text::{Texts, numeric_text},

@@ -12,7 +12,7 @@ use runlog_core::event::schema::timestamp;
 use super::arithmetic::{NUMERIC_DIGITS, approximate, as_numeric, quotient, rounding};
 use super::common_type::as_one_type;
 use super::function::{LOCAL_TIME, is_instant, is_interval};
-use super::kinds::{ColumnScope, Kind};
+use super::kinds::{ColumnScope, PgType};
 use super::text::as_text;
 use super::{intervals, json};
 use crate::error::SqlError;
@@ -72,7 +72,7 @@ fn of_aggregate(name: &str, arguments: &mut [Expr], scope: &ColumnScope) {
         ("min" | "max", [value]) => justify(value, scope),
         ("lag" | "lead", [value, _, default]) => {
             // DataFusion 55 would truncate the default to the type of the value.
-            if scope.data_type(value).is_integer() && scope.kind(default) >= Kind::Numeric {
+            if scope.data_type(value).is_integer() && scope.kind(default) >= PgType::Numeric {
                 *value = approximate().call(vec![std::mem::take(value)]);
             }
             as_one_type([value, default], scope);
@@ -116,7 +116,7 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &ColumnSc
         without_noise(right, scope);
     }
     match op {
-        Operator::Divide if scope.kind(left).max(scope.kind(right)) >= Kind::Numeric => {
+        Operator::Divide if scope.kind(left).max(scope.kind(right)) >= PgType::Numeric => {
             return Ok(Some(quotient().call(vec![std::mem::take(&mut **left), std::mem::take(&mut **right)])));
         }
         Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
@@ -141,7 +141,7 @@ fn of_operator(BinaryExpr { left, op, right }: &mut BinaryExpr, scope: &ColumnSc
 
 /// A quotient or an average is worked out as a float, whose last bits must not decide whether `0.3 / 0.1` is 3.
 fn without_noise(compared: &mut Expr, scope: &ColumnScope) {
-    if scope.data_type(compared).is_floating() && scope.kind(compared) == Kind::Numeric {
+    if scope.data_type(compared).is_floating() && scope.kind(compared) == PgType::Numeric {
         *compared = as_numeric().call(vec![std::mem::take(compared)]);
     }
 }
@@ -226,7 +226,7 @@ fn rounded(call: &mut ScalarFunction, scope: &ColumnScope) -> Option<Expr> {
         None if kind.is_float() && name == "round" => rounding("round_even")?.call(vec![number(), lit(0)]),
         None if kind.is_float() => return None,
         // PostgreSQL makes a double of an integer here, which is then divided as one.
-        None if matches!(kind, Kind::Int2 | Kind::Int4 | Kind::Int8) => cast(number(), DataType::Float64),
+        None if matches!(kind, PgType::Int2 | PgType::Int4 | PgType::Int8) => cast(number(), DataType::Float64),
         _ if stored.is_floating() => rounding(name)?.call(vec![number(), digits.clone().unwrap_or(lit(0))]),
         _ => call.func.call(std::mem::take(&mut call.args)),
     };

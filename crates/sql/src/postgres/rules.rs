@@ -14,7 +14,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use runlog_core::task::lock;
 
 use super::casts::Casts;
-use super::kinds::{ColumnScope, Kind, is_view};
+use super::kinds::{ColumnScope, PgType, is_view};
 use super::zone::TimeZone;
 use super::{common_type, numbers};
 
@@ -62,7 +62,7 @@ fn each_node(expr: Expr, correct: &impl Fn(&mut Expr) -> Result<()>) -> Result<E
 }
 
 /// Corrects each step after its inputs and subqueries. Also returns the kinds of the plan's columns.
-fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Kind>)> {
+fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<PgType>)> {
     let mut input_kinds = Vec::new();
     let plan = plan.map_subqueries(|subquery| Ok(Transformed::yes(correct_numbers(subquery)?.0)))?.data;
     let plan = plan.map_children(|input| {
@@ -84,10 +84,10 @@ fn correct_numbers(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Kind>)> {
 }
 
 /// An `integer` is computed in 64 bits. This checks that each one in the result fits in 32.
-fn with_integers_in_range((plan, kinds): (LogicalPlan, Vec<Kind>)) -> Result<LogicalPlan> {
+fn with_integers_in_range((plan, kinds): (LogicalPlan, Vec<PgType>)) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().zip(kinds).map(|((table, field), kind)| {
         let column = Expr::from((table, field));
-        if kind != Kind::Int4 || *field.data_type() != DataType::Int64 {
+        if kind != PgType::Int4 || *field.data_type() != DataType::Int64 {
             return column;
         }
         cast(cast(column, DataType::Int32), DataType::Int64).alias_qualified(table.cloned(), field.name())

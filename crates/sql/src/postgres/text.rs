@@ -9,6 +9,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::DateTime;
 use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
+use runlog_core::ingest::non_finite_name;
 use runlog_core::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use super::arithmetic::NUMERIC_PLACES;
@@ -103,18 +104,10 @@ fn writer(array: &ArrayRef, zone: TimeZone) -> Result<Box<WriteRow>> {
     })
 }
 
-fn word_for(number: f64) -> Option<&'static str> {
-    (!number.is_finite()).then_some(match number {
-        f64::INFINITY => "Infinity",
-        f64::NEG_INFINITY => "-Infinity",
-        _ => "NaN",
-    })
-}
-
 /// Writes the shortest text that round-trips, with an exponent if the number is small or has more than `digits` digits
 /// before the point.
 fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(number: F, digits: i32, out: &mut String) {
-    if let Some(word) = word_for(number.into()) {
+    if let Some(word) = non_finite_name(number.into()) {
         return out.push_str(word);
     }
     let scientific = format!("{number:e}");
@@ -128,7 +121,7 @@ fn write_float<F: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(num
 /// The text of a float that represents a `numeric`. The seventeenth digit is dropped as noise, as in 0.3 / 0.1.
 pub fn numeric_text(number: f64) -> String {
     let rounded = || format!("{number:.15e}").parse::<f64>().unwrap_or(number) + 0.0;
-    word_for(number).map_or_else(|| rounded().to_string(), str::to_owned)
+    non_finite_name(number).map_or_else(|| rounded().to_string(), str::to_owned)
 }
 
 fn write_time(time: i64, zone: Option<TimeZone>, out: &mut String) -> Result<()> {

@@ -15,7 +15,7 @@ use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::pg_catalog::format_type::create_format_type_udf;
 use datafusion_pg_catalog::pg_catalog::{PgCatalogSchemaProvider, PgCatalogStaticTables};
 use runlog_core::error::Result;
-use runlog_sql::postgres::Kind;
+use runlog_sql::postgres::PgType;
 use runlog_sql::{Session, SqlError};
 use serde_json::{Value, json};
 
@@ -104,7 +104,7 @@ async fn register_ours(session: &Session, context: &SessionContext) -> Result<Ve
                 };
                 column_rows.push(json!({
                     "relation": oid, "position": position, "name": field.name(), "required": !field.is_nullable(),
-                    "type": wire_type(field.data_type(), Kind::of(field.data_type())).oid(), "description": description,
+                    "type": wire_type(field.data_type(), PgType::of(field.data_type())).oid(), "description": description,
                     "digits": digits, "decimals": decimals, "modifier": if digits == 0 { -1 } else { (digits << 16) + decimals + 4 },
                 }));
             }

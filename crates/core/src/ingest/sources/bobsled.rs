@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::event::{Row, Severity};
 use crate::ingest::Rules;
 use crate::ingest::record::{Record, fields, filled, json, name, text, time};
-use crate::json::{Kind, Scanner, Value};
+use crate::json::{JsonKind, Scanner, Value};
 
 fields! {
     struct Envelope {
@@ -113,7 +113,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     }
     match record.get("resource") {
         // A CSV cell holds the array as text.
-        Some(cell) if cell.kind() == Kind::String => {
+        Some(cell) if cell.kind() == JsonKind::String => {
             let cell = cell.text();
             let found = Value::parse(&cell).map(first_resource).unwrap_or_default();
             [row.resource_type, row.resource_id, row.resource_name] =

@@ -10,7 +10,7 @@ use crate::ingest::record::{
     Record, duration_between, fields, filled, is_null_marker, json, name, text, time, trimmed,
 };
 use crate::ingest::{DecimalMark, Rules, numbers};
-use crate::json::{Kind, Object, Scanner, Value, quote};
+use crate::json::{JsonKind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;
 
 fields! {
@@ -97,7 +97,7 @@ fn envelope<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>
     let severity = match &*event {
         _ if filled(record.get("exception_id")).is_some() => Some(Severity::Critical),
         "error" | "failure" | "connection_failure" => Some(Severity::Critical),
-        "status" if given.data.is_some_and(tells_of_failure) => Some(Severity::Critical),
+        "status" if given.data.is_some_and(reports_failure) => Some(Severity::Critical),
         "warning" => Some(Severity::Warning),
         _ => None,
     };
@@ -130,7 +130,7 @@ fn log_row<'a>(record: &Record<'a>, order: Option<DateOrder>) -> Result<Row<'a>>
     let data = text(given.message_data).filter(|data| !data.is_empty());
     // The text stays exactly as it is, so that an export comes back as it went in.
     let is_container =
-        |data: &str| Value::parse(data).is_ok_and(|value| matches!(value.kind(), Kind::Object | Kind::Array));
+        |data: &str| Value::parse(data).is_ok_and(|value| matches!(value.kind(), JsonKind::Object | JsonKind::Array));
     Ok(Row {
         occurred_at,
         severity: level.and_then(|level| level.parse().ok()),
@@ -188,7 +188,7 @@ fn interpret(row: &mut Row<'_>) -> Result<()> {
         _ => {}
     });
     if scanned.is_err() {
-        message = Value::parse(payload).ok().filter(|value| value.kind() == Kind::String);
+        message = Value::parse(payload).ok().filter(|value| value.kind() == JsonKind::String);
     }
     let own_name = row.source_event.clone().unwrap_or("log".into());
     let has_capitals = own_name.bytes().any(|byte| byte.is_ascii_uppercase());
@@ -227,7 +227,7 @@ fn is_failure(status: &str) -> bool {
 }
 
 /// Whether the payload of a `status` or `sync_end` event says that the sync failed.
-pub fn tells_of_failure(payload: Value<'_>) -> bool {
+pub fn reports_failure(payload: Value<'_>) -> bool {
     trimmed(payload.get("status")).is_some_and(|status| is_failure(&status.to_ascii_uppercase()))
 }
 

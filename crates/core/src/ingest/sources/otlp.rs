@@ -8,7 +8,7 @@ use crate::ingest::Rules;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{Record, filled, text, time};
-use crate::json::{Kind, Object, Value, quote};
+use crate::json::{JsonKind, Object, Value, quote};
 use crate::text::excerpt;
 
 /// The keys under which each level holds the next. The second of each pair is from early versions of OTLP.
@@ -77,14 +77,14 @@ impl<'a> Level<'a> {
     fn of(members: Members<'a>, keys: &[&'static str]) -> Result<Self> {
         let (lists, shared): (Members<'a>, Members<'a>) =
             members.into_iter().partition(|(key, _)| keys.iter().any(|name| is_named(key, name)));
-        let misplaced = shared.iter().find(|(_, value)| value.kind() == Kind::Array);
+        let misplaced = shared.iter().find(|(_, value)| value.kind() == JsonKind::Array);
         if let Some((key, _)) = misplaced.filter(|_| lists.is_empty()) {
             return Err(Error::input(format!("expected OTLP's {}, and found {}", keys[0], excerpt(key))));
         }
         let mut children = Vec::new();
         for list in lists.into_iter().filter_map(|(_, list)| list.non_null()) {
             let items = list.items();
-            if list.kind() != Kind::Array || items.iter().any(|item| item.kind() != Kind::Object) {
+            if list.kind() != JsonKind::Array || items.iter().any(|item| item.kind() != JsonKind::Object) {
                 return Err(Error::input(format!("OTLP's {} must be an array of objects", keys[0])));
             }
             children.extend(items);

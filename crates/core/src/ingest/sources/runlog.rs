@@ -9,7 +9,7 @@ use crate::event::schema::{COUNT_COLUMNS, text_column};
 use crate::event::{Row, Severity, Status};
 use crate::ingest::record::{Record, fields, filled, json, name, stored_json, text, time, trimmed};
 use crate::ingest::{DecimalMark, Rules, numbers};
-use crate::json::{Kind, Object, Value};
+use crate::json::{JsonKind, Object, Value};
 use crate::time::{DateOrder, Timestamp};
 
 fields! {
@@ -170,7 +170,7 @@ fn given_counts(given: &OwnFields<'_>, mark: DecimalMark) -> Result<Counts> {
 #[cold]
 fn take_counts(counts: Counts, row: &mut Row<'_>) {
     let Ok(own) = Value::parse(row.metrics.as_deref().unwrap_or("{}")) else { return };
-    if own.kind() != Kind::Object {
+    if own.kind() != JsonKind::Object {
         return;
     }
     let mut members = own.members();
@@ -216,7 +216,7 @@ fn keep_underived(given: &mut OwnFields<'_>, counts: Counts, row: &Row<'_>) -> R
 fn merge(extra: Cow<'_, str>, rest: Object) -> Option<Cow<'_, str>> {
     let rest = rest.finish();
     let others = rest.as_deref().and_then(|rest| Value::parse(rest).ok()).map(Value::members).unwrap_or_default();
-    let given = Value::parse(&extra).ok().filter(|value| value.kind() == Kind::Object).map(Value::members);
+    let given = Value::parse(&extra).ok().filter(|value| value.kind() == JsonKind::Object).map(Value::members);
     let mut merged = Object::default();
     let is_free = |key: &str| others.iter().all(|(other, _)| other != key);
     match given.filter(|given| given.iter().all(|(key, _)| is_free(key))) {

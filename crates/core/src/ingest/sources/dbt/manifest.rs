@@ -12,7 +12,7 @@ use crate::ingest::Rules;
 use crate::ingest::artifact::{ALL_NODES, SECTIONS};
 use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{Record, filled, time};
-use crate::json::{Kind, Object, Value, quote};
+use crate::json::{JsonKind, Object, Value, quote};
 
 pub(super) fn recognises(record: &Record<'_>) -> bool {
     let schema = record.get("metadata").and_then(|metadata| metadata.get("dbt_schema_version"));
@@ -102,8 +102,8 @@ fn owner(node: Value<'_>) -> Option<Cow<'_, str>> {
         [&["config", "meta", "owner"], &["meta", "owner"], &["source_meta", "owner"], &["owner"], &["group"]];
     let owner = places.into_iter().find_map(|path| node.at(path))?;
     match owner.kind() {
-        Kind::Object => filled(owner.get("name")).or_else(|| filled(owner.get("email"))),
-        Kind::Array => Some(sorted(Some(owner)).join(", ").into()),
+        JsonKind::Object => filled(owner.get("name")).or_else(|| filled(owner.get("email"))),
+        JsonKind::Array => Some(sorted(Some(owner)).join(", ").into()),
         _ => filled(Some(owner)),
     }
 }

@@ -11,7 +11,7 @@ use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{Record, fields, filled, name, text, time};
 use crate::ingest::{DecimalMark, Rules, numbers};
-use crate::json::{Kind, Object, Value};
+use crate::json::{JsonKind, Object, Value};
 use crate::text::counted;
 
 fields! {
@@ -22,7 +22,7 @@ fields! {
 
 pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a>>) -> Result<()> {
     let given = Artifact::bind(record)?;
-    let results = given.results.filter(|results| results.kind() == Kind::Array);
+    let results = given.results.filter(|results| results.kind() == JsonKind::Array);
     let results = results.ok_or_else(|| Error::input("results is missing, or is not an array"))?;
     let metadata = |key| record.get("metadata")?.get(key);
     let (generated_at, run_id) = (metadata("generated_at"), text(metadata("invocation_id")));
@@ -126,7 +126,7 @@ fn metrics<'a>(node: &str, result: Value<'_>) -> Result<Option<Cow<'a, str>>> {
     if let Some(seconds) = result.get("execution_time").and_then(|seconds| seconds.raw().parse::<f64>().ok()) {
         metrics.push("duration_ms", &((seconds * 1000.0).round() as i64).to_string());
     }
-    if let Some(failures) = result.get("failures").filter(|failures| failures.kind() == Kind::Number) {
+    if let Some(failures) = result.get("failures").filter(|failures| failures.kind() == JsonKind::Number) {
         metrics.push("failing_rows", failures.raw());
     }
     Ok(metrics.finish())
