@@ -231,6 +231,13 @@ fn diagnostics_show_commits_requests_and_passes_only_when_asked() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("maintain pass"));
 }
 
+#[test]
+fn diagnostics_can_be_limited_to_a_module_of_any_crate() {
+    let output = Shell::new().command(&["emit", "x"]).env("RUST_LOG", "runlog::table=debug").output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(errors.contains("committed table=") && !errors.contains("storage request"), "{errors}");
+}
+
 #[cfg(feature = "serve")]
 #[tokio::test]
 async fn the_server_logs_json_without_secrets_at_any_level() {

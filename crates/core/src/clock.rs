@@ -22,6 +22,7 @@ use crate::time::Timestamp;
 /// # Ok::<(), chrono::ParseError>(())
 /// ```
 #[derive(Debug, Clone, Default)]
+#[warn(missing_docs)]
 pub struct Clock {
     manual: Option<watch::Sender<Timestamp>>,
 }
@@ -29,6 +30,7 @@ pub struct Clock {
 /// A future that completes at its deadline.
 pub(crate) type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
+#[warn(missing_docs)]
 impl Clock {
     /// A clock that stands at `start` until it is advanced. A wait before a retry advances it, and takes no real time.
     pub fn manual(start: DateTime<Utc>) -> Self {

@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum ErrorKind {
     /// A record or file was refused and nothing was written. Fix the input.
     BadInput,
@@ -35,6 +36,7 @@ pub enum ErrorKind {
 
 /// A failure: its kind, a message that names the place and the cause, and often a hint on how to fix it.
 #[derive(Debug, Clone)]
+#[warn(missing_docs)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -44,6 +46,7 @@ pub struct Error {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
+#[warn(missing_docs)]
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {

@@ -12,6 +12,7 @@ pub const ALERT: &str = "alert";
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Alert {
     /// The `resource_id` of its events.
     pub name: String,
@@ -24,6 +25,7 @@ pub struct Alert {
     pub timeout: Option<Duration>,
 }
 
+#[warn(missing_docs)]
 impl Alert {
     /// A rule that fires while `sql` returns rows.
     pub fn new(name: impl Into<String>, sql: impl Into<String>) -> Self {

@@ -27,6 +27,7 @@ const LONGEST_MUTE: Duration = Duration::from_hours(100 * 366 * 24);
 /// What `Log::control` does to resources.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Control {
     /// Stops their runs, until they are resumed.
     Pause,
@@ -38,6 +39,7 @@ pub enum Control {
     Retire,
 }
 
+#[warn(missing_docs)]
 impl Control {
     #[doc(hidden)]
     pub fn verb_and_past_tense(self) -> (&'static str, &'static str) {

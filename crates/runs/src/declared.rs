@@ -19,6 +19,7 @@ const EARLY_START_TOLERANCE: Duration = Duration::from_mins(1);
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Thresholds {
     /// How long a started run may be silent before `run.zombie`; zero for ever.
     #[serde(with = "humantime_serde")]
@@ -57,6 +58,7 @@ fn dates<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Vec<NaiveDate>>,
     Vec::<toml::Value>::deserialize(source)?.iter().map(date).collect::<Result<_, _>>().map(Some)
 }
 
+#[warn(missing_docs)]
 impl Thresholds {
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), String> {

@@ -31,6 +31,7 @@ const RESOURCES_AT_ONCE: usize = 2000;
 /// What one pass of `Log::monitor` did.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Monitored {
     /// The type of each signal that it appended, and the resource.
     pub signals: Vec<(String, Resource)>,

@@ -22,6 +22,7 @@ const SPILLS_MERGED_AT_ONCE: usize = 8;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Query {
     /// The memory shared by all queries of a program or a server. Sorts and aggregations spill to disk beyond it.
     /// No more than half of the machine's or the container's memory is used.
@@ -36,6 +37,7 @@ impl Default for Query {
     }
 }
 
+#[warn(missing_docs)]
 impl Query {
     /// The memory limit for the operators that track their use: sorts, joins and aggregates.
     #[doc(hidden)]

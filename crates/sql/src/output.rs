@@ -24,6 +24,7 @@ const AS_TEXT: FormatOptions<'static> = FormatOptions::new().with_timestamp_tz_f
 /// A format for results. Times are RFC 3339 in UTC, and JSON columns are text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Format {
     /// Aligned columns, for people.
     Table,

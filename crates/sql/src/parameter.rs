@@ -22,6 +22,7 @@ pub const BOUND_QUERY: &str = "application/vnd.runlog.query+json";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Parameter {
     /// An instant, to the microsecond.
     Timestamp(DateTime<Utc>),
@@ -84,6 +85,7 @@ impl<T: Into<Self>> From<Vec<T>> for Parameter {
     }
 }
 
+#[warn(missing_docs)]
 impl Parameter {
     fn scalar(&self) -> Result<ScalarValue> {
         Ok(match self {

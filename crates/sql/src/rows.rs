@@ -16,12 +16,14 @@ use crate::error::SqlError;
 use crate::output::{Encoder, Format};
 
 /// A stream of record batches. Dropping it stops the query. Text columns are Arrow's `Utf8View`.
+#[warn(missing_docs)]
 pub struct Rows {
     stream: SendableRecordBatchStream,
     /// `information_schema` plans views as it is read, which needs the session.
     _session: SessionContext,
 }
 
+#[warn(missing_docs)]
 impl Rows {
     pub(crate) fn new(stream: SendableRecordBatchStream, session: SessionContext) -> Self {
         Self { stream, _session: session }

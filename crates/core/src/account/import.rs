@@ -27,6 +27,7 @@ type AccountRow = Vec<Cell>;
 /// The summary of an import.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Imported {
     /// Rows in the input.
     pub rows_read: u64,
@@ -68,7 +69,7 @@ impl Account {
         let mut stored = Vec::new();
         for file in snapshot.files() {
             for batch in table.fetch(file).await?.batches(None)? {
-                stored.extend(spec.rows_in(&batch?)?);
+                stored.extend(spec.rows_in(&batch?));
             }
         }
         let merged = spec.merge(&stored, incoming, replacing);
@@ -99,18 +100,10 @@ impl Account {
 }
 
 impl Spec {
-    fn rows_in(&self, batch: &RecordBatch) -> Result<Vec<AccountRow>> {
-        if !batch
-            .columns()
-            .iter()
-            .map(|array| array.data_type().clone())
-            .eq(self.columns.iter().map(|column| column.kind.arrow()))
-        {
-            return Err(Error::corrupt(format!("a file of {}", self.name), "its columns are not the table's"));
-        }
+    fn rows_in(&self, batch: &RecordBatch) -> Vec<AccountRow> {
         let columns = || self.columns.iter().zip(batch.columns());
         let row = |row| columns().map(|(column, array)| Cell::from_array(column.kind, array, row)).collect();
-        Ok((0..batch.num_rows()).map(row).collect())
+        (0..batch.num_rows()).map(row).collect()
     }
 
     fn position(&self, name: &str) -> Option<usize> {

@@ -293,6 +293,7 @@ impl Spec {
 /// `user`, `account_membership`, `destination_membership`, `active_volume`, `incremental_mar`,
 /// `usage_cost`, `credits_used`, `transformation_runs`, or `active_keys`, which can be erased from but not imported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[warn(missing_docs)]
 pub struct AccountTable {
     #[doc(hidden)]
     pub spec: &'static Spec,

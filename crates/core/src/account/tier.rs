@@ -7,6 +7,7 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Tier {
     /// The tier's upper bound, in rows. `None` for the last tier.
     pub up_to: Option<u64>,
@@ -17,6 +18,7 @@ pub struct Tier {
     pub credits_per_million: Option<Decimal>,
 }
 
+#[warn(missing_docs)]
 impl Tier {
     /// Checks a rate card, lowest tier first.
     #[doc(hidden)]

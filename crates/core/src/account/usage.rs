@@ -25,6 +25,7 @@ const KEYS_PER_BATCH: usize = 1 << 16;
 /// The table whose rows were active, and when.
 #[derive(Debug, Clone)]
 #[must_use]
+#[warn(missing_docs)]
 pub struct Usage {
     /// The destination, connector, schema and table.
     names: [String; 4],
@@ -32,6 +33,7 @@ pub struct Usage {
     free: bool,
 }
 
+#[warn(missing_docs)]
 impl Usage {
     /// Paid rows of this table, active now.
     pub fn new(

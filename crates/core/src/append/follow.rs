@@ -25,11 +25,13 @@ const POLL: Duration = Duration::from_millis(200);
 /// How to follow an input.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
+#[warn(missing_docs)]
 pub struct FollowOptions {
     once: bool,
     flush: WriterOptions,
 }
 
+#[warn(missing_docs)]
 impl FollowOptions {
     /// Stop at the end of what the file holds now, as a job run from cron should.
     pub fn once(self, once: bool) -> Self {

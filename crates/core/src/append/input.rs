@@ -20,6 +20,7 @@ use crate::store::{self, Store};
 use crate::task::lock;
 
 /// Something to append. Bytes may be JSON Lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd.
+#[warn(missing_docs)]
 pub struct Input {
     name: String,
     origin: Origin,
@@ -48,6 +49,7 @@ pub(crate) struct Opened {
     pub(super) file: Option<SharedFile>,
 }
 
+#[warn(missing_docs)]
 impl Input {
     fn new(name: impl Into<String>, origin: Origin) -> Self {
         Self { name: name.into(), origin, is_spent: AtomicBool::new(false) }

@@ -13,6 +13,7 @@ use crate::time::DateOrder;
 /// How to read and identify an append.
 #[derive(Clone, Default)]
 #[must_use]
+#[warn(missing_docs)]
 pub struct AppendOptions {
     #[doc(hidden)]
     pub batch_id: Option<String>,
@@ -20,6 +21,7 @@ pub struct AppendOptions {
     rules: Rules,
 }
 
+#[warn(missing_docs)]
 impl AppendOptions {
     /// Commits the append once, however often it is repeated in the next 90 days. Ids are per destination.
     pub fn batch_id(mut self, id: impl Into<String>) -> Self {
@@ -105,6 +107,7 @@ impl fmt::Debug for AppendOptions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Outcome {
     /// The append made a commit.
     Committed,
@@ -118,6 +121,7 @@ pub enum Outcome {
 /// The summary of an append. It prints as one line.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Appended {
     /// How the append ended.
     pub outcome: Outcome,
@@ -135,6 +139,7 @@ pub struct Appended {
     pub warnings: Vec<String>,
 }
 
+#[warn(missing_docs)]
 impl Appended {
     /// Adds a later commit of the same stream.
     pub(crate) fn absorb(&mut self, later: Self) {

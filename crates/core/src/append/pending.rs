@@ -101,7 +101,7 @@ impl PendingEvents {
                     if tries < MAX_TRIES
                         && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) =>
                 {
-                    tracing::info!(tries, error = error.message(), "the store failed; retrying");
+                    tracing::info!(target: "runlog::append", tries, error = error.message(), "the store failed; retrying");
                     self.appender.table().clock().back_off(Duration::from_millis(250 << tries)).await;
                 }
                 Err(error) => return Err(nothing_written(error)),

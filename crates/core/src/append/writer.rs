@@ -18,6 +18,7 @@ use crate::time::Timestamp;
 /// When a `Writer` flushes.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
+#[warn(missing_docs)]
 pub struct WriterOptions {
     pub(super) flush_bytes: usize,
     pub(super) flush_age: Duration,
@@ -29,6 +30,7 @@ impl Default for WriterOptions {
     }
 }
 
+#[warn(missing_docs)]
 impl WriterOptions {
     /// Flush when this many bytes of events wait: 16 MiB by default, 256 MiB at most. The buffer holds twice as much.
     pub fn flush_bytes(self, bytes: usize) -> Self {
@@ -255,7 +257,7 @@ impl Flusher {
         self.failures.send_replace(outcome.clone().err());
         self.due = None;
         if let Err(error) = &outcome {
-            tracing::info!(error = error.message(), "a flush failed, and will be retried");
+            tracing::info!(target: "runlog::append", error = error.message(), "a flush failed, and will be retried");
             let wait = self.options.flush_age.clamp(Duration::from_secs(1), Duration::from_secs(30));
             self.due = Some(self.appender.table().clock().timer(wait));
         }

@@ -9,6 +9,7 @@ use crate::text::excerpt;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Severity {
     /// Normal operation.
     Info,
@@ -22,6 +23,7 @@ pub enum Severity {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Status {
     /// The run succeeded.
     Completed,
@@ -31,6 +33,7 @@ pub enum Status {
     Cancelled,
 }
 
+#[warn(missing_docs)]
 impl Severity {
     /// The value in the `severity` column.
     pub fn as_str(self) -> &'static str {
@@ -42,6 +45,7 @@ impl Severity {
     }
 }
 
+#[warn(missing_docs)]
 impl Status {
     /// The value in the `status` column.
     pub fn as_str(self) -> &'static str {

@@ -18,6 +18,7 @@ const PARENT_RUN_ID: &str = "parent_run_id";
 /// What an event happened to, written `TYPE/ID`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Resource {
     /// The `resource_type` column, such as `sync`.
     pub kind: String,
@@ -25,6 +26,7 @@ pub struct Resource {
     pub id: String,
 }
 
+#[warn(missing_docs)]
 impl Resource {
     /// The resource of this type and id.
     pub fn new(kind: impl Into<String>, id: impl Into<String>) -> Self {
@@ -92,6 +94,7 @@ macro_rules! event {
         /// ```
         #[derive(Debug, Clone, Serialize)]
         #[must_use]
+        #[warn(missing_docs)]
         pub struct Event {
             occurred_at: DateTime<Utc>,
             event_type: String,
@@ -106,6 +109,7 @@ macro_rules! event {
             $(#[serde(skip_serializing_if = "Option::is_none")] $column: Option<String>,)*
         }
 
+        #[warn(missing_docs)]
         impl Event {
             /// An event of this type that happens now.
             pub fn new(event_type: impl Into<String>) -> Self {
@@ -163,6 +167,7 @@ event! {
     message,
 }
 
+#[warn(missing_docs)]
 impl Event {
     /// Sets the time of the event.
     pub fn occurred_at(mut self, time: DateTime<Utc>) -> Self {

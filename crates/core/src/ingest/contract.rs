@@ -13,6 +13,7 @@ use crate::json::{JsonKind, Value};
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Contract {
     /// Columns, and keys such as `metrics.rows`, that must have a value.
     pub required: Vec<String>,
@@ -26,6 +27,7 @@ pub struct Contract {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum ValueType {
     /// A whole number that fits 64 bits.
     Integer,
@@ -41,6 +43,7 @@ pub enum ValueType {
     Array,
 }
 
+#[warn(missing_docs)]
 impl ValueType {
     fn admits(self, value: Value<'_>) -> bool {
         match self {
@@ -66,6 +69,7 @@ fn member<'a>(json: Option<&'a str>, key: &str) -> Option<Value<'a>> {
     object.get(key).or_else(|| object.at(&key.split('.').collect::<Vec<_>>()))
 }
 
+#[warn(missing_docs)]
 impl Contract {
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), String> {

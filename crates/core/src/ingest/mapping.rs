@@ -17,6 +17,7 @@ use crate::json::{JsonKind, Object, Value, quote};
 /// | `resource_type='job'` | A constant, in single or double quotes. |
 /// | `status=` | Nothing: the record's own `status` is kept in `extra`. |
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[warn(missing_docs)]
 pub struct Mapping {
     column: String,
     key: Option<String>,
@@ -79,6 +80,7 @@ impl std::fmt::Display for Mapping {
     }
 }
 
+#[warn(missing_docs)]
 impl Mapping {
     pub(super) fn starts_in(&self, record: &Record<'_>) -> bool {
         matches!(&self.origin, Origin::Path(path) if record.has(path) || path.split_once('.').is_some_and(|(first, _)| record.has(first)))

@@ -57,6 +57,7 @@ use crate::time::DateOrder;
 /// What to do with a bad record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum OnError {
     /// Refuse the whole append.
     #[default]

@@ -99,10 +99,13 @@ impl HttpService for Client {
         // The query is left out, since Azure carries its signature there.
         let (method, uri) = (request.method(), request.uri());
         let target = format!("{method} {}{}", uri.host().unwrap_or_default(), uri.path());
-        let response = self.send(request).await.inspect_err(|_| tracing::info!(request = target, "request failed"))?;
+        let response = self
+            .send(request)
+            .await
+            .inspect_err(|_| tracing::info!(target: "runlog::store", request = target, "request failed"))?;
         let status = response.status();
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            tracing::info!(request = target, status = status.as_u16(), "request failed");
+            tracing::info!(target: "runlog::store", request = target, status = status.as_u16(), "request failed");
         }
         if !status.is_client_error() && !status.is_server_error() && status != StatusCode::MOVED_PERMANENTLY {
             return Ok(response);

@@ -126,7 +126,7 @@ impl Store {
     fn trace(&self, method: &str, path: &Path) {
         self.requests.fetch_add(1, Relaxed);
         if !self.is_scratch {
-            tracing::debug!(method, path = path.as_ref(), "storage request");
+            tracing::debug!(target: "runlog::store", method, path = path.as_ref(), "storage request");
         }
     }
 

@@ -15,7 +15,7 @@ where
         if let Some(result) = attempt().await? {
             return Ok(result);
         }
-        tracing::info!(what, conflicts, "starting again after a conflict");
+        tracing::info!(target: "runlog::table", what, conflicts, "starting again after a conflict");
     }
     Err(Error::unavailable(format!("{what} conflicted with other processes' commits {MAX_CONFLICTS} times")))
 }

@@ -155,7 +155,7 @@ impl Transaction {
                 return Ok(CommitOutcome::Committed(committed));
             }
             round = stopwatch.elapsed();
-            tracing::info!(table = self.table.name(), attempts = self.attempts, "lost the race to commit; retrying");
+            tracing::info!(target: "runlog::table", table = self.table.name(), attempts = self.attempts, "lost the race to commit; retrying");
         }
     }
 
@@ -211,7 +211,7 @@ impl Transaction {
             return Ok(None);
         }
         self.require_unbroken_log(version).await?;
-        tracing::info!(
+        tracing::info!(target: "runlog::table",
             table = table.name(),
             version,
             operation = change.operation,
@@ -238,7 +238,7 @@ impl Transaction {
         if self.snapshot.is_due_for_checkpoint()
             && let Err(error) = table.checkpoint(&self.snapshot).await
         {
-            tracing::info!(
+            tracing::info!(target: "runlog::table",
                 table = table.name(),
                 error = error.message(),
                 "no checkpoint was written; a later one will do"
@@ -304,7 +304,7 @@ impl Transaction {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => failure = error,
             }
-            tracing::info!(
+            tracing::info!(target: "runlog::table",
                 table = self.table.name(),
                 version,
                 error = failure.message(),

@@ -10,6 +10,7 @@ pub(crate) const RANGE: std::ops::Range<i64> = -25_567 * MICROS_PER_DAY..106_651
 /// Which number comes first in a date such as `03/04/2026`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum DateOrder {
     /// Day, month, year.
     Dmy,

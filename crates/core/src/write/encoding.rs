@@ -9,6 +9,7 @@ pub const COMPACT_TAG: &str = "runlog.compact";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Compression {
     /// Smaller, and with a checksum in every page.
     #[default]

@@ -13,8 +13,7 @@ use crate::declared::Declarations;
 use crate::facts::columns::{BatchBuilder, resources, texts, times};
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::model::outcome::Verdict;
-use crate::tools::SYNC;
-use crate::tools::connections::{ConnectionState, Connections};
+use crate::tools::connections::{ConnectionState, Connections, may_be_connection};
 
 pub(crate) const TABLE: &str = "resource_health";
 const SUMMARY: &str = "summary";
@@ -150,7 +149,7 @@ impl ResourceSummaries {
 
     /// A copy in which the imported states are exactly those of `connections`.
     pub(crate) fn with_states(&self, connections: &Connections) -> Result<Self> {
-        let mut syncs = self.summaries(|resource| resource.kind == Some(SYNC))?;
+        let mut syncs = self.summaries(may_be_connection)?;
         syncs.retain(|_, summary| summary.imported.take().is_some());
         let states: HashMap<ResourceKey, ConnectionState> = connections.states().collect();
         syncs.extend(self.summaries(|resource| states.contains_key(&resource))?);

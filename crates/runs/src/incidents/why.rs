@@ -23,6 +23,7 @@ const WAITING_SHOWN: usize = 30;
 /// What `Log::why` found. It prints as a few lines for people.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[warn(missing_docs)]
 pub struct Explanation {
     /// The resource that is explained.
     pub resource: Resource,

@@ -16,8 +16,7 @@ use crate::facts::columns::resources;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
-use crate::tools::SYNC;
-use crate::tools::connections::Connections;
+use crate::tools::connections::{Connections, may_be_connection};
 use crate::tools::read::notices_in;
 
 /// About how many requests it takes to read the stored summaries.
@@ -54,8 +53,11 @@ impl PauseState {
 impl Runs {
     pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<PauseState> {
         let connections = async {
-            let may_be_connection = resource.kind.as_deref() == Some(SYNC);
-            if may_be_connection { Connections::load(&self.connectors).await } else { Ok(Connections::default()) }
+            if may_be_connection(resource.borrowed()) {
+                Connections::load(&self.connectors).await
+            } else {
+                Ok(Connections::default())
+            }
         };
         let (snapshot, connections) = tokio::try_join!(self.events.latest(), connections)?;
         let (resource, state) = connections.locate(resource);
@@ -105,7 +107,7 @@ impl Runs {
         let provenance =
             provenance.filter(|provenance| provenance.leads_to(snapshot) && cutoff.follows(provenance.cutoff));
         let is_placed_alike = |provenance: &Provenance| {
-            resource.kind.as_deref() != Some(SYNC) || provenance.connections.places == connections.fingerprint().places
+            !may_be_connection(resource.borrowed()) || provenance.connections.places == connections.fingerprint().places
         };
         let provenance = provenance.filter(is_placed_alike);
         let (Some(provenance), Some(version)) = (provenance, snapshot.version) else { return Ok(None) };

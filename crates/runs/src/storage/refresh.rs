@@ -140,7 +140,7 @@ impl Runs {
 async fn begin(table: &Table, publish: bool) -> Result<Transaction> {
     match table.publishing(publish).begin().await {
         Err(error) if is_damage(&error) => {
-            tracing::info!(table = table.name(), error = error.message(), "deleting a damaged derived table");
+            tracing::info!(target: "runlog::runs", table = table.name(), error = error.message(), "deleting a damaged derived table");
             table.destroy().await?;
             table.publishing(publish).begin().await
         }

@@ -69,7 +69,7 @@ impl Runs {
     pub async fn repair(&self, rebuild: bool) -> Result<()> {
         for table in self.tables() {
             if rebuild || is_damaged(&table).await? {
-                tracing::info!(table = table.name(), "deleting a derived table, to build it again");
+                tracing::info!(target: "runlog::runs", table = table.name(), "deleting a derived table, to build it again");
                 table.destroy().await?;
             }
         }

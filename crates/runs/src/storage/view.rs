@@ -139,12 +139,12 @@ impl Runs {
                 if self.has_moved(sources, &error).await? {
                     return Ok(None);
                 }
-                tracing::info!(error = error.message(), "the stored runs cannot be used");
+                tracing::info!(target: "runlog::runs", error = error.message(), "the stored runs cannot be used");
                 output.discard().await;
             }
             Err(error) => return Err(error),
         }
-        tracing::info!(version = sources.events.version, "working out runs from all events");
+        tracing::info!(target: "runlog::runs", version = sources.events.version, "working out runs from all events");
         match build(&self.events, &sources.events, &sources.connections, output).await {
             Ok(resources) => Ok(Some(Derivation { kept: Vec::new(), resources, is_same: false })),
             Err(error) if self.has_moved(sources, &error).await? => Ok(None),

@@ -146,6 +146,11 @@ impl Connections {
     }
 }
 
+/// Whether the imported table can say anything of this resource.
+pub(crate) fn may_be_connection(resource: ResourceRef<'_>) -> bool {
+    resource.kind == Some(SYNC)
+}
+
 fn hash(value: &impl Serialize) -> i64 {
     (XxHash64::oneshot(0, &serde_json::to_vec(value).expect("it has a JSON form")) >> 1) as i64
 }

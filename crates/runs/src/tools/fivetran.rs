@@ -13,7 +13,7 @@ use crate::facts::notice::NoticeKind;
 
 pub(super) const SOURCE: &str = "fivetran";
 /// The resource type of a connection.
-pub(crate) const SYNC: &str = "sync";
+pub(super) const SYNC: &str = "sync";
 /// The events that name a table which the sync writes.
 const TABLE_EVENTS: [&str; 4] = ["records_modified", "write_to_table_start", "write_to_table_end", "create_table"];
 

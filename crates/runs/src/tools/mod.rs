@@ -15,7 +15,6 @@ mod runlog;
 mod tool;
 
 pub(crate) use dbt::{described_resource, is_test, reads_its_relation};
-pub(crate) use fivetran::SYNC;
 pub(crate) use openlineage::job;
 use tool::{Generic, Tool};
 

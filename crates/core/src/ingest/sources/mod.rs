@@ -19,10 +19,12 @@ macro_rules! sources {
         /// The shape of an input's records. Unless one is given, each record's keys decide.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         #[non_exhaustive]
+        #[warn(missing_docs)]
         pub enum Source {
             $($(#[$doc])* $variant,)*
         }
 
+        #[warn(missing_docs)]
         impl Source {
             /// The source's name in `--source` and in the `source` column.
             pub fn as_str(self) -> &'static str {
