@@ -8,7 +8,7 @@ const OPEN_INCIDENTS: &str =
     "SELECT incident_id AS open_incident, resource_type || '/' || resource_id AS root, destination_id AS destination,
     to_char(opened_at, 'YYYY-MM-DD HH24:MI') AS since, affected, left(cause, 100) AS cause
     FROM audit_logs.incidents WHERE resolved_at IS NULL ORDER BY severity, affected DESC, opened_at";
-const WORST_FIRST: &str = "array_position(['paused', 'failing', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id";
+const WORST_FIRST: &str = "array_position(['paused', 'failing', 'stuck', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

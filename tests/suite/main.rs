@@ -33,6 +33,8 @@ mod signals;
 mod sources;
 mod sql;
 mod stores;
+mod stuck;
 mod support;
+mod tools;
 mod typed;
 mod writer;

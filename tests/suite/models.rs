@@ -145,7 +145,7 @@ async fn signals_of(store: &Faulty, resource: &str, skip: &str) -> Vec<String> {
     rows(&store.log(""), &sql).await
 }
 
-const LIMITS: &str = "[monitor]\nzombie_after = '10h'\nevery = '0s'\npause_after = 5";
+const LIMITS: &str = "[monitor]\nzombie_after = '10h'\nevery = '0s'\nmax_runtime = '0s'\npause_after = 5";
 
 async fn three_monitors(store: &Faulty, now: i64) {
     join_all((0..3).map(async |_| store.log(LIMITS).monitor(minute(now)).await.unwrap())).await;

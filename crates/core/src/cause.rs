@@ -5,14 +5,25 @@ use crate::text::{digest, shortened};
 const MAX_CHARACTERS: usize = 300;
 const WORDS_OF_ERRORS: [&str; 9] =
     ["error", "exception", "fatal", "panic", "fail", "could not", "cannot", "denied", "refused"];
+/// How the lines begin that PostgreSQL and SQLAlchemy add after an error's message.
+const DETAILS: [&str; 8] =
+    ["LINE ", "CONTEXT:", "DETAIL:", "HINT:", "QUERY:", "[SQL:", "[parameters:", "(Background on this error"];
+/// The words of messages that say only that something failed, such as "exited with code 1" and "task_failure".
+const WORDS_WITHOUT_REASON: &str = "a airflow airflowexception an bash by code command dbt error exceptions exit exited failed \
+    failure fivetran for job killed life no non of process reported returned sigkill sign sigterm status task the with zero";
 
 /// The line of `error` that states the cause, or `None` if `error` is blank.
 pub fn line_of(error: &str) -> Option<String> {
     let plain = anstream::adapter::strip_str(error).to_string();
-    let lines: Vec<&str> = plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
+    let mut lines: Vec<&str> = plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
+    if !lines.iter().all(|line| is_detail(line)) {
+        lines.retain(|line| !is_detail(line));
+    }
     let line = end_of_traceback(&lines)
         .or_else(|| lines.iter().copied().rfind(|line| line.trim_start().starts_with("Caused by: ")))
         .or_else(|| under_dbt_heading(&lines))
+        .or_else(|| lines.iter().copied().find_map(json_message).filter(|_| plain.trim_end().ends_with('}')))
+        .or_else(|| lines.iter().copied().rfind(|line| names_an_error(line) && gives_a_reason(line)))
         .or_else(|| lines.iter().copied().rfind(|line| names_an_error(line)))
         .or(lines.last().copied())?;
     let mut cause = line.trim().to_owned();
@@ -22,6 +33,24 @@ pub fn line_of(error: &str) -> Option<String> {
         cause = format!("{cause} {}", next.trim());
     }
     Some(shortened(&cause, MAX_CHARACTERS).into_owned())
+}
+
+/// Whether the line says more than that something failed. If not, two errors with that line may have different causes.
+pub fn gives_a_reason(line: &str) -> bool {
+    let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let is_common = |word: &str| WORDS_WITHOUT_REASON.split(' ').any(|common| common.eq_ignore_ascii_case(word));
+    words.any(|word| !word.contains(|c: char| c.is_ascii_digit()) && !is_common(word))
+}
+
+/// Whether the line only adds to an earlier one, or is mere punctuation such as `^` or `}`.
+fn is_detail(line: &str) -> bool {
+    !line.contains(char::is_alphanumeric) || DETAILS.iter().any(|start| line.trim_start().starts_with(start))
+}
+
+/// The text of a line such as `"message": "Access denied",` in an indented JSON body.
+fn json_message(line: &str) -> Option<&str> {
+    let value = line.trim().strip_prefix("\"message\":")?.trim_start().trim_end_matches(',');
+    value.strip_prefix('"')?.strip_suffix('"').filter(|text| !text.is_empty())
 }
 
 /// The exception line of a Python traceback: the first unindented line after the last frame.
@@ -70,11 +99,32 @@ mod tests {
             ("10%\r20%\r\u{1b}[31mERROR\u{1b}[0m: disk full\ncleaning up", Some("ERROR: disk full")),
             ("psql: could not connect\nDone. 0 failed checks", Some("psql: could not connect")),
             ("RuntimeError: query failed:\n  no such table", Some("RuntimeError: query failed: no such table")),
+            (
+                "relation \"a\" does not exist\nLINE 1: SELECT error FROM a\n       ^",
+                Some("relation \"a\" does not exist"),
+            ),
+            ("division by zero\nCONTEXT:  SQL function \"f\" statement 1", Some("division by zero")),
+            (
+                "403\n{\n  \"error\": {\n    \"message\": \"Quota exceeded\",\n    \"errors\": []\n  }\n}",
+                Some("Quota exceeded"),
+            ),
+            ("fatal: no space left\nERROR: command failed with exit code 1", Some("fatal: no space left")),
+            ("{\n  \"message\": \"started\"\n}\nERROR: disk full", Some("ERROR: disk full")),
+            ("^", Some("^")),
             ("one\ntwo\n", Some("two")),
             (" \n", None),
         ] {
             assert_eq!(line_of(error).as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn an_exit_code_or_a_stand_in_gives_no_reason() {
+        let bash = "Bash command failed. The command returned a non-zero exit code 1.";
+        for line in [bash, "exited with code 2", "task_failure", "dbt reported error", "no sign of life for 1h"] {
+            assert!(!gives_a_reason(line), "{line}");
+        }
+        assert!(gives_a_reason("command failed: disk full"));
     }
 
     #[test]

@@ -24,6 +24,9 @@ pub struct Thresholds {
     /// How long a started run may be silent before `run.zombie`; zero for ever.
     #[serde(with = "humantime_serde")]
     pub zombie_after: Option<Duration>,
+    /// How long a run may take before `run.stuck`; zero for ever.
+    #[serde(with = "humantime_serde")]
+    pub max_runtime: Option<Duration>,
     /// Failures in a row that raise `sync.consecutive_failures`; 0 for never.
     pub alert_after: Option<u32>,
     /// Failures in a row that pause a job, with `sync.auto_paused`. Unset or 0, none is paused.
@@ -106,6 +109,7 @@ pub(crate) enum Due<'a> {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Declared<'a> {
     pub zombie_after: Option<Duration>,
+    pub max_runtime: Option<Duration>,
     pub alert_after: u32,
     pub pause_after: u32,
     pub due: Option<Due<'a>>,
@@ -161,6 +165,7 @@ impl Declarations {
         let values = || sections().map(|section| &section.values);
         Declared {
             zombie_after: values().find_map(|values| values.zombie_after),
+            max_runtime: values().find_map(|values| values.max_runtime),
             alert_after: values().find_map(|values| values.alert_after).unwrap_or(3),
             pause_after: values().find_map(|values| values.pause_after).unwrap_or(0),
             due: sections().find_map(Section::due),

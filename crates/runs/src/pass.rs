@@ -20,7 +20,7 @@ use crate::signals::baselines::Baselines;
 use crate::signals::cursor::Cursor;
 use crate::signals::pass_time::PassTime;
 use crate::signals::signal::{Measure, Signal, SignalKind};
-use crate::signals::{anomalies, late, streaks};
+use crate::signals::{anomalies, late, streaks, stuck};
 use crate::storage::Runs;
 use crate::storage::history::add_notices;
 use crate::storage::view::View;
@@ -99,6 +99,7 @@ impl<'a> Pass<'a> {
         let mut found = PendingEvents::default();
         self.find_streaks(&mut found).await?;
         self.find_late(&mut found);
+        self.find_stuck(&mut found);
         self.find_anomalies(&mut found).await?;
         if !found.events.is_empty() {
             let batches = own_batches(found.events.clone()).await?;
@@ -185,6 +186,26 @@ impl<'a> Pass<'a> {
                 if let Some(signal) = late::stale(summary, &declared, baseline, first_event_at, self.time.now) {
                     found.add(key, summary, &signal, None);
                 }
+            }
+        }
+    }
+
+    /// A resource has one stuck run at a time: of those past their limit, the one that started first.
+    fn find_stuck(&self, found: &mut PendingEvents) {
+        let mut earliest: BTreeMap<&ResourceKey, &Run> = BTreeMap::new();
+        for run in self.open.iter().filter(|run| run.started_at.is_some()) {
+            let first = earliest.entry(&run.resource).or_insert(run);
+            if (run.started_at, &run.run_id) < (first.started_at, &first.run_id) {
+                *first = run;
+            }
+        }
+        for (key, run) in earliest {
+            let summary = self.summaries.get(key).filter(|summary| !summary.is_retired() && summary.stuck().is_none());
+            let (Some(resource), Some(summary)) = (key.resource(), summary) else { continue };
+            let declared = self.runs.declarations().of(&resource);
+            let baseline = self.baselines.of(key, &declared);
+            if let Some(signal) = stuck::signal(run, summary, &declared, baseline, self.time.now) {
+                found.add(key, summary, &signal, run.run_id.as_deref());
             }
         }
     }

@@ -1,25 +1,42 @@
 //! Cron schedules, and the local clocks that jobs follow.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use chrono::{NaiveDate, Offset, TimeZone};
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use itertools::Itertools;
 use runlog_core::time::{DAY, MICROS_PER_SECOND, Timestamp};
+
+/// The lowest and highest minute, hour, day, month and weekday.
+const FIELD_BOUNDS: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
 
 /// A cron schedule of five fields, as in a crontab.
 #[derive(Debug, Clone)]
 pub(crate) struct Schedule {
+    text: String,
     cron: Cron,
 }
 
 impl Schedule {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let spelled_out = if text.trim().eq_ignore_ascii_case("@quarterly") { "0 0 1 */3 *" } else { text };
+        let mut fields: Vec<String> = spelled_out.split_whitespace().map(str::to_owned).collect();
+        for (field, bounds) in fields.iter_mut().zip(FIELD_BOUNDS) {
+            *field = field.split(',').map(|item| unwrapped(item, bounds).unwrap_or(item.to_owned())).join(",");
+        }
+        // In cron a day must match both day fields if either begins with `*`, as `*/2` does, and otherwise only one.
+        let needs_both_days = [2, 4].iter().any(|at| fields.get(*at).is_some_and(|field| field.starts_with('*')));
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+        let parser = parser.sloppy_ranges(true).dom_and_dow(needs_both_days);
         // As cron does, this runs a job of fixed hours once when the clocks repeat or skip its hour.
-        let cron = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(text);
-        let schedule = Self { cron: cron.map_err(|cause| format!("schedule {text:?} is not cron: {cause}"))? };
+        let cron = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&fields.join(" "));
+        let schedule = Self {
+            text: text.to_owned(),
+            cron: cron.map_err(|cause| format!("schedule {text:?} is not cron: {cause}"))?,
+        };
         match schedule.next_after(Timestamp::default(), Zone::UTC) {
             Some(_) => Ok(schedule),
             None => Err(format!("schedule {text:?} never comes due")),
@@ -27,7 +44,7 @@ impl Schedule {
     }
 
     pub(crate) fn text(&self) -> &str {
-        self.cron.as_str()
+        &self.text
     }
 
     pub(crate) fn next_after(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
@@ -39,6 +56,15 @@ impl Schedule {
         let local = time.to_datetime().with_timezone(&zone.rules);
         Some(self.cron.find_previous_occurrence(&local, true).ok()?.to_utc().into())
     }
+}
+
+/// Lists the values of a range that wraps around, such as the hours `22-2` or `22-4/2`. `None` for any other item.
+fn unwrapped(item: &str, (lowest, highest): (u8, u8)) -> Option<String> {
+    let (range, step) = item.split_once('/').unwrap_or((item, "1"));
+    let (first, last) = range.split_once('-')?;
+    let (first, last, step): (u8, u8, NonZeroUsize) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+    let wraps = lowest <= last && last < first && first <= highest;
+    wraps.then(|| (first..=highest).chain(lowest..=last).step_by(step.get()).join(","))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -118,6 +144,27 @@ mod tests {
         ] {
             assert_eq!(Schedule::parse(cron).unwrap().next_after(at(after), berlin), Some(at(expected)), "{cron}");
         }
+    }
+
+    #[test]
+    fn a_schedule_takes_the_forms_of_cron_airflow_and_kubernetes() {
+        // 2 March 2026 is a Monday.
+        for (cron, after, expected) in [
+            ("5/15 * * * *", "2026-03-02T00:06:00Z", "2026-03-02T00:20:00Z"),
+            ("0 0/2 * * *", "2026-03-02T00:06:00Z", "2026-03-02T02:00:00Z"),
+            ("0 22-2 * * *", "2026-03-02T00:06:00Z", "2026-03-02T01:00:00Z"),
+            ("0 22-2 * * *", "2026-03-02T02:06:00Z", "2026-03-02T22:00:00Z"),
+            ("0 22-4/2 * * *", "2026-03-02T00:06:00Z", "2026-03-02T02:00:00Z"),
+            ("0 0 * * 6-0", "2026-03-02T00:06:00Z", "2026-03-07T00:00:00Z"),
+            ("0 0 * * 6-0", "2026-03-07T00:06:00Z", "2026-03-08T00:00:00Z"),
+            ("@quarterly", "2026-01-01T00:06:00Z", "2026-04-01T00:00:00Z"),
+            ("0 0 */2 * 1", "2026-03-02T00:06:00Z", "2026-03-09T00:00:00Z"),
+            ("0 0 */2 * 1", "2026-03-09T00:06:00Z", "2026-03-23T00:00:00Z"),
+            ("0 0 5 * 1", "2026-03-02T00:06:00Z", "2026-03-05T00:00:00Z"),
+        ] {
+            assert_eq!(Schedule::parse(cron).unwrap().next_after(at(after), Zone::UTC), Some(at(expected)), "{cron}");
+        }
+        assert!(Schedule::parse("0 25-2 * * *").is_err());
     }
 
     #[test]

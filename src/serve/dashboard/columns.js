@@ -13,7 +13,7 @@ export const RUN_FIELDS = `${RESOURCE_FIELDS}, run_id, first_event_at, started_a
 /** Events or runs that are further apart than this do not belong together. */
 export const REACH = 7 * DAY;
 const EVENT_FIELDS = `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, event_id, severity`;
-const WORST_FIRST = ["failing", "paused", "blocked", "stale", "warning", "running", "healthy", "retired"];
+const WORST_FIRST = ["failing", "stuck", "paused", "blocked", "stale", "warning", "running", "healthy", "retired"];
 /** Sorts by health. */
 const RANK = `array_position(['${WORST_FIRST.join("', '")}'], health) AS rank`;
 const HEALTH_FILTER = choiceFilter("health", "Health", WORST_FIRST);
@@ -59,6 +59,7 @@ export function trouble(row) {
   }
   /** @type {Record<string, string>} */
   const words = {
+    stuck: "A run has gone on far too long",
     blocked: "Not run, because something before it failed",
     stale: "A run that was due has not started",
     warning: "Its last run warned, or was unusual",

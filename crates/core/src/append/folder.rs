@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::ingest::Source;
 
-const DBT_ARTIFACTS: [&str; 3] = ["manifest", "run_results", "sources"];
+const DBT_ARTIFACTS: [&str; 4] = ["freshness", "manifest", "run_results", "sources"];
 
 /// Whether to skip a name such as `.DS_Store` or `_SUCCESS`. A partition's name may start with `_`.
 pub(super) fn is_hidden(name: &str) -> bool {

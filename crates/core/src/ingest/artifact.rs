@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::json::quote;
 
 /// The members of a manifest that hold nodes by their ids. The others hold macros, documentation and indexes.
-pub(super) const SECTIONS: [&str; 4] = ["nodes", "sources", "exposures", "unit_tests"];
+pub(super) const SECTIONS: [&str; 5] = ["nodes", "sources", "exposures", "unit_tests", "functions"];
 /// A member of each piece of a manifest. In the last it lists the ids of all the nodes, and in the others none.
 pub(super) const ALL_NODES: &str = "runlog_all_nodes";
 /// An artifact up to this size is one record.

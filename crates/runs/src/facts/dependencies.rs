@@ -37,10 +37,26 @@ pub(crate) fn names(list: Value<'_>) -> Vec<String> {
     names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
-/// Normalises a dataset's name. A path loses only trailing slashes, and a table is unquoted and lowercased.
+/// The one spelling of a dataset. A table loses its quotes and capitals. A path loses the partitions at its end, such as
+/// `day=2026-01-01`, and Hadoop's names for S3.
 pub(crate) fn dataset(name: &str) -> String {
     if name.contains('/') {
-        return name.trim().trim_end_matches('/').to_owned();
+        let mut path = name.trim().trim_end_matches('/');
+        while let Some((folder, last)) = path.rsplit_once('/')
+            && is_partition(last)
+            && !folder.is_empty()
+        {
+            path = folder;
+        }
+        return match path.split_once("://") {
+            Some(("s3a" | "s3n", rest)) => format!("s3://{rest}"),
+            _ => path.to_owned(),
+        };
     }
     name.trim().replace(['"', '`', '[', ']'], "").to_lowercase()
+}
+
+/// Whether a part of a path is `KEY=VALUE`. The query of a URL is not.
+fn is_partition(part: &str) -> bool {
+    part.split_once('=').is_some_and(|(key, _)| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_'))
 }

@@ -66,8 +66,11 @@ pub(crate) struct Fact<'a> {
     pub run_id: Option<&'a str>,
     pub name: Option<&'a str>,
     pub source: Option<&'a str>,
+    /// The program that sent the event, if several share its source.
+    pub producer: Option<&'a str>,
     pub source_event: Option<&'a str>,
     pub severity: Option<&'a str>,
+    pub message: Option<&'a str>,
     pub error_message: Option<Cow<'a, str>>,
     pub row_count: Option<i64>,
     pub rejected_rows: Option<i64>,

@@ -33,6 +33,7 @@ pub enum NoticeKind {
     OddDuration,
     UsualDuration,
     Incident,
+    Stuck,
 }
 
 impl NoticeKind {
@@ -44,6 +45,7 @@ impl NoticeKind {
             "resource.resumed" => Self::Resumed,
             "sync.consecutive_failures" => Self::Streak,
             "sync.recovered" => Self::Recovered,
+            "run.stuck" => Self::Stuck,
             "resource.stale" => Self::Stale,
             "resource.retired" => Self::Retired,
             "resource.muted" => Self::Muted,
@@ -62,7 +64,7 @@ impl NoticeKind {
 
     /// Whether this is an anomaly or the end of one. Such an event has a run's id, but is not part of that run.
     pub(crate) fn judges_a_run(self) -> bool {
-        matches!(self, Self::OddVolume | Self::UsualVolume | Self::OddDuration | Self::UsualDuration)
+        matches!(self, Self::Stuck | Self::OddVolume | Self::UsualVolume | Self::OddDuration | Self::UsualDuration)
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) const MEMBERS_TABLE: &str = "incident_resources";
 #[serde(rename_all = "lowercase")]
 pub enum TroubleKind {
     Failing,
+    Stuck,
     Firing,
     Blocked,
     Stale,
@@ -28,6 +29,7 @@ impl TroubleKind {
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Failing => "failing",
+            Self::Stuck => "stuck",
             Self::Firing => "firing",
             Self::Blocked => "blocked",
             Self::Stale => "stale",

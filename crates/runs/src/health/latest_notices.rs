@@ -33,6 +33,8 @@ pub struct LatestNotices {
     pub(super) nodes_ever: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stale: Option<Dated<MissedRun>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stuck: Option<Dated<StuckRun>>,
     /// The messages of the anomalies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub odd_volume: Option<Dated<String>>,
@@ -90,6 +92,12 @@ pub struct MissedRun {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct StuckRun {
+    pub started_at: Timestamp,
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Firing {
     pub message: Option<String>,
     /// The first rows, as JSON.
@@ -132,6 +140,9 @@ impl LatestNotices {
             NoticeKind::Stale => {
                 let missed = MissedRun { last_run_at: time("last_run_at"), due_at: time("due_at"), message };
                 keep_latest(&mut self.stale, at, missed);
+            }
+            NoticeKind::Stuck => {
+                keep_latest(&mut self.stuck, at, StuckRun { started_at: time("started_at").unwrap_or(at), message });
             }
             NoticeKind::OddVolume => keep_latest(&mut self.odd_volume, at, message.unwrap_or_default()),
             NoticeKind::OddDuration => keep_latest(&mut self.odd_duration, at, message.unwrap_or_default()),

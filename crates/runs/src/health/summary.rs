@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::heartbeats::RareHeartbeats;
 use super::latest::{Dated, Latest, keep_latest};
-use super::latest_notices::{LatestNotices, PausedBy};
+use super::latest_notices::{LatestNotices, PausedBy, StuckRun};
 use super::links::Links;
 use super::misdated::{MAX_AHEAD, Misdated};
 use super::unpaired::UnpairedIndex;
@@ -41,7 +41,11 @@ pub struct Summary {
     /// Whether the latest run checked for a pause before it started, so that a pause can stop the job.
     #[serde(rename = "is_own")]
     obeys_pauses: Option<Dated<bool>>,
+    /// Counts only the heartbeats that are sent on a timer.
     pub last_heartbeat_at: Option<Timestamp>,
+    /// The latest event in which the resource said that it is a stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_streaming_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "RareHeartbeats::is_empty")]
     pub rare_heartbeats: RareHeartbeats,
     misdated: Misdated,
@@ -63,7 +67,8 @@ pub(crate) struct RunsSummary {
     happened: Latest<Timestamp, 4>,
     names: Latest<Dated<String>, 3>,
     owners: Latest<Dated<String>, 3>,
-    open_with_id: i64,
+    /// How many open runs with an id began at each time, in microseconds.
+    open_with_id: BTreeMap<i64, u64>,
     open_without_id: Vec<Timestamp>,
     starts: Latest<Timestamp, 16>,
     verdicts: Latest<Dated<Verdict>, 4>,
@@ -108,7 +113,7 @@ impl RunsSummary {
             self.owners.add(Dated { at, value });
         }
         match (run.is_open(), &run.run_id) {
-            (true, Some(_)) => self.open_with_id += 1,
+            (true, Some(_)) => *self.open_with_id.entry(at.micros()).or_default() += 1,
             (true, None) => self.open_without_id.push(at),
             (false, _) => {}
         }
@@ -125,7 +130,10 @@ impl RunsSummary {
             self.owners.remove(&Dated { at, value });
         }
         match (run.is_open(), &run.run_id) {
-            (true, Some(_)) => self.open_with_id -= 1,
+            (true, Some(_)) => match self.open_with_id.get_mut(&at.micros()) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.open_with_id.remove(&at.micros())),
+            },
             (true, None) => remove_one(&mut self.open_without_id, at),
             (false, _) => {}
         }
@@ -197,14 +205,20 @@ impl Summary {
 
     /// Adding the same fact twice changes nothing.
     pub(crate) fn add_fact(&mut self, fact: &Fact<'_>) {
+        let tool = tools::of(fact.source);
         self.links.add(fact);
+        if tool.is_streaming(fact) {
+            self.last_streaming_at = self.last_streaming_at.max(Some(fact.at));
+        }
         match fact.role {
             Role::Start | Role::End(_) => {
-                keep_latest(&mut self.obeys_pauses, fact.at, tools::of(fact.source).obeys_pauses(fact));
+                keep_latest(&mut self.obeys_pauses, fact.at, tool.obeys_pauses(fact));
             }
-            Role::Heartbeat => self.last_heartbeat_at = self.last_heartbeat_at.max(Some(fact.at)),
+            Role::Heartbeat if tool.is_on_a_timer(fact) => {
+                self.last_heartbeat_at = self.last_heartbeat_at.max(Some(fact.at))
+            }
             Role::Step if fact.is_sign_of_life() => self.unpaired.add_sign_of_life(fact.at),
-            Role::Step | Role::Zombie => {}
+            Role::Heartbeat | Role::Step | Role::Zombie => {}
         }
         match fact.role {
             Role::Start | Role::Heartbeat => self.rare_heartbeats.add(fact),
@@ -308,6 +322,21 @@ impl Summary {
         self.last(NoticeKind::Firing) > self.last(NoticeKind::Resolved)
     }
 
+    /// The latest stuck run, while it is open and then until a run succeeds. Killing a job does not mend it.
+    pub(crate) fn stuck(&self) -> Option<&Dated<StuckRun>> {
+        self.latest.stuck.as_ref().filter(|stuck| {
+            let started_at = stuck.value.started_at;
+            self.runs.open_with_id.contains_key(&started_at.micros())
+                || self.runs.open_without_id.contains(&started_at)
+                || self.last_success_at() < Some(started_at)
+        })
+    }
+
+    /// Whether the open run is a stream, which is not expected to end.
+    pub(crate) fn is_streaming(&self, run: &Run) -> bool {
+        self.last_streaming_at >= Some(run.first_event_at)
+    }
+
     pub(crate) fn is_stale(&self) -> bool {
         let Some(stale) = &self.latest.stale else { return false };
         match stale.value.last_run_at {
@@ -350,7 +379,8 @@ impl Summary {
 
     /// Whether a run is in progress. An open run without an id counts only if it is the latest run.
     pub(super) fn is_running(&self) -> bool {
-        self.runs.open_with_id > 0 || self.last_run_at().is_some_and(|at| self.runs.open_without_id.contains(&at))
+        !self.runs.open_with_id.is_empty()
+            || self.last_run_at().is_some_and(|at| self.runs.open_without_id.contains(&at))
     }
 
     pub(crate) fn muted_until(&self) -> Option<Timestamp> {

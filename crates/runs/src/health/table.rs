@@ -47,6 +47,7 @@ impl HealthRow<'_> {
             ("retired", summary.is_retired()),
             ("paused", summary.is_paused()),
             ("failing", !summary.streak().is_empty()),
+            ("stuck", summary.stuck().is_some()),
             ("blocked", summary.blocked_at().is_some()),
             ("stale", summary.is_stale()),
             ("warning", self.last_verdict() == Some(Verdict::Warned) || summary.anomaly().is_some()),

@@ -49,8 +49,10 @@ pub(crate) fn all<'a>(
             continue;
         }
         let rule = || alerts.iter().find(|alert| kind == ALERT && key.destination.is_none() && alert.name == *id);
-        let trouble =
-            failing(id, summary).or_else(|| firing(rule()?, summary)).or_else(|| blocked_stale_or_anomalous(summary));
+        let trouble = failing(id, summary)
+            .or_else(|| stuck(summary))
+            .or_else(|| firing(rule()?, summary))
+            .or_else(|| blocked_stale_or_anomalous(summary));
         troubles.extend(trouble.map(|trouble| (key, trouble)));
     }
     troubles
@@ -65,7 +67,7 @@ fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
     Some(Trouble {
         severity: Severity::Critical,
         latest,
-        has_groupable_cause: line.is_some(),
+        has_groupable_cause: line.as_deref().is_some_and(cause::gives_a_reason),
         failures: streak.len(),
         ..trouble
     })
@@ -76,6 +78,12 @@ fn failing(id: &str, summary: &Summary) -> Option<Trouble> {
 fn line_of(error: &str) -> Option<String> {
     let line = cause::line_of(error)?;
     if line.ends_with('…') { cause::line_of(&without_passwords(error)) } else { Some(line) }
+}
+
+fn stuck(summary: &Summary) -> Option<Trouble> {
+    let stuck = summary.stuck()?;
+    let trouble = new_warning(TroubleKind::Stuck, stuck.at, stuck.value.message.as_deref().unwrap_or("has not ended"));
+    Some(Trouble { severity: Severity::Critical, ..trouble })
 }
 
 fn firing(rule: &Alert, summary: &Summary) -> Option<Trouble> {

@@ -165,6 +165,10 @@ impl Baseline {
         starts.sort_unstable();
         self.rhythm = Rhythm::learn(&starts);
         let completed = samples.iter().filter(|sample| sample.is_completed);
-        self.longest_run = completed.map(|sample| sample.ended_at.since(sample.started_at)).max();
+        let reported = |sample: &Sample| sample.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let length = |sample: &Sample| {
+            sample.ended_at.since(sample.started_at).max(reported(sample).unwrap_or_default().min(LEARNING_WINDOW))
+        };
+        self.longest_run = completed.map(length).max();
     }
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `signal`, `pass_time`, `cursor` | A signal's event, the time of a pass, and how far the monitor has got |
 //! | `baselines`, `rhythm`, `usual`, `week` | What is learned from recent runs |
-//! | `streaks`, `late`, `anomalies` | Each kind of signal |
+//! | `streaks`, `late`, `stuck`, `anomalies` | Each kind of signal |
 //! | `outlook` | What is expected of one resource, for the dashboard |
 
 pub(crate) mod anomalies;
@@ -16,5 +16,6 @@ pub(crate) mod pass_time;
 mod rhythm;
 pub(crate) mod signal;
 pub(crate) mod streaks;
+pub(crate) mod stuck;
 mod usual;
 mod week;

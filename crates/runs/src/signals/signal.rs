@@ -19,6 +19,7 @@ pub(crate) struct Signal {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum SignalKind {
     Zombie { run_id: Option<String>, silent_for: Duration },
+    Stuck { started_at: Timestamp, message: String },
     Streak { failures: u32 },
     AutoPaused { failures: u32 },
     AutoResumed,
@@ -55,6 +56,7 @@ impl Signal {
     pub(crate) fn event_type(&self) -> &'static str {
         match self.kind {
             SignalKind::Zombie { .. } => "run.zombie",
+            SignalKind::Stuck { .. } => "run.stuck",
             SignalKind::Streak { .. } => "sync.consecutive_failures",
             SignalKind::AutoPaused { .. } => "sync.auto_paused",
             SignalKind::AutoResumed | SignalKind::PauseTurnedOff => "resource.resumed",
@@ -74,6 +76,9 @@ impl Signal {
             SignalKind::Zombie { run_id, silent_for } => event
                 .maybe(Event::run_id, run_id.as_deref())
                 .error_message(format!("no sign of life for {}", lasting(*silent_for))),
+            SignalKind::Stuck { started_at, message } => {
+                event.attribute("started_at", started_at.rfc3339()).message(message)
+            }
             SignalKind::Streak { failures } => {
                 event.metric("failures", *failures).message(format!("failed {failures} times in a row"))
             }

@@ -16,7 +16,7 @@ use crate::health::table::ResourceSummaries;
 use crate::tools::connections::ConnectionsFingerprint;
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
-const DEFINITION: i64 = 5;
+const DEFINITION: i64 = 6;
 
 /// The transaction ids, in the order of [`Provenance::values`].
 const NAMES: [&str; 9] = [

@@ -8,6 +8,11 @@ use crate::facts::details::{Details, attempt, count, text};
 /// Airflow does not retry a task that raises one of these, whatever its limit.
 const FINAL_EXCEPTIONS: [&str; 2] = ["AirflowFailException", "AirflowSensorTimeout"];
 
+/// Its `producer` is `https://github.com/apache/airflow/tree/providers-openlineage/VERSION`.
+pub(super) fn is_producer(producer: &str) -> bool {
+    producer.contains("/apache/airflow/")
+}
+
 /// Adds the task's attempt, the page of its log, and whether it will be retried.
 pub(super) fn add_details<'a>(facets: Value<'a>, details: &mut Details<'a>) {
     let Some(airflow) = facets.get("airflow") else { return };

@@ -19,6 +19,10 @@ impl Tool for Dbt {
         }
         let (Some(node), Some(status)) = (fact.resource.id, fact.source_event) else { return Some(fact) };
         fact.promote_step(dbt::event_type_of(status).unwrap_or("run.failed"));
+        // That a model's table is still fresh does not show that the model can be built.
+        if fact.role == Role::End(RunEnding::Completed) && dbt::type_of(node) != "source" && is_freshness_check(&fact) {
+            return None;
+        }
         fact.name = Some(dbt::name_of(node));
         fact.row_count = fact.row_count.filter(|_| dbt::writes_rows(node));
         if fact.role == Role::End(RunEnding::Failed) && fact.error_message.is_none() {
@@ -27,11 +31,18 @@ impl Tool for Dbt {
         Some(fact)
     }
 
-    /// dbt skips a node when one before it has failed.
+    /// dbt skips a node when one before it has failed. With `--fail-fast` it also skips those that are unrelated.
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
-        let blocked = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
+        let is_skipped = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
+        let blocked = is_skipped && !fact.message.is_some_and(|message| message.contains("fail_fast"));
         Details { blocked, ..Details::default() }.with_attributes(fact, |_, _, _| {})
     }
+}
+
+fn is_freshness_check(fact: &Fact<'_>) -> bool {
+    const AGE: &str = "max_loaded_at_time_ago_in_s";
+    fact.attributes.is_some_and(|text| text.contains(AGE))
+        && fact.payload().is_some_and(|result| result.get(AGE).is_some())
 }
 
 /// The resource that a description of `describer` names by this id. The id begins with the resource's type.

@@ -12,6 +12,7 @@ mod fivetran;
 mod openlineage;
 pub(crate) mod read;
 mod runlog;
+mod spark;
 mod tool;
 
 pub(crate) use dbt::{described_resource, is_test, reads_its_relation};

@@ -2,8 +2,8 @@
 
 use runlog_core::json::Value;
 
-use super::airflow;
-use super::tool::Tool;
+use super::tool::{Tool, with_counts_from_extra};
+use super::{airflow, spark};
 use crate::facts::dependencies::{Dependencies, dataset};
 use crate::facts::details::{Details, text};
 use crate::facts::fact::{Fact, Role};
@@ -12,9 +12,15 @@ use crate::facts::key::ResourceKey;
 pub(super) struct OpenLineage;
 
 impl Tool for OpenLineage {
+    fn correct<'a>(&self, mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
+        fact.producer = extra.and_then(|extra| Some(Value::parse(extra).ok()?.get("producer")?.raw()));
+        Some(with_counts_from_extra(fact, extra))
+    }
+
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
-        // Spark follows a FAIL with a COMPLETE.
-        let details = Details { keeps_failure: fact.run_id.is_some(), ..Details::default() };
+        // Spark follows a FAIL with a COMPLETE. Airflow does so only when someone marks the run a success.
+        let keeps_failure = fact.run_id.is_some() && !fact.producer.is_some_and(airflow::is_producer);
+        let details = Details { keeps_failure, ..Details::default() };
         details.with_attributes(fact, |details, key, value| match key {
             "run" => {
                 if let Some(facets) = value.get("facets") {
@@ -31,8 +37,8 @@ impl Tool for OpenLineage {
         let mut dependencies = Dependencies::default();
         for (key, value) in fact.payload().map(Value::members).unwrap_or_default() {
             match &*key {
-                "inputs" => dependencies.reads.extend(value.items().into_iter().filter_map(dataset_name)),
-                "outputs" => dependencies.writes.extend(value.items().into_iter().filter_map(dataset_name)),
+                "inputs" => dependencies.reads.extend(value.items().into_iter().flat_map(dataset_names)),
+                "outputs" => dependencies.writes.extend(value.items().into_iter().flat_map(dataset_names)),
                 "run" if fact.role != Role::Step => {
                     if let Some(facets) = value.get("facets") {
                         dependencies.parent = parent(facets).and_then(|parent| job_id(parent.get("job")?));
@@ -43,6 +49,17 @@ impl Tool for OpenLineage {
             }
         }
         dependencies
+    }
+
+    /// Spark sends RUNNING when one of its jobs begins or ends, however long that takes.
+    fn is_on_a_timer(&self, heartbeat: &Fact<'_>) -> bool {
+        !heartbeat.producer.is_some_and(spark::is_producer)
+    }
+
+    fn is_streaming(&self, fact: &Fact<'_>) -> bool {
+        let processing_type = || fact.payload()?.at(&["job", "facets", "jobType", "processingType"]);
+        fact.attributes.is_some_and(|attributes| attributes.contains("STREAMING"))
+            && processing_type().is_some_and(|given| given.text() == "STREAMING")
     }
 
     fn has_unique_run_ids(&self) -> bool {
@@ -80,11 +97,17 @@ fn job_id(job: Value<'_>) -> Option<String> {
     Some(format!("{}/{}", job.get("namespace")?.text(), job.get("name")?.text()))
 }
 
+/// A dataset's own name, and those of its `symlinks` facet, such as the table that is stored at a path.
+fn dataset_names(given: Value<'_>) -> impl Iterator<Item = String> {
+    let links = given.at(&["facets", "symlinks", "identifiers"]).map(Value::items).unwrap_or_default();
+    [given].into_iter().chain(links).filter_map(dataset_name)
+}
+
 /// A table is identified by its name alone, since other tools do not know its server. A file needs its bucket too.
 fn dataset_name(given: Value<'_>) -> Option<String> {
     let (namespace, name) = (given.get("namespace")?.text(), given.get("name")?.text());
     let scheme = namespace.split("://").next().unwrap_or_default();
-    let is_bucket = ["s3", "s3a", "gs", "abfss", "wasbs", "hdfs"].contains(&scheme);
+    let is_bucket = ["s3", "s3a", "s3n", "gs", "abfss", "wasbs", "hdfs"].contains(&scheme);
     let is_remote_file = is_bucket || (name.contains('/') && namespace.contains("://") && scheme != "file");
     if is_remote_file {
         return Some(dataset(&format!("{}/{}", namespace.trim_end_matches('/'), name.trim_start_matches('/'))));

@@ -33,7 +33,7 @@ pub(crate) const EVENT_COLUMNS: &[&str] = &[
 pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
     let (at, resource, run_id) = (times(batch, "occurred_at"), resources(batch), run_ids(batch));
     let ingested_at = times(batch, "ingested_at");
-    let [event_type, status, extra, name, source, source_event, severity, error_message, attributes] = [
+    let [event_type, status, extra, name, source, source_event, severity, message, error_message, attributes] = [
         "event_type",
         "status",
         "extra",
@@ -41,6 +41,7 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
         "source",
         "source_event",
         "severity",
+        "message",
         "error_message",
         "attributes",
     ]
@@ -65,8 +66,10 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             run_id: run_id(row),
             name: name(row),
             source: source(row),
+            producer: None,
             source_event: source_event(row),
             severity: severity(row),
+            message: message(row),
             error_message: error_message(row).map(Into::into),
             row_count: row_count(row),
             rejected_rows: rejected_rows(row),

@@ -7,13 +7,16 @@ use runlog_core::json::Value;
 
 use crate::facts::dependencies::Dependencies;
 use crate::facts::details::Details;
-use crate::facts::fact::Fact;
+use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::NoticeKind;
 
 /// The default methods interpret events in runlog's own format.
 pub(crate) trait Tool {
     /// Corrects a fact from what the event's `extra` and attributes hold. `None` if the event is part of no run.
-    fn correct<'a>(&self, fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
+    fn correct<'a>(&self, mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
+        if fact.role == Role::End(RunEnding::Failed) && fact.error_message.is_none() {
+            fact.error_message = fact.message.map(Into::into);
+        }
         Some(with_counts_from_extra(fact, extra))
     }
 
@@ -41,6 +44,16 @@ pub(crate) trait Tool {
         false
     }
 
+    /// Whether this heartbeat was sent on a timer, so that the run is dead if no more follow.
+    fn is_on_a_timer(&self, _heartbeat: &Fact<'_>) -> bool {
+        true
+    }
+
+    /// Whether the event says that its job is a stream, which is not expected to end.
+    fn is_streaming(&self, _fact: &Fact<'_>) -> bool {
+        false
+    }
+
     /// Whether the job that sent this start or outcome checks for a pause before it runs.
     fn obeys_pauses(&self, _fact: &Fact<'_>) -> bool {
         false
@@ -53,7 +66,7 @@ pub(super) struct Generic;
 impl Tool for Generic {}
 
 /// Stored events can have their counts in `extra`, and not in the columns of those names.
-fn with_counts_from_extra<'a>(mut fact: Fact<'a>, extra: Option<&str>) -> Fact<'a> {
+pub(super) fn with_counts_from_extra<'a>(mut fact: Fact<'a>, extra: Option<&str>) -> Fact<'a> {
     let extra = extra.filter(|extra| COUNT_COLUMNS.iter().any(|(column, _)| extra.contains(column)));
     let Some(extra) = extra.and_then(|extra| Value::parse(extra).ok()) else { return fact };
     let count = |column| Value::parse(&extra.get(column)?.text()).ok()?.whole_number();

@@ -28,7 +28,7 @@ async function outcomes() {
 
 async function figures() {
   const [[{ troubled, known }], { rows }] = await Promise.all([
-    query(`SELECT count(*) FILTER (WHERE health IN ('paused', 'failing', 'blocked', 'stale')) AS troubled, count(*) AS known
+    query(`SELECT count(*) FILTER (WHERE health IN ('paused', 'failing', 'stuck', 'blocked', 'stale')) AS troubled, count(*) AS known
       FROM audit_logs.resource_health`),
     outcomes(),
   ]);

@@ -70,7 +70,7 @@ sources! {
     Bobsled => bobsled,
     /// OpenLineage events, as Airflow and Spark send them.
     OpenLineage => openlineage,
-    /// dbt's `run_results.json`, `sources.json` and `manifest.json`.
+    /// dbt's `run_results.json`, `sources.json`, `freshness.json` and `manifest.json`.
     Dbt => dbt,
     /// OpenTelemetry logs in OTLP's JSON form.
     Otlp => otlp,

@@ -1,4 +1,4 @@
-//! dbt's artifacts: `run_results.json`, `sources.json` and `manifest.json`.
+//! dbt's artifacts: `run_results.json`, `sources.json`, `freshness.json` and `manifest.json`.
 
 mod manifest;
 mod node;

@@ -1,4 +1,4 @@
-//! `run_results.json` and `sources.json`: one event for each result.
+//! `run_results.json`, `sources.json` and `freshness.json`: one event for each result.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -68,9 +68,11 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-/// Whether the command in `args` only compiled its nodes. dbt still reports each node as a success.
+/// Whether the command in `args` only compiled its nodes, or ran them on no rows with `--empty`. dbt still reports each
+/// node as a success.
 pub fn builds_nothing(args: Value<'_>) -> bool {
-    args.get("which").is_some_and(|which| matches!(&*which.text(), "compile" | "generate" | "show" | "list" | "parse"))
+    let only_compiles = |which: Value<'_>| matches!(&*which.text(), "compile" | "generate" | "show" | "list" | "parse");
+    args.get("which").is_some_and(only_compiles) || args.get("empty").is_some_and(|empty| empty.raw() == "true")
 }
 
 pub fn event_type_of(status: &str) -> Option<&'static str> {
@@ -106,7 +108,7 @@ fn lateness<'a>(result: Value<'_>) -> Option<Cow<'a, str>> {
     let (days, rest) = (seconds as u64 / 86_400, seconds as u64 % 86_400 / 60 * 60);
     let rest = humantime::format_duration(Duration::from_secs(rest));
     let age = if days > 0 { format!("{} {rest}", counted(days, "day")) } else { rest.to_string() };
-    let has_warned = result.get("status")?.is_text("warn");
+    let has_warned = result.get("status")?.text().eq_ignore_ascii_case("warn");
     let limit = |key| text(result.at(&["criteria", if has_warned { "warn_after" } else { "error_after" }, key]));
     let limit = limit("count").and_then(|count| Some(counted(count.parse().ok()?, &limit("period")?)));
     Some(match limit {

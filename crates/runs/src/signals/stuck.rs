@@ -1,0 +1,50 @@
+//! Runs that are still going long after they should have ended, whatever signs of life they give. No I/O.
+
+use std::time::Duration;
+
+use runlog_core::text::lasting;
+use runlog_core::time::{HOUR, Timestamp};
+
+use super::baselines::Baseline;
+use super::signal::{Signal, SignalKind};
+use crate::declared::Declared;
+use crate::facts::notice::NoticeKind;
+use crate::health::summary::Summary;
+use crate::model::run::Run;
+
+/// Without `max_runtime`, a run is stuck after this many times the longest recent success, and at least
+/// [`LEAST_MARGIN`] more than it.
+const TIMES_LONGEST: u32 = 3;
+const LEAST_MARGIN: Duration = HOUR;
+
+/// The stuck signal for an open run, if it is past its limit. The caller checks that the resource is not stuck already.
+pub(crate) fn signal(
+    run: &Run,
+    summary: &Summary,
+    declared: &Declared<'_>,
+    baseline: Option<&Baseline>,
+    now: Timestamp,
+) -> Option<Signal> {
+    let started_at = run.started_at?;
+    let (limit, reason) = match declared.max_runtime {
+        Some(Duration::ZERO) => return None,
+        Some(limit) => (limit, "that is its max_runtime".to_owned()),
+        None if summary.is_streaming(run) => return None,
+        None => {
+            let longest = longest_success(summary, baseline?)?;
+            let limit = (TIMES_LONGEST * longest).max(longest + LEAST_MARGIN);
+            (limit, format!("its longest recent success took {}", lasting(longest)))
+        }
+    };
+    let passed_at = started_at + limit;
+    let message = format!("still running after {}; {reason}", lasting(limit));
+    // The signal must sort after the one for an earlier run.
+    let at = summary.last(NoticeKind::Stuck).map_or(passed_at, |last| passed_at.max(last.next()));
+    (passed_at <= now).then_some(Signal { kind: SignalKind::Stuck { started_at, message }, at })
+}
+
+/// In whole seconds. `None` until the resource has run often enough for its history to mean something.
+fn longest_success(summary: &Summary, baseline: &Baseline) -> Option<Duration> {
+    let is_regular = baseline.seconds.is_some() || baseline.rhythm.is_some() || !summary.steady_gaps().is_empty();
+    baseline.longest_run.filter(|_| is_regular).map(|longest| Duration::from_secs(longest.as_secs()))
+}

@@ -1,0 +1,6 @@
+//! Spark's OpenLineage listener.
+
+/// Its `producer` is `https://github.com/OpenLineage/OpenLineage/tree/VERSION/integration/spark`.
+pub(super) fn is_producer(producer: &str) -> bool {
+    producer.contains("/integration/spark")
+}
