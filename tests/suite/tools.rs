@@ -48,11 +48,24 @@ async fn sparks_running_promises_no_next_one() {
 }
 
 #[tokio::test]
-async fn a_stream_may_be_silent_for_ever() {
-    for (processing_type, expected) in [("STREAMING", "running"), ("BATCH", "failing")] {
+async fn a_stream_that_sends_no_heartbeats_may_be_silent_for_ever() {
+    for (processing_type, state, expected) in
+        [("STREAMING", "OTHER", "running"), ("STREAMING", "RUNNING", "failing"), ("BATCH", "OTHER", "failing")]
+    {
         let mut start = lineage("flink", "START", 0, "a");
         start["job"]["facets"] = json!({"jobType": {"processingType": processing_type}});
-        let log = monitored([start, lineage("flink", "RUNNING", 1, "a")], 100).await;
+        let log = memory("monitor.max_runtime = '45m'");
+        append(
+            &log,
+            format!(
+                "{start}
+{}",
+                lineage("flink", state, 1, "a")
+            ),
+        )
+        .await
+        .unwrap();
+        log.monitor(hour(100)).await.unwrap();
         assert_eq!(one(&log, HEALTH).await, expected);
     }
 }
@@ -71,7 +84,7 @@ async fn a_dataset_has_several_names() {
         job("by_partition", "inputs", json!({"namespace": "s3://lake", "name": "orders/day=2026-01-01/hour=3"})),
         job("by_s3a", "inputs", json!({"namespace": "s3a://lake", "name": "/orders/"})),
         job("by_table", "inputs", json!({"namespace": "hive://m", "name": "sales.orders"})),
-        job("other", "inputs", json!({"namespace": "s3://lake", "name": "orders/archive"})),
+        job("other", "inputs", json!({"namespace": "s3://lake", "name": "orders/table=refunds"})),
     ];
     assert_eq!(
         rows(&monitored(jobs, 1).await, "SELECT downstream_id, dataset FROM lineage ORDER BY 1").await,
@@ -94,13 +107,14 @@ async fn neither_a_dry_run_nor_a_freshness_check_mends_a_model() {
 }
 
 #[tokio::test]
-async fn what_fail_fast_skips_opens_no_incident() {
+async fn what_fail_fast_skips_joins_the_incident_of_the_failure() {
     let results = json!([
-        {"unique_id": "model.p.a", "status": "error", "message": "division by zero"},
+        {"unique_id": "model.p.z", "status": "error", "message": "division by zero"},
         {"unique_id": "model.p.b", "status": "skipped", "message": "Skipping due to fail_fast"},
     ]);
     let log = monitored([dbt(0, json!({"which": "run"}), results)], 1).await;
-    assert_eq!(rows(&log, OPEN_INCIDENTS).await, ["model.p.a|division by zero"]);
+    assert_eq!(rows(&log, OPEN_INCIDENTS).await, ["model.p.z|division by zero"]);
+    assert_eq!(rows(&log, HEALTH).await, ["blocked", "failing"]);
 }
 
 #[tokio::test]

@@ -5,16 +5,18 @@ use crate::text::{digest, shortened};
 const MAX_CHARACTERS: usize = 300;
 const WORDS_OF_ERRORS: [&str; 9] =
     ["error", "exception", "fatal", "panic", "fail", "could not", "cannot", "denied", "refused"];
-/// How the lines begin that PostgreSQL and SQLAlchemy add after an error's message.
-const DETAILS: [&str; 8] =
-    ["LINE ", "CONTEXT:", "DETAIL:", "HINT:", "QUERY:", "[SQL:", "[parameters:", "(Background on this error"];
+/// How the lines begin that PostgreSQL adds after an error's message.
+const DETAILS: [&str; 5] = ["LINE ", "CONTEXT:", "DETAIL:", "HINT:", "QUERY:"];
 /// The words of messages that say only that something failed, such as "exited with code 1" and "task_failure".
-const WORDS_WITHOUT_REASON: &str = "a airflow airflowexception an bash by code command dbt error exceptions exit exited failed \
-    failure fivetran for job killed life no non of process reported returned sigkill sign sigterm status task the with zero";
+const WORDS_WITHOUT_REASON: &str = "a airflow airflowexception an bash by code command dbt error exceptions exit \
+    exited failed failure finished fivetran for job killed life no non of process reported returned sigkill sign \
+    sigterm status task the with zero";
 
 /// The line of `error` that states the cause, or `None` if `error` is blank.
 pub fn line_of(error: &str) -> Option<String> {
     let plain = anstream::adapter::strip_str(error).to_string();
+    let plain = without_statement(&plain);
+    let in_json_body = error_in_json_body(plain);
     let mut lines: Vec<&str> = plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
     if !lines.iter().all(|line| is_detail(line)) {
         lines.retain(|line| !is_detail(line));
@@ -22,8 +24,7 @@ pub fn line_of(error: &str) -> Option<String> {
     let line = end_of_traceback(&lines)
         .or_else(|| lines.iter().copied().rfind(|line| line.trim_start().starts_with("Caused by: ")))
         .or_else(|| under_dbt_heading(&lines))
-        .or_else(|| lines.iter().copied().find_map(json_message).filter(|_| plain.trim_end().ends_with('}')))
-        .or_else(|| lines.iter().copied().rfind(|line| names_an_error(line) && gives_a_reason(line)))
+        .or(in_json_body.as_deref())
         .or_else(|| lines.iter().copied().rfind(|line| names_an_error(line)))
         .or(lines.last().copied())?;
     let mut cause = line.trim().to_owned();
@@ -39,7 +40,16 @@ pub fn line_of(error: &str) -> Option<String> {
 pub fn gives_a_reason(line: &str) -> bool {
     let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let is_common = |word: &str| WORDS_WITHOUT_REASON.split(' ').any(|common| common.eq_ignore_ascii_case(word));
-    words.any(|word| !word.contains(|c: char| c.is_ascii_digit()) && !is_common(word))
+    // "Error 503" gives a reason. An exit code and a length of silence do not.
+    let ignores_numbers = ["exit", "no sign of life"].iter().any(|phrase| line.to_lowercase().contains(phrase));
+    words.any(|word| if word.contains(|c: char| c.is_ascii_digit()) { !ignores_numbers } else { !is_common(word) })
+}
+
+/// SQLAlchemy ends its message with the statement, which can have many lines, and with a link.
+fn without_statement(text: &str) -> &str {
+    let ends_with_link =
+        text.trim_end().lines().next_back().is_some_and(|line| line.starts_with("(Background on this error"));
+    text.rsplit_once("\n[SQL: ").filter(|_| ends_with_link).map_or(text, |(message, _)| message)
 }
 
 /// Whether the line only adds to an earlier one, or is mere punctuation such as `^` or `}`.
@@ -47,10 +57,14 @@ fn is_detail(line: &str) -> bool {
     !line.contains(char::is_alphanumeric) || DETAILS.iter().any(|start| line.trim_start().starts_with(start))
 }
 
-/// The text of a line such as `"message": "Access denied",` in an indented JSON body.
-fn json_message(line: &str) -> Option<&str> {
-    let value = line.trim().strip_prefix("\"message\":")?.trim_start().trim_end_matches(',');
-    value.strip_prefix('"')?.strip_suffix('"').filter(|text| !text.is_empty())
+/// The error that an indented JSON object at the end of the text reports, as the body of an HTTP reply does.
+fn error_in_json_body(text: &str) -> Option<String> {
+    let is_unindented = |at: &usize| !text[..*at].rsplit('\n').next().unwrap_or("").starts_with(char::is_whitespace);
+    let start = text.rmatch_indices("{\n").map(|(at, _)| at).find(is_unindented)?;
+    let body: serde_json::Value = serde_json::from_str(&text[start..]).ok()?;
+    let message =
+        ["/error/message", "/errors/0/message", "/error"].iter().find_map(|path| body.pointer(path)?.as_str())?;
+    message.lines().find(|line| !line.trim().is_empty()).map(str::to_owned)
 }
 
 /// The exception line of a Python traceback: the first unindented line after the last frame.
@@ -108,7 +122,16 @@ mod tests {
                 "403\n{\n  \"error\": {\n    \"message\": \"Quota exceeded\",\n    \"errors\": []\n  }\n}",
                 Some("Quota exceeded"),
             ),
-            ("fatal: no space left\nERROR: command failed with exit code 1", Some("fatal: no space left")),
+            ("WARN could not load a plugin\nERROR: exit code 137", Some("ERROR: exit code 137")),
+            (
+                "(psycopg.Error) timeout\n[SQL: SELECT\nerror_count\nFROM a]\n(Background on this error)",
+                Some("(psycopg.Error) timeout"),
+            ),
+            (
+                "400 {\n  \"sent\": {\n    \"message\": \"private\"\n  },\n  \"error\": \"bad address\"\n}",
+                Some("bad address"),
+            ),
+            ("ERROR: disk full\n{\n  \"message\": \"cleaning up\"\n}", Some("ERROR: disk full")),
             ("{\n  \"message\": \"started\"\n}\nERROR: disk full", Some("ERROR: disk full")),
             ("^", Some("^")),
             ("one\ntwo\n", Some("two")),
@@ -124,7 +147,7 @@ mod tests {
         for line in [bash, "exited with code 2", "task_failure", "dbt reported error", "no sign of life for 1h"] {
             assert!(!gives_a_reason(line), "{line}");
         }
-        assert!(gives_a_reason("command failed: disk full"));
+        assert!(["command failed: disk full", "Error 503"].into_iter().all(gives_a_reason));
     }
 
     #[test]

@@ -56,7 +56,9 @@ pub(crate) fn dataset(name: &str) -> String {
     name.trim().replace(['"', '`', '[', ']'], "").to_lowercase()
 }
 
-/// Whether a part of a path is `KEY=VALUE`. The query of a URL is not.
+/// Whether a part of a path is `KEY=VALUE` with a date or a number for its value. Others, such as `table=orders`, may
+/// tell datasets apart.
 fn is_partition(part: &str) -> bool {
-    part.split_once('=').is_some_and(|(key, _)| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    let Some((key, value)) = part.split_once('=') else { return false };
+    key.chars().all(|c| c.is_alphanumeric() || c == '_') && value.starts_with(|c: char| c.is_ascii_digit())
 }

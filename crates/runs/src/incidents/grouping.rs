@@ -73,6 +73,8 @@ struct Placer<'a, 'b> {
     ever_in: HashMap<ResourceKey, Vec<usize>>,
     /// By destination and signature: when each origin placed so far began, and its group.
     alike: HashMap<(&'a Option<String>, &'b str), BTreeMap<Timestamp, usize>>,
+    /// The group of each failing origin placed so far, by its destination and the time of its latest failure.
+    failures: BTreeMap<(&'a Option<String>, Timestamp), usize>,
 }
 
 /// Places each resource in one of the `groups`, or in a new one.
@@ -95,8 +97,11 @@ pub(crate) fn place<'a>(
             None => newcomers.push((origin, members)),
         }
     }
+    newcomers.sort_by_key(|(origin, _)| troubles[origin].kind == TroubleKind::Blocked);
     for (origin, members) in newcomers {
-        let group = placer.returns_to(origin).or_else(|| placer.same_error(origin)).unwrap_or(placer.groups.len());
+        let group =
+            placer.returns_to(origin).or_else(|| placer.blocked_by(origin)).or_else(|| placer.same_error(origin));
+        let group = group.unwrap_or(placer.groups.len());
         placer.add(group, origin, members);
     }
     placer.finish()
@@ -117,7 +122,7 @@ impl<'a, 'b> Placer<'a, 'b> {
                 }
             }
         }
-        Self { summaries, troubles, groups, was_in, ever_in, alike: HashMap::new() }
+        Self { summaries, troubles, groups, was_in, ever_in, alike: HashMap::new(), failures: BTreeMap::new() }
     }
 
     fn has_signature(&self, group: usize, trouble: &Trouble) -> bool {
@@ -149,6 +154,14 @@ impl<'a, 'b> Placer<'a, 'b> {
         self.ever_in.get(origin)?.iter().copied().find(|group| self.has_signature(*group, &self.troubles[origin]))
     }
 
+    /// The group of the last failure just before a blocked origin. Something failed, though lineage does not show what:
+    /// a tool that stops at its first failure also skips what is unrelated.
+    fn blocked_by(&self, origin: &ResourceKey) -> Option<usize> {
+        let blocked_at = Some(&self.troubles[origin]).filter(|trouble| trouble.kind == TroubleKind::Blocked)?.began;
+        let just_before = (&origin.destination, blocked_at - SAME_ERROR_WINDOW)..=(&origin.destination, blocked_at);
+        self.failures.range(just_before).next_back().map(|(_, group)| *group)
+    }
+
     fn same_error(&self, origin: &ResourceKey) -> Option<usize> {
         let trouble = Some(&self.troubles[origin]).filter(|trouble| trouble.has_groupable_cause)?;
         let alike = self.alike.get(&(&origin.destination, trouble.signature.as_str()))?;
@@ -171,6 +184,9 @@ impl<'a, 'b> Placer<'a, 'b> {
         self.groups[group].members.extend(members);
         let trouble = &self.troubles[origin];
         self.alike.entry((&origin.destination, &trouble.signature)).or_default().insert(trouble.began, group);
+        if trouble.kind == TroubleKind::Failing {
+            self.failures.insert((&origin.destination, trouble.latest), group);
+        }
     }
 
     /// A group whose root has gone to another incident takes its earliest origin instead.

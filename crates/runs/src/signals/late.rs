@@ -35,8 +35,8 @@ pub(crate) fn zombie(
     let sends_heartbeats = summary.obeys_pauses() || summary.last_heartbeat_at >= Some(run.started_at?);
     let silent_for = match (declared.zombie_after, baseline.and_then(|baseline| baseline.longest_run)) {
         (Some(limit), _) => limit,
-        _ if summary.is_streaming(run) => return None,
         _ if sends_heartbeats => HOUR,
+        _ if summary.is_streaming(run) => return None,
         // Without heartbeats silence proves nothing, so the run gets all the time that the settings allow it.
         (None, longest) => longest
             .map_or(SILENT_WITHOUT_HISTORY, |longest| (2 * longest).max(HOUR))

@@ -25,11 +25,10 @@ pub(crate) fn signal(
     baseline: Option<&Baseline>,
     now: Timestamp,
 ) -> Option<Signal> {
-    let started_at = run.started_at?;
+    let started_at = run.started_at.filter(|_| !summary.is_streaming(run))?;
     let (limit, reason) = match declared.max_runtime {
         Some(Duration::ZERO) => return None,
         Some(limit) => (limit, "that is its max_runtime".to_owned()),
-        None if summary.is_streaming(run) => return None,
         None => {
             let longest = longest_success(summary, baseline?)?;
             let limit = (TIMES_LONGEST * longest).max(longest + LEAST_MARGIN);

@@ -31,10 +31,9 @@ impl Tool for Dbt {
         Some(fact)
     }
 
-    /// dbt skips a node when one before it has failed. With `--fail-fast` it also skips those that are unrelated.
+    /// dbt skips a node when one before it has failed.
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
-        let is_skipped = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
-        let blocked = is_skipped && !fact.message.is_some_and(|message| message.contains("fail_fast"));
+        let blocked = fact.source_event.is_some_and(|status| status.eq_ignore_ascii_case("skipped"));
         Details { blocked, ..Details::default() }.with_attributes(fact, |_, _, _| {})
     }
 }
