@@ -5,7 +5,8 @@ Usage: fleet.py --runlog PATH [--seeds 1 2 3] [--jobs 120] [--hours 504]
 
 Seven weeks of history are loaded at once. Three more are replayed hour by hour, with a pass after each and no settings.
 Precision is the share of signals that fall in an incident of their kind, where a second signal for one incident is false.
-Recall is the share of incidents that got a signal. Each line is one seed's figures as JSON.
+Recall is the share of incidents that got a signal. A `run.stuck` is false unless its run was planted as slow.
+Each line is one seed's figures as JSON.
 """
 
 import argparse
@@ -25,6 +26,7 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 BEGIN = datetime(2026, 6, 1, tzinfo=UTC)
 LIVE, END = BEGIN + 49 * DAY, BEGIN + 70 * DAY
 MISSED, VOLUME, SLOW = "resource.stale", "run.volume_anomaly", "run.duration_anomaly"
+STUCK = "run.stuck"
 
 # Whether a job is due at a quarter hour, given the hour that it was set up with. "by hand" has no schedule.
 SCHEDULES: dict[str, Callable[[datetime, int], bool]] = {
@@ -118,7 +120,7 @@ def runlog_signals(runlog: str, jobs: list[Job], hours: int) -> list[Signal]:
         for step in range(hours):
             call("append", stdin="\n".join(steps[step]))
             call("monitor", "--now", (LIVE + step * HOUR).isoformat())
-        query = f"SELECT event_type, resource_id, occurred_at FROM observability_events WHERE event_type IN {MISSED, VOLUME, SLOW}"
+        query = f"SELECT event_type, resource_id, occurred_at FROM observability_events WHERE event_type IN {MISSED, VOLUME, SLOW, STUCK}"
         rows = [json.loads(line) for line in call("sql", "--output", "jsonl", query).splitlines()]
     return [(row["event_type"], row["resource_id"], datetime.fromisoformat(row["occurred_at"])) for row in rows]
 
@@ -130,7 +132,10 @@ def score(jobs: list[Job], signals: list[Signal]) -> dict[str, float]:
         raised = [(job, at) for its, job, at in signals if its == kind and at > LIVE]
         found = sum(any(job == where and begin <= at <= end + HOUR / 60 for job, at in raised) for where, begin, end in incidents)
         figures |= {f"{name}_incidents": len(incidents), f"{name}_precision": found / max(len(raised), 1), f"{name}_recall": found / max(len(incidents), 1)}
-    return figures
+    slow = [(job.name, begin, end) for job in jobs for its, begin, end in job.incidents if its == SLOW]
+    stuck = [(job, at) for its, job, at in signals if its == STUCK]
+    false_stuck = sum(not any(job == where and begin <= at <= end for where, begin, end in slow) for job, at in stuck)
+    return figures | {"stuck_signals": len(stuck), "false_stuck": false_stuck}
 
 
 def main() -> None:
