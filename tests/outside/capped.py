@@ -97,14 +97,15 @@ class Server:
         return metric(self.url, "queries", "admin") - ended
 
     def is_idle(self):
-        def ticks():
-            stats = [Path(f"/proc/{pid}/stat").read_text() for pid in [self.process.pid, *self.query_processes()]]
-            return sum(int(field) for stat in stats for field in stat.split()[13:15])
+        """Whether for half a second its threads seldom wanted a core. The time that they got would depend on what else runs."""
+
+        def wants_a_core():
+            time.sleep(0.01)
+            threads = [thread for pid in [self.process.pid, *self.query_processes()] for thread in Path(f"/proc/{pid}/task").iterdir()]
+            return any((thread / "stat").read_text().rpartition(") ")[2][0] in "RD" for thread in threads)
 
         try:
-            before = ticks()
-            time.sleep(0.5)
-            return 0 <= ticks() - before < 10
+            return sum(wants_a_core() for _ in range(50)) < 10
         except OSError:
-            # A process has just ended.
+            # A process or a thread has just ended.
             return False
