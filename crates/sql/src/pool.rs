@@ -129,8 +129,10 @@ impl MemoryPool for SpillingHalf {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let wanted = reservation.size().saturating_add(bytes);
-        let equal_part = self.bytes() / self.consumers.load(Relaxed).max(1);
-        let left_free = self.bytes().saturating_sub(self.reserved().saturating_add(bytes));
+        // The ceiling is there to make operators spill. One that holds nothing cannot, and would fail its query instead.
+        let limit = if reservation.size() == 0 { self.pool_bytes / 2 } else { self.bytes() };
+        let equal_part = limit / self.consumers.load(Relaxed).max(1);
+        let left_free = limit.saturating_sub(self.reserved().saturating_add(bytes));
         if wanted > equal_part.max(left_free) {
             let (name, wanted) = (reservation.consumer().name(), ByteSize(wanted as u64));
             return Err(DataFusionError::ResourcesExhausted(format!("{name} needs {wanted} of the {self}")));
@@ -155,5 +157,13 @@ mod tests {
         assert!(operators[0].try_grow(500).is_ok() && operators[0].try_grow(1).is_err());
         assert!(operators[1].try_grow(250).is_ok() && operators[1].try_grow(1).is_err());
         assert!(operators[2..].iter().all(|operator| operator.try_grow(10).is_ok()));
+    }
+
+    #[test]
+    fn a_ceiling_makes_an_operator_spill_and_never_refuses_its_first_batch() {
+        let whole = Arc::new(SplitPool::new(2000));
+        let pool: Arc<dyn MemoryPool> = Arc::new(SplitPool::within(whole, 2000, Arc::new(AtomicUsize::new(200))));
+        let sort = MemoryConsumer::new("").with_can_spill(true).register(&pool);
+        assert!(sort.try_grow(300).is_ok() && sort.try_grow(1).is_err());
     }
 }
