@@ -5,7 +5,8 @@ Usage: fleet.py --runlog PATH [--seeds 1 2 3] [--jobs 120] [--hours 504]
 
 Seven weeks of history are loaded at once. Three more are replayed hour by hour, with a pass after each and no settings.
 Precision is the share of signals that fall in an incident of their kind, where a second signal for one incident is false.
-Recall is the share of incidents that got a signal. A `run.stuck` is false unless its run was planted as slow.
+Recall is the share of incidents that got a signal. A hung run goes on sending heartbeats, and needs a `run.stuck` within
+three hours. It is slow as well, so one duration signal at its end is neither true nor false, nor is a `run.stuck` for a slow run.
 Each line is one seed's figures as JSON.
 """
 
@@ -25,8 +26,8 @@ from typing import Any
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 BEGIN = datetime(2026, 6, 1, tzinfo=UTC)
 LIVE, END = BEGIN + 49 * DAY, BEGIN + 70 * DAY
-MISSED, VOLUME, SLOW = "resource.stale", "run.volume_anomaly", "run.duration_anomaly"
-STUCK = "run.stuck"
+MISSED, VOLUME, SLOW, STUCK = "resource.stale", "run.volume_anomaly", "run.duration_anomaly", "run.stuck"
+HEARTBEAT = HOUR / 12
 
 # Whether a job is due at a quarter hour, given the hour that it was set up with. "by hand" has no schedule.
 SCHEDULES: dict[str, Callable[[datetime, int], bool]] = {
@@ -59,6 +60,7 @@ class Job:
     name: str
     runs: list[Run]
     incidents: list[tuple[str, datetime, datetime]] = field(default_factory=list)
+    hung: list[Run] = field(default_factory=list)
 
 
 def healthy_runs(rng: random.Random, schedule: str) -> list[Run]:
@@ -76,6 +78,16 @@ def healthy_runs(rng: random.Random, schedule: str) -> list[Run]:
     return runs
 
 
+def hang(rng: random.Random, job: Job, run: Run, may_never_end: bool) -> None:
+    """A run that ends hours late has later ones going on beside it, as under cron. One that never ends may hold them back."""
+    never_ends = may_never_end and rng.random() < 0.7
+    run.seconds = (END + DAY - run.start if never_ends else rng.choice([6, 30]) * HOUR).total_seconds()
+    if never_ends and rng.random() < 0.5:
+        job.runs = [other for other in job.runs if other.start <= run.start]
+    job.hung.append(run)
+    job.incidents.append((STUCK, run.start, run.start + 3 * HOUR))
+
+
 def make_job(rng: random.Random, number: int) -> Job:
     schedule = MIX[number % len(MIX)]
     job = Job(f"job_{number:03}", healthy_runs(rng, schedule))
@@ -84,8 +96,11 @@ def make_job(rng: random.Random, number: int) -> Job:
     is_idle = statistics.median(run.rows for run in job.runs) < 20
     # An incident in the history must not hide the next one.
     for opens, closes in [(LIVE - 12 * DAY, LIVE - 4 * DAY), (LIVE + DAY, LIVE + 8 * DAY), (LIVE + 11 * DAY, END - 3 * DAY)]:
-        kind, due = rng.choice([None, MISSED, VOLUME, SLOW]), [run for run in job.runs if opens <= run.start < closes]
-        if kind is None or not due or (kind != MISSED and schedule == "weekly") or (kind == VOLUME and is_idle):
+        kind, due = rng.choice([None, MISSED, VOLUME, SLOW, STUCK]), [run for run in job.runs if opens <= run.start < closes]
+        if kind is None or not due or (kind in (VOLUME, SLOW) and schedule == "weekly") or (kind == VOLUME and is_idle):
+            continue
+        if kind == STUCK:
+            hang(rng, job, rng.choice(due), may_never_end=closes == END - 3 * DAY)
             continue
         first = rng.choice(due).start
         hit = [run for run in job.runs if first <= run.start < first + rng.choice([5, 9]) * HOUR or run.start == first]
@@ -105,6 +120,8 @@ def events(job: Job) -> Iterator[tuple[datetime, dict[str, Any]]]:
     for run in job.runs:
         which = {"resource_type": "sync", "resource_id": job.name, "run_id": f"{job.name}-{run.start:%j%H%M}"}
         yield run.start, which | {"event_type": "run.started"}
+        for beat in range(1, math.ceil((run.end - run.start) / HEARTBEAT)):
+            yield run.start + beat * HEARTBEAT, which | {"event_type": "run.heartbeat"}
         yield run.end, which | {"event_type": "run.completed", "metrics": {"rows": run.rows, "duration_ms": int(run.seconds * 1000)}}
 
 
@@ -126,16 +143,22 @@ def runlog_signals(runlog: str, jobs: list[Job], hours: int) -> list[Signal]:
 
 
 def score(jobs: list[Job], signals: list[Signal]) -> dict[str, float]:
+    # A hung run is also a slow one, and a slow one may look hung. Each excuses one signal of the other kind.
+    excuses = [(SLOW, job.name, run.end, run.end + HOUR / 60) for job in jobs for run in job.hung]
+    excuses += [(STUCK, job.name, begin, end) for job in jobs for its, begin, end in job.incidents if its == SLOW]
+    signals = list(signals)
+    for kind, where, begin, end in excuses:
+        if excused := next((signal for signal in signals if signal[:2] == (kind, where) and begin <= signal[2] <= end), None):
+            signals.remove(excused)
     figures: dict[str, float] = {}
-    for name, kind in {"missed": MISSED, "volume": VOLUME, "slow": SLOW}.items():
+    for name, kind in {"missed": MISSED, "volume": VOLUME, "slow": SLOW, "hung": STUCK}.items():
         incidents = [(job.name, begin, end) for job in jobs for its, begin, end in job.incidents if its == kind and begin > LIVE]
-        raised = [(job, at) for its, job, at in signals if its == kind and at > LIVE]
+        # No run is hung when the history is loaded, so a `run.stuck` is judged whatever its date.
+        raised = [(job, at) for its, job, at in signals if its == kind and (at > LIVE or kind == STUCK)]
         found = sum(any(job == where and begin <= at <= end + HOUR / 60 for job, at in raised) for where, begin, end in incidents)
         figures |= {f"{name}_incidents": len(incidents), f"{name}_precision": found / max(len(raised), 1), f"{name}_recall": found / max(len(incidents), 1)}
-    slow = [(job.name, begin, end) for job in jobs for its, begin, end in job.incidents if its == SLOW]
-    stuck = [(job, at) for its, job, at in signals if its == STUCK]
-    false_stuck = sum(not any(job == where and begin <= at <= end for where, begin, end in slow) for job, at in stuck)
-    return figures | {"stuck_signals": len(stuck), "false_stuck": false_stuck}
+        figures[f"false_{name}"] = len(raised) - found
+    return figures
 
 
 def main() -> None:

@@ -28,6 +28,7 @@
 //! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
 //! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`], [`Log::why`] |
+//! | Stop a pipeline whose inputs are not well | [`Log::check`] |
 //! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
 //! | Configure it in code, or move time in a test | [`settings`], [`Log::with_clock`] |
 //!
@@ -65,7 +66,7 @@ pub use runlog_core::error::{Error, ErrorKind, Result};
 pub use runlog_core::event::{Event, Resource, Severity, Status};
 pub use runlog_core::ingest::{Mapping, OnError, Source};
 pub use runlog_core::time::DateOrder;
-pub use runlog_runs::{Control, Explanation, Monitored};
+pub use runlog_runs::{CheckOptions, Checked, Control, Explanation, Monitored, Problem};
 pub use runlog_sql::{Format, Parameter, Rows};
 #[cfg(feature = "serve")]
 pub use serve::Server;

@@ -13,7 +13,7 @@ use runlog_core::event::{Event, Resource};
 use runlog_core::store::Store;
 use runlog_core::time::DateOrder;
 use runlog_core::write::Encoding;
-use runlog_runs::{Control, Declarations, Explanation, Monitored, Pauses, Runs};
+use runlog_runs::{CheckOptions, Checked, Control, Declarations, Explanation, Monitored, Pauses, Runs};
 use runlog_sql::{Parameter, Rows, parse_one};
 
 use crate::catalog::{self, Catalog};
@@ -68,6 +68,11 @@ impl Log {
     #[must_use]
     pub fn with_clock(&self, clock: Clock) -> Self {
         Self::new(self.catalog().events().store().clone(), self.parts.settings.clone(), clock)
+    }
+
+    /// The same store and clock, with other settings.
+    pub(crate) fn with_settings(&self, settings: Settings) -> Self {
+        Self::new(self.catalog().events().store().clone(), settings, self.clock().clone())
     }
 
     fn new(store: Store, settings: Settings, clock: Clock) -> Self {
@@ -185,15 +190,22 @@ impl Log {
         monitor::run(self.catalog(), self.appender(), &self.settings().alert, now).await
     }
 
-    /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`
-    /// or a name. Without a destination, there is an explanation for each one that the resource has events in.
+    /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`,
+    /// a name or a table. There is an explanation for each environment that it is watched in, and each destination.
     pub async fn why(&self, resource: &str, destination: Option<&str>) -> Result<Vec<Explanation>> {
         runlog_runs::why(self.catalog().runs(), &self.settings().alert, resource, destination).await
     }
 
+    /// Whether these resources or tables, all upstream of them, and their tests are well. A name that stands for nothing
+    /// is an error. Failures count at once, and what only [`Log::monitor`] finds counts as of its last pass.
+    pub async fn check(&self, names: &[&str], options: &CheckOptions) -> Result<Checked> {
+        runlog_runs::check(self.catalog().runs(), &self.settings().alert, names, options).await
+    }
+
     /// Pauses, resumes, mutes or retires the resources whose `TYPE/ID` matches a pattern such as `cron/*`, in one
     /// durable commit, and returns them. It is an error if there are none, except that one can be paused by its
-    /// `TYPE/ID` before its first run. A pause without a destination holds in all.
+    /// `TYPE/ID` before its first run. A pause without a destination holds in all. What another tool runs cannot be
+    /// paused.
     pub async fn control(
         &self,
         control: Control,

@@ -250,6 +250,10 @@ impl SettingsBuilder {
         self.monitor.check().map_err(|cause| format!("monitor: {cause}"))?;
         for (name, thresholds) in &self.resource {
             thresholds.check().map_err(|cause| format!("resource {name:?}: {cause}"))?;
+            require(
+                thresholds.ignore_environments.is_none(),
+                &format!("resource {name:?}: ignore_environments belongs in [monitor]"),
+            )?;
         }
         unique_names("sink", self.sink.iter().map(|sink| &sink.name))?;
         unique_names("alert", self.alert.iter().map(|alert| &alert.name))?;

@@ -9,6 +9,7 @@ with log.run("sync/orders") as run:
 log.sql("SELECT * FROM runs WHERE status = $1", ["failed"]).rows()
 """
 
+from ._check import Checked, Problem
 from ._errors import BadInput, BadQuery, BadSettings, Corrupt, Error, NotFound, OutcomeUnknown, Paused, TooLarge, Unavailable, Unsupported
 from ._handler import Handler
 from ._log import Appended, Log, open
@@ -20,6 +21,7 @@ __all__ = [
     "BadInput",
     "BadQuery",
     "BadSettings",
+    "Checked",
     "Corrupt",
     "Error",
     "Handler",
@@ -27,6 +29,7 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "Paused",
+    "Problem",
     "Result",
     "Row",
     "Run",

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
 
+from ._check import Checked, checked_from
 from ._handler import Handler
 from ._process import warn_unstored
 from ._result import Result
@@ -44,6 +45,7 @@ def open(
     *,
     token: str | None = None,
     destination: str | None = None,
+    environment: str | None = None,
     config: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, str] | None = None,
 ) -> Log:
@@ -53,6 +55,7 @@ def open(
         store: A folder, an s3://, gs:// or az:// URL, or a server's https:// URL. By default `RUNLOG_STORE`, or else ./runlog-data.
         token: For a server. By default `RUNLOG_TOKEN`.
         destination: The tenant. All that is written gets it, and queries see only its rows.
+        environment: Such as "dev", for all that is written and names none. By default `RUNLOG_ENVIRONMENT`, or else production.
         config: The file of settings. By default `RUNLOG_CONFIG`, or else ./runlog.toml if there is one.
         storage_options: For a bucket, such as {"aws_endpoint": "..."}. They override the environment.
     """
@@ -64,17 +67,21 @@ def open(
         location = os.path.abspath(os.path.expanduser(location))
     config = config or os.environ.get("RUNLOG_CONFIG") or ("runlog.toml" if os.path.exists("runlog.toml") else None)
     storage = [(name, str(value)) for name, value in (storage_options or {}).items()]
-    return Log(location, token or os.environ.get("RUNLOG_TOKEN") or None, destination, os.path.abspath(config) if config else None, storage)
+    if environment is None:
+        environment = os.environ.get("RUNLOG_ENVIRONMENT")
+    return Log(location, token or os.environ.get("RUNLOG_TOKEN") or None, destination, os.path.abspath(config) if config else None, storage, environment)
 
 
 class Log:
     """A team's pipeline history. Get it from `runlog.open`. It can be shared by threads, and passed to other processes."""
 
-    def __init__(self, location: str, token: str | None, destination: str | None, config: str | None, storage: list[tuple[str, str]]) -> None:
+    def __init__(
+        self, location: str, token: str | None, destination: str | None, config: str | None, storage: list[tuple[str, str]], environment: str | None
+    ) -> None:
         # Loaded only now, so that `import runlog` is quick.
         from . import _native
 
-        self._arguments = (location, token, destination, config, storage)
+        self._arguments = (location, token, destination, config, storage, environment)
         self._client = _native.Client(*self._arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,6 +97,8 @@ class Log:
         writes: str | Iterable[str] = (),
         attributes: Mapping[str, Any] | None = None,
         heartbeat: datetime.timedelta | None = None,
+        environment: str | None = None,
+        period_start: datetime.date | str | None = None,
     ) -> Run:
         """Records the start, heartbeats and outcome of a `with` or `async with` block.
 
@@ -104,8 +113,21 @@ class Log:
             writes: Those that it writes.
             attributes: For the run's start, heartbeats and outcome, such as {"owner": "payments"}.
             heartbeat: How often to record that the job is alive. By default, every five minutes.
+            environment: By default, that of the run around it, or else the log's.
+            period_start: The start of the period whose data the run is for. By default, that of the run around it.
         """
-        return Run(self._client, resource, name=name, run_id=run_id, reads=reads, writes=writes, attributes=attributes, heartbeat=heartbeat)
+        return Run(
+            self._client,
+            resource,
+            name=name,
+            run_id=run_id,
+            reads=reads,
+            writes=writes,
+            attributes=attributes,
+            heartbeat=heartbeat,
+            environment=environment,
+            period_start=period_start,
+        )
 
     def job(
         self,
@@ -116,6 +138,8 @@ class Log:
         writes: str | Iterable[str] = (),
         attributes: Mapping[str, Any] | None = None,
         heartbeat: datetime.timedelta | None = None,
+        environment: str | None = None,
+        period_start: datetime.date | str | None = None,
     ) -> Callable[[Function], Function]:
         """A decorator that makes each call of a function, `async` or not, a `run`. Within it, `runlog.current_run()` is that run."""
         import inspect
@@ -123,7 +147,17 @@ class Log:
         if not isinstance(resource, str):
             raise TypeError('name the resource, as in @log.job("sync/orders")')
         reads, writes = (names if isinstance(names, str) else list(names) for names in (reads, writes))
-        new_run = functools.partial(self.run, resource, name=name, reads=reads, writes=writes, attributes=attributes, heartbeat=heartbeat)
+        new_run = functools.partial(
+            self.run,
+            resource,
+            name=name,
+            reads=reads,
+            writes=writes,
+            attributes=attributes,
+            heartbeat=heartbeat,
+            environment=environment,
+            period_start=period_start,
+        )
         # Wrong arguments are reported now, and not at the first call.
         new_run()
 
@@ -191,3 +225,13 @@ class Log:
             raise TypeError("parameters must be a list, with a value for each of $1, $2 and so on")
         self.flush()
         return Result(self._client.query(query, [parameter(value) for value in parameters]))
+
+    def check(self, *names: str, max_age: datetime.timedelta | None = None) -> Checked:
+        """Whether these resources or tables, all upstream of them, and their tests are well, in this log's environment.
+
+        Args:
+            names: Each a "TYPE/ID", a name, or a table such as "analytics.orders". An unknown one raises `NotFound`.
+            max_age: Also require a success of each within this time.
+        """
+        self.flush()
+        return checked_from(self._client.check(list(names), max_age))

@@ -27,8 +27,13 @@ class Table:
 
 @final
 class Client:
-    def __new__(cls, location: str, token: str | None, destination: str | None, config: str | None, storage: list[tuple[str, str]]) -> Client: ...
-    def admit(self, kind: str, id: str) -> Admitted: ...
+    def __new__(
+        cls, location: str, token: str | None, destination: str | None, config: str | None, storage: list[tuple[str, str]], environment: str | None
+    ) -> Client: ...
+    @staticmethod
+    def period_start(text: str) -> str: ...
+    def admit(self, kind: str, id: str, environment: str | None) -> Admitted: ...
+    def check(self, names: list[str], max_age: datetime.timedelta | None) -> str: ...
     def start_run(
         self,
         admitted: Admitted,
@@ -37,6 +42,8 @@ class Client:
         name: str | None,
         run_id: str | None,
         parent_run_id: str | None,
+        environment: str | None,
+        period_start: str | None,
         attributes: list[tuple[str, str]],
         heartbeat: datetime.timedelta | None,
     ) -> Run: ...

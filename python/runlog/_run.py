@@ -50,6 +50,8 @@ class Run:
         writes: str | Iterable[str] = (),
         attributes: Mapping[str, Any] | None = None,
         heartbeat: datetime.timedelta | None = None,
+        environment: str | None = None,
+        period_start: datetime.date | str | None = None,
     ) -> None:
         self._kind, _, self._resource_id = as_text(resource).partition("/")
         if not self._kind.strip() or not self._resource_id.strip():
@@ -59,6 +61,9 @@ class Run:
         self._client, self._heartbeat = client, heartbeat
         self._name = None if name is None else as_text(name)
         self._id = None if run_id is None else as_text(run_id).strip() or None
+        self._environment = None if environment is None else as_text(environment)
+        period = period_start.isoformat() if isinstance(period_start, datetime.date) else period_start
+        self._period_start = client.period_start(period) if period else None
         self._attributes = dict(attributes or {})
         for key, datasets in (("reads", reads), ("writes", writes)):
             if names := [datasets] if isinstance(datasets, str) else list(datasets):
@@ -83,6 +88,7 @@ class Run:
         return f"<runlog.Run {self._kind}/{self._resource_id} {self._id}>"
 
     def __enter__(self) -> Run:
+        self._begin()
         self._start(self._admit())
         return self
 
@@ -91,6 +97,7 @@ class Run:
             self._flush()
 
     async def __aenter__(self) -> Run:
+        self._begin()
         self._start(await _off_the_loop(self._admit))
         return self
 
@@ -98,19 +105,25 @@ class Run:
         if self._finish(error):
             await _off_the_loop(self._flush)
 
-    def _admit(self) -> _native.Admitted | None:
+    def _begin(self) -> None:
         if self._has_begun:
             raise RuntimeError("a run can be entered once; call log.run() again")
         self._has_begun = True
+        self._outer = current_run()
+        if self._outer:
+            self._period_start = self._period_start or self._outer._period_start
+            if self._environment is None and self._outer._client is self._client:
+                self._environment = self._outer._environment
+
+    def _admit(self) -> _native.Admitted | None:
         with never_failing():
-            return self._client.admit(self._kind, self._resource_id)
+            return self._client.admit(self._kind, self._resource_id, self._environment)
         return None
 
     def _start(self, admitted: _native.Admitted | None) -> None:
         global _in_main_thread
         if admitted and not admitted.lets_run:
             raise Paused(admitted.notice or "")
-        self._outer = current_run()
         if admitted:
             warn(admitted.notice, admitted.notice and admitted.notice.partition(": ")[0])
             with never_failing():
@@ -121,6 +134,8 @@ class Run:
                     name=self._name,
                     run_id=self._id,
                     parent_run_id=self._outer.id if self._outer else None,
+                    environment=self._environment,
+                    period_start=self._period_start,
                     attributes=[(as_text(key), as_json(value)) for key, value in self._attributes.items()],
                     heartbeat=self._heartbeat,
                 )

@@ -87,17 +87,25 @@ impl Client {
         destination: Option<String>,
         config: Option<PathBuf>,
         storage: Vec<(String, String)>,
+        environment: Option<String>,
     ) -> Self {
-        Self { options: Options { location, token, destination, config, storage }, started: Mutex::default() }
+        Self {
+            options: Options { location, token, destination, environment, config, storage },
+            started: Mutex::default(),
+        }
     }
 
-    fn admit(&self, py: Python<'_>, kind: String, id: String) -> PyResult<Admitted> {
+    /// A date or a time, as it is stored.
+    #[staticmethod]
+    fn period_start(text: &str) -> PyResult<String> {
+        client::period_start(text).map_err(|error| PyValueError::new_err(error.message().to_owned()))
+    }
+
+    fn admit(&self, py: Python<'_>, kind: String, id: String, environment: Option<String>) -> PyResult<Admitted> {
         let Started { process, client, .. } = self.started()?;
-        process.wait(
-            py,
-            LONGEST_RECORDING,
-            async move { Admitted { answer: client.admit(&Resource::new(kind, id)).await } },
-        )
+        process.wait(py, LONGEST_RECORDING, async move {
+            Admitted { answer: client.admit(&Resource::new(kind, id), environment.as_deref()).await }
+        })
     }
 
     #[allow(clippy::too_many_arguments, reason = "Python passes them by name")]
@@ -110,6 +118,8 @@ impl Client {
         name: Option<String>,
         run_id: Option<String>,
         parent_run_id: Option<String>,
+        environment: Option<String>,
+        period_start: Option<String>,
         attributes: Vec<(String, String)>,
         heartbeat: Option<Duration>,
     ) -> PyResult<PyRun> {
@@ -118,7 +128,8 @@ impl Client {
         termination::watch(process);
         termination::hold_if_ending();
         let resource = Resource::new(kind, id);
-        let options = RunOptions { resource, name, run_id, parent_run_id, attributes, heartbeat };
+        let options =
+            RunOptions { resource, name, run_id, parent_run_id, environment, period_start, attributes, heartbeat };
         let _within = process.runtime.enter();
         Ok(PyRun { run: Owned::new(process, client.start_run(options, &admitted.answer)) })
     }
@@ -168,6 +179,13 @@ impl Client {
         process.wait(py, LONGEST_RECORDING, async move {
             client.flush().await.err().map(|error| error.message().to_owned())
         })
+    }
+
+    /// Returns JSON.
+    fn check(&self, py: Python<'_>, names: Vec<String>, max_age: Option<Duration>) -> PyResult<String> {
+        let Started { process, client, .. } = self.started()?;
+        let checked = async move { client.check(&Vec::from_iter(names.iter().map(String::as_str)), max_age).await };
+        process.wait(py, Duration::MAX, checked)?.map_err(raised)
     }
 
     /// `data` is JSON Lines, the capsule of an Arrow stream, or a path or URL.

@@ -6,6 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{print, values};
+use crate::job::ENVIRONMENT_VARIABLE;
 use crate::{AppendOptions, Error, FollowOptions, Input, Log, Mapping, OnError, Result, Source, WriterOptions};
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub(super) struct Arguments {
     /// Give events this destination, and refuse any that name another
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+    /// The environment of the events that name none, such as dev or staging [default: production]
+    #[arg(long, value_name = "NAME", env = ENVIRONMENT_VARIABLE, hide_env_values = true)]
+    environment: Option<String>,
     /// What to do with a bad record [default: fail; with --follow, quarantine]
     #[arg(long, value_parser = ["fail", "quarantine"])]
     on_error: Option<String>,
@@ -58,6 +62,9 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     }
     if let Some(destination) = arguments.destination {
         options = options.destination(destination);
+    }
+    if let Some(environment) = arguments.environment {
+        options = options.environment(environment);
     }
     if let Some(order) = arguments.date_order {
         options = options.date_order(order.into());

@@ -2,6 +2,7 @@ use chrono::{DateTime, Utc};
 use runlog_core::json::{JsonKind, Value};
 
 use super::{print, values};
+
 use crate::{Event, Log, Resource, Result, Severity, Status};
 
 #[derive(clap::Args)]
@@ -41,6 +42,8 @@ pub(super) struct Arguments {
     /// The tenant
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+    #[command(flatten)]
+    context: values::RunContext,
     /// With --at, makes the event safe to emit again
     #[arg(long, value_name = "ID")]
     event_id: Option<String>,
@@ -86,6 +89,6 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     for (key, value) in arguments.attributes.iter().flatten().chain(&arguments.attribute) {
         event = event.typed_attribute(key, value);
     }
-    print::appended(&log.append([event]).await?);
+    print::appended(&log.append([arguments.context.add_to(event)]).await?);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod append;
+mod check;
 mod connect;
 mod control;
 mod deliver;
@@ -90,11 +91,13 @@ enum Command {
     Status(status::Arguments),
     /// Show the chain from a resource's trouble to its cause, and what waits on it
     Why(why::Arguments),
+    /// Exit 0 if resources or tables, and all upstream of them, are well, and 3 if not
+    Check(check::Arguments),
     /// Derive failure streaks, late runs, anomalies and incidents, once
     Monitor(monitor::Arguments),
     /// Stop resources' runs
     Pause(control::Arguments),
-    /// Allow resources' runs again, and start their failure streaks afresh
+    /// Allow resources' runs again
     Resume(control::Arguments),
     /// Go on recording resources, and tell nobody about them for a while
     Mute(control::MuteArguments),
@@ -133,6 +136,7 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Status(arguments) => status::run(&log.await?, arguments).await,
         Command::Monitor(arguments) => monitor::run(&log.await?, arguments).await,
         Command::Why(arguments) => why::run(&log.await?, arguments).await,
+        Command::Check(arguments) => check::run(&log.await?, arguments).await,
         Command::Pause(arguments) => control::run(&log.await?, arguments, Control::Pause).await,
         Command::Resume(arguments) => control::run(&log.await?, arguments, Control::Resume).await,
         Command::Mute(mute) => control::run(&log.await?, mute.which, Control::Mute(mute.length)).await,

@@ -60,6 +60,11 @@ pub(super) fn line(text: impl std::fmt::Display) -> Result<()> {
     bytes(inert(&format!("{text}\n")).as_bytes())
 }
 
+/// Like [`line`], for a command whose exit code is its answer, whether or not anyone reads this.
+pub(super) fn explanation(text: impl std::fmt::Display) {
+    let _ = io::stdout().write_all(inert(&format!("{text}\n")).as_bytes());
+}
+
 /// A reader that has had enough, such as `head`, ends the program quietly.
 fn bytes(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();

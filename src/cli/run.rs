@@ -1,20 +1,26 @@
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use runlog_core::event::ENVIRONMENT;
+
 use super::{Context, print, values};
 use crate::client::{ClientConnection, Options};
-use crate::job::{self, Job};
-use crate::{Event, Resource};
+use crate::job::{self, DbtCommand, DbtProject, Job, dbt_target};
+use crate::{Error, Event, Resource};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "The job can write KEY=VALUE lines or JSON objects to the file named in RUNLOG_METRICS, such as rows=1200."
 )]
 pub(super) struct Arguments {
-    /// What is running
-    #[arg(long, value_name = "TYPE/ID")]
-    resource: Resource,
+    /// What is running [default with --dbt: dbt/PROJECT]
+    #[arg(long, value_name = "TYPE/ID", required_unless_present = "dbt")]
+    resource: Option<Resource>,
+    /// Also record the artifacts that dbt writes, in this folder or project [default: where dbt puts them]
+    #[arg(long, value_name = "DIR", require_equals = true)]
+    dbt: Option<Option<PathBuf>>,
     /// The resource's name, for people
     #[arg(long, visible_alias = "resource-name")]
     name: Option<String>,
@@ -24,6 +30,8 @@ pub(super) struct Arguments {
     /// The tenant
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+    #[command(flatten)]
+    context: values::RunContext,
     /// An attribute of all the run's events
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
     attribute: Vec<(String, String)>,
@@ -60,6 +68,22 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
             template = template.attribute(key, datasets);
         }
     }
+    template = arguments.context.add_to(template);
+    let (mut project, mut suffix) = (None, "");
+    if let Some(dbt) = DbtCommand::of(&arguments.command, arguments.dbt.is_some()) {
+        template = template
+            .or_attribute(ENVIRONMENT, dbt_target(&dbt))
+            .or_attribute("dry_run", dbt.is_dry_run(arguments.resource.is_some()).then_some(true));
+        // That the sources are fresh does not show that the project can be built.
+        suffix = if dbt.only_checks_sources() { ".freshness" } else { "" };
+        project = arguments.dbt.map(|folder| DbtProject::find(&dbt, folder.as_deref()));
+    }
+    let of_project = || Some(Resource::new("dbt", format!("{}{suffix}", project.as_ref()?.name.as_ref()?)));
+    let Some(resource) = arguments.resource.or_else(of_project) else {
+        let error = Error::input("found no dbt_project.yml that names the project");
+        print::error(&error.with_hint("pass --dbt=DIR with the project's folder, or --resource; the job was not run"));
+        std::process::exit(2)
+    };
     let connection = ClientConnection::new(Options {
         location: context.store.clone(),
         token: std::env::var("RUNLOG_TOKEN").ok().filter(|token| !token.is_empty()),
@@ -71,13 +95,14 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
     }
     let job = Job {
         recorder: Arc::new(connection).start_recorder(),
-        resource: arguments.resource,
+        resource,
         destination: arguments.destination,
         template,
         command: arguments.command,
         heartbeat: arguments.heartbeat,
         record_arguments: arguments.record_args,
         record_errors: !arguments.no_stderr,
+        dbt_folders: project.map(|project| project.folders).unwrap_or_default(),
     };
     job::wrap(&job, &warn).await.exit()
 }

@@ -1,14 +1,17 @@
+use itertools::Itertools;
+use runlog_core::text::shortened;
+
 use super::print::{self, Output};
 use crate::{Log, Result};
 
-const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination, failure_streak AS failures,
+const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination,{environment} failure_streak AS failures,
     to_char(last_run_at, 'YYYY-MM-DD HH24:MI') AS last_run, to_char(last_success_at, 'YYYY-MM-DD HH24:MI') AS last_success,
     CASE WHEN failure_streak > 0 THEN left(last_error, 80) END AS error";
 const OPEN_INCIDENTS: &str =
-    "SELECT incident_id AS open_incident, resource_type || '/' || resource_id AS root, destination_id AS destination,
+    "SELECT incident_id AS open_incident, resource_type || '/' || resource_id AS root, destination_id AS destination,{environment}
     to_char(opened_at, 'YYYY-MM-DD HH24:MI') AS since, affected, left(cause, 100) AS cause
     FROM audit_logs.incidents WHERE resolved_at IS NULL ORDER BY severity, affected DESC, opened_at";
-const WORST_FIRST: &str = "array_position(['paused', 'failing', 'stuck', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id";
+const WORST_FIRST: &str = "array_position(['paused', 'failing', 'stuck', 'blocked', 'stale', 'warning', 'running', 'healthy', 'retired'], health), failure_streak DESC, resource_type, resource_id, environment NULLS FIRST";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -25,18 +28,26 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let output = if arguments.json { Output::Json } else { arguments.output };
-    let sql = format!(
-        "SELECT {} FROM audit_logs.resource_health ORDER BY {WORST_FIRST}",
-        if output == Output::Table { BRIEF } else { "*" }
-    );
-    // One session, so that both tables are of one commit.
-    let session = log.catalog().session(arguments.destination.map(|destination| vec![destination]))?;
+    // One session, so that all tables are of one commit.
+    let session = log.catalog().session(arguments.destination.clone().map(|destination| vec![destination]))?;
+    let events = session.snapshot(log.catalog().events()).await?;
+    let environments = log.catalog().runs().environments(events, arguments.destination.as_deref()).await?;
+    let columns =
+        |sql: &str| sql.replace("{environment}", if environments.watched.is_empty() { "" } else { " environment," });
     if output == Output::Table {
-        let (open, incidents) = session.query(OPEN_INCIDENTS).await?.counted().await?;
+        let (open, incidents) = session.query(&columns(OPEN_INCIDENTS)).await?.counted().await?;
         if open > 0 {
             print::rows(incidents, output).await?;
             print::line("")?;
         }
     }
-    print::rows(session.query(&sql).await?, output).await
+    let columns = if output == Output::Table { columns(BRIEF) } else { "*".to_owned() };
+    let sql = format!("SELECT {columns} FROM audit_logs.resource_health ORDER BY {WORST_FIRST}");
+    print::rows(session.query(&sql).await?, output).await?;
+    if !environments.ignored.is_empty() {
+        let names = shortened(&environments.ignored.iter().join(", "), 300).into_owned();
+        let note = format!("ignoring the environments {names}; see ignore_environments in [monitor]");
+        if output == Output::Table { print::line(note)? } else { print::note(note) }
+    }
+    Ok(())
 }

@@ -1,7 +1,38 @@
 //! Parsers for the values that several commands take.
 
 use chrono::{DateTime, Utc};
+use runlog_core::event::{ENVIRONMENT, Event, PERIOD_START};
 use runlog_core::time::{self, DateOrder, Timestamp};
+
+use crate::job::{self, ENVIRONMENT_VARIABLE, PERIOD_START_VARIABLE, non_blank};
+
+// Where a run takes place, and which data it is for.
+#[derive(clap::Args)]
+pub(super) struct RunContext {
+    /// Such as dev or staging [default: production]
+    #[arg(long, value_name = "NAME", env = ENVIRONMENT_VARIABLE, hide_env_values = true)]
+    environment: Option<String>,
+    /// The start of the period whose data the run is for, as a date or a time
+    #[arg(long, value_name = "TIME", env = PERIOD_START_VARIABLE, hide_env_values = true, value_parser = period_start)]
+    period_start: Option<String>,
+}
+
+impl RunContext {
+    /// Adds the attributes that the event lacks.
+    pub(super) fn add_to(self, event: Event) -> Event {
+        event
+            .or_attribute(ENVIRONMENT, non_blank(self.environment))
+            .or_attribute(PERIOD_START, non_blank(self.period_start))
+    }
+}
+
+fn period_start(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() {
+        Ok(String::new())
+    } else {
+        job::period_start(text).map_err(|error| error.message().to_owned())
+    }
+}
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum DateOrderArgument {

@@ -5,7 +5,7 @@ use crate::{Log, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// TYPE/ID, or a name such as a dbt model's
+    /// TYPE/ID, a name such as a dbt model's, or a table
     #[arg(value_name = "RESOURCE")]
     resource: String,
     /// Only in this destination [default: each one that the resource has events in]

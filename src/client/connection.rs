@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -10,9 +11,9 @@ use futures::TryStreamExt;
 use runlog_core::append::{AppendOptions, Appended, Input};
 use runlog_core::clock::Clock;
 use runlog_core::error::Result;
-use runlog_core::event::Resource;
+
 use runlog_core::{secret, store};
-use runlog_runs::Admission;
+use runlog_runs::{Admission, CheckOptions, Checked, ResourceKey};
 use runlog_sql::{Parameter, Portable, parse_one};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +32,8 @@ pub struct Options {
     pub token: Option<String>,
     /// The tenant of all that is written, and the scope of all that is read.
     pub destination: Option<String>,
+    /// The environment of the events that name none.
+    pub environment: Option<String>,
     /// The file of settings for a store.
     pub config: Option<PathBuf>,
     /// `object_store` options, which override the environment.
@@ -96,10 +99,23 @@ impl ClientConnection {
 
     pub(super) async fn append(&self, input: Input, options: AppendOptions) -> Result<Appended> {
         self.settings.as_ref().map_err(Clone::clone)?;
-        let options = self.for_destination(options);
+        let mut options = self.for_destination(options);
+        if let Some(environment) = &self.options.environment {
+            options = options.environment(environment);
+        }
         match self.opened().await? {
             Opened::Store(log) => log.append_from([input], &options).await,
             Opened::Server(remote) => remote.append(input, &options, self.options.destination.as_deref()).await,
+        }
+    }
+
+    pub(super) async fn check(&self, names: &[&str], max_age: Option<Duration>) -> Result<Checked> {
+        self.settings.as_ref().map_err(Clone::clone)?;
+        let mut options = CheckOptions::default().environment(self.options.environment.as_deref().unwrap_or_default());
+        (options.destination, options.max_age) = (self.options.destination.clone(), max_age);
+        match self.opened().await? {
+            Opened::Store(log) => log.check(names, &options).await,
+            Opened::Server(remote) => remote.check(names, &options).await,
         }
     }
 
@@ -133,13 +149,14 @@ impl Target for ClientConnection {
         Some(identity)
     }
 
-    async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
+    async fn admit(&self, key: &ResourceKey) -> Result<Admission> {
         match self.opened().await? {
-            Opened::Store(log) => log.target().admit(resource, destination).await,
-            Opened::Server(remote) => remote.admit(resource, destination).await,
+            Opened::Store(log) => log.target().admit(key).await,
+            Opened::Server(remote) => remote.admit(key).await,
         }
     }
 
+    /// The lines may be another job's, so they do not get this connection's environment.
     async fn commit(&self, lines: Bytes) -> Result<()> {
         match self.opened().await? {
             Opened::Store(log) => log.target().commit_with(lines, self.for_destination(AppendOptions::default())).await,

@@ -4,7 +4,9 @@ mod connection;
 mod remote;
 mod run;
 
+use std::io::Cursor;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -14,11 +16,14 @@ pub(crate) use self::connection::ClientConnection;
 pub use self::connection::Options;
 pub use self::run::{ClientRun, LogRecord, RunOptions};
 use self::run::{Origin, Recording};
-pub use crate::job::Admitted;
-use runlog_core::append::{AppendOptions, Appended, Input};
+pub use crate::job::{Admitted, period_start};
+use crate::job::{enclosing_run, non_blank};
+use runlog_core::append::{AppendOptions, Appended, Input, as_own_lines};
 use runlog_core::error::Result;
 use runlog_core::event::{Resource, Status};
+use runlog_core::ingest::Rules;
 use runlog_core::task::lock;
+use runlog_runs::ResourceKey;
 use runlog_sql::{Parameter, STACK_BYTES};
 
 /// A builder for a runtime whose threads have enough stack to plan any query that we accept.
@@ -49,10 +54,10 @@ pub struct Client {
 impl Client {
     /// Starts on the current Tokio runtime. Invalid options are reported when they are first used.
     pub fn start(options: Options) -> Self {
-        let destination = options.destination.clone();
+        let (destination, environment) = (options.destination.clone(), non_blank(options.environment.clone()));
         let connection = Arc::new(ClientConnection::new(options));
-        let recording = Recording::new(connection.start_recorder(), destination);
-        let origin = Origin { resource: None, run_id: crate::job::enclosing_run() };
+        let recording = Recording::new(connection.start_recorder(), destination, environment.clone());
+        let origin = Origin { resource: None, run_id: enclosing_run(), environment };
         Self { connection, recording, origin, runs: Mutex::default() }
     }
 
@@ -62,8 +67,11 @@ impl Client {
     }
 
     /// Asks whether a job may start. The wait for the store is bounded.
-    pub async fn admit(&self, resource: &Resource) -> Admitted {
-        self.recording.recorder.admit(resource, self.recording.destination.as_deref()).await
+    pub async fn admit(&self, resource: &Resource, environment: Option<&str>) -> Admitted {
+        let Recording { recorder, destination, environment: usual, .. } = &self.recording;
+        recorder
+            .admit(&ResourceKey::new(resource, destination.as_deref()).in_environment(environment.or(usual.as_deref())))
+            .await
     }
 
     /// Records a run's start, and its heartbeats on the current Tokio runtime until it is finished.
@@ -90,7 +98,14 @@ impl Client {
 
     /// Records an OpenLineage event, given as one line of JSON, without waiting.
     pub fn lineage(&self, json: &str) {
-        self.recording.recorder.record_with(|lines| lines.extend(json.bytes().chain(*b"\n")));
+        let given = [json.as_bytes(), b"\n"].concat();
+        // Any job may send what is spooled, so the line itself must hold its environment. A bad one stays as it is,
+        // to be quarantined.
+        let labelled = self.recording.environment.clone().and_then(|environment| {
+            let rules = Rules { environment: Some(environment), ..Rules::default() };
+            as_own_lines("event", Box::new(Cursor::new(given.clone())), Arc::new(rules)).ok()
+        });
+        self.recording.recorder.record_with(|lines| lines.extend(labelled.unwrap_or(given)));
     }
 
     /// Every recorded event is in the store when this returns `Ok`. The wait for the store is bounded.
@@ -106,6 +121,11 @@ impl Client {
     /// Like [`Log::append_from`](crate::Log::append_from).
     pub async fn append(&self, input: Input, options: AppendOptions) -> Result<Appended> {
         self.connection.append(input, options).await
+    }
+
+    /// Like [`Log::check`](crate::Log::check), in this client's destination and environment. The answer is JSON.
+    pub async fn check(&self, names: &[&str], max_age: Option<Duration>) -> Result<String> {
+        Ok(serde_json::to_string(&self.connection.check(names, max_age).await?).expect("it has a JSON form"))
     }
 
     /// Like [`Log::query_with`](crate::Log::query_with). Dropping the future stops the query.

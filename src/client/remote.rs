@@ -10,19 +10,22 @@ use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, StatusCode, Url};
 use runlog_core::append::{
-    AppendOptions, Appended, Exporter, Input, MarksRequest, MarksResponse, Outcome, nothing_written,
+    AppendOptions, Appended, Exporter, Input, MarksRequest, MarksResponse, Outcome, PREFACED_EVENTS, Preface,
+    nothing_written,
 };
 use runlog_core::clock::Clock;
 use runlog_core::error::{Error, ErrorKind, Result, causes};
-use runlog_core::event::Resource;
+
 use runlog_core::table::retry_on_conflict;
 use runlog_core::task::blocking;
 use runlog_core::text::excerpt;
-use runlog_runs::Admission;
+use runlog_runs::{Admission, CheckOptions, Checked, ResourceKey};
 use runlog_sql::{BOUND_QUERY, BoundQuery, Parameter};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+
+use crate::job::has_descriptions;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server allows a body two minutes, and its store a minute of retries. It times queries itself.
@@ -76,16 +79,33 @@ impl Remote {
         self.requests.load(Relaxed)
     }
 
-    pub(super) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
-        let named = json!({"type": resource.kind, "id": resource.id, "destination": destination});
+    pub(super) async fn admit(&self, key: &ResourceKey) -> Result<Admission> {
+        let mut named = json!({"type": key.kind, "id": key.id, "destination": key.destination});
+        if let Some(environment) = &key.environment {
+            named["environment"] = environment.as_str().into();
+        }
         let request = self.post("v1/admit", None).header(CONTENT_TYPE, "application/json").body(named.to_string());
         self.parse(&self.send(request.timeout(WRITE_TIMEOUT), ErrorKind::Unavailable).await?)
+    }
+
+    pub(super) async fn check(&self, names: &[&str], options: &CheckOptions) -> Result<Checked> {
+        let max_age = options.max_age.map(|age| humantime::format_duration(age).to_string());
+        let given =
+            [("destination", &options.destination), ("environment", &options.environment), ("max_age", &max_age)];
+        let names: Vec<_> = names.iter().map(|name| ("name", name)).collect();
+        let request = self.client.get(format!("{}/v1/check", self.url)).query(&names).query(&given);
+        self.parse(&self.send(request, ErrorKind::Unavailable).await?)
     }
 
     /// Appends events that have ids, so the request is always safe to repeat.
     pub(super) async fn record(&self, lines: Bytes, destination: Option<&str>) -> Result<()> {
         let request = self.post("v1/events", destination).query(&[("on_error", "quarantine")]);
-        self.send_events(request, lines).await.map(drop)
+        if !has_descriptions(&lines) {
+            return self.send_events(request, lines).await.map(drop);
+        }
+        let preface = Preface { has_descriptions: true, ..Preface::default() };
+        let body = [&serde_json::to_vec(&preface).expect("it has a JSON form")[..], b"\n", &lines].concat();
+        self.send_events(request.header(CONTENT_TYPE, PREFACED_EVENTS), body.into()).await.map(drop)
     }
 
     pub(super) async fn append(

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use runlog_core::event::{Event, Resource, Severity, Status};
+use runlog_core::event::{ENVIRONMENT, Event, PERIOD_START, Resource, Severity, Status};
 use runlog_core::json::Value;
 use runlog_core::text::without_middle;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::job::{Admitted, Masks, RecordedRun, Recorder};
+use crate::job::{Admitted, Masks, RecordedRun, Recorder, enclosing_period, non_blank};
 
 /// The size limit of a log record's message, and of a traceback.
 const MAX_TEXT_BYTES: usize = 32 << 10;
@@ -30,6 +30,10 @@ pub struct RunOptions {
     pub run_id: Option<String>,
     /// The parent run's id. By default, that of the `runlog run` around this process.
     pub parent_run_id: Option<String>,
+    /// The run's environment. By default, the client's.
+    pub environment: Option<String>,
+    /// The start of the run's period, in RFC 3339. By default, that of the `runlog run` around this process.
+    pub period_start: Option<String>,
     /// Attributes for all the run's events, each with its value as JSON.
     pub attributes: Vec<(String, String)>,
     /// The time between heartbeats.
@@ -52,17 +56,19 @@ pub struct LogRecord<'a> {
     pub extra: Option<&'a str>,
 }
 
-/// The resource and run that a log record belongs to.
+/// The resource, run and environment that a log record belongs to.
 #[derive(Debug)]
 pub(super) struct Origin {
     pub resource: Option<Resource>,
     pub run_id: Option<String>,
+    pub environment: Option<String>,
 }
 
 /// What a client's runs share.
 pub(super) struct Recording {
     pub recorder: Arc<Recorder>,
     pub destination: Option<String>,
+    pub environment: Option<String>,
     /// An event id is this prefix and the line's number, which is cheap to make and to store.
     id_prefix: String,
     lines: AtomicU64,
@@ -90,15 +96,17 @@ struct LineAttributes<'a> {
     level: &'a str,
     file: &'a str,
     line: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    environment: Option<&'a str>,
     /// Nested under its own key, since some top-level attributes have a meaning to runlog.
     #[serde(skip_serializing_if = "Option::is_none")]
     extra: Option<&'a RawValue>,
 }
 
 impl Recording {
-    pub(super) fn new(recorder: Arc<Recorder>, destination: Option<String>) -> Self {
+    pub(super) fn new(recorder: Arc<Recorder>, destination: Option<String>, environment: Option<String>) -> Self {
         let id_prefix = uuid::Uuid::new_v4().simple().to_string();
-        Self { recorder, destination, id_prefix, lines: AtomicU64::new(0) }
+        Self { recorder, destination, environment, id_prefix, lines: AtomicU64::new(0) }
     }
 
     pub(super) fn log(&self, record: LogRecord<'_>, origin: &Origin) {
@@ -128,6 +136,7 @@ impl Recording {
                 level,
                 file,
                 line,
+                environment: origin.environment.as_deref(),
                 extra: extra.as_deref().and_then(|json| serde_json::from_str(json).ok()),
             },
         };
@@ -170,9 +179,16 @@ impl ClientRun {
         for (key, json) in &options.attributes {
             template = template.typed_attribute(key, &kept_json(json));
         }
-        let template = template.within(options.parent_run_id);
+        let template = template
+            .within(options.parent_run_id)
+            .or_attribute(ENVIRONMENT, non_blank(options.environment.or_else(|| recording.environment.clone())))
+            .or_attribute(PERIOD_START, options.period_start.or_else(enclosing_period));
         let run = RecordedRun::start(recording.recorder.clone(), admitted, template, options.heartbeat, |start| start);
-        Self { origin: Origin { resource: Some(options.resource), run_id: Some(run.id().to_owned()) }, run }
+        let environment = run.template().attribute_text(ENVIRONMENT);
+        Self {
+            origin: Origin { resource: Some(options.resource), run_id: Some(run.id().to_owned()), environment },
+            run,
+        }
     }
 
     /// The run's `run_id`.

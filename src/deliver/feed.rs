@@ -189,6 +189,7 @@ impl<'a> Feed<'a> {
                 "destination_id" => resource.destination = value.non_null().map(|_| text.into_owned()),
                 "resource_type" => resource.kind = value.non_null().map(|_| text.into_owned()),
                 "resource_id" => resource.id = value.non_null().map(|_| text.into_owned()),
+                "attributes" => resource = resource.in_environment_of(&text),
                 _ => {}
             }
         }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use reqwest::Url;
 use runlog_core::text::{counted, lasting, shortened};
 use runlog_core::time::Timestamp;
+use runlog_runs::ResourceKey;
 use runlog_runs::incident::{ClosedBy, Incident, IncidentMember};
 use serde_json::{Map, Value};
 
@@ -31,9 +32,11 @@ impl Notice {
     /// The incident in one line, such as "sync/orders is failing, and 3 others with it".
     pub(super) fn headline(&self) -> String {
         let incident = &self.incident;
-        let place = self.destination.as_ref().map(|id| format!(" in {}", shortened(id, 60))).unwrap_or_default();
+        let [destination, environment] =
+            [&self.destination, &incident.environment].map(|name| Some(shortened(name.as_ref()?, 60).into_owned()));
+        let place = ResourceKey { destination, environment, ..ResourceKey::default() }.whereabouts();
         let root = format!("{}{place}", shortened(&incident.root().label(), 150));
-        let others = match incident.affected().len() {
+        let others = match incident.affected_count() {
             0 => String::new(),
             count => format!(", and {} with it", counted(count as u64, "other")),
         };
@@ -45,6 +48,10 @@ impl Notice {
                     Some(ClosedBy::Pause) => "Closed by a pause",
                     Some(ClosedBy::Resume) => "Closed by a resume",
                     Some(ClosedBy::Retire) => "Closed by retirement",
+                    Some(ClosedBy::Reassessment) if incident.merged_into.is_some() => {
+                        "Closed as part of another incident"
+                    }
+                    Some(ClosedBy::Reassessment) => "Closed as no trouble under the current rules",
                 };
                 format!("{ended} after {}: {root}{others}", lasting(std::time::Duration::from_mins(minutes)))
             }
@@ -69,7 +76,7 @@ impl Notice {
         let affected = Some(self.incident.affected()).filter(|affected| !affected.is_empty())?;
         let label = |member: &IncidentMember| shortened(&member.label(), 80).into_owned();
         let shown = affected.iter().take(AFFECTED_SHOWN).map(label).join(", ");
-        Some(match affected.len().saturating_sub(AFFECTED_SHOWN) {
+        Some(match self.incident.affected_count().saturating_sub(AFFECTED_SHOWN) {
             0 => shown,
             more => format!("{shown} and {more} more"),
         })

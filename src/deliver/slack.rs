@@ -65,7 +65,7 @@ pub(super) async fn send_incidents(endpoint: &Endpoint, dashboard: Option<&str>,
     let latest_first = events.iter().rev().filter_map(Notice::of);
     let mut notices: Vec<Notice> = latest_first.unique_by(|notice| notice.incident.incident_id.clone()).collect();
     notices.sort_by_key(|Notice { incident, .. }| {
-        (incident.resolved_at.is_some(), std::cmp::Reverse((incident.severity, incident.resources.len())))
+        (incident.resolved_at.is_some(), std::cmp::Reverse((incident.severity, incident.affected_count())))
     });
     let Some(first) = notices.first() else { return Ok(Reply::Refused("it is not an incident".to_owned())) };
     let (in_full, others) = notices.split_at(notices.len().min(INCIDENTS_IN_FULL));

@@ -18,6 +18,7 @@ use crate::log::Log;
 /// Says that the store holds sample history.
 const DEMO: &str = "demo";
 const DAYS: i64 = 30;
+const HUNG_MINUTES: i64 = 150;
 
 /// How a pipeline's last runs go, so that the demo has one of each kind of trouble.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +26,10 @@ enum Ending {
     Well,
     Failing(i64),
     Silent,
+    /// The last run sends heartbeats, and never ends.
     Hung,
+    /// The last run has not come, and its deadline has passed.
+    Late,
     /// The last run moves almost nothing.
     Thin,
 }
@@ -43,12 +47,13 @@ struct Pipeline {
 }
 
 #[rustfmt::skip]
-const PIPELINES: [Pipeline; 10] = [
+const PIPELINES: [Pipeline; 11] = [
     Pipeline { source: "runlog", kind: "sync", id: "orders", name: "Orders to warehouse", destination: "analytics", every_hours: 2, tables: &["orders", "order_lines"], error: "connection to orders-db:5432 timed out after 30s", ending: Ending::Thin },
     Pipeline { source: "runlog", kind: "loader", id: "clickstream", name: "Clickstream loader", destination: "analytics", every_hours: 1, tables: &["page_views"], error: "column \"referrer_id\" does not exist", ending: Ending::Failing(3) },
     Pipeline { source: "runlog", kind: "identity_graph", id: "customers", name: "Customer identity graph", destination: "marketing", every_hours: 12, tables: &["identities"], error: "worker ran out of memory while merging clusters", ending: Ending::Hung },
     Pipeline { source: "runlog", kind: "journey", id: "welcome", name: "Welcome journey", destination: "marketing", every_hours: 4, tables: &["messages"], error: "HTTP 429 from the e-mail provider", ending: Ending::Well },
     Pipeline { source: "runlog", kind: "store_feed", id: "catalog", name: "Product catalog feed", destination: "marketing", every_hours: 6, tables: &["products"], error: "SFTP login was refused", ending: Ending::Silent },
+    Pipeline { source: "runlog", kind: "export", id: "board_pack", name: "Board pack", destination: "finance", every_hours: 24, tables: &["board_pack"], error: "The template has a broken link", ending: Ending::Late },
     Pipeline { source: "fivetran", kind: "sync", id: "salesforce", name: "Salesforce", destination: "analytics", every_hours: 3, tables: &["account", "opportunity", "lead"], error: "API request limit exceeded", ending: Ending::Well },
     Pipeline { source: "fivetran", kind: "sync", id: "stripe", name: "Stripe", destination: "finance", every_hours: 6, tables: &["charge", "invoice"], error: "Stripe returned 503 Service Unavailable", ending: Ending::Failing(2) },
     Pipeline { source: "fivetran", kind: "sync", id: "zendesk", name: "Zendesk", destination: "analytics", every_hours: 4, tables: &["ticket"], error: "The OAuth token was revoked; authorise the connector again", ending: Ending::Failing(5) },
@@ -137,6 +142,9 @@ impl Generator {
         }
         if ending == Ending::Hung {
             events.truncate(1);
+            events.extend(
+                (1..=HUNG_MINUTES / 5).map(|beat| (start + Duration::minutes(5 * beat), "run.heartbeat", json!({}))),
+            );
         }
         for (at, name, detail) in events {
             self.emit(pipeline, at, Some(&run), name, detail);
@@ -144,9 +152,14 @@ impl Generator {
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline, now: DateTime<Utc>) {
-        let offset =
-            Duration::minutes(self.rng.random_range(6..40) + if pipeline.ending == Ending::Hung { 150 } else { 0 });
-        let first = if pipeline.ending == Ending::Silent { 8 } else { 0 };
+        let offset = Duration::minutes(
+            self.rng.random_range(6..40) + if pipeline.ending == Ending::Hung { HUNG_MINUTES } else { 0 },
+        );
+        let (first, offset) = match pipeline.ending {
+            Ending::Silent => (8, offset),
+            Ending::Late => (1, Duration::minutes(30)),
+            _ => (0, offset),
+        };
         for ago in first..DAYS * 24 / pipeline.every_hours {
             let fails = matches!(pipeline.ending, Ending::Failing(runs) if ago < runs)
                 || (ago > 9 && self.rng.random_ratio(1, 25));
@@ -273,6 +286,8 @@ pub(crate) async fn load(log: &Log) -> Result<Option<u64>> {
         )
         .await?;
     }
-    let monitored = log.monitor(now).await?;
+    let deadline = (now - Duration::minutes(15)).format("%-M %-H * * *");
+    let settings = format!("resource.'export/board_pack'.ready_by = '{deadline}'").parse()?;
+    let monitored = log.with_settings(settings).monitor(now).await?;
     Ok(Some(appended.events + (monitored.signals.len() + monitored.incidents.len()) as u64))
 }

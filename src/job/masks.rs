@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use runlog_core::event::Event;
+use runlog_core::event::{ENVIRONMENT, Event, PARENT_RUN_ID, PERIOD_START};
 use runlog_core::json::{map_strings, quote};
 use runlog_core::secret::{self, MASK};
 use runlog_core::task::lock;
+
+use super::context::{AIRFLOW, is_airflow_task, period_start};
 
 /// Reading the environment takes several times as long as recording a line of a log.
 const REREAD_AFTER: Duration = Duration::from_millis(100);
@@ -60,13 +62,20 @@ impl Masks {
     pub(super) fn event(&self, event: Event) -> Event {
         event.map(
             |text| self.text(text),
-            |key, json| if matches!(key, "reads" | "writes") { self.datasets(json) } else { self.json(json) },
+            |key, json| match key {
+                PARENT_RUN_ID => None,
+                AIRFLOW if is_airflow_task(json) => None,
+                PERIOD_START if period_start(json.trim_matches('"')).is_ok() => None,
+                ENVIRONMENT if json.starts_with('"') => Some(self.names(json)),
+                "reads" | "writes" => Some(self.names(json)),
+                _ => Some(self.json(json)),
+            },
         )
     }
 
-    /// Masks dataset names. A secret that is a plain word, such as `postgres`, is left, since masking it breaks
-    /// lineage.
-    fn datasets<'a>(&self, json: &'a str) -> Cow<'a, str> {
+    /// Masks the names of datasets or of an environment. A secret that is a plain word, such as `postgres`, is left,
+    /// since masking it would name something else.
+    fn names<'a>(&self, json: &'a str) -> Cow<'a, str> {
         let mut secrets = lock(&self.known).secrets.clone();
         secrets.retain(|secret| !secret.bytes().all(|byte| byte.is_ascii_lowercase()));
         if self.is_on { map_strings(json, |name| secret::masked(name, &secrets)) } else { json.into() }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use runlog_core::clock::Clock;
 use runlog_core::error::{Error, Result};
-use runlog_core::event::{Event, Resource};
+use runlog_core::event::Event;
 use runlog_core::task::{blocking, lock};
-use runlog_runs::Admission;
+use runlog_runs::{Admission, ResourceKey};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -106,9 +106,10 @@ impl Recorder {
     }
 
     /// Asks whether a job may start. If the store fails or does not answer in time, the job may start.
-    pub(crate) async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Admitted {
+    pub(crate) async fn admit(&self, key: &ResourceKey) -> Admitted {
+        let Some(resource) = &key.resource() else { return Admitted::FREE };
         let Shared { target, clock, wait_budget, .. } = &*self.shared;
-        match wait_budget.wait(&**target, clock, target.admit(resource, destination)).await {
+        match wait_budget.wait(&**target, clock, target.admit(key)).await {
             Ok(admission) => Admitted { admission, notice: admission.notice(resource) },
             Err(error) => {
                 let notice = format!("running the job without knowing if it is paused: {}", error.message());

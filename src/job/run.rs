@@ -4,22 +4,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use runlog_core::clock::{Clock, Stopwatch};
-use runlog_core::event::{Event, Status};
+use runlog_core::event::{ENVIRONMENT, Event, Status};
 use runlog_core::ingest::{Rules, check_event};
 use runlog_core::task::lock;
 use runlog_core::text::ordered_id;
 use runlog_runs::auto_resumed;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::context::nested;
 use super::recorder::{Admitted, Recorder};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(300);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
-
-/// The id of the `runlog run` around this process, if there is one.
-pub(crate) fn enclosing_run() -> Option<String> {
-    std::env::var("RUNLOG_RUN_ID").ok().filter(|id| !id.is_empty())
-}
 
 /// Records a run's start, heartbeats and outcome. None of its methods waits for the store.
 pub(crate) struct RecordedRun {
@@ -52,7 +48,7 @@ impl RecordedRun {
         let (clock, masks) = (recorder.clock(), recorder.masks());
         masks.read_environment();
         let id = template.run().map_or_else(|| ordered_id().to_string(), str::to_owned);
-        let template = masks.event(template.run_id(id).within(enclosing_run()));
+        let template = masks.event(nested(template.run_id(id)));
         let every = heartbeat.unwrap_or(DEFAULT_HEARTBEAT).max(SHORTEST_HEARTBEAT);
         // The monitor needs the interval to tell a silent run from a dead one.
         let beating = template.clone().typed_attribute("heartbeat_seconds", &every.as_secs_f64().to_string());
@@ -78,6 +74,11 @@ impl RecordedRun {
 
     pub(crate) fn id(&self) -> &str {
         self.template.run().expect("it was given one at its start")
+    }
+
+    /// The columns that all the run's events share.
+    pub(crate) fn template(&self) -> &Event {
+        &self.template
     }
 
     pub(crate) fn recorder(&self) -> &Recorder {
@@ -120,6 +121,7 @@ impl RecordedRun {
         // The monitor would lift the pause too, but the next run may come before it does.
         if let (true, Status::Completed, Some(resource)) = (self.is_trial, status, outcome.subject()) {
             let resumed = auto_resumed(self.recorder.clock().timestamp()).resource(&resource);
+            let resumed = resumed.or_attribute(ENVIRONMENT, outcome.attribute_text(ENVIRONMENT));
             self.recorder.record(&with_new_id(resumed.maybe(Event::destination_id, outcome.destination())));
         }
         Some(outcome)

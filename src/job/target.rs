@@ -13,19 +13,26 @@ use runlog_core::table::Change;
 use runlog_core::task::lock;
 use runlog_runs::{Admission, Pauses, ResourceKey};
 
+use super::context::{ENVIRONMENT_VARIABLE, variable};
+
 /// A store, or a server in front of one.
 #[async_trait::async_trait]
 pub(crate) trait Target: Send + Sync {
     /// The values that identify this target's spool folder on this machine. `None` if the target has no address.
     fn identity(&self) -> Option<Vec<&str>>;
 
-    async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission>;
+    async fn admit(&self, key: &ResourceKey) -> Result<Admission>;
 
     /// Makes JSON Lines durable. Bad records are quarantined, or they would block the spool for good.
     async fn commit(&self, lines: Bytes) -> Result<()>;
 
     /// How many requests have been begun.
     fn requests(&self) -> u64;
+}
+
+/// Whether spooled lines hold a dbt manifest's descriptions, which are stored only if they have changed.
+pub(crate) fn has_descriptions(lines: &[u8]) -> bool {
+    memchr::memmem::find(lines, br#""source":"dbt","source_event":"manifest""#).is_some()
 }
 
 /// A store that this process has opened.
@@ -55,9 +62,10 @@ impl StoreTarget {
 
     /// Whether the job may start. A trial run taken here is reserved for this process's next run of the resource.
     pub(crate) async fn may_run(&self, resource: &Resource, destination: Option<&str>) -> Result<bool> {
-        let admission = self.pauses.admit(resource, destination).await?;
+        let key = ResourceKey::new(resource, destination).in_environment(variable(ENVIRONMENT_VARIABLE).as_deref());
+        let admission = self.pauses.admit(&key).await?;
         if admission == Admission::Trial {
-            lock(&self.trials).insert(ResourceKey::new(resource, destination));
+            lock(&self.trials).insert(key);
         }
         Ok(admission.lets_run())
     }
@@ -65,8 +73,12 @@ impl StoreTarget {
     /// Like [`Target::commit`], under these options.
     pub(crate) async fn commit_with(&self, lines: Bytes, options: AppendOptions) -> Result<()> {
         let rules = self.appender().rules(&options.on_error(OnError::Quarantine))?;
+        let has_descriptions = has_descriptions(&lines);
         // Read on the runtime's own threads, which are the ones that Python holds still for a fork.
-        let batches = read_whole(Input::bytes(lines).named("events"), rules).await?;
+        let mut batches = read_whole(Input::bytes(lines).named("events"), rules).await?;
+        for batch in &mut batches {
+            batch.has_descriptions |= has_descriptions;
+        }
         let committed = self.appender().commit(&batches, Change::write([])).await?;
         committed.map(drop).ok_or_else(|| Error::unavailable("the commit conflicted"))
     }
@@ -78,9 +90,9 @@ impl Target for StoreTarget {
         self.appender().table().store().address().map(|address| vec![address])
     }
 
-    async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
-        let admission = self.pauses.admit(resource, destination).await?;
-        let has_trial = lock(&self.trials).remove(&ResourceKey::new(resource, destination));
+    async fn admit(&self, key: &ResourceKey) -> Result<Admission> {
+        let admission = self.pauses.admit(key).await?;
+        let has_trial = lock(&self.trials).remove(key);
         Ok(if has_trial && matches!(admission, Admission::AwaitingTrial { .. }) { Admission::Trial } else { admission })
     }
 

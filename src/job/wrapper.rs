@@ -2,11 +2,15 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind::NotFound;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use runlog_core::event::{Event, Resource};
+use runlog_core::event::{ENVIRONMENT, Event, PERIOD_START, Resource};
+use runlog_runs::ResourceKey;
 
+use super::context::{ENVIRONMENT_VARIABLE, PERIOD_START_VARIABLE, RUN_ID_VARIABLE, variable};
+use super::dbt_artifacts::Artifacts;
 use super::outcome::{read_metrics, status, with_ending};
 use super::output::Tails;
 use super::process::{self, Ended};
@@ -26,10 +30,13 @@ pub(crate) struct Job {
     pub heartbeat: Option<Duration>,
     pub record_arguments: bool,
     pub record_errors: bool,
+    /// The folders in which the job may write dbt's artifacts, if they are to be recorded.
+    pub dbt_folders: Vec<PathBuf>,
 }
 
 pub(crate) async fn wrap(job: &Job, warn: &(dyn Fn(&str) + Sync)) -> Ended {
-    let admitted = job.recorder.admit(&job.resource, job.destination.as_deref()).await;
+    let key = ResourceKey::new(&job.resource, job.destination.as_deref());
+    let admitted = job.recorder.admit(&key.in_environment(job.template.attribute_text(ENVIRONMENT).as_deref())).await;
     if let Some(notice) = &admitted.notice {
         warn(notice);
     }
@@ -52,8 +59,14 @@ async fn run(job: &Job, admitted: &Admitted, warn: &(dyn Fn(&str) + Sync)) -> En
     });
 
     let metrics = tempfile::NamedTempFile::new();
-    let mut variables = vec![("RUNLOG_RUN_ID", run.id().into())];
+    let mut variables = vec![(RUN_ID_VARIABLE, run.id().into())];
+    for (name, key) in [(ENVIRONMENT_VARIABLE, ENVIRONMENT), (PERIOD_START_VARIABLE, PERIOD_START)] {
+        // An empty argument unsets what this process inherited, for the job too.
+        let value = job.template.attribute_text(key).or_else(|| variable(name).map(|_| String::new()));
+        variables.extend(value.map(|value| (name, value.into())));
+    }
     variables.extend(metrics.as_ref().ok().map(|file| ("RUNLOG_METRICS", file.path().into())));
+    let artifacts = Artifacts::watch(&job.dbt_folders);
     let ended = process::run(&job.command, &variables, job.record_errors).await;
     let ended = ended.unwrap_or_else(|error| {
         let errors = format!("cannot run {}: {error}", job.command[0].display());
@@ -66,6 +79,10 @@ async fn run(job: &Job, admitted: &Admitted, warn: &(dyn Fn(&str) + Sync)) -> En
         warn(
             "the file in RUNLOG_METRICS has something other than JSON objects and KEY=VALUE lines; it is kept as attributes.unread_metrics",
         );
+    }
+    // They go before the outcome, so that no monitor sees the failure without its cause.
+    if let (0, 0, Some(folder)) = (artifacts.record(&run, warn).await, ended.code, job.dbt_folders.first()) {
+        warn(&format!("dbt wrote no artifacts in {}; name their folder with --dbt=DIR", folder.display()));
     }
     run.finish(status(&ended), |outcome| {
         with_ending(outcome, &ended).maybe(|outcome, text| outcome.attribute("unread_metrics", text), unread)

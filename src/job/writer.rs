@@ -4,9 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use runlog_core::append::{Buffer, WriterOptions};
 use runlog_core::error::{Error, ErrorKind, Result};
-use runlog_core::event::{Event, Status};
+use runlog_core::event::{ENVIRONMENT, Event, PERIOD_START, Status};
+use runlog_runs::ResourceKey;
 use serde_json::Value;
 
+use super::context::{ENVIRONMENT_VARIABLE, enclosing_period, variable};
 use super::masks::Masks;
 use super::recorder::{Admitted, Recorder};
 use super::run::RecordedRun;
@@ -62,8 +64,12 @@ impl Writer {
     ///
     /// Fails with [`ErrorKind::Paused`] if the resource is paused. If the store does not answer in two seconds, the
     /// run starts. Secrets are masked. Inside a `runlog run`, the enclosing run becomes the parent.
+    /// `RUNLOG_ENVIRONMENT` and `RUNLOG_PERIOD_START` give the attributes `environment` and `period_start` their defaults.
     pub async fn start_run(&self, start: Event) -> Result<Run> {
         self.buffer.require_open()?;
+        let start = start
+            .or_attribute(ENVIRONMENT, variable(ENVIRONMENT_VARIABLE))
+            .or_attribute(PERIOD_START, enclosing_period());
         // A contract may ask for the ids that the run has yet to get.
         let started = start.clone().retyped("run.started", self.target.clock().timestamp());
         self.buffer.check(&started.run_id("new").event_id("new"))?;
@@ -75,7 +81,10 @@ impl Writer {
             )
         });
         let admitted = match start.subject() {
-            Some(resource) => recorder.admit(&resource, start.destination()).await,
+            Some(resource) => {
+                let key = ResourceKey::new(&resource, start.destination());
+                recorder.admit(&key.in_environment(start.attribute_text(ENVIRONMENT).as_deref())).await
+            }
             None => Admitted::FREE,
         };
         match &admitted.notice {

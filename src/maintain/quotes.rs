@@ -81,7 +81,11 @@ impl Subjects {
             let root = incident.resources.remove(0);
             incident.resources.retain(|member| !self.has(member));
             incident.owners.clear();
+            incident.announced_owners.clear();
             incident.resources.insert(0, root);
+        }
+        if incident.cause_from.take_if(|it| self.resources.contains(&(it.kind.clone(), it.id.clone()))).is_some() {
+            incident.cause = None;
         }
         if self.has(incident.root()) {
             (incident.cause, incident.url, incident.resources[0].resource_name) = (None, None, None);

@@ -53,7 +53,7 @@ impl Maintainer<'_> {
             return Ok(Some(expired));
         }
 
-        let holding = Arc::new(self.catalog.runs().view(transaction.snapshot().clone()).await?.holding(table.now())?);
+        let holding = Arc::new(self.catalog.runs().holding(transaction.snapshot().clone()).await?);
         let mut change = Change::new("DELETE");
         for file in old {
             match self.expire_file(&file, &holding, (!dry_run).then_some(&mut change)).await {

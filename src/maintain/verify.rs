@@ -63,7 +63,8 @@ impl Maintainer<'_> {
 async fn stored_problems(table: &Table) -> Result<Vec<String>> {
     let mut problems = table.damaged_commits().await?;
     let snapshot = table.latest().await?;
-    let checks: Vec<_> = snapshot.files().map(|file| check(table, file)).collect();
+    let checks: Vec<_> =
+        snapshot.files().filter(|_| !snapshot.has_other_columns(table)).map(|file| check(table, file)).collect();
     let found: Vec<_> = stream::iter(checks).buffered(threads()).try_collect().await?;
     problems.extend(found.into_iter().flatten());
     Ok(problems)

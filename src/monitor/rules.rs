@@ -84,7 +84,7 @@ impl Rules<'_> {
         let (events, session) = (self.catalog.events(), self.catalog.session(None)?);
         let snapshot = session.snapshot(events).await?;
         let commits = snapshot.transaction_value(RULE_COMMITS)?;
-        let summaries = self.catalog.runs().view(snapshot).await?.summaries_of_type(ALERT)?;
+        let summaries = self.catalog.runs().view(snapshot).await?.alert_summaries()?;
         let mut time = PassTime { now: self.now, clock: events.now() };
         // Never evaluate at a time before a rule's last event, which could undo that event.
         let judged_at = summaries.values().filter_map(alerts::last_change).filter(|at| time.has_come(*at)).max();

@@ -38,6 +38,7 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .route("/v1/sql", post(sql))
         .route("/v1/me", get(me))
         .route("/v1/resource", get(resources::outlook))
+        .route("/v1/check", get(resources::check))
         .route("/v1/control", post(resources::control))
         .route("/v1/admit", post(resources::admit))
         .route("/metrics", get(metrics))

@@ -40,6 +40,7 @@ const FAILURES_TOLD: usize = 1000;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Parameters {
     pub destination: Option<String>,
+    pub environment: Option<String>,
     pub source: Option<String>,
     pub on_error: Option<String>,
     /// For a sender that cannot set a header.
@@ -239,7 +240,9 @@ fn options(caller: &Caller, parameters: Parameters) -> Result<AppendOptions, Ref
         Some(_) => return Err(Refusal::other_destination()),
         None => caller.destinations.clone(),
     };
-    let options = AppendOptions::default().destinations(destinations).on_error(match parameters.on_error.as_deref() {
+    let options =
+        AppendOptions::default().destinations(destinations).environment(parameters.environment.unwrap_or_default());
+    let options = options.on_error(match parameters.on_error.as_deref() {
         None if parameters.may_succeed_in_part => OnError::Quarantine,
         None | Some("fail") => OnError::Fail,
         Some("quarantine") => OnError::Quarantine,

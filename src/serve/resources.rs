@@ -1,4 +1,5 @@
-//! The routes about one resource: what is expected of it, whether it may run, and pausing, resuming, muting or retiring it.
+//! The routes about one resource: what is expected of it, whether it is well or may run, and pausing, resuming,
+//! muting or retiring it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::Resource;
-use runlog_runs::{Admission, Control, Outlook, ResourceKey};
+use runlog_core::text::excerpt;
+use runlog_runs::{Admission, CheckOptions, Checked, Control, Outlook, ResourceKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
@@ -31,18 +33,24 @@ pub(super) struct Named {
     kind: String,
     id: String,
     destination: Option<String>,
+    environment: Option<String>,
 }
 
 impl Named {
-    /// A token with one destination need not name it.
     fn key_for(self, caller: &Caller) -> Result<ResourceKey, Refusal> {
-        let destination = match (self.destination, &caller.destinations[..]) {
-            (named, _) if caller.may(Permission::Admin) => named,
-            (None, [only]) => Some(only.clone()),
-            (Some(named), own) if own.contains(&named) => Some(named),
-            _ => return Err(Refusal::new(StatusCode::FORBIDDEN, "name one of this token's destinations")),
-        };
-        Ok(ResourceKey::new(&Resource::new(self.kind, self.id), destination.as_deref()))
+        let key =
+            ResourceKey::new(&Resource::new(self.kind, self.id), destination_for(self.destination, caller)?.as_deref());
+        Ok(key.in_environment(self.environment.as_deref()))
+    }
+}
+
+/// A token with one destination need not name it.
+fn destination_for(named: Option<String>, caller: &Caller) -> Result<Option<String>, Refusal> {
+    match (named, &caller.destinations[..]) {
+        (named, _) if caller.may(Permission::Admin) => Ok(named),
+        (None, [only]) => Ok(Some(only.clone())),
+        (Some(named), own) if own.contains(&named) => Ok(Some(named)),
+        _ => Err(Refusal::new(StatusCode::FORBIDDEN, "name one of this token's destinations")),
     }
 }
 
@@ -88,6 +96,39 @@ pub(super) async fn outlook(
     apart(&shared, &caller, async move { Outlook::of(log.catalog().runs(), &key).await }).await.map(Json)
 }
 
+/// Answers 200 whether or not all is well. `name` may be given several times.
+pub(super) async fn check(
+    State(shared): State<Arc<Shared>>,
+    Query(parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Result<Json<Checked>, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    let (mut names, mut options) = (Vec::new(), CheckOptions::default());
+    for (key, value) in parameters {
+        match key.as_str() {
+            "name" => names.push(value),
+            "destination" => options = options.destination(value),
+            "environment" => options = options.environment(&value),
+            "max_age" => {
+                let age =
+                    humantime::parse_duration(&value).map_err(|cause| Error::input(format!("max_age: {cause}")))?;
+                options = options.max_age(age);
+            }
+            _ => {
+                return Err(Error::input(format!(
+                    "{} is not name, max_age, destination or environment",
+                    excerpt(&key)
+                ))
+                .into());
+            }
+        }
+    }
+    options.destination = destination_for(options.destination, &caller)?;
+    let (_request, log) = (caller.share.requests.try_acquire().map_err(|_| body::overloaded())?, shared.log.clone());
+    let work = async move { log.check(&Vec::from_iter(names.iter().map(String::as_str)), &options).await };
+    apart(&shared, &caller, work).await.map(Json)
+}
+
 /// Answers once the change is durable.
 pub(super) async fn control(
     State(shared): State<Arc<Shared>>,
@@ -110,10 +151,9 @@ pub(super) async fn admit(
 ) -> Result<Json<Admission>, Refusal> {
     let caller = shared.caller(&headers, Permission::Append)?;
     let (named, _request): (Named, _) = json_body(&shared, &caller, &headers, body).await?;
-    let (resource, pauses) = (Resource::new(&named.kind, &named.id), shared.log.pauses().clone());
-    let destination = named.key_for(&caller)?.destination;
+
     // Not on the threads for queries: it is quick, and a job waits for it.
-    Ok(Json(pauses.admit(&resource, destination.as_deref()).await?))
+    Ok(Json(shared.log.pauses().admit(&named.key_for(&caller)?).await?))
 }
 
 /// The request counts among its sender's until the permit is dropped.

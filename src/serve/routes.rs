@@ -13,7 +13,7 @@ use opentelemetry_proto::tonic::collector::logs::v1::{ExportLogsPartialSuccess, 
 use prost::Message;
 use runlog_core::append::Appended;
 use runlog_core::error::{Error, Result};
-use runlog_core::event::{Event, Resource};
+use runlog_core::event::{Event, PERIOD_START, Resource};
 use runlog_core::ingest::{ByteStream, Source};
 use runlog_core::json::{JsonKind, Value};
 use runlog_core::text::excerpt;
@@ -22,6 +22,7 @@ use serde_json::json;
 use super::ingest::{Parameters, Taken};
 use super::refusal::{Refusal, text_of};
 use super::{Shared, protobuf};
+use crate::job;
 
 const PROTOBUF: &str = "application/x-protobuf";
 
@@ -136,6 +137,8 @@ pub(super) struct PingParameters {
     destination: Option<String>,
     token: Option<String>,
     run_id: Option<String>,
+    environment: Option<String>,
+    period_start: Option<String>,
 }
 
 #[derive(serde::Deserialize)]
@@ -148,7 +151,7 @@ pub(super) struct Ping {
 pub(super) async fn ping(
     State(shared): State<Arc<Shared>>,
     Path(Ping { kind, id, outcome }): Path<Ping>,
-    Query(PingParameters { destination, token, run_id }): Query<PingParameters>,
+    Query(PingParameters { destination, token, run_id, environment, period_start }): Query<PingParameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Appended>, Refusal> {
@@ -165,7 +168,8 @@ pub(super) async fn ping(
     };
     let resource: Resource = format!("{kind}/{id}").parse()?;
     let event = Event::at(shared.log.clock().timestamp(), event_type).resource(&resource).attribute("ping", true);
-    let event = event.maybe(Event::run_id, run_id);
+    let period_start = job::non_blank(period_start).as_deref().map(job::period_start).transpose()?;
+    let event = event.maybe(Event::run_id, run_id).or_attribute(PERIOD_START, period_start);
     let with_message = move |body: Bytes| {
         let message = Some(String::from_utf8_lossy(&body).trim().to_owned()).filter(|text| !text.is_empty());
         let error = message.clone().filter(|_| event_type == "run.failed");
@@ -173,6 +177,6 @@ pub(super) async fn ping(
         event.maybe(Event::message, message).maybe(Event::error_message, error).write_line(&mut line);
         as_it_is(line.into())
     };
-    let parameters = Parameters { destination, token, ..Parameters::default() };
+    let parameters = Parameters { destination, environment, token, ..Parameters::default() };
     Ok(Json(shared.take(parameters, &headers, body, with_message).await?.appended))
 }

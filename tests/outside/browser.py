@@ -1,4 +1,7 @@
-"""Drives the dashboard in headless Chromium. Set RUNLOG_TEST_SCREENSHOTS to a folder to keep a picture of each page."""
+"""Drives the dashboard in headless Chromium. Set RUNLOG_TEST_SCREENSHOTS to a folder to keep a picture of each page.
+
+docs/dashboard.png is the top 780 pixels of demo-incident-1280.png.
+"""
 
 import os
 import re

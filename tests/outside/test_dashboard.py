@@ -1,17 +1,24 @@
 """The dashboard on small stores: the demo, signing in, the console and acting on a resource."""
 
 import json
+import re
 import subprocess
 import threading
+from datetime import timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import account
-from browser import column, follow, inspect, panel, settled, sign_in, tile, visit
+from browser import chart, column, follow, inspect, panel, settled, sign_in, tile, visit
 from harness import SAMPLES, post
 from playwright.sync_api import expect
 
 MARKUP = "=<img src=x onerror=alert(1)><b>it's bold</b>"
 ACTIONS = "SELECT action, author, destination_id FROM user_actions ORDER BY occurred_at"
+
+
+def record(runlog, *runs):
+    runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
+    runlog("monitor")
 
 
 def execute(page, sql):
@@ -23,7 +30,7 @@ def test_the_demo_leads_from_an_incident_to_its_cause(runlog, page):
     runlog("demo")
     page.goto(runlog.serve()[1])
     settled(page)
-    assert tile(page, "Need attention now") == ["8 of 13"]
+    assert tile(page, "Need attention now") == ["9 of 14"]
     inspect(page, "demo-overview")
     follow(page, "Stripe")
     expect(panel(page, "Cause")).to_contain_text("503 Service Unavailable")
@@ -54,21 +61,105 @@ def test_fivetrans_events_stay_with_the_destination_of_their_connection(runlog, 
 
     visit(page, "#/resource?type=sync&id=crm_main&tab=log&range=all")
     assert page.title() == "salesforce · runlog"
+    assert page.locator(".heading").get_by_role("button").all_inner_texts() == ["Mute", "Retire"]
     assert len(column(page, "Log", "Event")) == len(runlog.sql("SELECT 1 FROM observability_events WHERE resource_id = 'crm_main'"))
 
 
 def test_an_incident_on_a_mapped_task_shows_the_shard_that_failed_and_the_recovery(runlog, page):
-    def append(*runs):
-        runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
-        runlog("monitor")
-
-    append(*(account.run("task/load", 30 - n, f"shard-{n}", None if n else "no such region", parent_run_id="first") for n in range(3)))
-    append(account.run("task/load", 0, "again", parent_run_id="second"))
+    record(runlog, *(account.run("task/load", 30 - n, f"shard-{n}", None if n else "no such region", parent_run_id="first") for n in range(3)))
+    record(runlog, account.run("task/load", 0, "again", parent_run_id="second"))
     page.goto(f"{runlog.serve()[1]}/#/incidents")
     follow(page, "load was failing")
     assert column(page, "Timeline", "Event")[0] == "run.failed" and column(page, "Timeline", "Event").count("run.completed") == 2
     follow(page, "Its latest failed run")
     assert column(page, "Parent, attempts and children", "Relation") == ["This run", "Sibling", "Sibling"]
+
+
+def test_each_environment_has_its_own_runs_health_lineage_and_buttons(runlog, page):
+    def night(environment, rows, error=None):
+        yield from account.run("dag/nightly", 40, "night", minutes=30, environment=environment)
+        yield from account.run("job/load", 60, "load-1", rows=rows, parent_run_id="night", writes=["raw.orders"], environment=environment)
+        yield from account.run("job/load", 30, "load-2", error, rows=rows, environment=environment)
+        yield from account.run("job/report", 20, "report-1", error and "no orders", reads=["raw.orders"], environment=environment)
+
+    record(runlog, night("prod", 1), night("EU", 2, "the region is down"), night("dev", 3, "no such password"))
+    page.goto(runlog.serve()[1])
+    settled(page)
+    assert [tile(page, label) for label in ["Need attention now", "Runs", "Success rate"]] == [["2 of 6"], ["8"], ["75.0%"]]
+    follow(page, "load is failing")
+    assert column(page, "Also affected, and their health now", "Resource") == ["report\njob in acme (eu)"]
+    assert set(column(page, "Timeline", "Resource")) == {"load\njob in acme (eu)", "report\njob in acme (eu)"}
+    follow(page, "load", page.locator(".tiles"))
+    assert column(page, "Runs", "Status") == ["failed", "completed"]
+    assert [point["y"] for point in chart(page, "Rows")[1]["Rows"]] == [2]
+    expect(panel(page, "Lineage").get_by_role("link", name="report, failing")).to_have_attribute("href", re.compile("environment=eu"))
+    inspect(page, "environment")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_text("Paused by hand")).to_be_visible()
+    assert runlog.sql("SELECT environment FROM resource_health WHERE paused") == [{"environment": "eu"}]
+    follow(page, "load-1")
+    assert column(page, "Parent, attempts and children", "Resource") == ["nightly\ndag in acme (eu)", "load\njob in acme (eu)"]
+
+    visit(page, "#/resource?type=job&id=load&destination=acme")
+    assert column(page, "Runs", "Status") == ["completed", "completed"] and page.locator(".banner").count() == 0
+    visit(page, "#/search?q=job/load")
+    assert column(page, "Resources", "Health") == ["paused", "healthy", "ignored"]
+    follow(page, "load", panel(page, "Resources").get_by_role("row").filter(has_text="(dev)"))
+    expect(page.get_by_text("Nothing in dev is watched")).to_be_visible()
+    visit(page, "#/")
+    follow(page, "load-2", panel(page, "Latest errors").get_by_role("row").filter(has_text="(dev)"))
+    expect(page.locator(".cause")).to_have_text("no such password")
+
+
+def test_a_dbt_event_leads_to_its_run_in_the_targets_environment(runlog, page):
+    results = json.loads((SAMPLES / "dbt_run_results.json").read_text())
+    (runlog.folder / "run_results.json").write_text(json.dumps(results | {"args": {"which": "build", "target": "eu"}}))
+    runlog("append", "run_results.json")
+    page.goto(f"{runlog.serve()[1]}/#/?range=all")
+    settled(page)
+    panel(page, "Latest errors").locator("td[data-label='Run'] a").first.click()
+    settled(page)
+    assert tile(page, "Resource")[1].endswith("(eu)") and "run.failed" in column(page, "Timeline", "Event")
+
+
+def test_backfills_and_skips_are_marked_and_stay_out_of_the_charts(runlog, page):
+    record(
+        runlog,
+        account.run("job/load", 50, "newest", rows=1, period_start="2025-03-09T00:00:00Z"),
+        account.run("job/load", 40, "older", rows=2, period_start="2025-03-02T00:00:00Z"),
+        account.run("job/load", 30, "oldest", "the partition is gone", period_start="2025-03-01T00:00:00Z"),
+        account.run("job/load", 20, "holiday", rows=0, skipped=True),
+    )
+    page.goto(runlog.serve()[1])
+    settled(page)
+    assert tile(page, "Runs") == ["3"]
+    follow(page, "load is failing a backfill")
+    follow(page, "Its latest failed run")
+    assert page.locator("h1 .badge").all_inner_texts() == ["failed", "backfill"]
+    assert tile(page, "For the period from") == ["2025-03-01 00:00:00"]
+    follow(page, "load", page.locator(".tiles"))
+    assert column(page, "Runs", "Status") == ["skipped", "failed\nbackfill", "completed\nbackfill", "completed"]
+    assert [point["y"] for point in chart(page, "Rows")[1]["Rows"]] == [1]
+
+
+def test_an_incident_shows_the_cause_from_the_run_around_a_root_that_gives_none(runlog, page):
+    inner = account.run("task/load", 11, "inner", "exit code 1", parent_run_id="outer")
+    record(runlog, inner, account.run("dag/nightly", 10, "outer", "the warehouse is suspended", minutes=5))
+    page.goto(runlog.serve()[1])
+    follow(page, "load is failing")
+    expect(panel(page, "Cause").locator(".cause")).to_have_text("the warehouse is suspended")
+    expect(panel(page, "Cause").locator("pre")).to_have_text("exit code 1")
+
+
+def test_a_missed_deadline_leads_to_the_resource_and_its_deadline(runlog, page):
+    deadline = f"{account.NOW - timedelta(minutes=15):%M %H} * * *"
+    runlog.configure(f"resource.'job/report'.ready_by = '{deadline}'")
+    record(runlog, account.run("job/report", 25 * 60, "yesterday"))
+    page.goto(runlog.serve()[1])
+    follow(page, "report is late")
+    follow(page, "report", page.locator(".tiles"))
+    assert tile(page, "Ready by") == [deadline, "UTC"]
+    inspect(page, "deadline")
 
 
 def test_markup_and_quotes_in_an_event_stay_text(runlog, page):

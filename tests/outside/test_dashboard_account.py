@@ -45,7 +45,7 @@ def test_the_overviews_totals_are_those_of_sql_in_any_range(admin, served):
     since, until = (f"{NOW - timedelta(days=days):%Y-%m-%dT%H:%M}" for days in (720, 400))
     for address, condition in [("#/?range=all", "true"), (f"#/?since={since}&until={until}", f"ended_at >= '{since}:00' AND ended_at < '{until}:00'")]:
         visit(admin, address)
-        ended = f"FROM runs WHERE status IS NOT NULL AND NOT retried AND {condition}"
+        ended = f"FROM runs WHERE status IS NOT NULL AND NOT retried AND NOT skipped AND {condition}"
         assert tile(admin, "Runs") == [number(served, f"SELECT count(*) {ended}")]
         assert tile(admin, "Rows moved") == [number(served, f"SELECT sum(row_count) {ended}")]
         labels, series = chart(admin, "Runs by outcome")

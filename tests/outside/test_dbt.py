@@ -6,6 +6,7 @@ import textwrap
 from datetime import UTC, datetime
 
 import duckdb
+import pytest
 from harness import EVENTS, peak_memory, service
 
 PROJECT = {
@@ -31,13 +32,17 @@ PROJECT = {
 }
 
 
-def test_build_source_freshness_and_docs_generate(runlog):
+def make_project(runlog):
     for name, text in PROJECT.items():
         (runlog.folder / name).parent.mkdir(exist_ok=True)
         (runlog.folder / name).write_text(textwrap.dedent(text))
     with duckdb.connect(runlog.folder / "warehouse.duckdb", config={"storage_compatibility_version": "v1.0.0"}) as warehouse:
         warehouse.execute("CREATE TABLE recent AS SELECT 1 AS id, 5 AS grams, ?::TIMESTAMP AS loaded_at", [datetime.now(UTC).replace(tzinfo=None)])
         warehouse.execute("CREATE TABLE old AS SELECT loaded_at - INTERVAL 3 DAY AS loaded_at FROM recent")
+
+
+def test_build_source_freshness_and_docs_generate(runlog):
+    make_project(runlog)
 
     def dbt(*arguments):
         subprocess.run([service("DBT"), *arguments], cwd=runlog.folder, env=runlog.env | {"TZ": "UTC"}, capture_output=True, timeout=300)
@@ -62,6 +67,31 @@ def test_build_source_freshness_and_docs_generate(runlog):
     assert sorted(row["resource_name"] for row in described) == sorted(checked)
     [parcels] = [json.loads(row["attributes"]) for row in described if row["resource_name"] == "parcels"]
     assert (parcels["relation"], parcels["tags"], parcels["depends_on"]) == ('"warehouse"."main"."parcels"', ["daily"], ["source.depot.scans.recent"])
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_the_wrapper_records_what_each_invocation_wrote_as_its_children(runlog, is_served):
+    make_project(runlog)
+    location = runlog.serve()[1] if is_served else runlog.store
+
+    def dbt(run_id, *arguments):
+        command = [runlog.command()[0], "--store", location, "run", "--dbt", "--run-id", run_id, "--", service("DBT"), *arguments, "-t", "test"]
+        code = subprocess.run(command, cwd=runlog.folder, env=runlog.env | {"TZ": "UTC"}, capture_output=True, timeout=300).returncode
+        rows = runlog.sql(f"SELECT resource_name, attributes FROM {EVENTS} WHERE attributes->>'parent_run_id' = '{run_id}'")
+        return code, {row["resource_name"]: json.loads(row["attributes"]) for row in rows}
+
+    code, built = dbt("build", "build")
+    assert (code, set(built)) == (1, {"parcels", "heaviest", "board", "drivers", "licensed"})
+    assert (built["parcels"]["owner"], built["parcels"]["environment"]) == ("@depot", "test")
+    assert (built["licensed"]["tested_node"], built["licensed"]["tested_relation"]) == ("model.depot.drivers", '"warehouse"."main"."drivers"')
+    assert set(dbt("check", "source", "freshness")[1]) == {"scans.recent", "scans.old"}
+    (runlog.folder / "models/drivers.sql").write_text("select {{ ref('nothing') }}")
+    assert dbt("unparsed", "build") == (2, {})
+
+    described = runlog.sql(f"SELECT resource_id, extra FROM {EVENTS} WHERE event_type LIKE '%.described'")
+    assert len(described) == len({row["resource_id"] for row in described}) == 8
+    assert all(set(json.loads(row["extra"])["builds"]) == {"model.depot.parcels", "model.depot.heaviest", "model.depot.drivers"} for row in described)
+    assert runlog.sql(f"SELECT DISTINCT resource_id FROM {EVENTS} WHERE resource_type = 'dbt'") == [{"resource_id": "depot"}]
 
 
 def test_a_100_mb_manifest_loads_within_the_memory_budget(runlog):

@@ -355,3 +355,41 @@ def test_openlineages_own_client_writes_through_the_transport(runlog):
     assert runlog.sql("SELECT resource_id, status, destination_id, duration_ms FROM runs") == [
         {"resource_id": "etl/orders", "status": "failed", "destination_id": "acme", "duration_ms": 60_000}
     ]
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_all_that_a_log_writes_has_its_environment_unless_a_run_has_another(runlog, is_served):
+    script = """
+        from openlineage.client import OpenLineageClient
+        from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
+        log.append({"occurred_at": "2026-03-01", "event_type": "test", "resource_id": "appended"})
+        with log.run("job/outer", environment="ci", period_start=datetime.date(2026, 3, 1)), log.run("job/inner"):
+            logging.info("within")
+        log.job("job/decorated", period_start="2026-03-02T01:00:00+01:00")(print)()
+        logging.info("outside")
+        with runlog.open(environment="").run("job/unset", period_start=datetime.datetime(2026, 3, 3, 4)):
+            pass
+        try:
+            log.run("job/never", period_start="soon")
+        except ValueError as error:
+            print(error)
+        logging.disable()
+        client = OpenLineageClient(config={"transport": {"type": "runlog.openlineage.RunlogTransport"}})
+        run = Run("0195b3c0-0000-7000-8000-000000000001")
+        client.emit(RunEvent(eventType=RunState.START, eventTime="2026-03-01T00:00:00Z", run=run, job=Job("etl", "orders")))
+        """
+    output, _ = job(runlog, script, RUNLOG_ENVIRONMENT="dev", RUNLOG_STORE=runlog.serve()[1] if is_served else runlog.store)
+    assert 'period_start "soon"' in output
+    stored = "coalesce(message, resource_id) AS name, attributes->>'environment' AS environment, attributes->>'period_start' AS period"
+    rows = runlog.sql(f"SELECT {stored} FROM {EVENTS} WHERE event_type IN ('test', 'log', 'run.started', 'run.completed')")
+    assert {(row["name"], row.get("environment"), row.get("period")) for row in rows} == {
+        ("appended", "dev", None),
+        ("outer", "ci", "2026-03-01T00:00:00Z"),
+        ("inner", "ci", "2026-03-01T00:00:00Z"),
+        ("within", "ci", None),
+        ("decorated", "dev", "2026-03-02T00:00:00Z"),
+        ("outside", "dev", None),
+        ("unset", None, "2026-03-03T04:00:00Z"),
+        ("etl/orders", "dev", None),
+    }
+    assert runlog.sql(f"SELECT source FROM {EVENTS} WHERE resource_id = 'etl/orders'") == [{"source": "openlineage"}]

@@ -210,3 +210,22 @@ def test_the_timers_monitor_deliver_and_maintain(runlog):
     post(f"{url}/v1/events", lines([1], event_type="run.started", resource_type="job", resource_id="a"))
     runlog.store = f"{runlog.folder}/copy"
     eventually(lambda: {"run.zombie", "warehouse.objects_reaped"} <= {row["event_type"] for row in runlog.sql(f"SELECT event_type FROM {EVENTS}")})
+
+
+def test_every_route_that_takes_events_takes_an_environment(runlog):
+    _, url, _ = runlog.serve()
+    lineage = '{"eventTime": "2026-03-01T00:00:00Z", "eventType": "START", "run": {"runId": "%s"}, "job": {"name": "a"}}'
+    for route, body in {
+        "v1/events": lines([1]),
+        "v1/logs": (SAMPLES / "otlp_logs.json").read_bytes(),
+        "api/v1/lineage": lineage % "alone",
+        "api/v1/lineage/batch": f"[{lineage % 'batched'}]",
+    }.items():
+        assert post(f"{url}/{route}?environment=dev", body).ok
+    assert post(f"{url}/v1/ping/job/a?environment=dev&period_start=2026-03-01", "").ok
+    assert post(f"{url}/v1/ping/job/b?environment=&period_start=", "").ok
+    assert post(f"{url}/v1/ping/job/c?period_start=soon", "").status_code == 400
+    stored = "attributes->>'environment' AS environment, attributes->>'period_start' AS period"
+    rows = runlog.sql(f"SELECT DISTINCT {stored} FROM {EVENTS} WHERE resource_id IS DISTINCT FROM 'b' AND event_type NOT LIKE 'warehouse.%'")
+    assert {(row["environment"], row.get("period")) for row in rows} == {("dev", None), ("dev", "2026-03-01T00:00:00Z")}
+    assert runlog.sql(f"SELECT attributes::TEXT AS text FROM {EVENTS} WHERE resource_id = 'b' AND attributes LIKE '%environment%'") == []

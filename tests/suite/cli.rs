@@ -15,6 +15,7 @@ impl Shell {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.0).env_remove("RUNLOG_STORE").env_remove("RUNLOG_CONFIG").env_remove("RUST_LOG");
+        command.env_remove("RUNLOG_ENVIRONMENT").env_remove("RUNLOG_PERIOD_START").env_remove("RUNLOG_RUN_ID");
         command.env("RUNLOG_SPOOL", self.0.path().join("spool")).env("TZ", "Asia/Tokyo").stdin(Stdio::null());
         command
     }

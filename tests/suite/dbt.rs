@@ -12,11 +12,11 @@ fn metadata(schema: &str, at: i64) -> Value {
     json!({"dbt_schema_version": version, "generated_at": hour(at), "invocation_id": format!("i{at}")})
 }
 
-fn results(at: i64, command: &str, results: Value) -> String {
+pub fn results(at: i64, command: &str, results: Value) -> String {
     json!({"metadata": metadata("run-results", at), "results": results, "args": {"which": command}}).to_string()
 }
 
-fn manifest(at: i64, nodes: Value) -> String {
+pub fn manifest(at: i64, nodes: Value) -> String {
     let macros = json!({"macro.dbt.x": {"macro_sql": "m".repeat(100)}});
     json!({"metadata": metadata("manifest", at), "nodes": nodes, "sources": {}, "macros": macros}).to_string()
 }
@@ -246,4 +246,75 @@ async fn the_index_of_descriptions_only_saves_work() {
     assert_eq!(stored(8).await, 1);
     std::fs::write(&index, "damaged").unwrap();
     assert_eq!(stored(9).await, 0);
+}
+
+/// Models in a schema, each with this many bytes of code, and one without a relation.
+fn built_in(at: i64, schema: &str, bytes: usize) -> String {
+    let model = |number| {
+        let node = json!({"relation_name": format!("{schema}.m{number}"), "raw_code": "x".repeat(bytes)});
+        (format!("model.shop.m{number}"), node)
+    };
+    let ephemeral = ("model.shop.inline".to_owned(), json!({"relation_name": null}));
+    manifest(at, Value::Object((0..50).map(model).chain([ephemeral]).collect()))
+}
+
+#[tokio::test]
+async fn a_manifest_for_another_schema_is_stored_whole_whatever_its_size() {
+    let log = memory("");
+    for (at, schema, bytes, stored) in
+        [(1, "prod", 1, 51), (2, "prod", 200_000, 0), (3, "dev", 200_000, 51), (4, "dev", 1, 0)]
+    {
+        assert_eq!(append(&log, built_in(at, schema, bytes)).await.unwrap().events, stored, "{at}");
+    }
+    let extras = rows(&log, "SELECT DISTINCT extra FROM observability_events ORDER BY 1").await;
+    let [dev, prod] = &extras[..] else { panic!("{extras:?}") };
+    assert_eq!(dev.replace("dev.", "prod."), *prod);
+    assert_eq!(serde_json::from_str::<Value>(prod).unwrap()["builds"].as_object().unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn each_environment_has_its_own_latest_description() {
+    let log = memory("");
+    for (at, environment, stored) in [(1, "", 2), (2, "dev", 2), (3, "", 0), (4, "dev", 0), (5, "prod", 2), (6, "", 2)]
+    {
+        let options = AppendOptions::default().environment(environment);
+        assert_eq!(append_with(&log, two_models(at, "data"), &options).await.unwrap().events, stored, "{at}");
+    }
+}
+
+#[tokio::test]
+async fn results_name_their_owner_and_a_test_its_table() {
+    let nodes = json!({
+        "model.shop.z": {"relation_name": "db.z", "meta": {"owner": "finance"}, "group": "core"},
+        "test.shop.generic": {"attached_node": "model.shop.z", "group": "core"},
+        "test.shop.owned": {"depends_on": {"nodes": ["model.shop.z"]}, "meta": {"owner": "quality"}},
+        "unit_test.shop.z.rounds": {"depends_on": {"nodes": ["model.shop.z"]}},
+    });
+    let ran = nodes.as_object().unwrap().keys().map(|id| result(id, "pass")).collect();
+    let log = memory("");
+    let inputs = [manifest(1, nodes), results(1, "build", ran)].map(Input::bytes);
+    log.append_from(inputs, &AppendOptions::default()).await.unwrap();
+    let stored = "SELECT attributes->>'owner', attributes->>'tested_node', attributes->>'tested_relation' FROM observability_events";
+    assert_eq!(
+        rows(&log, &format!("{stored} WHERE run_id IS NOT NULL ORDER BY resource_id")).await,
+        ["finance|NULL|NULL", "finance|model.shop.z|db.z", "quality|model.shop.z|db.z", "finance|model.shop.z|db.z"]
+    );
+    assert_eq!(
+        rows(&log, &format!("{stored} WHERE run_id IS NULL ORDER BY resource_id")).await,
+        ["finance|NULL|NULL", "NULL|model.shop.z|NULL", "quality|model.shop.z|NULL", "NULL|model.shop.z|NULL"]
+    );
+}
+
+#[tokio::test]
+async fn a_source_without_freshness_criteria_is_described_as_not_checked() {
+    let (unset, daily) = (json!({"count": null, "period": null}), json!({"count": 1, "period": "day"}));
+    let sources = json!({
+        "source.shop.raw.a": {"freshness": {"warn_after": daily, "error_after": unset}},
+        "source.shop.raw.b": {"config": {"freshness": {"error_after": daily}}},
+        "source.shop.raw.c": {"freshness": {"warn_after": unset, "error_after": unset}},
+        "source.shop.raw.d": {"freshness": null},
+    });
+    let log = loaded([json!({"metadata": metadata("manifest", 1), "sources": sources}).to_string()]).await;
+    let checked = "SELECT attributes->>'checked' FROM observability_events ORDER BY resource_id";
+    assert_eq!(rows(&log, checked).await, ["NULL", "NULL", "false", "false"]);
 }

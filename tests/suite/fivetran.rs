@@ -133,7 +133,9 @@ async fn a_pause_holds_in_the_destination_that_an_import_gives() {
     let log = of_export(&["a,2026-03-01 09:00:00,,shop_db,INFO,sync_end,,,s1"]).await;
     import(&log, "connector", "connector_id,destination_id,paused\nshop_db,north,false".to_owned()).await;
     let shop = Resource::new("sync", "shop_db");
-    log.control(runlog::Control::Pause, &shop.to_string(), None, "someone").await.unwrap();
+    // Fivetran runs it, so only an appended event can say that it is paused.
+    assert!(log.control(runlog::Control::Pause, &shop.to_string(), None, "someone").await.is_err());
+    log.append([runlog::Event::new("resource.paused").resource(&shop)]).await.unwrap();
     // With pauses in many files, the check reads the stored health.
     for others in [0..0, 0..5] {
         for other in others {

@@ -134,6 +134,37 @@ async fn an_upgrade_repeats_no_event_and_tells_nobody_twice() {
     assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
 }
 
+/// The fixture has an open incident, which has been announced, for each of five jobs: `outer` holds `inner`, `laptop` ran
+/// in `dev`, `regional` ran in `eu`, and `old_day` was a backfill.
+#[tokio::test]
+async fn an_upgrade_resolves_once_what_the_new_rules_dissolve_and_tells_nobody_of_the_rest() {
+    let (folder, clock) =
+        (copy_of("format-1-incidents"), runlog::Clock::manual("2026-12-31T15:00:00Z".parse().unwrap()));
+    let log = on_disk(folder.path(), "").await.with_clock(clock.clone());
+    for _ in 0..3 {
+        log.monitor(clock.now()).await.unwrap();
+    }
+    let told = "SELECT event_type, resource_id, attributes ->> 'closed_by' FROM observability_events
+                WHERE (attributes ->> 'announce') = 'true' AND occurred_at >= '2026-12-31T15:00:00Z' ORDER BY 2";
+    assert_eq!(
+        rows(&log, told).await,
+        ["incident.resolved|laptop|reassessment", "incident.resolved|outer|reassessment"]
+    );
+    assert_eq!(
+        rows(
+            &log,
+            "SELECT resource_id, environment, trouble, affected FROM incidents WHERE resolved_at IS NULL ORDER BY 1"
+        )
+        .await,
+        ["inner|NULL|failing|1", "old_day|NULL|failing a backfill|0", "regional|eu|failing|0"]
+    );
+    assert_eq!(log.verify().await.unwrap().problems, Vec::<String>::new());
+    let commits = files_under(&folder.path().join("delta/runs/_delta_log"));
+    assert!(
+        commits.iter().any(|path| std::fs::read_to_string(path).is_ok_and(|text| text.contains("period_start\\\"")))
+    );
+}
+
 #[tokio::test]
 async fn a_newer_format_is_refused_with_a_message() {
     let folder = copy_of("format-1");

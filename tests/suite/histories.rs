@@ -15,7 +15,8 @@ use crate::readers::contents;
 use crate::support::*;
 
 /// The odd millisecond keeps a zombie's time apart from those of other events.
-const SETTINGS: &str = "maintain.keep_replaced = '0s'\nmonitor.zombie_after = '10h 1ms'\nmonitor.pause_after = 5";
+const SETTINGS: &str =
+    "maintain.keep_replaced = '0s'\n[monitor]\nzombie_after = '10h 1ms'\nmax_runtime = '0s'\npause_after = 5";
 const DAY: i64 = 86_400;
 const DAYS: i64 = 30;
 

@@ -159,11 +159,11 @@ async fn trouble_of_long_ago_explains_nothing_new() {
 async fn an_incident_closed_by_hand_says_so_and_the_next_failure_is_news() {
     let log = memory("");
     told(&log, [failed("a", 0, "x")], 1).await;
-    log.with_clock(Clock::manual(minute(2))).control(Control::Resume, "job/a", None, "on-call").await.unwrap();
+    log.with_clock(Clock::manual(minute(2))).control(Control::Retire, "job/a", None, "on-call").await.unwrap();
     assert_eq!(told(&log, [], 3).await, ["resolved a"]);
     let closed_by =
         "SELECT attributes ->> 'closed_by' FROM observability_events WHERE event_type = 'incident.resolved'";
-    assert_eq!(one(&log, closed_by).await, "resume");
+    assert_eq!(one(&log, closed_by).await, "retire");
     assert_eq!(told(&log, [failed("a", 4, "x")], 5).await, ["opened a"]);
 }
 
@@ -184,10 +184,10 @@ async fn a_job_that_never_ran_is_no_incident_once_the_settings_drop_it() {
 
 #[tokio::test]
 async fn old_history_tells_nobody_but_what_happened_while_no_monitor_ran_does() {
-    let (log, week) = (memory(""), 7 * 1440);
-    assert_eq!(told(&log, [failed("a", 0, "x")], week).await, NOTHING);
-    assert_eq!(told(&log, [failed("b", week + 10, "y"), failed("c", 0, "z")], 2 * week).await, ["opened b"]);
-    assert_eq!(told(&log, [failed("a", 2 * week + 1, "x"), completed("c", 5)], 2 * week + 2).await, ["updated a"]);
+    let (log, days) = (memory(""), 3 * 1440);
+    assert_eq!(told(&log, [failed("a", 0, "x")], days).await, NOTHING);
+    assert_eq!(told(&log, [failed("b", days + 10, "y"), failed("c", 0, "z")], 2 * days).await, ["opened b"]);
+    assert_eq!(told(&log, [failed("a", 2 * days + 1, "x"), completed("c", 5)], 2 * days + 2).await, ["updated a"]);
 }
 
 #[tokio::test]

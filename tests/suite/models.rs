@@ -114,23 +114,25 @@ fn expected_signals(runs: &[Run]) -> BTreeMap<&'static str, Vec<i64>> {
     let mut outcomes: Vec<(i64, &str)> =
         runs.iter().map(|run| run.end.unwrap_or_else(|| (run.start.unwrap() + 1 + 600, "zombie"))).collect();
     outcomes.sort_unstable();
-    let (mut streak, mut paused_at) = (0, None);
+    let (mut failures, mut cancellations, mut paused_at) = (0, 0, None);
     for (at, status) in outcomes {
         let mut signal = |name| signals.entry(name).or_default().push(at);
+        let was_reported = failures.max(cancellations) >= 3;
+        match status {
+            "failed" | "zombie" => failures += 1,
+            "cancelled" => cancellations += 1,
+            "completed" => (failures, cancellations, paused_at) = (0, 0, None),
+            _ => {}
+        }
         if status == "zombie" {
             signal("run.zombie");
         }
-        match (status, streak) {
-            ("failed" | "zombie", 2) => signal("sync.consecutive_failures"),
-            ("failed" | "zombie", 4) => paused_at = Some(at),
-            ("completed", 3..) => signal("sync.recovered"),
+        match (was_reported, failures.max(cancellations) >= 3) {
+            (false, true) => signal("sync.consecutive_failures"),
+            (true, false) => signal("sync.recovered"),
             _ => {}
         }
-        (streak, paused_at) = match status {
-            "failed" | "zombie" => (streak + 1, paused_at),
-            "completed" => (0, None),
-            _ => (streak, paused_at),
-        };
+        paused_at = paused_at.or((failures == 5).then_some(at));
     }
     signals.extend(paused_at.map(|at| ("sync.auto_paused", vec![at])));
     signals
@@ -211,7 +213,7 @@ async fn late_events_raise_each_signal_once_and_a_pass_reads_only_what_is_new() 
 }
 
 #[tokio::test]
-async fn a_pause_holds_until_a_resume_which_starts_the_streak_afresh() {
+async fn a_pause_holds_until_a_resume_which_starts_the_count_towards_a_pause_afresh() {
     let (log, resource) = (memory("[resource.'sync/a']\npause_after = 2"), Resource::new("sync", "a"));
     log.append([outcome(1, "failed"), outcome(2, "failed")].map(|event| event.destination_id("d"))).await.unwrap();
     log.monitor(Utc::now()).await.unwrap();
@@ -219,12 +221,12 @@ async fn a_pause_holds_until_a_resume_which_starts_the_streak_afresh() {
     log.control(runlog::Control::Resume, &resource.to_string(), None, "on-call").await.unwrap();
     log.append([outcome(3, "failed").destination_id("d").occurred_at(Utc::now())]).await.unwrap();
     assert!(
-        log.monitor(Utc::now()).await.unwrap().signals.is_empty()
+        log.monitor(Utc::now()).await.unwrap().signals.iter().map(|signal| &signal.0).eq(["sync.consecutive_failures"])
             && !log.is_paused(&resource, Some("d")).await.unwrap()
     );
     assert_eq!(
         one(&log, "SELECT failure_streak, paused, (SELECT author FROM user_actions) FROM resource_health").await,
-        "1|false|on-call"
+        "3|false|on-call"
     );
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use runlog::Log;
+use runlog::chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -165,9 +166,17 @@ impl Event {
 
 fn last_outcome<'a>(events: &[&'a Event]) -> Option<&'a Event> {
     events.iter().copied().filter(|event| event.is_outcome()).reduce(|earlier, later| {
-        let stays_failed = later.is_lineage() && earlier.is("run.failed") && later.is("run.completed");
+        let has_restarted =
+            events.iter().any(|event| event.is("run.started") && (earlier.at..later.at).contains(&event.at));
+        let is_echo = later.is_lineage() && later.at <= earlier.at + 60_000 && !has_restarted;
+        let stays_failed = is_echo && earlier.is("run.failed") && later.is("run.completed");
         if stays_failed { earlier } else { later }
     })
+}
+
+/// The last zombie, unless the run has been heard from since.
+fn last_zombie<'a>(events: &[&'a Event]) -> Option<&'a Event> {
+    events.iter().copied().rfind(|event| !event.is_step()).filter(|event| event.is("run.zombie"))
 }
 
 /// Cuts the events of one id into runs.
@@ -176,8 +185,7 @@ fn split<'a>(events: &[&'a Event]) -> Vec<Vec<&'a Event>> {
     let (mut runs, mut current) = (Vec::new(), Vec::new());
     for &next in events {
         let has_id = next.run_id.is_some();
-        let is_long_dead = current.iter().any(|event: &&Event| event.is("run.zombie"))
-            && next.at > current[current.len() - 1].at + WEEK;
+        let is_long_dead = last_zombie(&current).is_some() && next.at > current[current.len() - 1].at + WEEK;
         let is_over = match last_outcome(&current) {
             Some(outcome) => !has_id || next.at > outcome.at + WEEK,
             None => is_long_dead,
@@ -199,7 +207,7 @@ fn split<'a>(events: &[&'a Event]) -> Vec<Vec<&'a Event>> {
 
 fn run(events: &[&Event]) -> Run {
     let outcome = last_outcome(events);
-    let zombie = events.iter().copied().rfind(|event| event.is("run.zombie"));
+    let zombie = last_zombie(events);
     let (end, seen) = (outcome.or(zombie), events.iter().copied().rfind(|event| !event.is("run.zombie")));
     let status = outcome.map_or(zombie.map(|_| "failed".to_owned()), |outcome| outcome.status.clone());
     let started_at = events.iter().find(|event| event.is("run.started")).map(|event| event.at);
@@ -284,17 +292,24 @@ fn health(runs: &[&Run], events: &[&Event]) -> Option<Health> {
     let last_verdict = outcomes.last().and_then(|outcome| outcome.worst.verdict());
     let last_success_at = outcomes.iter().rfind(|outcome| outcome.worst.has_succeeded()).map(|outcome| outcome.at);
     let failures: Vec<&Outcome> = outcomes.iter().filter(|outcome| outcome.worst.verdict() == Some("failed")).collect();
-    let failure_streak = failures.iter().filter(|failure| Some(failure.at) > last_success_at.max(resumed_at)).count();
+    let failure_streak = failures.iter().filter(|failure| Some(failure.at) > last_success_at).count();
+    let has_since_success =
+        |verdict| outcomes.iter().any(|it| it.worst.verdict() == Some(verdict) && Some(it.at) > last_success_at);
+    let is_cancelled_often = last("sync.consecutive_failures") > last_success_at && has_since_success("cancelled");
     // Without an id, a run is over once the next has begun.
     let later_start = |run: &Run| runs.iter().any(|other| other.run_id.is_none() && other.started_at > time(run));
     let is_latest = |run: &Run| time(run) == last_run_at && !later_start(run);
     let running = runs.iter().any(|run| run.ended_at.is_none() && (run.run_id.is_some() || is_latest(run)));
-    let (paused, stale) = (paused_at > resumed_at, last("resource.stale") > last_run_at);
+    let stale = events.iter().rfind(|event| event.is("resource.stale")).is_some_and(|stale| {
+        let known = stale.attribute("last_run_at").unwrap().as_str().unwrap().parse::<DateTime<Utc>>().unwrap();
+        (if outcomes.is_empty() { last_run_at } else { last_success_at }) <= Some(known.timestamp_millis())
+    });
+    let paused = paused_at > resumed_at;
     let health = match last_verdict {
         _ if last("resource.retired") > runs.iter().filter_map(|run| run.started_at.or(time(run))).max() => "retired",
         _ if paused => "paused",
-        _ if failure_streak > 0 => "failing",
-        Some("blocked") => "blocked",
+        _ if failure_streak > 0 || is_cancelled_often => "failing",
+        _ if has_since_success("blocked") => "blocked",
         _ if stale => "stale",
         Some("warning") => "warning",
         _ if running => "running",

@@ -108,7 +108,7 @@ async fn an_openlineage_run_keeps_its_id_through_a_new_name_and_its_failure_thro
     let log = with_lines(&[
         lineage("START", 0, "unknown", "r", json!({})),
         lineage("FAIL", 1, "load", "r", json!({"errorMessage": {"message": "no space"}})),
-        lineage("COMPLETE", 2, "load", "r", json!({})),
+        lineage("COMPLETE", 1, "load", "r", json!({})).replace("01:00:00", "01:00:02"),
     ])
     .await;
     let sql = "SELECT resource_id, status, duration_ms, error_message FROM runs";
@@ -172,7 +172,7 @@ async fn each_history_calls_for_its_signals() {
         (&[failed, failed, start], 3, &["run.zombie|3", "sync.consecutive_failures|3"]),
         (&[failed, "run.cancelled", failed, failed], 3, &["sync.consecutive_failures|3"]),
         (&[failed, failed, failed, "sync.consecutive_failures", completed], 4, &["sync.recovered|4"]),
-        (&[failed, failed, "resource.resumed", failed], 3, &[]),
+        (&[failed, failed, "resource.resumed", failed], 3, &["sync.consecutive_failures|3"]),
         (&[failed; 5], 99, &["sync.consecutive_failures|2"]),
         (&[failed, failed, failed, failed, failed, completed], 5, &["sync.consecutive_failures|2", "sync.recovered|5"]),
         (&[completed; 48], 50, &["resource.stale|48"]),

@@ -107,11 +107,11 @@ async fn a_learned_rhythm_knows_weekends_and_survives_a_holiday_in_its_history()
 }
 
 #[tokio::test]
-async fn a_job_with_no_rhythm_is_never_due() {
+async fn a_job_with_no_rhythm_is_not_due_after_a_gap_like_those_it_has_had() {
     for (seed, chance) in (0..12).zip([0.02, 0.05, 0.3].into_iter().cycle()) {
         let mut rng = StdRng::seed_from_u64(seed);
         let runs = plain(hours("06-01T00:00", "07-13T00:00").filter(|_| rng.random_bool(chance)));
-        assert_eq!(replay("", &runs, "07-16T00:00", "07-16T01:00").await, [""; 0], "seed {seed}");
+        assert_eq!(replay("", &runs, "07-13T00:00", "07-14T00:00").await, [""; 0], "seed {seed}");
     }
 }
 

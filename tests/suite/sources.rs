@@ -123,6 +123,39 @@ async fn airbytes_notifications_are_outcomes_or_news() {
 }
 
 #[tokio::test]
+async fn airbytes_queued_syncs_and_notices_are_no_outcomes() {
+    let link = "<https://a.example/workspaces/w/connections/c1|sheet -&gt; db>";
+    let notice = |text: &str, blocks: &[&str]| {
+        let blocks = blocks.iter().map(|text| json!({"type": "section", "text": {"type": "mrkdwn", "text": text}}));
+        json!({"text": text, "blocks": Vec::from_iter(blocks)})
+    };
+    let data = json!({"connection": {"id": "c1", "name": "sheet -> db"}, "jobId": 7, "success": false});
+    let (title, detected) = (format!("[eu] Notice: {link}"), format!("Airbyte detected schema changes for '{link}'."));
+    for (sent, expected) in [
+        (json!({"text": "Your sync for connection 'sheet' is queued.", "data": data}), "sync.queued|info"),
+        (notice("It was automatically disabled because it failed.", &[&title]), "sync.auto_paused|critical"),
+        (notice("It is scheduled to be automatically disabled.", &[&title]), "connection.notified|warning"),
+        (notice(&format!("[eu] The schema of '{link}' has changed."), &[]), "schema.changed|info"),
+        (notice(&detected, &[&detected, "Please review them."]), "schema.changed|info"),
+        (
+            notice(&detected, &[&detected, "It has automatically disabled your connections."]),
+            "sync.auto_paused|critical",
+        ),
+    ] {
+        let log = memory("");
+        append(&log, sent.to_string()).await.unwrap();
+        let stored =
+            "SELECT event_type, severity, status, resource_type, resource_id, resource_name FROM observability_events";
+        assert_eq!(one(&log, stored).await, format!("{expected}|NULL|sync|c1|sheet -> db"));
+    }
+    let log = memory("");
+    let unlinked =
+        "Your connection from Airbyte to db was automatically disabled because it failed.\nConnection ID: c2\n";
+    append(&log, json!({"text": unlinked}).to_string()).await.unwrap();
+    assert_eq!(one(&log, "SELECT event_type, resource_id FROM observability_events").await, "sync.auto_paused|c2");
+}
+
+#[tokio::test]
 async fn an_openlineage_run_whose_checks_failed_is_a_warning() {
     let checked =
         json!({"inputFacets": {"dataQualityAssertions": {"assertions": [{"success": true}, {"success": false}]}}});

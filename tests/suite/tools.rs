@@ -71,6 +71,90 @@ async fn a_stream_that_sends_no_heartbeats_may_be_silent_for_ever() {
 }
 
 #[tokio::test]
+async fn a_stream_is_well_again_once_it_is_heard_from() {
+    let stream = |state, minutes, run| {
+        let mut event = lineage("another", state, minutes, "a");
+        (event["run"]["runId"], event["job"]["facets"]) =
+            (json!(run), json!({"jobType": {"processingType": "STREAMING"}}));
+        event
+    };
+    for (end, run) in [("RUNNING", "same"), ("FAIL", "same"), ("FAIL", "next")] {
+        let log = monitored([stream("START", 0, "same"), stream(end, 1, "same")], 3).await;
+        assert_eq!(one(&log, HEALTH).await, "failing");
+        append(&log, stream("RUNNING", 200, run).to_string()).await.unwrap();
+        assert_eq!(one(&log, HEALTH).await, "running", "{end} {run}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_starts_again_can_end_differently() {
+    let events = [("FAIL", 1), ("START", 2), ("COMPLETE", 3)].map(|(state, at)| lineage(SPARK, state, at, "a"));
+    assert_eq!(one(&monitored(events[..2].to_vec(), 1).await, HEALTH).await, "failing");
+    assert_eq!(one(&monitored(events, 1).await, HEALTH).await, "healthy");
+}
+
+#[tokio::test]
+async fn facets_and_row_counts_may_come_on_any_event_of_a_run() {
+    let writing = |state, at, table, rows| {
+        let mut event = lineage(SPARK, state, at, "a");
+        event["outputs"] =
+            json!([{"namespace": "n", "name": table, "outputFacets": {"outputStatistics": {"rowCount": rows}}}]);
+        event
+    };
+    let mut other = writing("OTHER", 3, "y", 20);
+    other["run"]["facets"] = json!({"errorMessage": {"message": "no disk"}, "parent": {"run": {"runId": "p"}}});
+    let events = [writing("START", 0, "x", 1), writing("RUNNING", 1, "x", 300), other, writing("FAIL", 4, "z", 1)];
+    let log = memory("");
+    for event in events {
+        append(&log, event.to_string()).await.unwrap();
+        log.monitor(hour(0)).await.unwrap();
+    }
+    assert_eq!(one(&log, "SELECT row_count, error_message, parent_run_id FROM runs").await, "321|no disk|p");
+}
+
+#[tokio::test]
+async fn a_test_that_dbt_ol_reports_says_why_it_failed_and_is_about_its_table() {
+    let producer = "https://github.com/OpenLineage/OpenLineage/tree/1.37.0/integration/dbt";
+    let [mut model, mut test, mut skipped] =
+        [("COMPLETE", 1, "orders"), ("FAIL", 2, "orders.test"), ("ABORT", 3, "revenue")]
+            .map(|(state, at, job)| lineage(producer, state, at, job));
+    let assertions =
+        json!({"dataQualityAssertions": {"assertions": [{"assertion": "unique", "column": "id", "success": false}]}});
+    model["outputs"] = json!([{"namespace": "n", "name": "wh.orders"}]);
+    test["inputs"] = json!([{"namespace": "n", "name": "wh.orders", "facets": assertions}]);
+    skipped["inputs"] = model["outputs"].clone();
+    let log = monitored([model, test, skipped], 1).await;
+    assert_eq!(rows(&log, OPEN_INCIDENTS).await, ["n/orders.test|unique failed in wh.orders, column id"]);
+    assert_eq!(rows(&log, HEALTH).await, ["warning", "failing", "blocked"]);
+}
+
+#[tokio::test]
+async fn fusions_no_op_is_no_trouble_and_dbt_and_airbyte_give_a_runs_start() {
+    let timing = json!([{"name": "execute", "started_at": hour(-1), "completed_at": hour(0)}]);
+    let no_op = json!([{"unique_id": "model.p.a", "status": "skipped", "message": "Skipped", "timing": timing}]);
+    let sync = json!({"data": {"connection": {"id": "c"}, "jobId": 1, "success": true, "startedAt": hour(-1), "finishedAt": hour(0)}});
+    let log = monitored([dbt(0, json!({"which": "build"}), no_op), sync], 1).await;
+    assert_eq!(rows(&log, HEALTH).await, ["healthy"; 2]);
+    assert_eq!(
+        rows(&log, "SELECT DATEDIFF(hour, started_at, ended_at), skipped FROM runs ORDER BY 2").await,
+        ["1|false", "1|true"]
+    );
+}
+
+#[tokio::test]
+async fn a_connection_that_airbyte_switches_off_is_an_incident_until_it_syncs_again() {
+    let log = memory("").with_clock(runlog::Clock::manual(hour(0)));
+    let text = "Your connection from A to B was automatically disabled because it failed\nConnection ID: c";
+    append(&log, json!({"text": text}).to_string()).await.unwrap();
+    log.monitor(hour(0)).await.unwrap();
+    assert_eq!(rows(&log, OPEN_INCIDENTS).await, ["c|was switched off by the tool that runs it"]);
+    let sync = json!({"data": {"connection": {"id": "c"}, "jobId": 1, "success": true, "finishedAt": hour(1)}});
+    append(&log, sync.to_string()).await.unwrap();
+    log.monitor(hour(2)).await.unwrap();
+    assert_eq!((rows(&log, OPEN_INCIDENTS).await.len(), one(&log, HEALTH).await), (0, "healthy".to_owned()));
+}
+
+#[tokio::test]
 async fn a_dataset_has_several_names() {
     let job = |name: &str, side: &str, dataset: Value| {
         let mut event = lineage(SPARK, "COMPLETE", 0, name);

@@ -38,6 +38,10 @@ pub fn line_of(error: &str) -> Option<String> {
 
 /// Whether the line says more than that something failed. If not, two errors with that line may have different causes.
 pub fn gives_a_reason(line: &str) -> bool {
+    // A tally, such as dbt's "Done. PASS=23 ERROR=1", counts failures and explains none.
+    if line.contains("PASS=") && line.contains("ERROR=") {
+        return false;
+    }
     let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let is_common = |word: &str| WORDS_WITHOUT_REASON.split(' ').any(|common| common.eq_ignore_ascii_case(word));
     // "Error 503" gives a reason. An exit code and a length of silence do not.
@@ -144,7 +148,14 @@ mod tests {
     #[test]
     fn an_exit_code_or_a_stand_in_gives_no_reason() {
         let bash = "Bash command failed. The command returned a non-zero exit code 1.";
-        for line in [bash, "exited with code 2", "task_failure", "dbt reported error", "no sign of life for 1h"] {
+        for line in [
+            bash,
+            "04:29:41  Done. PASS=23 WARN=0 ERROR=1 SKIP=0",
+            "exited with code 2",
+            "task_failure",
+            "dbt reported error",
+            "no sign of life for 1h",
+        ] {
             assert!(!gives_a_reason(line), "{line}");
         }
         assert!(["command failed: disk full", "Error 503"].into_iter().all(gives_a_reason));

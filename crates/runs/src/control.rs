@@ -13,12 +13,14 @@ use runlog_core::text::digest;
 use runlog_core::time::{HOUR, Timestamp};
 
 use crate::declared::has_wildcards;
-use crate::facts::key::ResourceKey;
+use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::{SortedSummaries, Summary};
 use crate::pattern;
 use crate::schedule::Zone;
 use crate::storage::Runs;
+use crate::storage::history::watched;
+use crate::tools::Runner;
 
 /// Just under an hour, so that an hourly job whose start varies by seconds gets a trial every time.
 const TRIAL_EVERY: Duration = Duration::from_mins(59);
@@ -31,7 +33,7 @@ const LONGEST_MUTE: Duration = Duration::from_hours(100 * 366 * 24);
 pub enum Control {
     /// Stops their runs, until they are resumed.
     Pause,
-    /// Allows runs again, and starts their failure streaks afresh.
+    /// Allows runs again. They stay in any trouble until they succeed, but the count towards a pause starts afresh.
     Resume,
     /// Keeps recording events, but sends no notifications for this long. Zero ends a mute.
     Mute(Duration),
@@ -136,9 +138,12 @@ impl ControlPlan {
 impl Pauses {
     /// Applies a control to one resource, which must be known. The change is durable when this returns.
     pub async fn control_one(&self, control: Control, key: ResourceKey, author: &str) -> Result<()> {
-        let summaries = self.summaries().await?;
+        let summaries = self.summaries(|other, _| other.id == key.id.as_deref()).await?;
         if !summaries.contains_key(&key) {
             return Err(crate::signals::outlook::unknown_resource());
+        }
+        if control == Control::Pause && !can_pause(&key, &summaries) {
+            return Err(cannot_pause(&key));
         }
         let is_switch = matches!(control, Control::Pause | Control::Resume) && key.destination.is_none();
         let keys = summaries.keys().filter(|other| **other == key || (is_switch && other.everywhere() == key));
@@ -148,7 +153,7 @@ impl Pauses {
 
     /// Plans a control for the resources that `pattern` matches.
     pub async fn order(&self, control: Control, pattern: &str, destination: Option<&str>) -> Result<ControlPlan> {
-        let summaries = self.summaries().await?;
+        let summaries = self.summaries(pattern::may_match(pattern)).await?;
         let found = pattern::find(pattern, destination, &summaries, self.runs.declarations());
         let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
         let keys = match (found, named.map(|resource| ResourceKey::new(&resource, destination))) {
@@ -159,15 +164,23 @@ impl Pauses {
             }
             (found, _) => found?,
         };
+        let (keys, others): (Vec<_>, Vec<_>) =
+            keys.into_iter().partition(|key| control != Control::Pause || can_pause(key, &summaries));
+        if let Some(other) = others.first().filter(|_| keys.is_empty()) {
+            return Err(cannot_pause(other));
+        }
         Ok(ControlPlan::new(control, keys, destination, summaries))
     }
 
-    async fn summaries(&self) -> Result<SortedSummaries> {
+    async fn summaries(
+        &self,
+        is_named: impl Fn(ResourceRef<'_>, &str) -> bool + Send + Sync,
+    ) -> Result<SortedSummaries> {
         let events = self.runs.events().latest().await?;
         if events.version.is_none() {
             return Ok(SortedSummaries::new());
         }
-        self.runs.view(events).await?.summaries()
+        Ok(watched(self.runs.summaries(events, is_named).await?, self.runs.declarations()))
     }
 
     /// Writes the plan's events in one commit, which is durable when this returns.
@@ -180,7 +193,7 @@ impl Pauses {
         for key in &plan.keys {
             let Some(resource) = key.resource() else { continue };
             let event = event(plan, key, now).resource(&resource).author(author);
-            events.push(event.triggered_by("manual").maybe(Event::destination_id, key.destination.as_ref()));
+            events.push(key.place(event.triggered_by("manual")));
         }
         let commit = || self.appender.record(events.clone(), Change::write([]));
         retry_on_conflict("recording the change", commit).await.map(drop)
@@ -198,8 +211,10 @@ impl Pauses {
 
     /// Decides whether a job may start. A trial is durably recorded when this returns, and only one of several racing
     /// jobs gets it.
-    pub async fn admit(&self, resource: &Resource, destination: Option<&str>) -> Result<Admission> {
-        let pauses = self.runs.pauses_of(&ResourceKey::new(resource, destination)).await?;
+    pub async fn admit(&self, key: &ResourceKey) -> Result<Admission> {
+        let (Some(resource), pauses) = (&key.resource(), self.runs.pauses_of(key).await?) else {
+            return Ok(Admission::Free);
+        };
         if pauses.is_paused_by_hand() {
             return Ok(Admission::PausedByHand);
         }
@@ -209,18 +224,30 @@ impl Pauses {
             return Ok(Admission::Free);
         };
         let (events, now) = (self.runs.events(), self.runs.events().now());
-        let name = format!("trial:{}", digest([destination.unwrap_or(""), &resource.kind, &resource.id]));
+        let parts = [key.destination.as_deref().unwrap_or(""), &resource.kind, &resource.id];
+        let name = format!("trial:{}", digest(parts.into_iter().chain(key.environment.as_deref())));
         let last = events.latest().await?.transaction_value(&name)?;
         let next = (pause.value + HOUR).max(last.map_or(Timestamp::MIN, Timestamp::from_micros) + TRIAL_EVERY);
         if now < next {
             return Ok(Admission::AwaitingTrial { from: next.to_datetime() });
         }
-        let event = Event::at(now, "sync.trial_started").resource(resource).maybe(Event::destination_id, destination);
+        let event = key.place(Event::at(now, "sync.trial_started").resource(resource));
         let event = event.message("let through to see if it works again").triggered_by("system");
         let taken = self.appender.record(vec![event], Change::write([TransactionId::set(name, last, now.micros())]));
         let from = (now + TRIAL_EVERY).to_datetime();
         Ok(if taken.await?.is_some() { Admission::Trial } else { Admission::AwaitingTrial { from } })
     }
+}
+
+fn can_pause(key: &ResourceKey, summaries: &SortedSummaries) -> bool {
+    summaries.get(key).is_none_or(|summary| summary.runner() != Runner::OtherTool)
+}
+
+/// Such a job would go on running and failing, and nobody would be told.
+fn cannot_pause(key: &ResourceKey) -> Error {
+    let name = key.resource().map(|resource| resource.to_string()).unwrap_or_default();
+    Error::input(format!("another tool runs {name}, so runlog cannot pause it"))
+        .with_hint("pause it in that tool, or use `runlog mute` to hear nothing of it for a while")
 }
 
 /// Whether the control has an effect where the resource has never run. Only a pause, or the resume that ends one, does.

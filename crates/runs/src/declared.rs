@@ -1,18 +1,20 @@
 //! What the settings declare of resources: when they are due, who owns them, and when to raise a signal.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use chrono::NaiveDate;
 use runlog_core::event::Resource;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Deserializer};
+use twox_hash::XxHash64;
 use wildmatch::WildMatch;
 
+use crate::facts::environment;
 use crate::schedule::{Schedule, Zone};
 
 /// A run that starts up to this long before it is due counts as that run, since clocks differ.
-const EARLY_START_TOLERANCE: Duration = Duration::from_mins(1);
+pub(crate) const EARLY_START_TOLERANCE: Duration = Duration::from_mins(1);
 
 /// What is expected of resources. An unset value comes from matching patterns, then the resource's type, then
 /// `[monitor]`, then the defaults.
@@ -36,7 +38,9 @@ pub struct Thresholds {
     pub every: Option<Duration>,
     /// When runs are due, in cron's five fields.
     pub schedule: Option<String>,
-    /// The zone of the schedule, the holidays and what is learned, such as `Europe/Berlin`.
+    /// When a success is due, in cron's five fields. Each deadline needs one of its own, or `resource.late` is raised.
+    pub ready_by: Option<String>,
+    /// The zone of the schedule, the deadlines, the holidays and what is learned, such as `Europe/Berlin`.
     pub time_zone: Option<String>,
     /// How late a run may be.
     #[serde(with = "humantime_serde")]
@@ -50,6 +54,9 @@ pub struct Thresholds {
     pub owner: Option<String>,
     /// The resources that this one depends on, each as `TYPE/ID`.
     pub after: Vec<String>,
+    /// Patterns of the environments that are only recorded in `runs`. Only `[monitor]` takes it. If unset, they are
+    /// those with the usual names for development, CI, test and staging.
+    pub ignore_environments: Option<Vec<String>>,
 }
 
 /// Accepts both TOML dates and quoted dates.
@@ -69,6 +76,7 @@ impl Thresholds {
             return Err("set schedule or every, and not both".to_owned());
         }
         self.schedule.as_deref().map(Schedule::parse).transpose()?;
+        self.ready_by.as_deref().map(Schedule::parse).transpose().map_err(|cause| format!("ready_by: {cause}"))?;
         self.time_zone.as_deref().map(Zone::parse).transpose()?;
         for name in &self.after {
             name.parse::<Resource>().map_err(|error| format!("after: {}", error.message()))?;
@@ -89,12 +97,17 @@ pub struct Declarations {
     named: HashMap<String, Section>,
     /// The sections whose names have wildcards, longest first.
     patterns: Vec<(WildMatch, Section)>,
+    ignored_environments: Option<Vec<WildMatch>>,
+    /// The resources that any section's `after` names.
+    depended_on: HashSet<String>,
+    fingerprint: i64,
 }
 
 #[derive(Debug, Default)]
 struct Section {
     values: Thresholds,
     schedule: Option<Schedule>,
+    ready_by: Option<Schedule>,
     zone: Option<Zone>,
 }
 
@@ -113,6 +126,7 @@ pub(crate) struct Declared<'a> {
     pub alert_after: u32,
     pub pause_after: u32,
     pub due: Option<Due<'a>>,
+    pub ready_by: Option<&'a Schedule>,
     pub time_zone: Option<Zone>,
     pub grace: Option<Duration>,
     pub holidays: &'a [NaiveDate],
@@ -126,6 +140,7 @@ impl Section {
         Self {
             values: values.clone(),
             schedule: values.schedule.as_deref().and_then(|text| Schedule::parse(text).ok()),
+            ready_by: values.ready_by.as_deref().and_then(|text| Schedule::parse(text).ok()),
             zone: values.time_zone.as_deref().and_then(|name| Zone::parse(name).ok()),
         }
     }
@@ -139,8 +154,13 @@ impl Section {
 impl Declarations {
     /// All the thresholds must have passed [`Thresholds::check`].
     pub fn new(for_all: &Thresholds, named: &BTreeMap<String, Thresholds>) -> Self {
-        let mut declarations = Self { for_all: Section::new(for_all), ..Self::default() };
+        let pattern = |name: &String| WildMatch::new(&name.trim().to_lowercase());
+        let ignored_environments =
+            for_all.ignore_environments.as_ref().map(|names| names.iter().map(pattern).collect());
+        let mut declarations = Self { for_all: Section::new(for_all), ignored_environments, ..Self::default() };
+        declarations.fingerprint = XxHash64::oneshot(0, format!("{for_all:?}{named:?}").as_bytes()) as i64;
         for (name, values) in named {
+            declarations.depended_on.extend(values.after.iter().cloned());
             if has_wildcards(name) {
                 declarations.patterns.push((WildMatch::new(name), Section::new(values)));
             } else {
@@ -149,6 +169,29 @@ impl Declarations {
         }
         declarations.patterns.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.pattern_chars().len()));
         declarations
+    }
+
+    /// Whether an environment is only recorded in `runs`. Production never is, nor by default is one that nobody named.
+    pub(crate) fn ignores(&self, environment: Option<&str>, is_inferred: bool) -> bool {
+        environment.is_some_and(|name| match &self.ignored_environments {
+            Some(patterns) => patterns.iter().any(|pattern| pattern.matches(name)),
+            None => !is_inferred && environment::is_ignored_by_default(name),
+        })
+    }
+
+    /// A hash of all the sections.
+    pub(crate) fn fingerprint(&self) -> i64 {
+        self.fingerprint
+    }
+
+    /// Whether the settings name the resource, put it in lineage, or say when it is due.
+    pub(crate) fn expects(&self, resource: &Resource) -> bool {
+        let (name, Declared { due, ready_by, after, .. }) = (resource.to_string(), self.of(resource));
+        self.named.contains_key(&name)
+            || self.depended_on.contains(&name)
+            || matches!(due, Some(Due::On(_) | Due::Every(_)))
+            || ready_by.is_some()
+            || !after.is_empty()
     }
 
     /// The resources that have a section of their own.
@@ -169,6 +212,7 @@ impl Declarations {
             alert_after: values().find_map(|values| values.alert_after).unwrap_or(3),
             pause_after: values().find_map(|values| values.pause_after).unwrap_or(0),
             due: sections().find_map(Section::due),
+            ready_by: sections().find_map(|section| section.ready_by.as_ref()),
             time_zone: sections().find_map(|section| section.zone),
             grace: values().find_map(|values| values.grace),
             holidays: values().find_map(|values| values.holidays.as_deref()).unwrap_or_default(),

@@ -39,6 +39,7 @@ pub use facts::notice::NoticeKind;
 pub use health::incident;
 pub use health::latest_notices::Firing;
 pub use health::summary::Summary;
+pub use incidents::check::{CheckOptions, Checked, Problem, check};
 pub use incidents::why::{Explanation, why};
 pub use monitor::{Monitor, PASSES};
 pub use pass::Monitored;

@@ -9,7 +9,7 @@ use crate::alert::Alert;
 use crate::pass::{Monitored, Pass, PendingEvents};
 use crate::signals::pass_time::PassTime;
 use crate::storage::Runs;
-use crate::storage::view::View;
+use crate::storage::view::{Purpose, View};
 
 /// The transaction id that counts the passes that wrote events. If monitors race, one commits and the others retry.
 pub const PASSES: &str = "monitor";
@@ -49,7 +49,7 @@ impl Monitor<'_> {
 
     /// One attempt at a pass. `None` if another monitor committed first.
     async fn try_pass(&self, now: Timestamp, for_zombies: bool) -> Result<Option<Committed>> {
-        let view = self.runs.refresh().await?;
+        let view = self.runs.refresh_for(Purpose::Monitoring).await?;
         let pass = Pass::begin(self.runs, &view, PassTime { now, clock: self.runs.events().now() }).await?;
         let zombies = if for_zombies { pass.zombies() } else { PendingEvents::default() };
         if !zombies.events.is_empty() {

@@ -1,32 +1,44 @@
 //! One pass of the monitor: finding the signal and incident events that are due and not yet stored.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hashbrown::HashSet;
+use itertools::Itertools;
 use runlog_core::append::own_batches;
 use runlog_core::error::{Error, Result};
 use runlog_core::event::{Event, Resource};
 use runlog_core::time::{DAY, Timestamp, WEEK};
 
 use crate::alert::Alert;
+use crate::declared::Declared;
 use crate::facts::key::ResourceKey;
 use crate::health::incident::TroubleKind;
 use crate::health::lineage;
 use crate::health::summary::Summary;
+use crate::incidents::graph::Graph;
 use crate::incidents::revise::Reviser;
-use crate::incidents::{grouping, trouble};
+use crate::incidents::{grouping, nesting, trouble};
 use crate::model::run::Run;
-use crate::signals::baselines::Baselines;
+use crate::model::ties::Tie;
+use crate::signals::baselines::{Baseline, Baselines};
 use crate::signals::cursor::Cursor;
 use crate::signals::pass_time::PassTime;
 use crate::signals::signal::{Measure, Signal, SignalKind};
-use crate::signals::{anomalies, late, streaks, stuck};
+use crate::signals::stale::Staleness;
+use crate::signals::{anomalies, deadline, monthly, retirement, streaks, stuck, zombie};
 use crate::storage::Runs;
 use crate::storage::history::add_notices;
+use crate::storage::samples::Sample;
 use crate::storage::view::View;
+use crate::tools;
 
 /// How many resources' new runs are in memory at once.
 const RESOURCES_AT_ONCE: usize = 2000;
+
+/// A resource is not called stale while a run that it waits on is going, for up to this long. That run may yet turn out
+/// to be stuck, and is then the cause.
+const LONGEST_WAIT: Duration = Duration::from_hours(6);
 
 /// What one pass of `Log::monitor` did.
 #[derive(Debug, Clone, Default)]
@@ -46,8 +58,8 @@ pub struct Monitored {
 pub(crate) struct PendingEvents {
     pub events: Vec<Event>,
     pub report: Monitored,
-    /// The resources that these events pause.
-    paused: HashSet<ResourceKey>,
+    /// The resources that these events pause or retire.
+    stopped: HashSet<ResourceKey>,
 }
 
 pub(crate) struct Pass<'a> {
@@ -64,10 +76,10 @@ impl<'a> Pass<'a> {
     pub(crate) async fn begin(runs: &'a Runs, view: &'a View, time: PassTime) -> Result<Self> {
         let (store, declarations) = (runs.events().store(), runs.declarations());
         let (cursor, open) = tokio::try_join!(Cursor::load(store, &view.events), view.open_runs())?;
-        let mut summaries = view.summaries()?;
+        let mut summaries = view.active_summaries(declarations).await?;
         let baselines = Baselines::current(store, view, &summaries, declarations, cursor.as_ref(), time.now).await?;
         for key in lineage::never_seen(&summaries, declarations) {
-            summaries.insert(key, Summary::default());
+            summaries.entry(key).or_default();
         }
         Ok(Self { runs, view, time, summaries, open, cursor, baselines })
     }
@@ -80,16 +92,33 @@ impl<'a> Pass<'a> {
         (!is_behind && time.has_come(time.now)).then(|| Cursor::new(&self.view.events, time.now))
     }
 
+    /// What is known and expected of an open run's resource. `None` if it gets no signals.
+    fn watching(&self, run: &Run) -> Option<(&Summary, Declared<'a>, Option<&Baseline>)> {
+        let summary = self.summaries.get(&run.resource).filter(|summary| !summary.is_retired())?;
+        let declared = self.runs.declarations().of(&run.resource.resource()?);
+        let baseline = self.baselines.of(&run.resource, &declared);
+        Some((summary, declared, baseline))
+    }
+
+    /// A run is not a zombie while one inside it is alive.
     pub(crate) fn zombies(&self) -> PendingEvents {
-        let mut found = PendingEvents::default();
-        for run in &self.open {
-            let summary = self.summaries.get(&run.resource).filter(|summary| !summary.is_retired());
-            let (Some(resource), Some(summary)) = (run.resource.resource(), summary) else { continue };
-            let declared = self.runs.declarations().of(&resource);
-            let baseline = self.baselines.of(&run.resource, &declared);
-            if let Some(signal) = late::zombie(run, summary, &declared, baseline, self.time.now) {
-                found.add(&run.resource, summary, &signal, None);
+        let (mut silent, mut alive) = (Vec::new(), Vec::new());
+        for run in self.open.iter().filter(|run| run.started_at.is_some()) {
+            let Some((summary, declared, baseline)) = self.watching(run) else { continue };
+            match zombie::signal(run, summary, &declared, baseline, self.time.now) {
+                Some(signal) => silent.push((run, summary, signal)),
+                None => alive.push(run),
             }
+        }
+        while !alive.is_empty() {
+            let parents: HashSet<Tie<'_>> = alive.drain(..).filter_map(Tie::as_child).collect();
+            let holders =
+                silent.extract_if(.., |(run, ..)| Tie::as_parent(run).is_some_and(|tie| parents.contains(&tie)));
+            alive.extend(holders.map(|(run, ..)| run));
+        }
+        let mut found = PendingEvents::default();
+        for (run, summary, signal) in silent {
+            found.add(&run.resource, summary, &signal, None);
         }
         found
     }
@@ -98,8 +127,9 @@ impl<'a> Pass<'a> {
     pub(crate) async fn signals_and_incidents(mut self, alerts: &[Alert]) -> Result<PendingEvents> {
         let mut found = PendingEvents::default();
         self.find_streaks(&mut found).await?;
+        self.find_retirements(&mut found);
+        self.find_stale(&self.find_stuck(&mut found), &mut found);
         self.find_late(&mut found);
-        self.find_stuck(&mut found);
         self.find_anomalies(&mut found).await?;
         if !found.events.is_empty() {
             let batches = own_batches(found.events.clone()).await?;
@@ -147,67 +177,110 @@ impl<'a> Pass<'a> {
                 continue;
             }
             if matches!(signal.kind, SignalKind::AutoPaused { .. }) {
-                found.paused.insert(key.clone());
+                found.stopped.insert(key.clone());
             }
             found.add(key, summary, &signal, None);
         }
         Ok(())
     }
 
-    fn find_late(&self, found: &mut PendingEvents) {
-        let started = self.open.iter().filter(|run| run.started_at.is_some());
-        let running: HashSet<&ResourceKey> = started.map(|run| &run.resource).collect();
-        let spans = self.view.events.files().filter_map(|file| file.span("occurred_at"));
-        let first_event_at = spans.map(|span| span.first).min().unwrap_or(self.time.now);
+    fn find_retirements(&self, found: &mut PendingEvents) {
         let (removed, named) = (lineage::removed_nodes(&self.summaries), self.named_in_settings());
         for (key, resource, summary) in self.watched() {
-            let last_began_at = summary.last_began_at();
-            if let Some(&at) = removed.get(key).filter(|at| last_began_at.is_some_and(|began| began < **at)) {
-                found.add(
-                    key,
-                    summary,
-                    &Signal { kind: SignalKind::Retired { reason: "no longer in its project's manifest" }, at },
-                    None,
-                );
-                continue;
-            }
-            let has_run_elsewhere =
-                last_began_at.is_none() && summary.is_stale() && named.get(&resource) == Some(&true);
-            if has_run_elsewhere {
-                let kind = SignalKind::Retired { reason: "it runs in another destination" };
-                found.add(key, summary, &Signal { kind, at: self.time.date() }, None);
-                continue;
-            }
-            // A resource that has never run is due only if the settings name it. A section for its type is not enough.
-            let is_expected = last_began_at.is_some() || named.get(&resource) == Some(&false);
-            if is_expected && !summary.is_paused() && !found.paused.contains(key) && !running.contains(key) {
-                let declared = self.runs.declarations().of(&resource);
-                let baseline = self.baselines.of(key, &declared);
-                if let Some(signal) = late::stale(summary, &declared, baseline, first_event_at, self.time.now) {
-                    found.add(key, summary, &signal, None);
-                }
+            let declared = self.runs.declarations().of(&resource);
+            let is_missed = summary.stale().is_some() || summary.late().is_some();
+            let signal = if summary.last_run_at().is_none() && is_missed && named.get(&resource) == Some(&true) {
+                let reason = "it runs in another destination or environment";
+                Some(Signal { kind: SignalKind::Retired { reason }, at: self.time.date() })
+            } else {
+                retirement::signal(key, &self.summaries, &declared, &removed, self.time.now)
+            };
+            if let Some(signal) = signal {
+                found.add(key, summary, &signal, None);
+                found.stopped.insert(key.clone());
             }
         }
     }
 
-    /// A resource has one stuck run at a time: of those past their limit, the one that started first.
-    fn find_stuck(&self, found: &mut PendingEvents) {
-        let mut earliest: BTreeMap<&ResourceKey, &Run> = BTreeMap::new();
-        for run in self.open.iter().filter(|run| run.started_at.is_some()) {
-            let first = earliest.entry(&run.resource).or_insert(run);
-            if (run.started_at, &run.run_id) < (first.started_at, &first.run_id) {
-                *first = run;
-            }
+    /// The resources of which runs are expected. One that has never run is among them only if the settings name it, and
+    /// it has run nowhere else. A section for its type is not enough.
+    fn expected(&self, found: &PendingEvents) -> Vec<(&ResourceKey, Declared<'a>, &Summary)> {
+        let named = self.named_in_settings();
+        let is_expected = |(key, resource, summary): &(&ResourceKey, Resource, &Summary)| {
+            (summary.last_run_at().is_some() || named.get(resource) == Some(&false))
+                && !summary.is_paused()
+                && !found.stopped.contains(*key)
+        };
+        let expected = self.watched().filter(is_expected);
+        expected.map(|(key, resource, summary)| (key, self.runs.declarations().of(&resource), summary)).collect()
+    }
+
+    fn first_event_at(&self) -> Timestamp {
+        let spans = self.view.events.files().filter_map(|file| file.span("occurred_at"));
+        spans.map(|span| span.first).min().unwrap_or(self.time.now)
+    }
+
+    /// The open runs that count, with their starts, earliest first. A start that is dated ahead has not happened.
+    fn running(&self) -> Vec<(&Run, Timestamp)> {
+        let started = self.open.iter().filter(|run| run.counts()).filter_map(|run| Some((run, run.started_at?)));
+        let started = started.filter(|(_, at)| *at <= self.time.now || self.time.has_come(*at));
+        started.sorted_by_key(|(run, at)| (*at, &run.run_id)).collect()
+    }
+
+    fn find_stale(&self, stuck: &HashSet<&ResourceKey>, found: &mut PendingEvents) {
+        let (running, first_event_at, time) = (self.running(), self.first_event_at(), self.time);
+        let is_running: HashSet<&ResourceKey> = running.iter().map(|(run, _)| &run.resource).collect();
+        let mut stale = Vec::new();
+        for (key, declared, summary) in self.expected(found) {
+            let (baseline, is_running) = (self.baselines.of(key, &declared), is_running.contains(key));
+            let staleness = Staleness { summary, declared: &declared, baseline, is_running, first_event_at, time };
+            stale.extend(staleness.signal().map(|signal| (key, summary, signal)));
         }
-        for (key, run) in earliest {
-            let summary = self.summaries.get(key).filter(|summary| !summary.is_retired() && summary.stuck().is_none());
-            let (Some(resource), Some(summary)) = (key.resource(), summary) else { continue };
-            let declared = self.runs.declarations().of(&resource);
-            let baseline = self.baselines.of(key, &declared);
-            if let Some(signal) = stuck::signal(run, summary, &declared, baseline, self.time.now) {
-                found.add(key, summary, &signal, run.run_id.as_deref());
-            }
+        if !stale.is_empty() && !running.is_empty() {
+            let graph = Graph::new(&self.summaries, self.runs.declarations());
+            let will_end = running.iter().filter(|(run, _)| !run.context().is_stream);
+            let started = graph.first_above(will_end.map(|(run, at)| (&run.resource, *at)));
+            let behind_stuck = graph.first_above(stuck.iter().map(|key| (*key, ())));
+            stale.retain(|(key, _, Signal { at, .. })| {
+                started.get(key).is_none_or(|started_at| started_at > at)
+                    || behind_stuck.contains_key(key)
+                    || *at + LONGEST_WAIT < time.now
+            });
         }
+        for (key, summary, signal) in stale {
+            found.add(key, summary, &signal, None);
+        }
+    }
+
+    fn find_late(&self, found: &mut PendingEvents) {
+        let (first_event_at, mut graph) = (self.first_event_at(), None);
+        for (key, declared, summary) in self.expected(found) {
+            let Some(missed) = deadline::missed(summary, &declared, first_event_at, self.time.now) else { continue };
+            // What ran for the last deadline and has not for this one is waited on. What runs more seldom is not.
+            let is_awaited = |other: &ResourceKey| {
+                let other = self.summaries.get(other).filter(|it| it.last_run_at().is_some() && !it.is_retired())?;
+                let well_at = other.last_well_at();
+                let is_due = well_at > Some(missed.before_previous) || other.is_running();
+                Some(is_due && well_at <= Some(missed.previous))
+            };
+            let graph = graph.get_or_insert_with(|| Graph::new(&self.summaries, self.runs.declarations()));
+            let waits_on = graph.furthest_awaited(key, is_awaited).filter(|_| !summary.is_running());
+            found.add(key, summary, &missed.signal(summary, &declared, waits_on.and_then(ResourceKey::resource)), None);
+        }
+    }
+
+    /// A resource has one stuck run at a time: the one that started first. Returns the resources whose open runs are stuck.
+    fn find_stuck(&self, found: &mut PendingEvents) -> HashSet<&ResourceKey> {
+        let mut stuck = HashSet::new();
+        for (run, _) in self.running().into_iter().unique_by(|(run, _)| &run.resource) {
+            let Some((summary, declared, baseline)) = self.watching(run) else { continue };
+            if summary.stuck().is_none() {
+                let Some(signal) = stuck::signal(run, summary, &declared, baseline, self.time.now) else { continue };
+                found.add(&run.resource, summary, &signal, run.run_id.as_deref());
+            }
+            stuck.insert(&run.resource);
+        }
+        stuck
     }
 
     /// The resources that have a section of their own, and whether each has run in any destination.
@@ -224,15 +297,27 @@ impl<'a> Pass<'a> {
         let wanted: Vec<(&ResourceKey, Timestamp)> = self.watched().filter_map(unjudged).collect();
         let mut signals = Vec::new();
         for some in wanted.chunks(RESOURCES_AT_ONCE) {
-            for ((key, _), mut runs) in some.iter().zip(self.view.samples(some, false).await?) {
-                let Some(resource) = key.resource() else { continue };
-                let (summary, declared) = (&self.summaries[*key], self.runs.declarations().of(&resource));
-                runs.retain(|run| run.ended_at <= self.time.now);
-                for measure in [Measure::Rows, Measure::Seconds] {
-                    let of_measure =
-                        anomalies::find(measure, &runs, summary, &declared, self.baselines.of(key, &declared));
-                    signals.extend(of_measure.into_iter().map(|signal| (*key, signal)));
+            let judge = |key: &ResourceKey, runs: &[Sample], earlier: &[Sample]| {
+                let Some(resource) = key.resource() else { return Vec::new() };
+                let (summary, declared) = (&self.summaries[key], self.runs.declarations().of(&resource));
+                let runs = &runs[..runs.partition_point(|run| run.ended_at <= self.time.now)];
+                let baseline = self.baselines.of(key, &declared);
+                let of_measure = |measure| anomalies::find(measure, runs, earlier, summary, &declared, baseline);
+                [Measure::Rows, Measure::Seconds].map(of_measure).concat()
+            };
+            // Earlier months are read only for the few resources that look odd.
+            let mut odd = Vec::new();
+            for (&(key, _), runs) in some.iter().zip(self.view.samples(some, false).await?) {
+                match judge(key, &runs, &[]) {
+                    found if found.iter().any(|signal| matches!(signal.kind, SignalKind::Odd { .. })) => {
+                        odd.push((key, runs))
+                    }
+                    found => signals.extend(found.into_iter().map(|signal| (key, signal))),
                 }
+            }
+            let months: Vec<_> = odd.iter().map(|(key, _)| (*key, self.time.now - monthly::LOOKS_BACK)).collect();
+            for ((key, runs), earlier) in odd.into_iter().zip(self.view.samples(&months, true).await?) {
+                signals.extend(judge(key, &runs, &earlier).into_iter().map(|signal| (key, signal)));
             }
         }
         let runs = self.view.runs_ending_at(&signals.iter().map(|(key, it)| ((*key).clone(), it.at)).collect()).await?;
@@ -245,16 +330,24 @@ impl<'a> Pass<'a> {
 
     async fn revise_incidents(&self, alerts: &[Alert], found: &mut PendingEvents) -> Result<()> {
         let (summaries, declarations, time) = (&self.summaries, self.runs.declarations(), self.time);
-        let (mut troubles, now) = (trouble::all(summaries, alerts, declarations), time.now);
+        let (mut troubles, now) = (trouble::all(summaries, alerts, declarations, time.now), time.now);
         // Trouble that began after this pass's time is left to a later pass, unless an earlier one has found it.
-        let in_incidents = grouping::in_open_incidents(summaries);
+        let current = grouping::current(summaries, &troubles, now);
+        let in_incidents: HashSet<ResourceKey> = current.iter().flat_map(|group| group.stored_in_trouble()).collect();
         troubles.retain(|key, trouble| !time.precedes(trouble.began) || in_incidents.contains(*key));
+        nesting::link(&mut troubles, summaries);
         // Trouble that happened while no monitor was running is still announced.
         let news_from = self.cursor.as_ref().map_or(now, |cursor| cursor.now.min(now)) - DAY;
-        let revisions = Reviser { summaries, troubles: &troubles, declarations, time, news_from }.revise();
+        let models = summaries.keys().filter(|key| key.kind.as_deref() == Some("model"));
+        let has_several_projects = !models.filter_map(tools::project_of).all_equal();
+        let revisions = Reviser { summaries, troubles: &troubles, declarations, time, news_from, has_several_projects }
+            .revise(current);
 
         let last_failure = |root: &ResourceKey| {
-            troubles.get(root).filter(|it| it.kind == TroubleKind::Failing).map(|it| (root.clone(), it.latest))
+            troubles
+                .get(root)
+                .filter(|it| matches!(it.kind, TroubleKind::Failing | TroubleKind::Backfill))
+                .map(|it| (root.clone(), it.latest))
         };
         let announced = revisions.iter().filter(|revision| revision.incident.announce);
         let runs = self.view.runs_ending_at(&announced.filter_map(|it| last_failure(&it.root)).collect()).await?;
@@ -263,7 +356,7 @@ impl<'a> Pass<'a> {
                 revision.incident.url = run.url.clone();
             }
             let event = revision.incident.describe(Event::at(revision.at, revision.event_type)).triggered_by("system");
-            found.events.push(event.maybe(Event::destination_id, revision.root.destination));
+            found.events.push(revision.root.place(event));
             found.report.incidents.push((revision.event_type.to_owned(), revision.incident.root().resource()));
         }
         Ok(())
@@ -273,8 +366,8 @@ impl<'a> Pass<'a> {
 impl PendingEvents {
     fn add(&mut self, key: &ResourceKey, summary: &Summary, signal: &Signal, run_id: Option<&str>) {
         let Some(resource) = key.resource() else { return };
-        let event = signal.event(&resource).maybe(Event::run_id, run_id).maybe(Event::resource_name, summary.name());
-        self.events.push(event.maybe(Event::destination_id, key.destination.as_deref()));
+        let event = signal.event(key, &resource).maybe(Event::run_id, run_id);
+        self.events.push(event.maybe(Event::resource_name, summary.name()));
         self.report.signals.push((signal.event_type().to_owned(), resource));
     }
 }

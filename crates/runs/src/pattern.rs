@@ -9,7 +9,8 @@ use runlog_core::text::excerpt;
 use wildmatch::WildMatch;
 
 use crate::declared::{Declarations, has_wildcards};
-use crate::facts::key::ResourceKey;
+use crate::facts::dependencies::dataset;
+use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::health::lineage;
 use crate::health::summary::Summary;
 
@@ -23,9 +24,8 @@ pub(crate) fn find(
     declarations: &Declarations,
 ) -> Result<Vec<ResourceKey>> {
     let mut known: Vec<(ResourceKey, Option<&str>)> = Vec::new();
-    for (key, summary) in summaries.iter().filter(|(_, summary)| summary.latest.incident.is_none()) {
-        let is_there = destination.is_none() || key.destination.as_deref() == destination;
-        if is_there && (summary.is_watched() || !has_wildcards(pattern)) {
+    for (key, summary) in summaries.iter().filter(|(_, summary)| summary.incident.is_empty()) {
+        if is_in(key, destination) && (summary.is_watched() || !has_wildcards(pattern)) {
             known.push((key.clone(), summary.name()));
         }
     }
@@ -51,7 +51,7 @@ pub(crate) fn find(
     match meant.len() {
         0 => {
             let error = Error::new(ErrorKind::NotFound, format!("no resource matches {}", excerpt(pattern)));
-            Err(match nearest(pattern, summaries) {
+            Err(match nearest(pattern, summaries.iter().filter(|(key, _)| is_in(key, destination))) {
                 Some(near) => error.with_hint(format!("did you mean {near}?")),
                 None => error.with_hint("`runlog status` lists them as TYPE/ID; quote a pattern, as in 'cron/*'"),
             })
@@ -61,9 +61,60 @@ pub(crate) fn find(
     }
 }
 
+fn is_in(key: &ResourceKey, destination: Option<&str>) -> bool {
+    destination.is_none() || key.destination.as_deref() == destination
+}
+
+/// Whether [`find`] may find a resource with this key and name.
+pub(crate) fn may_match(pattern: &str) -> impl Fn(ResourceRef<'_>, &str) -> bool + Send + Sync {
+    let glob = WildMatch::new(pattern);
+    move |key, name| {
+        let matches = |text: &str| text == pattern || glob.matches(&format!("{}/{text}", key.kind.unwrap_or_default()));
+        key.id.is_some_and(matches) || (Some(name) != key.id && matches(name))
+    }
+}
+
+/// Like [`find`], and if nothing matches, the resources that write the table or path of that name. Its database and
+/// schema may be left out.
+pub(crate) fn find_or_table(
+    name: &str,
+    destination: Option<&str>,
+    summaries: &BTreeMap<ResourceKey, Summary>,
+    declarations: &Declarations,
+) -> Result<Vec<ResourceKey>> {
+    let not_found = match find(name, destination, summaries, declarations) {
+        Err(error) if error.kind() == ErrorKind::NotFound => error,
+        found => return found,
+    };
+    let wanted = dataset(name);
+    let ends_with = |long: &str, short: &str| {
+        long.strip_suffix(short).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+    };
+    let is_wanted = |table: &String| ends_with(table, &wanted) || (table.contains('.') && ends_with(&wanted, table));
+    let (mut writers, mut tables) = (Vec::new(), Vec::new());
+    for (key, summary) in summaries.iter().filter(|(key, _)| is_in(key, destination)) {
+        let described = summary.latest.description.as_ref().and_then(|it| it.value.relation.as_deref()).map(dataset);
+        if let Some(table) = summary.links.writes.keys().cloned().chain(described).find(is_wanted) {
+            writers.push(key.clone());
+            tables.extend(key.environment.is_none().then_some(table));
+        }
+    }
+    if !wanted.contains('.') && !tables.iter().map(|table| lineage::without_database(table)).all_equal() {
+        return Err(Error::input(format!(
+            "{} could be {}",
+            excerpt(name),
+            tables.iter().unique().take(5).join(" or ")
+        )));
+    }
+    if writers.is_empty() { Err(not_found) } else { Ok(writers) }
+}
+
 /// A suggestion for a mistyped name: of the other resources that have run, the one whose `TYPE/ID`, id or name has the
 /// smallest edit distance from `typed`. `None` if none is close.
-pub(crate) fn nearest(typed: &str, summaries: &BTreeMap<ResourceKey, Summary>) -> Option<Resource> {
+pub(crate) fn nearest<'a>(
+    typed: &str,
+    summaries: impl IntoIterator<Item = (&'a ResourceKey, &'a Summary)>,
+) -> Option<Resource> {
     let typed_lower = typed.to_lowercase();
     let max_edits = (typed.chars().count() / 4).min(3);
     let edits = |text: &str| {
@@ -71,7 +122,7 @@ pub(crate) fn nearest(typed: &str, summaries: &BTreeMap<ResourceKey, Summary>) -
         is_as_long.then(|| strsim::osa_distance(&typed_lower, &text.to_lowercase()))
     };
     let candidates =
-        summaries.iter().filter(|(_, summary)| summary.last_run_at().is_some()).filter_map(|(key, summary)| {
+        summaries.into_iter().filter(|(_, summary)| summary.last_run_at().is_some()).filter_map(|(key, summary)| {
             let resource = key.resource().filter(|resource| resource.to_string() != typed)?;
             let spellings = [Some(&*resource.to_string()), Some(&resource.id), summary.name()].map(|text| edits(text?));
             Some((spellings.into_iter().flatten().min().filter(|edits| *edits <= max_edits)?, resource))

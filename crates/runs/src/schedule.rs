@@ -13,6 +13,8 @@ use runlog_core::time::{DAY, MICROS_PER_SECOND, Timestamp};
 /// The lowest and highest minute, hour, day, month and weekday.
 const FIELD_BOUNDS: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
 
+const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+
 /// A cron schedule of five fields, as in a crontab.
 #[derive(Debug, Clone)]
 pub(crate) struct Schedule {
@@ -62,7 +64,11 @@ impl Schedule {
 fn unwrapped(item: &str, (lowest, highest): (u8, u8)) -> Option<String> {
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
     let (first, last) = range.split_once('-')?;
-    let (first, last, step): (u8, u8, NonZeroUsize) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+    let number = |text: &str| {
+        let is_named = |name: &&str| lowest == 0 && highest == 6 && text.eq_ignore_ascii_case(name);
+        text.parse().ok().or_else(|| Some(WEEKDAYS.iter().position(is_named)? as u8))
+    };
+    let (first, last, step): (u8, u8, NonZeroUsize) = (number(first)?, number(last)?, step.parse().ok()?);
     let wraps = lowest <= last && last < first && first <= highest;
     wraps.then(|| (first..=highest).chain(lowest..=last).step_by(step.get()).join(","))
 }
@@ -157,6 +163,7 @@ mod tests {
             ("0 22-4/2 * * *", "2026-03-02T00:06:00Z", "2026-03-02T02:00:00Z"),
             ("0 0 * * 6-0", "2026-03-02T00:06:00Z", "2026-03-07T00:00:00Z"),
             ("0 0 * * 6-0", "2026-03-07T00:06:00Z", "2026-03-08T00:00:00Z"),
+            ("0 0 * * FRI-MON", "2026-03-02T00:06:00Z", "2026-03-06T00:00:00Z"),
             ("@quarterly", "2026-01-01T00:06:00Z", "2026-04-01T00:00:00Z"),
             ("0 0 */2 * 1", "2026-03-02T00:06:00Z", "2026-03-09T00:00:00Z"),
             ("0 0 */2 * 1", "2026-03-09T00:06:00Z", "2026-03-23T00:00:00Z"),

@@ -6,13 +6,14 @@ import { badge, details, el, folded } from "./dom.js";
 import { DAY, ago, count, duration, phrases, time } from "./format.js";
 import { eventLink, resourceLink, runLink } from "./links.js";
 import { choiceFilter, textFilter } from "./table.js";
-import { is, mentions } from "./sql.js";
+import { environmentIn, is, mentions } from "./sql.js";
 
-export const RESOURCE_FIELDS = "destination_id, resource_type, resource_id, resource_name";
-export const RUN_FIELDS = `${RESOURCE_FIELDS}, run_id, first_event_at, started_at, ended_at, status, retried, blocked, closes_at, duration_ms`;
+export const EVENT_RESOURCE_FIELDS = "destination_id, resource_type, resource_id, resource_name";
+export const RESOURCE_FIELDS = `${EVENT_RESOURCE_FIELDS}, environment`;
+export const RUN_FIELDS = `${RESOURCE_FIELDS}, run_id, first_event_at, started_at, ended_at, status, retried, blocked, skipped, backfill, closes_at, duration_ms`;
 /** Events or runs that are further apart than this do not belong together. */
 export const REACH = 7 * DAY;
-const EVENT_FIELDS = `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, event_id, severity`;
+const EVENT_FIELDS = `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, run_id, event_id, severity`;
 const WORST_FIRST = ["failing", "stuck", "paused", "blocked", "stale", "warning", "running", "healthy", "retired"];
 /** Sorts by health. */
 const RANK = `array_position(['${WORST_FIRST.join("', '")}'], health) AS rank`;
@@ -34,22 +35,38 @@ export const WHEN = { title: "When", sort: "occurred_at", show: (event) => event
 
 /** @type {Column[]} */
 export const RUN = [
-  { title: "Status", sort: "status", show: (run) => badge(stateOf(run)) },
+  { title: "Status", sort: "status", show: (run) => el("div", { class: "badges" }, ...statesOf(run).map(badge)) },
   { title: "Run", sort: "run_id", kind: "name", show: (run) => runLink(run) },
   { title: "Began", sort: "first_event_at", show: (run) => time(run.first_event_at) },
   { title: "Duration", sort: "duration_ms", kind: "number", show: (run) => duration(run.duration_ms) },
 ];
 
+/**
+ * What follows a resource's type or name, such as ` in acme (eu)`.
+ * @param {Row} row
+ */
+export function whereabouts({ destination_id, environment }) {
+  return `${destination_id === null ? "" : ` in ${destination_id}`}${environment ? ` (${environment})` : ""}`;
+}
+
 /** @param {Row} row */
-export const placeOf = (row) => (row.destination_id === null ? row.resource_type : `${row.resource_type ?? "?"} in ${row.destination_id}`);
+export const placeOf = (row) => (whereabouts(row) ? `${row.resource_type ?? "?"}${whereabouts(row)}` : row.resource_type);
 
 /** @param {Row} run */
 export function stateOf(run) {
   if (run.retried) return "retried";
   if (run.blocked) return "blocked";
+  if (run.skipped) return "skipped";
   if (run.ended_at) return run.status ?? "deferred";
   return run.closes_at ? "unfinished" : "running";
 }
+
+/**
+ * A backfill has an outcome too.
+ * @param {Row} run
+ * @returns {string[]}
+ */
+export const statesOf = (run) => (run.backfill ? [stateOf(run), "backfill"] : [stateOf(run)]);
 
 /** @param {Row} row Of `resource_health`, with the `cause` of its last error. */
 export function trouble(row) {
@@ -59,10 +76,11 @@ export function trouble(row) {
   }
   /** @type {Record<string, string>} */
   const words = {
+    failing: "Its runs keep being cancelled",
     stuck: "A run has gone on far too long",
     blocked: "Not run, because something before it failed",
-    stale: "A run that was due has not started",
-    warning: "Its last run warned, or was unusual",
+    stale: "A run is overdue, or a deadline was missed",
+    warning: "Its last run warned or was unusual, or a test of it did not pass",
   };
   return words[row.health];
 }
@@ -93,8 +111,8 @@ export const healthTable = (rows) => ({
  */
 export const errorTable = (condition) => ({
   rows: () => `SELECT * FROM audit_logs.errors WHERE ${condition()}`,
-  fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, run_id, error_message`,
-  computed: "error_cause(error_message) AS cause",
+  fields: `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, run_id, error_message, details`,
+  computed: `error_cause(error_message) AS cause, ${environmentIn("details")} AS environment`,
   order: "occurred_at DESC",
   size: 10,
   columns: [
@@ -120,8 +138,8 @@ const payloadOf = (event) => details([...phrases(event.metrics), ...phrases(even
 export const eventTable = (condition, ...more) => ({
   rows: async () => `SELECT *, coalesce(error_message, message) AS said, coalesce(attributes, extra) AS payload
     FROM audit_logs.observability_events WHERE ${await condition()}`,
-  fields: `${EVENT_FIELDS}, author, said, metrics, payload`,
-  computed: "error_cause(said) AS cause",
+  fields: `${EVENT_FIELDS}, author, said, metrics, payload, attributes`,
+  computed: `error_cause(said) AS cause, ${environmentIn("attributes")} AS environment`,
   order: "occurred_at DESC",
   size: 50,
   filters: [
@@ -142,7 +160,11 @@ export const eventTable = (condition, ...more) => ({
       title: "Event",
       sort: "event_type",
       kind: "name",
-      show: (event) => el("div", {}, event.event_type, event.author && el("small", { class: "clamped" }, `by ${event.author}`)),
+      show: (event) => el("div", {},
+        event.event_type,
+        !more.includes(RESOURCE) && event.environment && el("small", { class: "clamped" }, `in ${event.environment}`),
+        event.author && el("small", { class: "clamped" }, `by ${event.author}`),
+      ),
     },
     { title: "Text", kind: "wide", show: (event) => folded(event.said, event.cause) || payloadOf(event) },
   ],

@@ -24,6 +24,15 @@ export async function stateNow(resource) {
   return { health, outlook };
 }
 
+/**
+ * Production, which is null, and the environments that have health. The others have only runs.
+ * @returns {Promise<(string | null)[]>}
+ */
+export async function watchedEnvironments() {
+  const rows = await query("SELECT DISTINCT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL ORDER BY 1");
+  return [null, ...rows.map((row) => row.environment)];
+}
+
 /** @param {Row | undefined} health */
 export const isMuted = (health) => Date.parse(health?.muted_until) > now();
 
@@ -59,9 +68,10 @@ export async function controls(resource) {
   const button = (/** @type {string} */ id, /** @type {string} */ text, /** @type {() => void} */ click) => el("button", { id, click }, text);
   const length = el("select", { id: "mute-for", "aria-label": "Mute for" }, ...Object.entries(MUTES).map(([value, text]) => el("option", { value }, text)));
   const question = `Retire ${health.resource_name}? It gets no signals until it runs again.`;
+  const mayPause = outlook.can_pause && !outlook.paused_by_hand;
   return el("div", { class: "filters" },
     health.paused && button("pause", "Resume", () => act({ action: "resume" })),
-    !outlook.paused_by_hand && button(health.paused ? "hold" : "pause", health.paused ? "Keep paused" : "Pause", () => act({ action: "pause" })),
+    mayPause && button(health.paused ? "hold" : "pause", health.paused ? "Keep paused" : "Pause", () => act({ action: "pause" })),
     isMuted(health)
       ? button("mute", "Unmute", () => act({ action: "mute", for: "0s" }))
       : el("span", { class: "joined" }, button("mute", "Mute", () => act({ action: "mute", for: length.value })), length),

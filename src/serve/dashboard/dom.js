@@ -90,11 +90,11 @@ export const panel = (title, content, tools) =>
 
 /**
  * @param {string} title The browser's tab shows it too.
- * @param {string | null} [state]
+ * @param {string | string[] | null} [state]
  * @param {Child} [tools]
  */
 export const heading = (title, state = null, tools) =>
-  el("div", { class: "heading" }, el("h1", {}, el("span", { title }, title), badge(state)), tools);
+  el("div", { class: "heading" }, el("h1", {}, el("span", { title }, title), ...[state].flat().map(badge)), tools);
 
 /** @param {{label: string, value: Child, detail?: Child, state?: string | false}[]} figures */
 export function tiles(figures) {

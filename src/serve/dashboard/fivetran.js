@@ -4,7 +4,7 @@
 import { query } from "./api.js";
 import { here, namedResource } from "./place.js";
 import { reader } from "./session.js";
-import { all, any, is, isResource, literal } from "./sql.js";
+import { all, any, is, isResourceInAnyEnvironment, literal } from "./sql.js";
 
 /**
  * The schema's name is a setting.
@@ -36,12 +36,12 @@ export async function isInDestination(destination, isWanted) {
 }
 
 /**
- * The condition for a resource's events.
+ * The condition for a resource's events, in every environment.
  * @param {Row} resource
  */
 export async function isEventOf(resource) {
   const { resource_type, resource_id, destination_id } = resource;
-  if (resource_type !== "sync") return isResource(resource);
+  if (resource_type !== "sync") return isResourceInAnyEnvironment(resource);
   return all(is("resource_type", resource_type), is("resource_id", resource_id), await isInDestination(destination_id, is("connector_id", resource_id)));
 }
 

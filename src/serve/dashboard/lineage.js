@@ -7,7 +7,7 @@ import { el, note, panel, svg } from "./dom.js";
 import { count } from "./format.js";
 import { resourceValues } from "./links.js";
 import { href } from "./place.js";
-import { all, any, is, isResource } from "./sql.js";
+import { all, any, is, isInPlaceOf, isResource } from "./sql.js";
 import { table } from "./table.js";
 
 /** @typedef {{from: string, to: string}} Edge */
@@ -106,14 +106,15 @@ function graph(nodes, edges, centre) {
 }
 
 /** @param {Row} resource */
-function neighbours({ resource_type, resource_id, destination_id }) {
+function neighbours(resource) {
+  const { resource_type, resource_id } = resource;
   const side = (/** @type {string} */ near, /** @type {string} */ far) =>
-    `SELECT '${far}' AS side, destination_id, ${far}_type AS resource_type, ${far}_id AS resource_id FROM audit_logs.lineage
-     WHERE ${all(is(`${near}_type`, resource_type), is(`${near}_id`, resource_id), is("destination_id", destination_id))}`;
-  const spec = healthTable(() => `SELECT side, edge.destination_id, edge.resource_type, edge.resource_id,
+    `SELECT '${far}' AS side, destination_id, environment, ${far}_type AS resource_type, ${far}_id AS resource_id FROM audit_logs.lineage
+     WHERE ${all(is(`${near}_type`, resource_type), is(`${near}_id`, resource_id), isInPlaceOf(resource))}`;
+  const spec = healthTable(() => `SELECT side, edge.destination_id, edge.environment, edge.resource_type, edge.resource_id,
       coalesce(resource_name, edge.resource_id) AS resource_name, health, failure_streak, last_error, last_success_at
     FROM (${side("downstream", "upstream")} UNION ${side("upstream", "downstream")}) AS edge
-    LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${is("destination_id", destination_id)}) AS state
+    LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${isInPlaceOf(resource)}) AS state
     ON state.resource_type = edge.resource_type AND state.resource_id = edge.resource_id`);
   const columns = [{ title: "Side", sort: "side", show: (/** @type {Row} */ row) => row.side }, ...spec.columns];
   return table({ ...spec, fields: `side, ${spec.fields}`, columns, name: "neighbours", title: "Direct neighbours", size: 10, none: () => "None." });
@@ -124,9 +125,9 @@ function neighbours({ resource_type, resource_id, destination_id }) {
  * @param {Row} resource
  */
 export async function lineage(resource) {
-  const { destination_id } = resource;
+  const { destination_id, environment } = resource;
   const rows = await query(`SELECT DISTINCT upstream_type, upstream_id, downstream_type, downstream_id
-    FROM audit_logs.lineage WHERE ${is("destination_id", destination_id)} ORDER BY 1, 2, 3, 4`);
+    FROM audit_logs.lineage WHERE ${isInPlaceOf(resource)} ORDER BY 1, 2, 3, 4`);
   const edges = rows.map((row) => ({
     from: JSON.stringify([row.upstream_type, row.upstream_id]),
     to: JSON.stringify([row.downstream_type, row.downstream_id]),
@@ -136,7 +137,7 @@ export async function lineage(resource) {
   if (reached.every(([key]) => key === centre)) return null;
   // Of those equally near, the ones in trouble must not be the ones left out.
   const troubled = reached.length <= MOST_NODES ? [] : await query(`SELECT resource_type, resource_id FROM audit_logs.resource_health
-    WHERE ${is("destination_id", destination_id)} AND health NOT IN ('healthy', 'running', 'retired')`);
+    WHERE ${isInPlaceOf(resource)} AND health NOT IN ('healthy', 'running', 'retired')`);
   const keys = new Set(troubled.map(keyOf));
   reached.sort(([a, toA], [b, toB]) => toA - toB || Number(keys.has(b)) - Number(keys.has(a)));
   const nearestFirst = [...new Set(reached.map(([key]) => key))];
@@ -145,7 +146,7 @@ export async function lineage(resource) {
   const nodes = new Map();
   for (const key of nearestFirst.slice(0, MOST_NODES)) {
     const [resource_type, resource_id] = JSON.parse(key);
-    nodes.set(key, { resource_type, resource_id, destination_id });
+    nodes.set(key, { resource_type, resource_id, destination_id, environment });
   }
   const known = await query(`SELECT ${RESOURCE_FIELDS}, health FROM audit_logs.resource_health WHERE ${any(...[...nodes.values()].map(isResource))}`);
   for (const row of known) nodes.set(keyOf(row), row);

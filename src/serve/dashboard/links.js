@@ -6,7 +6,7 @@ import { el } from "./dom.js";
 import { href } from "./place.js";
 
 /** @param {Row} row */
-export const resourceValues = (row) => ({ type: row.resource_type, id: row.resource_id, destination: row.destination_id });
+export const resourceValues = (row) => ({ type: row.resource_type, id: row.resource_id, destination: row.destination_id, environment: row.environment });
 
 /** @param {Row} row */
 export function resourceLink(row) {

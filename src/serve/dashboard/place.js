@@ -3,7 +3,7 @@
 /** @typedef {Record<string, string | null | undefined>} Values */
 
 /** A change to one of these leads to another thing. Any other changes the view of the same one. */
-const SUBJECT = ["type", "id", "destination", "run", "began", "at", "from", "event", "event_id", "q"];
+const SUBJECT = ["type", "id", "destination", "environment", "run", "began", "at", "from", "event", "event_id", "q"];
 
 export const pageName = () => location.hash.slice(2).split("?")[0];
 const parameters = () => new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
@@ -18,6 +18,7 @@ export const namedResource = () => ({
   resource_type: parameter("type"),
   resource_id: parameter("id"),
   destination_id: parameter("destination"),
+  environment: parameter("environment"),
 });
 
 /** @param {Values} values Those without a value are left out. */

@@ -8,7 +8,7 @@ import { el, empty, loading, note, panel } from "./dom.js";
 import { HOUR, count, counted, duration } from "./format.js";
 import { eventLink } from "./links.js";
 import { inRange } from "./range.js";
-import { all, isResource } from "./sql.js";
+import { all, environmentIn, is, isResource, isResourceInAnyEnvironment } from "./sql.js";
 
 const MOST_POINTS = 1000;
 const WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -19,11 +19,11 @@ const MEASURES = [
 ];
 
 /**
- * Its completed runs in the range, or if they are many, their means in each `step`.
+ * Its completed runs in the range, or if they are many, their means in each `step`. Backfills and skips say nothing of what is usual.
  * @param {Row} resource
  */
 async function samples(resource) {
-  const completed = `FROM audit_logs.runs WHERE ${all(isResource(resource), "status = 'completed'", inRange("ended_at"))}`;
+  const completed = `FROM audit_logs.runs WHERE ${all(isResource(resource), "status = 'completed' AND NOT backfill AND NOT skipped", inRange("ended_at"))}`;
   const runs = await query(`SELECT ended_at AS at, coalesce(started_at, ended_at) AS began, row_count, duration_ms, max(ended_at) OVER () AS last
     ${completed} ORDER BY ended_at LIMIT ${MOST_POINTS + 1}`);
   if (runs.length <= MOST_POINTS) return { rows: runs, step: 0 };
@@ -62,11 +62,12 @@ function band(rows, step, outlook, { usual, scale }) {
  */
 async function chartOf(resource, measure) {
   const isAnomaly = `event_type IN (${MEASURES.map(({ signal }) => `'${signal}'`)})`;
+  const isOwn = all(isResourceInAnyEnvironment(resource), is(environmentIn("attributes"), resource.environment));
   const [{ rows, step }, { outlook }, signals] = await Promise.all([
     samples(resource),
     stateNow(resource),
     query(`SELECT occurred_at, event_type, event_id, destination_id, resource_type, resource_id, message, metrics ->> 'measured' AS measured
-      FROM audit_logs.observability_events WHERE ${all(isResource(resource), isAnomaly, inRange("occurred_at"))} ORDER BY occurred_at`),
+      FROM audit_logs.observability_events WHERE ${all(isOwn, isAnomaly, inRange("occurred_at"))} ORDER BY occurred_at`),
   ]);
   const reported = rows.filter((row) => row[measure.column] !== null);
   if (reported.length === 0) return empty("No completed run in this time range reported this.");

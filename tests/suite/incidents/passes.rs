@@ -48,7 +48,7 @@ async fn a_pass_that_is_far_ahead_does_not_freeze_those_after_it() {
         let announced = "SELECT count(*) FROM observability_events WHERE (attributes ->> 'announce') = 'true'";
         let steps = [
             (vec![completed("b", 5), failed("c", 5, "z")], 2, ["c", "r"].as_slice()),
-            (vec![failed("a", 6, "x")], 1, &["a", "c", "r"]),
+            (vec![failed("a", 6, "w")], 1, &["a", "c", "r"]),
             (vec![numbered(72)], 1, &["a", "c", "r"]),
             (vec![], 0, &["a", "c", "r"]),
         ];
@@ -121,7 +121,8 @@ async fn no_size_of_event_or_incident_stops_a_pass() {
     log.append(named.chain([failed(&huge, 0, "y")]).map(|event| event.destination_id("tenant"))).await.unwrap();
     // Their ids alone are more than a record may hold.
     log.append((0..1000).map(|number| failed(&format!("{number}{}", &huge[..17_000]), 0, "no route"))).await.unwrap();
-    assert_eq!(log.monitor(minute(3)).await.unwrap().incidents.len(), 3);
+    let incidents = log.monitor(minute(3)).await.unwrap().incidents;
+    assert_eq!(incidents.iter().filter(|(event_type, _)| event_type == "incident.opened").count(), 3);
     assert_eq!(told(&log, [failed("next", 20, "z")], 21).await, ["opened next"]);
     assert_eq!(one(&log, "SELECT max(affected) FROM incidents").await, "999");
 }

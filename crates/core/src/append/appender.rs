@@ -68,7 +68,7 @@ impl Appender {
         let (contracts, clock) = (BTreeMap::clone(&self.contracts), self.table.clock().clone());
         let given = options.checked_rules()?.clone();
         let masks_passwords = self.masks_passwords && !given.is_trusted;
-        Ok(Arc::new(Rules { contracts, clock, masks_passwords, dbt_tests: Default::default(), ..given }))
+        Ok(Arc::new(Rules { contracts, clock, masks_passwords, dbt_nodes: Default::default(), ..given }))
     }
 
     /// Appends inputs in one commit, which is durable when this returns.

@@ -1,5 +1,6 @@
-//! Stores a resource's description only when it differs from the latest stored one.
+//! Stores a resource's description only when it differs from the latest one stored for its environment.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -9,14 +10,18 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use crate::error::Result;
+use crate::event::ENVIRONMENT;
 use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
+use crate::json::Value;
 use crate::table::{DataFile, Snapshot, Table, layout, retry_on_conflict};
 use crate::task::blocking;
 use crate::text::digest;
 use crate::time::{Span, Timestamp};
 use crate::write::DESCRIPTIONS_TAG;
 
-const COLUMNS: [&str; 5] = ["occurred_at", "event_type", "destination_id", "resource_id", "attributes"];
+const COLUMNS: [&str; 6] = ["occurred_at", "event_type", "destination_id", "resource_id", "attributes", "extra"];
+/// Starts the stored index. Change it with the way that a [`Description`] is hashed, so that other indexes are ignored.
+const INDEX_FORMAT: u64 = u64::MAX - 2;
 /// The minimum cost of fetching a file, in bytes.
 const REQUEST_BYTES: u64 = 1 << 20;
 /// The index is used only when fetching the files would cost more than this. Below it, the index's own requests cost
@@ -25,7 +30,7 @@ const UNINDEXED_BYTES: u64 = 4 * REQUEST_BYTES;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Description {
-    /// A hash of the destination and the resource's id.
+    /// A hash of the destination, the resource's id and the environment.
     resource: u64,
     at: i64,
     content: u64,
@@ -85,14 +90,23 @@ fn descriptions_in(events: &RecordBatch) -> impl Iterator<Item = Option<Descript
     let event_types = events["event_type"].as_string::<i32>().iter().enumerate();
     event_types.map(move |(row, event_type)| {
         matches!(event_type, Some(DESCRIBED | PROJECT_DESCRIBED)).then(|| {
-            let resource = digest([text("destination_id", row), text("resource_id", row)]);
+            let (attributes, extra) = (text("attributes", row), text("extra", row));
+            let resource = digest([text("destination_id", row), text("resource_id", row), &environment_in(attributes)]);
             Description {
                 resource: u64::from_str_radix(&resource[..16], 16).expect("a digest is in hex"),
                 at: times.value(row),
-                content: XxHash64::oneshot(0, text("attributes", row).as_bytes()),
+                content: XxHash64::oneshot(XxHash64::oneshot(0, extra.as_bytes()), attributes.as_bytes()),
             }
         })
     })
+}
+
+/// Empty for production, under any of its names.
+fn environment_in(attributes: &str) -> Cow<'_, str> {
+    let named = Value::parse(attributes).ok().and_then(|attributes| attributes.get(ENVIRONMENT)).map(Value::text);
+    named
+        .filter(|name| !["prod", "production"].iter().any(|alias| name.eq_ignore_ascii_case(alias)))
+        .unwrap_or_default()
 }
 
 /// The files that may hold a resource's latest description.
@@ -118,7 +132,9 @@ async fn try_read(table: &Table, snapshot: Option<Arc<Snapshot>>) -> Result<Opti
     let (mut files, mut index) = (candidates(&snapshot)?, Index::new());
     if cost(&files) > UNINDEXED_BYTES {
         let stored = table.store().get_if_present(&layout::descriptions_index()).await?;
-        index = stored.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
+        if let Some(Ok((INDEX_FORMAT, cached))) = stored.map(|bytes| postcard::from_bytes::<(u64, Index)>(&bytes)) {
+            index = cached;
+        }
         index.retain(|name, _| snapshot.is_live(name));
         files.retain(|file| !index.contains_key(&file.name));
     }
@@ -138,7 +154,7 @@ async fn try_read(table: &Table, snapshot: Option<Arc<Snapshot>>) -> Result<Opti
         index.insert(file.name.clone(), blocking(read).await?);
     }
     if cost(&files) > UNINDEXED_BYTES {
-        let bytes = postcard::to_allocvec(&index).expect("numbers and names can be encoded");
+        let bytes = postcard::to_allocvec(&(INDEX_FORMAT, &index)).expect("numbers and names can be encoded");
         // The index is only a cache, so a failed write is ignored.
         let _ = table.store().put(&layout::descriptions_index(), bytes.into()).await;
     }

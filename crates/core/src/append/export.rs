@@ -3,6 +3,7 @@
 //! The client asks the server for the marks of its files, reads what is new, and sends the events with its own marks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use arrow::json::LineDelimitedWriter;
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use super::marks::{Marks, NewMark};
 use super::options::{AppendOptions, Appended, Outcome};
 use super::reading::{History, Reading};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::Rules;
+use crate::ingest::{self, ByteStream, Content, Rules};
 use crate::store::Store;
 use crate::task::blocking;
 
@@ -61,6 +62,16 @@ pub struct Preface {
     pub marks: Vec<NewMark>,
     /// Whether the events include a dbt manifest's descriptions, which are stored only if they have changed.
     pub has_descriptions: bool,
+}
+
+/// Reads an input on this thread, and returns its events as JSON Lines of our own shape, to be appended later.
+/// A bad record is an error.
+pub fn as_own_lines(name: &str, input: ByteStream, rules: Arc<Rules>) -> Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    for batch in ingest::read_whole(name, Content::Bytes(input), rules, MAX_BODY_BYTES)? {
+        LineDelimitedWriter::new(&mut lines).write(&batch.events)?;
+    }
+    Ok(lines)
 }
 
 /// Reads an input, expanded into its files, for sending to a server.

@@ -28,7 +28,7 @@ mod tail;
 mod writer;
 
 pub use appender::{Appender, Request, nothing_written, own_batches, read_whole};
-pub use export::{Exporter, MarksRequest, MarksResponse, PREFACED_EVENTS, Preface};
+pub use export::{Exporter, MarksRequest, MarksResponse, PREFACED_EVENTS, Preface, as_own_lines};
 pub use follow::{FollowOptions, follow};
 pub use identity::batch_id;
 pub use input::Input;

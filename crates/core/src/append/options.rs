@@ -40,6 +40,12 @@ impl AppendOptions {
         self
     }
 
+    /// Sets `attributes.environment` of the events that have none, such as `staging`. An empty name sets nothing.
+    pub fn environment(mut self, name: impl Into<String>) -> Self {
+        self.rules.environment = Some(name.into().trim().to_owned()).filter(|name| !name.is_empty());
+        self
+    }
+
     /// Reads every record as this source's.
     pub fn source(mut self, source: Source) -> Self {
         self.rules.source = Some(source);

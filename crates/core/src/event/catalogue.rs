@@ -133,9 +133,11 @@ fn defaults(event_type: &str) -> (Severity, Option<Status>) {
         "run.completed" => (Severity::Info, Some(Status::Completed)),
         "run.failed" | "run.zombie" => (Severity::Critical, Some(Status::Failed)),
         "run.cancelled" => (Severity::Warning, Some(Status::Cancelled)),
-        "run.stuck" | "sync.consecutive_failures" | "sync.auto_paused" | "connection.auth_expired" => {
-            (Severity::Critical, None)
-        }
+        "run.stuck"
+        | "resource.late"
+        | "sync.consecutive_failures"
+        | "sync.auto_paused"
+        | "connection.auth_expired" => (Severity::Critical, None),
         "sync.rows_capped"
         | "event.delivery_failed"
         | "contract.violation"

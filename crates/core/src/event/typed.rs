@@ -13,7 +13,12 @@ use crate::error::Error;
 use crate::json::{self, Object};
 use crate::time::Timestamp;
 
-const PARENT_RUN_ID: &str = "parent_run_id";
+/// The attribute that names the run around an event's own.
+pub const PARENT_RUN_ID: &str = "parent_run_id";
+/// The attribute that names an event's environment. Without it, the event is of production.
+pub const ENVIRONMENT: &str = "environment";
+/// The attribute that gives the start of the period whose data a run is for.
+pub const PERIOD_START: &str = "period_start";
 
 /// What an event happened to, written `TYPE/ID`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -223,28 +228,43 @@ impl Event {
     /// Sets the parent run, unless the event already has one or the parent is the event's own run.
     #[doc(hidden)]
     pub fn within(self, parent_run_id: Option<String>) -> Self {
-        let has_parent = self.attributes.pairs.iter().any(|(key, _)| key == PARENT_RUN_ID);
-        match parent_run_id {
-            Some(parent) if !has_parent && Some(parent.as_str()) != self.run() => self.attribute(PARENT_RUN_ID, parent),
+        let parent = parent_run_id.filter(|parent| Some(parent.as_str()) != self.run());
+        self.or_attribute(PARENT_RUN_ID, parent)
+    }
+
+    /// An attribute as text: a string's content, or else its JSON. `None` if it is absent or null.
+    #[doc(hidden)]
+    pub fn attribute_text(&self, key: &str) -> Option<String> {
+        let (_, value) = self.attributes.pairs.iter().find(|(other, _)| other == key)?;
+        Some(json::Value::parse(value.get()).ok()?.non_null()?.text().into_owned())
+    }
+
+    /// Sets an attribute if there is a value for it, and the event has none of its own.
+    #[doc(hidden)]
+    pub fn or_attribute(self, key: &str, value: Option<impl Into<Value>>) -> Self {
+        match value {
+            Some(value) if self.attribute_text(key).is_none() => self.attribute(key, value),
             _ => self,
         }
     }
 
     /// Applies `text` to the free-text columns and to the keys of `metrics` and `attributes`, and `json` to each key's
-    /// value. Ids are left unchanged.
+    /// value. Ids are left unchanged, and so is a key for which `json` returns `None`.
     #[doc(hidden)]
     pub fn map(
         mut self,
         text: impl Fn(&str) -> Cow<'_, str>,
-        json: impl for<'a> Fn(&str, &'a str) -> Cow<'a, str>,
+        json: impl for<'a> Fn(&str, &'a str) -> Option<Cow<'a, str>>,
     ) -> Self {
         for column in [&mut self.resource_name, &mut self.error_message, &mut self.message, &mut self.author] {
             *column = column.as_deref().map(|value| text(value).into_owned());
         }
         for members in [&mut self.metrics, &mut self.attributes] {
             for (key, value) in std::mem::take(&mut members.pairs) {
-                let value = if key == PARENT_RUN_ID { value.get().into() } else { json(&key, value.get()) };
-                members.set(text(&key).into_owned(), value.into_owned());
+                match json(&key, value.get()) {
+                    Some(mapped) => members.set(text(&key).into_owned(), mapped.into_owned()),
+                    None => members.pairs.push((key, value)),
+                }
             }
         }
         self

@@ -11,15 +11,18 @@ use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::builds::Builds;
 use super::documents::Documents;
 use super::text::{Buffered, ByteStream, MAX_RECORD, joined, too_large, unreadable};
 use crate::error::{Error, Result};
-use crate::json::quote;
+use crate::json::{Value, quote};
 
 /// The members of a manifest that hold nodes by their ids. The others hold macros, documentation and indexes.
 pub(super) const SECTIONS: [&str; 5] = ["nodes", "sources", "exposures", "unit_tests", "functions"];
 /// A member of each piece of a manifest. In the last it lists the ids of all the nodes, and in the others none.
 pub(super) const ALL_NODES: &str = "runlog_all_nodes";
+/// A member of each piece of a manifest: the [`Builds`] of the whole.
+pub(super) const BUILDS: &str = "runlog_builds";
 /// An artifact up to this size is one record.
 const WHOLE_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 256 << 10;
@@ -39,7 +42,13 @@ pub(super) fn is_large(input: &mut Buffered) -> Result<bool> {
 pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
     let mut source = BufReader::new(Cursor::new(input.bytes).chain(input.source));
     let (allowance, file) = (Cell::new(MAX_RECORD), BufWriter::new(tempfile::tempfile().map_err(unreadable)?));
-    let mut cutter = ArtifactCutter { allowance: &allowance, file, shared: String::new(), node_ids: Vec::new() };
+    let mut cutter = ArtifactCutter {
+        allowance: &allowance,
+        file,
+        shared: String::new(),
+        node_ids: Vec::new(),
+        builds: Builds::default(),
+    };
     let mut json = serde_json::Deserializer::from_reader(Limited { source: &mut source, allowance: &allowance });
     json.deserialize_map(&mut cutter).map_err(|error| {
         if error.is_io() {
@@ -49,7 +58,8 @@ pub(super) fn in_pieces(input: Buffered) -> Result<ByteStream> {
         }
     })?;
 
-    let ArtifactCutter { mut file, shared, node_ids, .. } = cutter;
+    let ArtifactCutter { mut file, mut shared, node_ids, builds, .. } = cutter;
+    shared.extend(builds.finish().map(|builds| format!(",\"{BUILDS}\":{builds}")));
     let node_ids = node_ids.join(",");
     // The list must leave room in its record for the shared members.
     if !node_ids.is_empty() && node_ids.len() < MAX_RECORD / 2 {
@@ -83,6 +93,7 @@ struct ArtifactCutter<'a> {
     shared: String,
     /// The ids of the nodes read so far, each as a JSON string.
     node_ids: Vec<String>,
+    builds: Builds,
 }
 
 impl<'de> Visitor<'de> for &mut ArtifactCutter<'_> {
@@ -158,6 +169,7 @@ impl<'de> Visitor<'de> for Section<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut nodes: A) -> Result<(), A::Error> {
         while let Some((id, node)) = nodes.next_entry::<String, Box<RawValue>>()? {
             self.add(&format!("{}:{}", quote(&id), node.get()), ['{', '}'])?;
+            self.cutter.builds.offer(&id, || Value::parse(node.get()).ok());
             self.cutter.node_ids.push(quote(&id));
         }
         self.write(['{', '}'])

@@ -22,7 +22,7 @@ pub(super) struct Columnar<'a> {
 
 impl<'a> Columnar<'a> {
     pub(super) fn of(columns: &'a Columns, rules: &Rules) -> Option<Self> {
-        let is_plain = rules.mappings.is_empty() && rules.contracts.is_empty() && rules.partition.is_empty();
+        let is_plain = rules.allows_direct_paths() && rules.partition.is_empty();
         // JSON escaping turns one byte into at most six, so below this size no row can exceed the limit.
         if !is_plain || rules.source.is_some_and(|source| source != Source::Runlog) || 6 * columns.bytes() > MAX_RECORD
         {

@@ -4,6 +4,7 @@
 //! the way. Chunks are parsed on every core, and put back in order.
 
 mod artifact;
+mod builds;
 mod cells;
 mod columnar;
 mod compression;
@@ -11,6 +12,7 @@ mod container;
 mod content_id;
 mod contract;
 mod csv;
+mod defaults;
 mod documents;
 mod expansion;
 mod mapping;
@@ -25,6 +27,7 @@ mod sources;
 mod tabular;
 mod text;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub use cells::non_finite_name;
@@ -32,6 +35,7 @@ pub use compression::{decompressed, is_compressed, text_of};
 pub use container::{Chunk, Container, Content};
 pub(crate) use container::{SNIFF_BYTES, first_record, require_json_lines, seen_part};
 pub use contract::{Contract, ValueType};
+pub use defaults::with_defaults;
 pub use mapping::Mapping;
 pub use numbers::count;
 pub(crate) use numbers::{DecimalMark, plain_number};
@@ -48,8 +52,8 @@ pub use text::{ByteStream, MAX_RECORD, joined, too_large, unreadable};
 
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::Row;
 use crate::event::catalogue::WEBHOOK_TESTED;
+use crate::event::{ENVIRONMENT, Row};
 use crate::json::{Scanner, Value};
 use crate::text::excerpt;
 use crate::time::DateOrder;
@@ -72,6 +76,8 @@ pub struct Rules {
     pub source: Option<Source>,
     /// The destinations that events may name; none means any. If there is one, it is also the default.
     pub destinations: Vec<String>,
+    /// The `environment` attribute of the events that have none.
+    pub environment: Option<String>,
     pub on_error: OnError,
     pub mappings: Vec<Mapping>,
     pub date_order: Option<DateOrder>,
@@ -85,7 +91,7 @@ pub struct Rules {
     /// The events are runlog's own, or come from another store. They keep their `source`, and may be of any size.
     pub is_trusted: bool,
     pub masks_passwords: bool,
-    pub dbt_tests: dbt::Tests,
+    pub dbt_nodes: dbt::KnownNodes,
     /// Dates the events that have no time of their own.
     pub clock: Clock,
 }
@@ -105,7 +111,19 @@ impl Rules {
         }
     }
 
-    /// Trims an event's identifiers, fills in its counts and default destination, and refuses it if it breaks a rule.
+    /// Whether events of our own shape are stored as they come, so that they may bypass [`Self::admit`].
+    fn allows_direct_paths(&self) -> bool {
+        self.mappings.is_empty() && self.contracts.is_empty() && self.environment.is_none()
+    }
+
+    #[inline]
+    fn add_environment(&self, attributes: &mut Option<Cow<'_, str>>) {
+        if let Some(environment) = &self.environment {
+            *attributes = with_defaults(attributes.take(), &[(ENVIRONMENT, environment)]);
+        }
+    }
+
+    /// Trims an event's identifiers, fills in its counts and defaults, and refuses it if it breaks a rule.
     #[inline]
     fn admit(&self, row: &mut Row<'_>) -> Result<()> {
         for identifier in [&mut row.resource_type, &mut row.resource_id, &mut row.run_id, &mut row.destination_id] {
@@ -119,6 +137,7 @@ impl Rules {
         if row.destination_id.is_none() {
             row.destination_id = destination.map(|default| default.to_owned().into());
         }
+        self.add_environment(&mut row.attributes);
         row.counts = numbers::of_metrics(row.metrics.as_deref())?;
         match self.contracts.get(&*row.event_type) {
             Some(contract) => contract.enforce(row),

@@ -43,7 +43,7 @@ impl Plan {
             });
         }
         let source = rules.source.or_else(|| sources::recognise(&record));
-        let is_plain = source == Some(Source::Runlog) && rules.mappings.is_empty() && rules.contracts.is_empty();
+        let is_plain = source == Some(Source::Runlog) && rules.allows_direct_paths();
         Self { source, fields, direct: if is_plain { Direct::new(&record, sample) } else { None } }
     }
 

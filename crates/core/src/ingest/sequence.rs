@@ -143,13 +143,15 @@ impl Sequencer {
             Ok(text) => attributes.push_text("original", text),
             Err(_) => attributes.push_text("original_base64", &base64::prelude::BASE64_STANDARD.encode(&original)),
         }
+        let mut attributes = attributes.finish();
+        self.rules.add_environment(&mut attributes);
         builder.push(&Row {
             occurred_at: self.rules.clock.timestamp(),
             event_type: "contract.violation".into(),
             resource_type: Some("contract".into()),
             resource_id: Some(self.name.as_str().into()),
             error_message: Some(error.message().into()),
-            attributes: attributes.finish(),
+            attributes,
             destination_id: destination.as_ref().map(Into::into),
             triggered_by: Some("system".into()),
             source: Some("runlog".into()),

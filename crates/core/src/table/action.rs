@@ -140,12 +140,16 @@ impl From<Remove> for Action {
 }
 
 impl Metadata {
-    pub(super) fn new(definition: &Definition, now: Timestamp) -> Self {
+    fn schema_of(definition: &Definition) -> String {
         let column = |name: &str, kind: &str, nullable| json!({"name": name, "type": kind, "nullable": nullable, "metadata": {}});
         let mut fields: Vec<_> = (definition.schema.fields().iter())
             .map(|field| column(field.name(), &delta_type(field.data_type()), field.is_nullable()))
             .collect();
         fields.extend(definition.partition.map(|name| column(name, "date", true)));
+        json!({"type": "struct", "fields": fields}).to_string()
+    }
+
+    pub(super) fn new(definition: &Definition, now: Timestamp) -> Self {
         let configuration = [
             (FORMAT_PROPERTY, FORMAT.to_string()),
             (PUBLISH_PROPERTY, definition.publish.unwrap_or(true).to_string()),
@@ -158,7 +162,7 @@ impl Metadata {
             name: Some(definition.name.to_owned()),
             description: None,
             format: json!({"provider": "parquet", "options": {}}),
-            schema_string: json!({"type": "struct", "fields": fields}).to_string(),
+            schema_string: Self::schema_of(definition),
             partition_columns: Vec::from_iter(definition.partition.map(str::to_owned)),
             configuration: configuration.into_iter().map(|(key, value)| (key.to_owned(), Some(value))).collect(),
             created_time: Some(now.millis()),
@@ -171,6 +175,12 @@ impl Metadata {
 
     pub(super) fn publishes(&self) -> bool {
         self.property(PUBLISH_PROPERTY) != Some("false")
+    }
+
+    /// This metadata with the columns of a derived table's definition. `None` if it has those already.
+    pub(super) fn with_new_columns(&self, definition: &Definition) -> Option<Self> {
+        let schema_string = definition.is_derived.then(|| Self::schema_of(definition))?;
+        (schema_string != self.schema_string).then(|| Self { schema_string, ..self.clone() })
     }
 
     pub(super) fn with_publish(mut self, publish: bool) -> Self {

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::time::{self, Day, Span, Timestamp};
 
 const CHECKSUM_TAG: &str = "runlog.checksum";
+const ORIGIN_TAG: &str = "runlog.origin";
 
 /// A file's statistics. They hold only counts and times, so user text never reaches the log.
 #[derive(Debug, Clone, Default)]
@@ -32,6 +33,8 @@ pub struct NewFile {
     pub stats: Stats,
     /// Tags stored in the log, so that readers can choose files without opening them.
     pub tags: Vec<&'static str>,
+    /// A number stored in the log, which says what the file was made from.
+    pub origin: Option<i64>,
 }
 
 #[derive(Debug, Clone)]
@@ -122,8 +125,13 @@ impl DataFile {
     }
 
     /// False only if the log says that the column is NULL in every row.
-    pub(crate) fn may_have_values(&self, column: &str) -> bool {
+    pub fn may_have_values(&self, column: &str) -> bool {
         self.stats.rows == 0 || self.stats.nulls.get(column).is_none_or(|nulls| *nulls < self.stats.rows)
+    }
+
+    /// What [`NewFile::origin`] was.
+    pub fn origin(&self) -> Option<i64> {
+        tag(&self.add, ORIGIN_TAG)?.parse().ok()
     }
 
     pub fn has_tag(&self, name: &str) -> bool {
@@ -166,6 +174,7 @@ impl Table {
     pub async fn upload(&self, day: Option<Day>, file: NewFile) -> Result<DataFile> {
         let mut tags = Properties::from([(CHECKSUM_TAG.to_owned(), Some(checksum(&file.bytes)))]);
         tags.extend(file.tags.iter().map(|tag| ((*tag).to_owned(), Some("true".to_owned()))));
+        tags.extend(file.origin.map(|origin| (ORIGIN_TAG.to_owned(), Some(origin.to_string()))));
         let partition = self.definition().partition.map(|column| (column.to_owned(), day.map(|day| day.to_string())));
         let add = Add {
             path: self.layout().new_file(day),

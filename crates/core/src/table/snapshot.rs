@@ -159,6 +159,11 @@ impl Snapshot {
         self.metadata.as_ref().map_or("", |metadata| &metadata.id)
     }
 
+    /// Whether a derived table was stored with other columns, and so has yet to be derived again.
+    pub fn has_other_columns(&self, table: &super::Table) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.with_new_columns(table.definition()).is_some())
+    }
+
     pub fn publishes(&self) -> bool {
         self.metadata.as_ref().is_none_or(|metadata| metadata.publishes())
     }

@@ -252,8 +252,12 @@ impl Transaction {
         let mut actions = Vec::new();
         match (&self.snapshot.metadata, switch_publish_to) {
             (None, _) => actions.extend([Protocol::OURS.into(), Metadata::new(self.table.definition(), now).into()]),
-            (Some(metadata), Some(publish)) => actions.push(Metadata::clone(metadata).with_publish(publish).into()),
-            (Some(_), None) => {}
+            // A derived table's files are all replaced when its columns change.
+            (Some(metadata), publish) => {
+                let changed = metadata.with_new_columns(self.table.definition());
+                let switched = |publish| changed.clone().unwrap_or(Metadata::clone(metadata)).with_publish(publish);
+                actions.extend(publish.map(switched).or(changed).map(Action::from));
+            }
         }
         for id in &change.transaction_ids {
             let last_updated = id.expires.then_some(now.millis());

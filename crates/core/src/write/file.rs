@@ -197,7 +197,7 @@ impl FileEncoder {
     }
 
     pub(super) fn finish(self) -> Result<NewFile> {
-        Ok(NewFile { bytes: self.writer.into_inner()?.into(), stats: self.stats, tags: self.tags })
+        Ok(NewFile { bytes: self.writer.into_inner()?.into(), stats: self.stats, tags: self.tags, origin: None })
     }
 }
 

@@ -22,5 +22,5 @@ pub fn write_plain(batches: &[RecordBatch], encoding: Encoding) -> Result<NewFil
         writer.write(batch)?;
         stats.rows += batch.num_rows() as u64;
     }
-    Ok(NewFile { bytes: writer.into_inner()?.into(), stats, tags: encoding.tags() })
+    Ok(NewFile { bytes: writer.into_inner()?.into(), stats, tags: encoding.tags(), origin: None })
 }

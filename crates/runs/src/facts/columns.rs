@@ -9,6 +9,7 @@ use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use runlog_core::ingest::is_null_marker;
 use runlog_core::time::Timestamp;
 
+use super::environment;
 use super::key::ResourceRef;
 
 // Each of these looks its column up once, and returns a function from a row to its cell.
@@ -39,10 +40,17 @@ pub(crate) fn run_ids<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> Option<&'
     move |row| run_id(row).filter(|id| !id.is_empty() && !is_null_marker(id.as_bytes()))
 }
 
+/// A batch without the column `environment` is read as production's.
 pub(crate) fn resources<'a>(batch: &'a RecordBatch) -> impl Fn(usize) -> ResourceRef<'a> + use<'a> {
     let (destination, kind, id) =
         (texts(batch, "destination_id"), texts(batch, "resource_type"), texts(batch, "resource_id"));
-    move |row| ResourceRef { destination: destination(row), kind: kind(row), id: id(row) }
+    let environment = batch.column_by_name(environment::KEY).map(|_| texts(batch, environment::KEY));
+    move |row| ResourceRef {
+        destination: destination(row),
+        kind: kind(row),
+        id: id(row),
+        environment: environment.as_ref().and_then(|name| name(row)),
+    }
 }
 
 /// Makes a batch from rows, a column at a time. Every column may hold NULLs.

@@ -2,6 +2,7 @@
 
 use runlog_core::json::{JsonKind, Value};
 
+use super::details::Timetable;
 use super::fact::Fact;
 
 #[derive(Debug, Default)]
@@ -13,6 +14,10 @@ pub(crate) struct Dependencies {
     pub after: Option<Vec<String>>,
     /// The id of the job that this job is a task of.
     pub parent: Option<String>,
+    /// Whether the job tests the datasets that it reads.
+    pub is_test: bool,
+    /// `None` unless the job is a whole workflow of a scheduler.
+    pub timetable: Option<Timetable>,
 }
 
 impl Dependencies {

@@ -1,8 +1,12 @@
 //! What a start, a heartbeat or an outcome reports about its run, beyond the event's columns.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use runlog_core::json::{Scanner, Value};
+use runlog_core::time::{self, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::fact::Fact;
 
@@ -11,15 +15,78 @@ pub(crate) struct Details<'a> {
     pub attempt: Option<i64>,
     /// If the event is a failure, whether the scheduler will try again.
     pub will_retry: bool,
+    /// How often the scheduler tries again after a failure. Zero if this failure is final.
+    pub retries: Option<i64>,
+    /// Whether someone has had the run done again, which grants its retries afresh.
+    pub is_rerun: bool,
     /// If the event is a cancellation, whether an upstream failure caused it.
     pub blocked: bool,
+    /// If the event is an outcome, whether the tool chose to do nothing.
+    pub skipped: bool,
+    pub is_dry_run: bool,
     /// Whether the event ends the run without giving a status. If the run reported an error earlier, it has failed.
     pub is_bare_end: bool,
-    /// If the event is a success, whether a failure that the run has already reported takes precedence.
-    pub keeps_failure: bool,
+    /// If the event is a success, a failure that the run reported at most this long before takes precedence.
+    pub keeps_failure_for: Option<Duration>,
+    /// When the run began, if its tool sends no event for that.
+    pub started_at: Option<Timestamp>,
+    pub period_start: Option<Timestamp>,
+    /// Whether the run's scheduler started it at its due time.
+    pub is_scheduled: bool,
     pub parent_run_id: Option<Cow<'a, str>>,
+    pub link: Option<Link>,
+    /// If the event is an outcome, the final state of each of the run's tasks, by the id of the task's resource.
+    pub task_states: BTreeMap<String, TaskState>,
+    /// The rows written so far to each dataset, by a hash of its name.
+    pub rows_by_dataset: Vec<(u64, i64)>,
     pub url: Option<Cow<'a, str>>,
     pub owner: Option<Cow<'a, str>>,
+}
+
+/// Connects runs that do not know each other's ids. Each number is a hash of what their scheduler calls a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Link {
+    /// The run is this try of a task.
+    Task(u64),
+    /// The run is inside this try of a task.
+    Inside(u64),
+    /// The run is this run of a workflow, which gets a new id each time that it is restarted.
+    Workflow(u64),
+}
+
+/// How a task ended, as the run that holds it reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TaskState {
+    Succeeded,
+    Failed,
+    Skipped,
+    Blocked,
+}
+
+/// When a tool says that it runs a job.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Timetable {
+    /// At every time of any of the expressions.
+    Cron {
+        expressions: Vec<String>,
+        time_zone: Option<String>,
+    },
+    Every {
+        seconds: u64,
+    },
+    /// By hand, on an event, or by a rule that cannot be read.
+    Other,
+}
+
+impl Link {
+    pub(crate) fn hash(self) -> u64 {
+        match self {
+            Self::Task(hash) | Self::Inside(hash) | Self::Workflow(hash) => hash,
+        }
+    }
 }
 
 impl<'a> Details<'a> {
@@ -35,6 +102,9 @@ impl<'a> Details<'a> {
             "attempt" => self.attempt = attempt(value),
             "will_retry" => self.will_retry = is_true(value),
             "blocked" => self.blocked = is_true(value),
+            "skipped" => self.skipped = is_true(value),
+            "dry_run" => self.is_dry_run = is_true(value),
+            "period_start" => (self.period_start, self.is_scheduled) = (instant(value), false),
             "parent_run_id" => self.parent_run_id = text(value),
             "url" => self.url = text(value),
             "owner" => self.owner = text(value),
@@ -42,6 +112,11 @@ impl<'a> Details<'a> {
         });
         self
     }
+}
+
+/// The value as a time. `None` if it is not one.
+pub(crate) fn instant(value: Value<'_>) -> Option<Timestamp> {
+    time::parse(&text(value)?, None).ok()
 }
 
 /// The value as text. `None` for null and for blank text.

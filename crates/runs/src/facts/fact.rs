@@ -17,7 +17,8 @@ pub(crate) fn truncated(text: &str) -> String {
 }
 
 /// How a run ended. If a run has two endings at one instant, the later variant wins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum RunEnding {
     Deferred,
     Completed,
@@ -77,6 +78,10 @@ pub(crate) struct Fact<'a> {
     pub duration_ms: Option<i64>,
     pub attributes: Option<&'a str>,
     pub ingested_at: Timestamp,
+    /// When the program that held the run ended, if it reports many runs at once.
+    pub batch_ended_at: Option<Timestamp>,
+    /// Whether nobody named the run's environment, and it was told from where the run wrote.
+    pub has_inferred_environment: bool,
 }
 
 impl<'a> Fact<'a> {

@@ -3,6 +3,7 @@
 pub(crate) mod columns;
 pub(crate) mod dependencies;
 pub(crate) mod details;
+pub(crate) mod environment;
 pub(crate) mod fact;
 pub(crate) mod key;
 pub(crate) mod notice;

@@ -34,6 +34,7 @@ pub enum NoticeKind {
     UsualDuration,
     Incident,
     Stuck,
+    Late,
 }
 
 impl NoticeKind {
@@ -47,6 +48,7 @@ impl NoticeKind {
             "sync.recovered" => Self::Recovered,
             "run.stuck" => Self::Stuck,
             "resource.stale" => Self::Stale,
+            "resource.late" => Self::Late,
             "resource.retired" => Self::Retired,
             "resource.muted" => Self::Muted,
             "alert.firing" if source == Some(MONITOR_SOURCE) => Self::Firing,
@@ -62,7 +64,7 @@ impl NoticeKind {
         })
     }
 
-    /// Whether this is an anomaly or the end of one. Such an event has a run's id, but is not part of that run.
+    /// Whether such an event has the id of a run that it is about, but is not part of that run.
     pub(crate) fn judges_a_run(self) -> bool {
         matches!(self, Self::Stuck | Self::OddVolume | Self::UsualVolume | Self::OddDuration | Self::UsualDuration)
     }

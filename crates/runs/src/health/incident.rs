@@ -1,5 +1,7 @@
-//! An incident's state, which is part of the storage format. Every event of an incident holds the whole state, so only
-//! the latest is needed.
+//! An incident's state, which is part of the storage format. Every event of an incident holds the whole state,
+//! except that a large incident's events list only some of its resources.
+
+use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
@@ -12,16 +14,26 @@ use crate::facts::columns::BatchBuilder;
 pub const TABLE: &str = "incidents";
 pub(crate) const MEMBERS_TABLE: &str = "incident_resources";
 
+/// The version of the rules that decide what is in trouble and group it. Raise it when they change.
+pub(crate) const RULES: u32 = 1;
+
+/// The events of an incident with more resources than this list only the first few, and those that have changed.
+const MAX_LISTED_WHOLE: usize = 20;
+const ALWAYS_LISTED: usize = 11;
+const CHANGES_PER_EVENT: usize = 100;
+
 /// The kinds of trouble, worst first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TroubleKind {
     Failing,
     Stuck,
     Firing,
+    Late,
     Blocked,
     Stale,
     Anomaly,
+    Backfill,
 }
 
 impl TroubleKind {
@@ -34,17 +46,22 @@ impl TroubleKind {
             Self::Blocked => "blocked",
             Self::Stale => "stale",
             Self::Anomaly => "unusual",
+            Self::Late => "late",
+            Self::Backfill => "failing a backfill",
         }
     }
 }
 
-/// The action on an incident's root that ended the incident, if it did not end in a recovery.
+/// What ended an incident, if it was no recovery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ClosedBy {
     Pause,
+    /// Only stored incidents have it, since a resume ends no trouble.
     Resume,
     Retire,
+    /// Under the current rules or settings it is no trouble, or part of another incident.
+    Reassessment,
 }
 
 impl ClosedBy {
@@ -53,6 +70,7 @@ impl ClosedBy {
             Self::Pause => "pause",
             Self::Resume => "resume",
             Self::Retire => "retire",
+            Self::Reassessment => "reassessment",
         }
     }
 }
@@ -72,10 +90,16 @@ pub struct Incident {
     /// The event's `message`. `None` if it has been erased.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The resource whose error the cause is, if that is not the root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause_from: Option<Resource>,
     /// A hash of the cause without its numbers and ids.
     pub signature: String,
     /// The root, then every resource that has been affected.
     pub resources: Vec<IncidentMember>,
+    /// How many resources a large incident has. If it is set, an event lists only some of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_count: Option<usize>,
     pub owners: Vec<String>,
     /// The page of the root's last run.
     pub url: Option<String>,
@@ -86,6 +110,9 @@ pub struct Incident {
     pub announced_at: Option<DateTime<Utc>>,
     /// How many resources the incident had at `announced_at`.
     pub announced_size: usize,
+    /// The owners that an announcement has named.
+    #[serde(default)]
+    pub announced_owners: Vec<String>,
     pub muted: bool,
     /// Whether all of the trouble was already old when the monitor first saw it. Such an incident is not announced.
     pub historical: bool,
@@ -95,9 +122,15 @@ pub struct Incident {
     pub quiet_since: Option<DateTime<Utc>>,
     /// The id of the incident that this one turned out to be part of.
     pub merged_into: Option<String>,
+    /// `None` is production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// The version of the rules under which this state was worked out.
+    #[serde(default)]
+    pub rules: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IncidentMember {
     pub resource_type: String,
     pub resource_id: String,
@@ -145,7 +178,34 @@ impl Incident {
             .maybe(Event::resource_name, self.root().resource_name.as_ref())
             .maybe(Event::message, self.cause.as_ref())
             .severity(self.severity)
-            .metric("affected", self.affected().len())
+            .metric("affected", self.affected_count())
+    }
+
+    pub(crate) fn set_resources(&mut self, resources: Vec<IncidentMember>) {
+        self.resource_count = Some(resources.len()).filter(|count| *count > MAX_LISTED_WHOLE);
+        self.resources = resources;
+    }
+
+    /// The states to store as events, so that each has a bounded size. Only the first can be announced.
+    pub(crate) fn in_parts(mut self, before: Option<&Self>) -> Vec<Self> {
+        if self.resource_count.is_none() {
+            return vec![self];
+        }
+        let stored: HashSet<&IncidentMember> =
+            before.filter(|before| before.resource_count.is_some()).into_iter().flat_map(|it| &it.resources).collect();
+        let mut changed = self.resources.split_off(ALWAYS_LISTED.min(self.resources.len()));
+        changed.retain(|member| !stored.contains(member));
+        let part = |(number, some): (usize, &[IncidentMember])| Self {
+            resources: [&self.resources, some].concat(),
+            announce: self.announce && number == 0,
+            ..self.clone()
+        };
+        if changed.is_empty() { vec![self] } else { changed.chunks(CHANGES_PER_EVENT).enumerate().map(part).collect() }
+    }
+
+    /// How many resources the incident has besides its root, listed or not.
+    pub fn affected_count(&self) -> usize {
+        self.resource_count.unwrap_or(self.resources.len()).saturating_sub(1)
     }
 
     pub fn root(&self) -> &IncidentMember {
@@ -159,7 +219,7 @@ impl Incident {
 
 pub(crate) struct IncidentRow<'a> {
     pub destination: Option<&'a str>,
-    pub incident: &'a Incident,
+    pub incident: Incident,
     /// The time of the incident's latest event.
     pub updated_at: Timestamp,
 }
@@ -184,6 +244,7 @@ pub(crate) fn to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
         .flag("muted", |row| row.incident.muted)
         .text("rule_rows", |row| row.incident.rows.as_ref())
         .time("updated_at", |row| Some(row.updated_at))
+        .text("environment", |row| row.incident.environment.as_ref())
         .finish()
 }
 
@@ -200,5 +261,6 @@ pub(crate) fn members_to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
         .text("resource_name", |(_, member)| Some(member.name()))
         .flag("is_root", |(row, member)| std::ptr::eq(*member, row.incident.root()))
         .flag("in_trouble", |(row, member)| member.in_trouble && row.incident.resolved_at.is_none())
+        .text("environment", |(row, _)| row.incident.environment.as_ref())
         .finish()
 }

@@ -17,10 +17,11 @@ pub(super) fn keep_latest<T: Ord>(latest: &mut Option<Dated<T>>, at: Timestamp, 
 /// Keeps the `N` greatest distinct values, and how often each occurs. Keeping more than is needed
 /// lets a few be removed before the whole collection has to be read again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Latest<T, const N: usize> {
+pub(crate) struct Latest<T, const N: usize> {
     /// Each value and its count, in rising order.
     counted: Vec<(T, u64)>,
     /// Whether the collection has smaller values than these.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_more: bool,
 }
 
@@ -64,6 +65,10 @@ impl<T: Ord, const N: usize> Latest<T, N> {
     /// The distinct values that are kept, in ascending order.
     pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.counted.iter().map(|(value, _)| value)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.counted.is_empty() && !self.has_more
     }
 
     pub(crate) fn last(&self) -> Option<&T> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use runlog_core::event::Resource;
 use runlog_core::json::Value;
 use runlog_core::time::{self, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::incident::Incident;
 use super::latest::{Dated, keep_latest};
 use crate::facts::fact::truncated;
 use crate::facts::notice::{Notice, NoticeKind};
@@ -25,7 +25,7 @@ pub struct LatestNotices {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) paused_by: Option<Dated<PausedBy>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) description: Option<Dated<Description>>,
+    pub(crate) description: Option<Dated<Description>>,
     /// The ids of a project's nodes, from its latest description.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) nodes: Option<Dated<BTreeSet<String>>>,
@@ -43,7 +43,7 @@ pub struct LatestNotices {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub firing: Option<Dated<Firing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub incident: Option<Dated<Box<Incident>>>,
+    pub(crate) late: Option<Dated<MissedDeadline>>,
 }
 
 /// Where a `sync.auto_paused` came from.
@@ -76,15 +76,28 @@ pub(crate) struct Mute {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Description {
+pub(crate) struct Description {
     pub owner: Option<String>,
     pub relation: Option<String>,
     pub depends_on: Vec<String>,
+    /// For a test, the name of the node that it is about.
+    pub table: Option<String>,
+    /// Whether the resource has no runs of its own, as an ephemeral model and a source that is not checked have none.
+    pub never_runs: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MissedDeadline {
+    pub deadline: Timestamp,
+    /// The last success that was known then. Any later one ends the trouble, even if it is reported late.
+    pub last_success_at: Option<Timestamp>,
+    pub waits_on: Option<Resource>,
+    pub message: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MissedRun {
-    /// The last run that was known when the resource went stale. Any later run ends the staleness, even if it is
+    /// The last run that was known when the resource went stale. Any later success ends the staleness, even if it is
     /// reported late.
     pub last_run_at: Option<Timestamp>,
     pub due_at: Option<Timestamp>,
@@ -106,7 +119,6 @@ pub struct Firing {
     pub row_hashes: Option<Vec<u32>>,
     pub matches: u64,
     /// How many notifications the alert has had since it began to fire.
-    #[serde(rename = "tellings")]
     pub notifications: u32,
     pub written_at: Timestamp,
 }
@@ -116,7 +128,7 @@ impl LatestNotices {
         let (at, message) = (notice.at, notice.message.map(truncated));
         let text = |key| notice.attribute(key).map(|value| truncated(&value.text()));
         let time = |key| time::parse(&text(key)?, None).ok();
-        if let Some(name) = notice.name {
+        if let Some(name) = notice.name.filter(|_| notice.kind == NoticeKind::Described) {
             keep_latest(&mut self.name, at, truncated(name));
         }
         match notice.kind {
@@ -129,7 +141,10 @@ impl LatestNotices {
             }
             NoticeKind::Described => {
                 let depends_on = parsed(notice.attribute("depends_on")).unwrap_or_default();
-                let description = Description { owner: text("owner"), relation: text("relation"), depends_on };
+                let never_runs =
+                    text("materialized").as_deref() == Some("ephemeral") || text("checked").as_deref() == Some("false");
+                let [owner, relation, table] = ["owner", "relation", "table"].map(text);
+                let description = Description { owner, relation, depends_on, table, never_runs };
                 keep_latest(&mut self.description, at, description);
             }
             NoticeKind::ProjectDescribed => {
@@ -157,10 +172,10 @@ impl LatestNotices {
                 };
                 keep_latest(&mut self.firing, at, firing);
             }
-            NoticeKind::Incident => {
-                if let Some(incident) = notice.attributes.and_then(|json| Incident::from_event(json, message)) {
-                    keep_latest(&mut self.incident, at, Box::new(incident));
-                }
+            NoticeKind::Late => {
+                let (deadline, last_success_at) = (time("deadline").unwrap_or(at), time("last_success_at"));
+                let waits_on = text("waits_on").and_then(|name| name.parse().ok());
+                keep_latest(&mut self.late, at, MissedDeadline { deadline, last_success_at, waits_on, message });
             }
             _ => {}
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use arrow::array::RecordBatch;
+use itertools::Itertools;
 use runlog_core::event::Resource;
 use runlog_core::time::Timestamp;
 
@@ -15,7 +16,7 @@ use crate::tools;
 
 pub(crate) const TABLE: &str = "lineage";
 
-/// A dependency between two resources in the same destination.
+/// A dependency between two resources in the same destination and environment.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Edge {
     pub upstream: ResourceKey,
@@ -36,7 +37,10 @@ pub(crate) fn edges(summaries: &SortedSummaries, declarations: &Declarations) ->
     let (mut edges, mut reads, mut writes) = (Vec::new(), Vec::new(), Vec::new());
     let removed = removed_nodes(summaries);
     for (key, summary) in summaries {
-        if key.kind.is_none() || key.id.is_none() || summary.is_retired() || removed.contains_key(key) {
+        // Data still flows through what never runs.
+        let never_runs = summary.latest.description.as_ref().is_some_and(|it| it.value.never_runs);
+        if key.kind.is_none() || key.id.is_none() || (summary.is_retired() && !never_runs) || removed.contains_key(key)
+        {
             continue;
         }
         for (uses, seen) in [(&mut reads, &summary.links.reads), (&mut writes, &summary.links.writes)] {
@@ -58,10 +62,11 @@ pub(crate) fn edges(summaries: &SortedSummaries, declarations: &Declarations) ->
         }
     }
     edges.extend(through_datasets(&reads, &writes));
+    edges.extend(from_production(&edges, summaries));
     for key in summaries.keys().chain(&never_seen(summaries, declarations)) {
         let after = key.resource().map(|resource| declarations.of(&resource).after).unwrap_or_default();
         for upstream in after.iter().filter_map(|name| name.parse::<Resource>().ok()) {
-            edges.push(edge(key.in_same_destination(&upstream.kind, &upstream.id), key, None, None));
+            edges.push(edge(key.neighbour(&upstream.kind, &upstream.id), key, None, None));
         }
     }
     edges.retain(|edge| edge.upstream != edge.downstream);
@@ -76,15 +81,36 @@ fn edge(upstream: ResourceKey, downstream: &ResourceKey, dataset: Option<String>
     Edge { upstream, downstream: downstream.clone(), dataset, last_seen_at: at }
 }
 
+/// For each resource outside production that is not known to depend on anything, the edges that it has in production.
+fn from_production(edges: &[Edge], summaries: &SortedSummaries) -> Vec<Edge> {
+    let mut elsewhere =
+        summaries.iter().filter(|(key, summary)| key.environment.is_some() && !summary.is_retired()).peekable();
+    if elsewhere.peek().is_none() {
+        return Vec::new();
+    }
+    let by_downstream = edges.iter().into_group_map_by(|edge| &edge.downstream);
+    let mut copies = Vec::new();
+    for (key, _) in elsewhere.filter(|(key, _)| !by_downstream.contains_key(key)) {
+        for edge in by_downstream.get(&key.in_production()).into_iter().flatten() {
+            let upstream = ResourceKey { environment: key.environment.clone(), ..edge.upstream.clone() };
+            copies.push(Edge { upstream, downstream: key.clone(), ..(*edge).clone() });
+        }
+    }
+    copies
+}
+
 fn through_datasets(reads: &[DatasetUse<'_>], writes: &[DatasetUse<'_>]) -> Vec<Edge> {
     let mut writers: HashMap<_, Vec<&DatasetUse<'_>>> = HashMap::new();
     for write in writes {
-        writers.entry((&write.by.destination, without_database(&write.dataset))).or_default().push(write);
+        writers
+            .entry((&write.by.destination, &write.by.environment, without_database(&write.dataset)))
+            .or_default()
+            .push(write);
     }
     let mut edges = Vec::new();
     for read in reads {
         let table = without_database(&read.dataset);
-        for write in writers.get(&(&read.by.destination, table)).into_iter().flatten() {
+        for write in writers.get(&(&read.by.destination, &read.by.environment, table)).into_iter().flatten() {
             if write.dataset == read.dataset || write.dataset == table || read.dataset == table {
                 edges.push(edge(write.by.clone(), read.by, Some(write.dataset.clone()), Some(write.at.max(read.at))));
             }
@@ -94,7 +120,7 @@ fn through_datasets(reads: &[DatasetUse<'_>], writes: &[DatasetUse<'_>]) -> Vec<
 }
 
 /// Some tools name only a schema and a table, where others also name the database.
-fn without_database(dataset: &str) -> &str {
+pub(crate) fn without_database(dataset: &str) -> &str {
     match dataset.rmatch_indices('.').nth(1) {
         Some((dot, _)) if !dataset.contains('/') => &dataset[dot + 1..],
         _ => dataset,
@@ -106,13 +132,15 @@ pub(crate) fn removed_nodes(summaries: &SortedSummaries) -> HashMap<ResourceKey,
     let (mut removed, mut present) = (HashMap::new(), BTreeSet::new());
     for (project, summary) in summaries {
         let Some(nodes) = &summary.latest.nodes else { continue };
-        present.extend(nodes.value.iter().map(|id| (&project.destination, id.as_str())));
+        present.extend(nodes.value.iter().map(|id| (&project.destination, &project.environment, id.as_str())));
         for id in summary.latest.nodes_ever.difference(&nodes.value) {
             removed.insert(tools::described_resource(project, id), nodes.at);
         }
     }
     // A package's nodes can be in several projects.
-    removed.retain(|key, _| !present.contains(&(&key.destination, key.id.as_deref().unwrap_or_default())));
+    removed.retain(|key, _| {
+        !present.contains(&(&key.destination, &key.environment, key.id.as_deref().unwrap_or_default()))
+    });
     removed
 }
 
@@ -136,5 +164,6 @@ pub(crate) fn to_batch(edges: &[Edge]) -> RecordBatch {
         .text("downstream_id", |edge| edge.downstream.id.as_ref())
         .text("dataset", |edge| edge.dataset.as_ref())
         .time("last_seen_at", |edge| edge.last_seen_at)
+        .text("environment", |edge| edge.downstream.environment.as_ref())
         .finish()
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::latest::{Dated, keep_latest};
 use crate::facts::dependencies::Dependencies;
+use crate::facts::details::Timetable;
 use crate::facts::fact::Fact;
 use crate::tools;
 
@@ -15,11 +16,11 @@ use crate::tools;
 const MAX_NAMES: usize = 2000;
 
 /// Names, and when each was last seen.
-pub(super) type Seen = BTreeMap<String, Timestamp>;
+pub(crate) type Seen = BTreeMap<String, Timestamp>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Links {
+pub(crate) struct Links {
     #[serde(skip_serializing_if = "Seen::is_empty")]
     pub reads: Seen,
     #[serde(skip_serializing_if = "Seen::is_empty")]
@@ -30,14 +31,28 @@ pub(super) struct Links {
     /// The id of the job that this one is a task of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Dated<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_test: bool,
+    /// Set only for a whole workflow of a scheduler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timetable: Option<Dated<Timetable>>,
 }
 
 impl Links {
+    pub(super) fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty() && self.after.is_none() && self.parent.is_none()
+    }
+
     pub(crate) fn add(&mut self, fact: &Fact<'_>) {
         if fact.attributes.is_none() {
             return;
         }
-        let Dependencies { reads, writes, after, parent } = tools::of(fact.source).dependencies(fact);
+        let Dependencies { reads, writes, after, parent, is_test, timetable } =
+            tools::of(fact.source).dependencies(fact);
+        self.is_test |= is_test;
+        if let Some(timetable) = timetable {
+            keep_latest(&mut self.timetable, fact.at, timetable);
+        }
         for name in reads {
             note_seen(&mut self.reads, name, fact.at);
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use runlog_core::time::Timestamp;
+use runlog_core::time::{Timestamp, WEEK};
 use serde::{Deserialize, Serialize};
 
 use crate::facts::fact::{Fact, RunEnding};
@@ -78,6 +78,14 @@ impl Misdated {
         }
         let follows = |(at, ingested_at): &Arrival| *ingested_at > stored && *at > stored;
         if self.failures.iter().chain(&self.last_success).any(follows) { stored } else { date }
+    }
+
+    /// When an outcome that is dated ahead was stored, if the job's dates were right until lately. A job whose clock has
+    /// long been wrong has a rhythm in its own dates, so those stay.
+    pub(crate) fn as_stored(&self, date: Timestamp) -> Timestamp {
+        let stored =
+            self.ahead.range((date, Timestamp::MIN)..=(date, Timestamp::MAX)).next().map(|(_, stored)| *stored);
+        stored.filter(|stored| self.last_timely_success() > Some(*stored - WEEK)).unwrap_or(date)
     }
 
     /// Replaces the dates of outcomes, which are in order, with the times from which they count.

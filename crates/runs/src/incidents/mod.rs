@@ -3,13 +3,16 @@
 //! | File | Job |
 //! |---|---|
 //! | `trouble` | Whether a resource is in trouble, since when and why |
-//! | `graph` | Which trouble follows from which |
+//! | `nesting`, `graph`, `origins` | Which trouble follows from which |
 //! | `grouping` | Which incident each belongs to |
 //! | `revise` | The events that open, update and resolve incidents |
-//! | `why` | The explanation of one resource's trouble |
+//! | `why`, `check` | The explanation of one resource's trouble, and whether it can be relied on |
 
-mod graph;
+pub(crate) mod check;
+pub(crate) mod graph;
 pub(crate) mod grouping;
+pub(crate) mod nesting;
+pub(crate) mod origins;
 pub(crate) mod revise;
 pub(crate) mod trouble;
 pub(crate) mod why;

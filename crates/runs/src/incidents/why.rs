@@ -1,6 +1,6 @@
 //! Why a resource is in trouble, and what waits on it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 
 use runlog_core::error::Result;
@@ -8,17 +8,20 @@ use runlog_core::event::Resource;
 use runlog_core::text::printable;
 
 use super::graph::Graph;
-use super::grouping::{self, key_of};
+use super::origins::{chain, origins};
 use super::trouble::{self, Troubles};
+use super::{grouping, nesting};
 use crate::alert::Alert;
 use crate::facts::key::ResourceKey;
 use crate::health::incident::TroubleKind;
-use crate::health::summary::Summary;
+use crate::health::summary::SortedSummaries;
 use crate::pattern;
 use crate::schedule::Zone;
 use crate::storage::Runs;
+use crate::storage::history::watched;
 
 const WAITING_SHOWN: usize = 30;
+const WELL: &str = "in no trouble";
 
 /// What `Log::why` found. It prints as a few lines for people.
 #[derive(Debug, Clone)]
@@ -29,6 +32,8 @@ pub struct Explanation {
     pub resource: Resource,
     /// The tenant.
     pub destination: Option<String>,
+    /// `None` is production.
+    pub environment: Option<String>,
     /// The open incident that the resource is in, once a monitor has seen its trouble.
     pub incident_id: Option<String>,
     /// The resources from the root cause to this one. Empty if this one is not in trouble.
@@ -46,29 +51,28 @@ impl fmt::Display for Explanation {
 
 pub async fn why(runs: &Runs, alerts: &[Alert], pattern: &str, destination: Option<&str>) -> Result<Vec<Explanation>> {
     let events = runs.events();
-    let summaries = runs.view(events.existing().await?).await?.summaries()?;
-    let troubles = trouble::all(&summaries, alerts, runs.declarations());
+    let summaries =
+        watched(runs.summaries(events.existing().await?, pattern::may_match(pattern)).await?, runs.declarations());
+    let mut troubles = trouble::all(&summaries, alerts, runs.declarations(), events.now());
+    nesting::link(&mut troubles, &summaries);
     let graph = Graph::new(&summaries, runs.declarations());
-    let mut incidents = BTreeMap::new();
-    for group in grouping::current(&summaries, events.now()) {
-        let Some(before) = group.before else { continue };
-        for member in before.incident.resources.iter().filter(|member| member.in_trouble) {
-            incidents.insert(key_of(member, &group.root), (before.incident.incident_id.clone(), group.root.clone()));
-        }
+    let (groups, mut incidents) = (grouping::current(&summaries, &troubles, events.now()), HashMap::new());
+    for group in &groups {
+        let Some(incident) = group.stored() else { continue };
+        incidents.extend(group.stored_in_trouble().map(|key| (key, (incident.incident_id.as_str(), &group.root))));
     }
-    let origins = graph.origins(&troubles);
+    let origins = origins(&graph, &troubles);
     let explainer = Explainer { summaries: &summaries, troubles: &troubles, graph: &graph };
     let mut explanations = Vec::new();
-    for key in pattern::find(pattern, destination, &summaries, runs.declarations())? {
+    for key in pattern::find_or_table(pattern, destination, &summaries, runs.declarations())? {
         let origin = origins.get(&key).copied();
-        let incident = incidents.get(&key).filter(|_| origin.is_some());
-        explanations.extend(explainer.explain(&key, origin, incident.map(|(id, root)| (id.as_str(), root))));
+        explanations.extend(explainer.explain(&key, origin, incidents.get(&key).copied().filter(|_| origin.is_some())));
     }
     Ok(explanations)
 }
 
 struct Explainer<'a> {
-    summaries: &'a BTreeMap<ResourceKey, Summary>,
+    summaries: &'a SortedSummaries,
     troubles: &'a Troubles<'a>,
     graph: &'a Graph,
 }
@@ -81,16 +85,30 @@ impl Explainer<'_> {
         incident: Option<(&str, &ResourceKey)>,
     ) -> Option<Explanation> {
         let resource = key.resource()?;
-        let kind = self.troubles.get(key).map_or(TroubleKind::Failing, |trouble| trouble.kind);
+
         let root = incident.map(|(_, root)| root);
         // The incident's root may have recovered, or the monitor may not have seen a cause further upstream yet.
-        let chains = [root, origin].into_iter().flatten().filter_map(|cause| self.graph.chain(cause, key, kind));
+        let chains =
+            [root, origin].into_iter().flatten().filter_map(|cause| chain(self.graph, self.troubles, cause, key));
         let chain = chains.max_by_key(Vec::len).unwrap_or(Vec::from_iter(origin.map(|_| key)));
         let waiting = self.graph.waiting_on(key);
 
-        let place = key.destination.as_ref().map(|destination| format!(" in {destination}")).unwrap_or_default();
         let part_of = incident.map(|(id, _)| format!(", in incident {id}")).unwrap_or_default();
-        let mut lines = vec![format!("{resource}{place} is {}{part_of}", self.state(key))];
+        let mut doubts = if origin.is_none() {
+            self.graph.with_inputs_and_tests(std::slice::from_ref(key)).split_off(1)
+        } else {
+            Vec::new()
+        };
+        doubts.retain(|other| {
+            self.troubles.contains_key(other) || self.summaries.get(*other).is_some_and(|it| it.has_warned())
+        });
+        let state = if doubts.is_empty() { self.state(key) } else { "in doubt" };
+        let mut lines = vec![format!("{resource}{} is {state}{part_of}", key.whereabouts())];
+        if !doubts.is_empty() {
+            lines.extend([String::new(), "Of its inputs and tests:".to_owned()]);
+            lines.extend(doubts.iter().take(WAITING_SHOWN).flat_map(|key| self.describe(key, "  ")));
+            lines.extend(more_than_shown(&doubts));
+        }
         if let Some(root) = root.filter(|root| !chain.contains(root)) {
             lines.extend([String::new(), "It began together with:".to_owned()]);
             lines.extend(self.describe(root, "  "));
@@ -103,12 +121,17 @@ impl Explainer<'_> {
         }
         if !waiting.is_empty() {
             lines.extend([String::new(), "Waiting on it:".to_owned()]);
-            lines.extend(waiting.iter().take(WAITING_SHOWN).map(|key| format!("  {}: {}", name(key), self.state(key))));
-            lines.extend(waiting.len().checked_sub(WAITING_SHOWN + 1).map(|more| format!("  and {} more", more + 1)));
+            let state = |other| match self.state(other) {
+                WELL if origin.is_some() || !doubts.is_empty() => "in doubt",
+                state => state,
+            };
+            lines.extend(waiting.iter().take(WAITING_SHOWN).map(|key| format!("  {}: {}", name(key), state(key))));
+            lines.extend(more_than_shown(&waiting));
         }
         Some(Explanation {
             resource,
             destination: key.destination.clone(),
+            environment: key.environment.clone(),
             incident_id: incident.map(|(id, _)| id.to_owned()),
             chain: chain.iter().filter_map(|key| key.resource()).collect(),
             waiting: waiting.iter().filter_map(|key| key.resource()).collect(),
@@ -118,10 +141,12 @@ impl Explainer<'_> {
 
     fn state(&self, key: &ResourceKey) -> &'static str {
         match (self.troubles.get(key), self.summaries.get(key)) {
+            (Some(trouble), _) if trouble.is_paused => "paused",
             (Some(trouble), _) => trouble.kind.in_words(),
             (None, Some(summary)) if summary.is_retired() => "retired",
             (None, Some(summary)) if summary.is_paused() => "paused",
-            (None, Some(summary)) if summary.last_run_at().is_some() => "in no trouble",
+            (None, Some(summary)) if summary.has_warned() => "warning",
+            (None, Some(summary)) if summary.last_run_at().is_some() => WELL,
             (None, _) => "not known to have run",
         }
     }
@@ -136,6 +161,10 @@ impl Explainer<'_> {
             }
         }
     }
+}
+
+fn more_than_shown(all: &[&ResourceKey]) -> Option<String> {
+    all.len().checked_sub(WAITING_SHOWN + 1).map(|more| format!("  and {} more", more + 1))
 }
 
 fn name(key: &ResourceKey) -> String {

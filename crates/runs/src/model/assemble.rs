@@ -3,13 +3,15 @@
 //! Events are processed in time order, and no decision depends on a later event. So history can be processed a day at a
 //! time, and one [`EventGroup`] can be replayed without the rest.
 
+use std::collections::BTreeSet;
+
 use hashbrown::{HashMap, HashSet};
 use runlog_core::time::{Span, Timestamp};
 
 use super::run::Run;
 use super::run_builder::{LOOK_BACK, RunBuilder, Step, is_state_of_unique_run};
 use crate::facts::fact::{Fact, Role};
-use crate::facts::key::{EventGroup, ResourceKey, write_key};
+use crate::facts::key::{EventGroup, ResourceKey, ResourceRef, write_key};
 
 /// Steps that belong to no run. A start or an outcome that arrives late may yet claim them.
 #[derive(Debug)]
@@ -40,6 +42,8 @@ pub(crate) struct Assembler {
     /// The runs whose ids are unique, by destination and run id.
     live_unique: HashMap<Vec<u8>, Box<RunBuilder>>,
     pending: HashMap<Vec<u8>, PendingSteps>,
+    /// The environments in which runs have begun, other than production.
+    environments: BTreeSet<String>,
     finished: FinishedRuns,
     /// Reused buffers for the current event's keys in `live` and `live_unique`.
     key: Vec<u8>,
@@ -51,6 +55,7 @@ impl Assembler {
     pub(crate) fn resume(&mut self, run: Run) {
         let builder = Box::new(RunBuilder::resume(run));
         let (run, mut key) = (&builder.run, Vec::new());
+        self.environments.extend(run.resource.environment.clone());
         if builder.has_unique_id() {
             write_key(&mut key, run.group().resource, run.run_id.as_deref());
             self.live_unique.insert(key, builder);
@@ -92,7 +97,26 @@ impl Assembler {
         taken
     }
 
+    /// The open run of a step or a zombie that names no environment, if production has none. Outcomes are not matched
+    /// like this, since a failure in production must never end up elsewhere.
+    fn open_elsewhere(&mut self, fact: &Fact<'_>) -> Option<&mut RunBuilder> {
+        let may_be_of_any = fact.role == Role::Zombie || (fact.role == Role::Step && fact.run_id.is_some());
+        if !may_be_of_any || self.environments.is_empty() || fact.resource.environment.is_some() {
+            return None;
+        }
+        let mut key = Vec::new();
+        let mut is_open_in = |environment| {
+            write_key(&mut key, ResourceRef { environment, ..fact.resource }, fact.run_id);
+            self.live.get(&key).is_some_and(|builder| builder.run.is_open())
+        };
+        let is_elsewhere = !is_open_in(None) && self.environments.iter().any(|name| is_open_in(Some(name)));
+        self.live.get_mut(&key).filter(|_| is_elsewhere).map(|builder| &mut **builder)
+    }
+
     fn take(&mut self, fact: &Fact<'_>) {
+        if let Some(builder) = self.open_elsewhere(fact) {
+            return builder.take(fact);
+        }
         write_key(&mut self.key, fact.resource, fact.run_id);
         // Without ids, a start begins the next run, and an end closes this one.
         let is_anonymous = fact.run_id.is_none();
@@ -116,6 +140,9 @@ impl Assembler {
             return self.wait(fact);
         } else {
             let builder = self.begin(fact);
+            if builder.run.is_open() {
+                self.environments.extend(builder.run.resource.environment.clone());
+            }
             self.live.insert(self.key.clone(), builder);
         }
         if is_anonymous && matches!(fact.role, Role::End(_)) {
@@ -136,7 +163,9 @@ impl Assembler {
         }
         // A zombie may have been reported under a name that the job has since changed.
         let is_its_zombie = fact.role == Role::Zombie && !self.live.contains_key(&self.key);
-        let joins = is_state_of_unique_run(fact) || is_its_zombie || fact.resource == builder.run.resource.borrowed();
+        let is_of_its_job = (fact.resource.kind, fact.resource.id)
+            == (builder.run.resource.kind.as_deref(), builder.run.resource.id.as_deref());
+        let joins = is_state_of_unique_run(fact) || is_its_zombie || is_of_its_job;
         if joins {
             builder.take(fact);
         }
@@ -173,9 +202,14 @@ impl Assembler {
         builder
     }
 
+    /// The runs that can still change.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Run> + Clone {
+        self.live.values().chain(self.live_unique.values()).map(|builder| &builder.run)
+    }
+
     /// The earliest end of a run that can still change.
     pub(crate) fn earliest_live_end(&self) -> Option<Timestamp> {
-        self.live.values().chain(self.live_unique.values()).filter_map(|builder| builder.run.ended_at).min()
+        self.live().filter_map(|run| run.ended_at).min()
     }
 
     /// Removes and returns the runs and unpaired steps that no event at or after `now` can change.

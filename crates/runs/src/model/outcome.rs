@@ -13,7 +13,7 @@ use super::run_builder::LOOK_BACK;
 use crate::facts::fact::RunEnding;
 use crate::facts::key::ResourceKey;
 
-/// The result of an outcome, ordered from worst to best.
+/// The result of an outcome. Of the runs that share one, the first in this order decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
@@ -22,17 +22,18 @@ pub(crate) enum Verdict {
     Cancelled,
     Warned,
     Completed,
+    Skipped,
 }
 
 impl Verdict {
     pub(crate) fn is_success(self) -> bool {
-        self >= Self::Warned
+        matches!(self, Self::Warned | Self::Completed)
     }
 
     pub(crate) fn ending(self) -> RunEnding {
         match self {
             Self::Failed => RunEnding::Failed,
-            Self::Blocked | Self::Cancelled => RunEnding::Cancelled,
+            Self::Blocked | Self::Cancelled | Self::Skipped => RunEnding::Cancelled,
             Self::Warned | Self::Completed => RunEnding::Completed,
         }
     }
@@ -46,8 +47,25 @@ pub(crate) struct Outcome {
     pub started_at: Timestamp,
     /// `None` if the run was deferred, or is still being retried.
     pub verdict: Option<Verdict>,
-    /// Set only for a failure.
-    pub error_message: Option<String>,
+    pub is_backfill: bool,
+    /// Set only if the outcome failed or was blocked.
+    pub setback: Option<Box<Setback>>,
+}
+
+/// The run that failed or was blocked: enough to say why, and to find the runs around it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Setback {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_ended_at: Option<Timestamp>,
 }
 
 /// The part of an ended run that its outcome depends on.
@@ -59,15 +77,16 @@ struct EndedRun {
     /// `None` if the run was deferred.
     verdict: Option<Verdict>,
     retried: bool,
-    error_message: Option<String>,
+    setback: Option<Box<Setback>>,
 }
 
 impl EndedRun {
     fn of(run: &Run) -> Option<Self> {
-        let at = run.ended_at?;
+        let at = run.ended_at.filter(|_| !run.context().is_dry_run)?;
         let verdict = match run.ending? {
             RunEnding::Deferred => None,
             RunEnding::Failed => Some(Verdict::Failed),
+            _ if run.skipped => Some(Verdict::Skipped),
             RunEnding::Cancelled if run.blocked => Some(Verdict::Blocked),
             RunEnding::Cancelled => Some(Verdict::Cancelled),
             RunEnding::Completed if run.severity.as_deref() == Some("info") => Some(Verdict::Completed),
@@ -79,7 +98,15 @@ impl EndedRun {
             attempt: run.attempt,
             verdict,
             retried: run.retried,
-            error_message: run.error_message.clone().filter(|_| verdict == Some(Verdict::Failed)),
+            setback: matches!(verdict, Some(Verdict::Failed | Verdict::Blocked)).then(|| {
+                Box::new(Setback {
+                    error: run.error_message.clone(),
+                    run_id: run.run_id.clone(),
+                    parent_run_id: run.parent_run_id.clone(),
+                    started_at: run.started_at,
+                    batch_ended_at: run.context().batch_ended_at,
+                })
+            }),
         })
     }
 
@@ -91,8 +118,8 @@ impl EndedRun {
 /// Gathers runs, in any order, into outcomes.
 #[derive(Default)]
 pub(crate) struct Outcomes {
-    /// The runs that have a parent, by resource and parent run id.
-    siblings: BTreeMap<(ResourceKey, String), Vec<EndedRun>>,
+    /// The runs that have a parent, by resource, parent run id, and whether they are backfills.
+    siblings: BTreeMap<(ResourceKey, String, bool), Vec<EndedRun>>,
     ready: Vec<Outcome>,
 }
 
@@ -108,21 +135,23 @@ impl Outcomes {
     pub(crate) fn add(&mut self, run: &Run) {
         let Some(ended_run) = EndedRun::of(run) else { return };
         match &run.parent_run_id {
-            Some(parent) => self.siblings.entry((run.resource.clone(), parent.clone())).or_default().push(ended_run),
+            Some(parent) => {
+                self.siblings.entry((run.resource.clone(), parent.clone(), run.backfill)).or_default().push(ended_run)
+            }
             None if run.retried => {}
-            None => self.ready.push(combine(&run.resource, &[ended_run])),
+            None => self.ready.push(combine(&run.resource, run.backfill, &[ended_run])),
         }
     }
 
     /// Removes and returns the outcomes that are complete. Every run that ended before `time` must have been added.
     pub(crate) fn complete_by(&mut self, time: Timestamp) -> Vec<Outcome> {
-        self.siblings.retain(|(resource, _), ended_runs| {
+        self.siblings.retain(|(resource, _, is_backfill), ended_runs| {
             if ended_runs.iter().any(|ended_run| ended_run.at + LOOK_BACK >= time) {
                 return true;
             }
             ended_runs.sort();
             let together = ended_runs.chunk_by(|earlier, later| later.at.since(earlier.at) <= LOOK_BACK);
-            self.ready.extend(together.map(|ended_runs| combine(resource, ended_runs)));
+            self.ready.extend(together.map(|ended_runs| combine(resource, *is_backfill, ended_runs)));
             false
         });
         std::mem::take(&mut self.ready)
@@ -130,7 +159,7 @@ impl Outcomes {
 }
 
 /// Combines runs, given in time order, into one outcome. The worst run that no retry has replaced decides the verdict.
-fn combine(resource: &ResourceKey, ended_runs: &[EndedRun]) -> Outcome {
+fn combine(resource: &ResourceKey, is_backfill: bool, ended_runs: &[EndedRun]) -> Outcome {
     // A task that is rerun by hand gets the next attempt number, and its shards cannot be told apart. So if two shards
     // fail at attempt 1, their failures count until two runs of attempt 2 have ended.
     let (mut ended, mut unsuccessful) = (BTreeMap::<i64, usize>::new(), BTreeMap::<i64, usize>::new());
@@ -144,12 +173,14 @@ fn combine(resource: &ResourceKey, ended_runs: &[EndedRun]) -> Outcome {
     };
     let standing: Vec<&EndedRun> =
         ended_runs.iter().filter(|ended_run| !ended_run.retried && !is_replaced(ended_run)).collect();
-    let last_failure = standing.iter().rfind(|ended_run| ended_run.verdict == Some(Verdict::Failed));
+    let verdict = standing.iter().filter_map(|ended_run| ended_run.verdict).min();
+    let deciding = standing.iter().rfind(|ended_run| ended_run.verdict == verdict);
     Outcome {
         resource: resource.clone(),
         at: standing.last().map_or(ended_runs[0].at, |ended_run| ended_run.at),
         started_at: ended_runs.iter().map(|ended_run| ended_run.started_at).min().unwrap_or_default(),
-        verdict: standing.iter().filter_map(|ended_run| ended_run.verdict).min(),
-        error_message: last_failure.and_then(|ended_run| ended_run.error_message.clone()),
+        verdict,
+        is_backfill,
+        setback: deciding.and_then(|ended_run| ended_run.setback.clone()),
     }
 }

@@ -1,8 +1,12 @@
 //! A row of `runs`. Its columns are part of the storage format.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use arrow::array::RecordBatch;
 use runlog_core::time::{Day, Span, Timestamp};
 
+use super::context::{Reported, RunContext};
 use crate::facts::columns::{BatchBuilder, flags, numbers, resources, texts, times};
 use crate::facts::fact::RunEnding;
 use crate::facts::key::{EventGroup, ResourceKey};
@@ -26,7 +30,7 @@ pub(crate) struct Run {
     pub error_message: Option<String>,
     pub last_seen_at: Timestamp,
     pub(crate) attempt: i64,
-    pub(super) retried: bool,
+    pub(crate) retried: bool,
     pub parent_run_id: Option<String>,
     pub url: Option<String>,
     /// The severity of the event that ended the run.
@@ -37,11 +41,77 @@ pub(crate) struct Run {
     pub(crate) last_event_at: Timestamp,
     /// The last instant at which an event would still join the run. `None` while the run is open.
     pub(crate) closes_at: Option<Timestamp>,
+    pub period_start: Option<Timestamp>,
+    /// Whether the run is for another period than its resource's newest.
+    pub backfill: bool,
+    pub skipped: bool,
+    /// `None` stands for the default.
+    pub(super) context: Option<Box<RunContext>>,
 }
+
+static NO_CONTEXT: LazyLock<RunContext> = LazyLock::new(RunContext::default);
 
 impl Run {
     pub(crate) fn group(&self) -> EventGroup<'_> {
         EventGroup::of(self.resource.borrowed(), self.run_id.as_deref())
+    }
+
+    pub(crate) fn context(&self) -> &RunContext {
+        self.context.as_deref().unwrap_or(&NO_CONTEXT)
+    }
+
+    /// Call [`Self::drop_empty_context`] when done, so that equal runs compare equal.
+    pub(super) fn context_mut(&mut self) -> &mut RunContext {
+        self.context.get_or_insert_default()
+    }
+
+    pub(super) fn drop_empty_context(&mut self) {
+        self.context.take_if(|context| **context == *NO_CONTEXT);
+    }
+
+    /// Whether the run bears on its resource's health, rhythm and usual values.
+    pub(crate) fn counts(&self) -> bool {
+        !self.backfill && !self.context().is_dry_run
+    }
+
+    pub(super) fn reported(&self) -> Reported {
+        Reported {
+            ended_at: self.ended_at,
+            ending: self.ending,
+            severity: self.severity.clone(),
+            error_message: self.error_message.clone(),
+            retried: self.retried,
+            blocked: self.blocked,
+            skipped: self.skipped,
+            parent_run_id: self.parent_run_id.clone(),
+            period_start: self.period_start,
+            closes_at: self.closes_at,
+        }
+    }
+
+    /// The run as its own events gave it, before it was settled.
+    pub(crate) fn unsettled(&self) -> Cow<'_, Self> {
+        if !self.backfill && self.context().reported.is_none() && self.context().parent.is_none() {
+            return Cow::Borrowed(self);
+        }
+        let mut run = Self { backfill: false, ..self.clone() };
+        run.context_mut().parent = None;
+        if let Some(reported) = run.context_mut().reported.take() {
+            Reported {
+                ended_at: run.ended_at,
+                ending: run.ending,
+                severity: run.severity,
+                error_message: run.error_message,
+                retried: run.retried,
+                blocked: run.blocked,
+                skipped: run.skipped,
+                parent_run_id: run.parent_run_id,
+                period_start: run.period_start,
+                closes_at: run.closes_at,
+            } = *reported;
+        }
+        run.drop_empty_context();
+        Cow::Owned(run)
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -93,6 +163,11 @@ pub(crate) fn to_batch(runs: &[Run]) -> RecordBatch {
         .time("first_event_at", |run| Some(run.first_event_at))
         .time("last_event_at", |run| Some(run.last_event_at))
         .time("closes_at", |run| run.closes_at)
+        .text("environment", |run| run.resource.environment.as_ref())
+        .time("period_start", |run| run.period_start)
+        .flag("backfill", |run| run.backfill)
+        .flag("skipped", |run| run.skipped)
+        .text("context", |run| Some(serde_json::to_string(run.context.as_ref()?).expect("it has a JSON form")))
         .finish()
 }
 
@@ -105,7 +180,9 @@ pub(crate) fn from_batch(batch: &RecordBatch) -> impl Iterator<Item = Run> {
             .map(|column| times(batch, column));
     let [duration_ms, row_count, rejected_rows, attempt] =
         ["duration_ms", "row_count", "rejected_rows", "attempt"].map(|column| numbers(batch, column));
-    let (resource, retried, blocked) = (resources(batch), flags(batch, "retried"), flags(batch, "blocked"));
+    let [retried, blocked, backfill, skipped] =
+        ["retried", "blocked", "backfill", "skipped"].map(|column| flags(batch, column));
+    let (resource, period_start, context) = (resources(batch), times(batch, "period_start"), texts(batch, "context"));
     let owned = |text: Option<&str>| text.map(str::to_owned);
     (0..batch.num_rows()).map(move |row| Run {
         resource: resource(row).into(),
@@ -130,5 +207,9 @@ pub(crate) fn from_batch(batch: &RecordBatch) -> impl Iterator<Item = Run> {
         first_event_at: first_event_at(row).unwrap_or_default(),
         last_event_at: last_event_at(row).unwrap_or_default(),
         closes_at: closes_at(row),
+        period_start: period_start(row),
+        backfill: backfill(row),
+        skipped: skipped(row),
+        context: context(row).and_then(|json| serde_json::from_str(json).ok()),
     })
 }

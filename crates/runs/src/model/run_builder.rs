@@ -24,6 +24,8 @@ pub(super) struct RunBuilder {
     reported: Option<Totals>,
     /// Whether the run has had any event other than `run.zombie`.
     is_seen: bool,
+    /// Whether the run has started again since its last outcome.
+    has_restarted: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -57,13 +59,13 @@ impl RunBuilder {
     pub(crate) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
         let run_id = run_id.map(str::to_owned);
         let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
-        Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false }
+        Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false, has_restarted: false }
     }
 
     /// Continues a stored open run. Its row holds all the state that is needed.
     pub(crate) fn resume(run: Run) -> Self {
         let (row_count, rejected_rows) = (run.row_count.map(i128::from), run.rejected_rows.map(i128::from));
-        Self { run, row_count, rejected_rows, reported: None, is_seen: true }
+        Self { run, row_count, rejected_rows, reported: None, is_seen: true, has_restarted: false }
     }
 
     /// Whether the run's id is unique in its destination, and not just within its resource.
@@ -77,34 +79,76 @@ impl RunBuilder {
 
     pub(crate) fn take(&mut self, fact: &Fact<'_>) {
         let tool = tools::of(fact.source);
+        if matches!(fact.role, Role::Step | Role::Heartbeat) && self.run.ending.is_none() {
+            replace(&mut self.run.error_message, tool.failure_in_step(fact).as_deref());
+        }
         match fact.role {
             Role::Step => {
-                if self.run.ending.is_none() {
-                    replace(&mut self.run.error_message, tool.failure_in_step(fact).as_deref());
+                if tool.has_details_in_steps() {
+                    self.describe(fact, &tool.details(fact));
                 }
                 return self.step(&Step::<&str>::from(fact));
             }
             Role::Zombie => return self.zombie(fact),
-            Role::Start | Role::Heartbeat | Role::End(_) => {}
+            Role::Start | Role::Heartbeat => self.revive(),
+            Role::End(_) => {}
         }
         // With a unique run id, a job that changes its name is still the same run.
-        if fact.resource != self.run.resource.borrowed() {
-            self.run.resource = fact.resource.into();
+        let environment = fact.resource.environment.or(self.run.resource.environment.as_deref());
+        let resource = ResourceRef { environment, ..fact.resource };
+        if resource != self.run.resource.borrowed() {
+            self.run.resource = resource.into();
             self.run.name = None;
         }
         self.see(fact.at, fact.name);
         if self.run.source.is_none() || is_state_of_unique_run(fact) {
             replace(&mut self.run.source, fact.source);
         }
+        if tool.is_streaming(fact) {
+            self.run.context_mut().is_stream = true;
+        }
         let details = tool.details(fact);
-        self.run.attempt = details.attempt.unwrap_or(self.run.attempt);
-        replace(&mut self.run.parent_run_id, details.parent_run_id.as_deref());
-        replace(&mut self.run.url, details.url.as_deref());
-        replace(&mut self.run.owner, details.owner.as_deref());
+        self.describe(fact, &details);
         match fact.role {
-            Role::Start => self.run.started_at = self.run.started_at.or(Some(fact.at)),
-            Role::End(ending) => self.end(fact, ending, &details),
+            Role::Start => {
+                self.run.started_at = self.run.started_at.or(Some(fact.at));
+                self.has_restarted = true;
+            }
+            Role::End(ending) => self.end(fact, ending, details),
             _ => {}
+        }
+    }
+
+    /// Takes the details that hold for the whole run.
+    fn describe(&mut self, fact: &Fact<'_>, details: &Details<'_>) {
+        let run = &mut self.run;
+        run.attempt = details.attempt.unwrap_or(run.attempt);
+        run.started_at = run.started_at.or(details.started_at.filter(|at| *at <= fact.at));
+        replace(&mut run.parent_run_id, details.parent_run_id.as_deref());
+        replace(&mut run.url, details.url.as_deref());
+        replace(&mut run.owner, details.owner.as_deref());
+        if run.period_start.is_none() && details.period_start.is_some() {
+            run.period_start = details.period_start;
+            let context = run.context_mut();
+            (context.period_named_at, context.is_scheduled) = (Some(fact.at), details.is_scheduled);
+        }
+        let Details { link, retries, is_rerun, is_dry_run, ref rows_by_dataset, .. } = *details;
+        if link.is_some() || retries.is_some() || is_rerun || is_dry_run || !rows_by_dataset.is_empty() {
+            let context = run.context_mut();
+            (context.link, context.retries) = (link.or(context.link), retries.or(context.retries));
+            context.is_rerun |= is_rerun;
+            context.is_dry_run |= is_dry_run;
+            context.rows_by_dataset.extend(rows_by_dataset.iter().copied());
+        }
+    }
+
+    /// A run that is heard from again was no zombie. A stream that is has got over its failure.
+    fn revive(&mut self) {
+        let context = self.run.context();
+        if context.is_zombie || (context.is_stream && self.run.ending == Some(RunEnding::Failed)) {
+            let run = &mut self.run;
+            (run.ended_at, run.ending, run.severity, run.error_message, run.closes_at) = (None, None, None, None, None);
+            (run.retried, run.context_mut().is_zombie, self.reported) = (false, false, None);
         }
     }
 
@@ -123,7 +167,7 @@ impl RunBuilder {
     fn note(&mut self, at: Timestamp, name: Option<&str>) {
         self.run.last_event_at = at;
         replace(&mut self.run.name, name);
-        // A zombie that shows signs of life has not really ended.
+        // A zombie that still logs may yet report an outcome.
         if self.reported.is_none() && self.run.ended_at.is_some() {
             self.run.closes_at = Some(at + LOOK_BACK);
         }
@@ -133,6 +177,7 @@ impl RunBuilder {
     fn zombie(&mut self, fact: &Fact<'_>) {
         if self.reported.is_none() {
             self.set_ending(fact, RunEnding::Failed);
+            self.run.context_mut().is_zombie = true;
         }
         if !self.is_seen {
             self.run.last_seen_at = fact.at;
@@ -142,11 +187,13 @@ impl RunBuilder {
     }
 
     /// The last outcome wins, unless it is a success that keeps an earlier failure.
-    fn end(&mut self, fact: &Fact<'_>, ending: RunEnding, details: &Details<'_>) {
+    fn end(&mut self, fact: &Fact<'_>, ending: RunEnding, details: Details<'_>) {
         let has_failed = self.reported.is_some() && self.run.ending == Some(RunEnding::Failed);
-        if has_failed && ending == RunEnding::Completed && details.keeps_failure {
+        let follows_closely = self.run.ended_at.is_some_and(|at| Some(fact.at.since(at)) <= details.keeps_failure_for);
+        if has_failed && ending == RunEnding::Completed && follows_closely && !self.has_restarted {
             return;
         }
+        self.has_restarted = false;
         let earlier_error = self.run.error_message.take().filter(|_| self.run.ending.is_none());
         self.set_ending(fact, ending);
         if earlier_error.is_some() && details.is_bare_end {
@@ -156,7 +203,14 @@ impl RunBuilder {
         if self.run.ending == Some(RunEnding::Failed) && self.run.error_message.is_none() {
             self.run.error_message = earlier_error;
         }
-        self.run.retried = ending == RunEnding::Failed && details.will_retry;
+        let will_retry = details.will_retry || Some(self.run.attempt) <= self.run.context().retries;
+        self.run.retried = ending == RunEnding::Failed && will_retry;
+        self.run.skipped = matches!(ending, RunEnding::Completed | RunEnding::Cancelled) && details.skipped;
+        if self.run.context.is_some() || !details.task_states.is_empty() || fact.batch_ended_at.is_some() {
+            let context = self.run.context_mut();
+            (context.is_zombie, context.task_states, context.batch_ended_at) =
+                (false, details.task_states, fact.batch_ended_at);
+        }
         self.run.blocked = ending == RunEnding::Cancelled && details.blocked;
         // Without an id, the next event belongs to the next run.
         self.run.closes_at = Some(if self.run.run_id.is_some() { fact.at + LOOK_BACK } else { fact.at });
@@ -186,6 +240,15 @@ impl RunBuilder {
             run.row_count = reported.row_count.or(run.row_count);
             run.rejected_rows = reported.rejected_rows.or(run.rejected_rows);
         }
+        // Each count of a dataset is its total so far.
+        if let Some(context) = run.context.as_mut().filter(|context| !context.rows_by_dataset.is_empty()) {
+            run.row_count =
+                context.rows_by_dataset.values().map(|rows| i128::from(*rows)).sum::<i128>().try_into().ok();
+            if run.closes_at.is_some() {
+                context.rows_by_dataset.clear();
+            }
+        }
+        run.drop_empty_context();
         run.name.take_if(|name| Some(&*name) == run.resource.id.as_ref());
         run
     }

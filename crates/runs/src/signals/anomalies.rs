@@ -2,8 +2,9 @@
 //! begins, and one when it ends. No I/O.
 
 use super::baselines::Baseline;
-use super::late::may_shift;
+use super::monthly;
 use super::signal::{Measure, Signal, SignalKind};
+use super::stale::may_shift;
 use super::usual::Judgement;
 use crate::declared::Declared;
 use crate::facts::notice::NoticeKind;
@@ -11,9 +12,11 @@ use crate::health::summary::Summary;
 use crate::storage::samples::Sample;
 
 /// The anomaly signals that `runs` call for in one measure. `runs` must be sorted by end time.
+/// `earlier` are the runs of the last months, as far as they have been read.
 pub(crate) fn find(
     measure: Measure,
     runs: &[Sample],
+    earlier: &[Sample],
     summary: &Summary,
     declared: &Declared<'_>,
     baseline: Option<&Baseline>,
@@ -38,9 +41,17 @@ pub(crate) fn find(
             (Some(_), None) if declared.anomalies => Judgement::Unsure,
             _ => Judgement::Usual,
         };
+        let recurs =
+            |value| monthly::recurs(measure, value, declared.zone().date(run.started_at), earlier, declared.zone());
         let kind = match (judgement, value) {
-            (Judgement::Odd { low, high }, Some(value)) if !is_odd && matters(measure, value, low, high) => {
-                let when = format!("{} {}", began.to_datetime().format("%As at %H:00"), declared.zone().name());
+            (Judgement::Odd { .. }, Some(value)) if recurs(value) => continue,
+            (Judgement::Odd { low, high, is_of_hour }, Some(value))
+                if !is_odd && matters(measure, value, low, high) =>
+            {
+                let when = match is_of_hour {
+                    true => format!("{} {}", began.to_datetime().format("%As at %H:00"), declared.zone().name()),
+                    false => "its runs".to_owned(),
+                };
                 SignalKind::Odd { measure, value, low, high, when }
             }
             (Judgement::Usual, _) if is_odd => SignalKind::UsualAgain { measure },

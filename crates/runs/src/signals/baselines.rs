@@ -16,16 +16,16 @@ use super::rhythm::Rhythm;
 use super::usual::Usual;
 use crate::declared::{Declarations, Declared};
 use crate::facts::key::ResourceKey;
+use crate::health::idle::MAX_RUN_AGE;
 use crate::health::summary::Summary;
 use crate::storage::samples::Sample;
 use crate::storage::view::View;
 
 /// Raise it whenever the stored form or its meaning changes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// The length of history that is learned from, ending at a resource's last run.
 pub(super) const LEARNING_WINDOW: Duration = Duration::from_hours(6 * 7 * 24);
-/// Runs older than this are not read.
-pub(super) const MAX_RUN_AGE: Duration = Duration::from_hours(8 * 7 * 24);
+
 /// About how many runs are in memory at once.
 const RUNS_AT_ONCE: u64 = 2_000_000;
 const LONGEST_LAG: Duration = Duration::from_hours(26);
@@ -50,7 +50,7 @@ pub(crate) struct Baselines {
 }
 
 fn hash(key: &ResourceKey, declared: &Declared<'_>) -> u64 {
-    let parts = (&key.destination, &key.kind, &key.id, declared.zone().name());
+    let parts = (&key.destination, &key.kind, &key.id, &key.environment, declared.zone().name());
     XxHash64::oneshot(0, &postcard::to_allocvec(&parts).expect("text can be encoded"))
 }
 
@@ -140,7 +140,7 @@ struct ResourceToLearn<'a> {
 
 /// An estimate of how many of the resource's runs will be read.
 fn most_runs(summary: &Summary) -> u64 {
-    MAX_RUN_AGE.as_secs() / summary.median_gap().unwrap_or(MAX_RUN_AGE).as_secs().max(15 * 60) + 1
+    MAX_RUN_AGE.as_secs() / summary.runs.median_gap().unwrap_or(MAX_RUN_AGE).as_secs().max(15 * 60) + 1
 }
 
 /// How late a new run was reported, if it had already happened when the resource was declared stale.

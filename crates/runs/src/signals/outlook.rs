@@ -10,6 +10,7 @@ use super::usual::Usual;
 use crate::declared::Due;
 use crate::facts::key::ResourceKey;
 use crate::storage::Runs;
+use crate::tools::Runner;
 
 /// The low and the high end for each hour of the week in the resource's zone, from midnight on Monday.
 type Ranges = Vec<Option<[f64; 2]>>;
@@ -18,9 +19,12 @@ type Ranges = Vec<Option<[f64; 2]>>;
 pub struct Outlook {
     schedule: Option<String>,
     every: Option<String>,
+    ready_by: Option<String>,
     never_due: bool,
     time_zone: &'static str,
     paused_by_hand: bool,
+    /// Whether a pause can stop the job.
+    can_pause: bool,
     /// The ranges were learned from the runs since this time.
     usual_since: Option<DateTime<Utc>>,
     usual_rows: Option<Ranges>,
@@ -38,7 +42,7 @@ impl Outlook {
             return Err(unknown_resource());
         }
         let view = runs.view(events).await?;
-        let (summary, resource) = view.summary(key)?.zip(key.resource()).ok_or_else(unknown_resource)?;
+        let (summary, resource) = view.summary(key).await?.zip(key.resource()).ok_or_else(unknown_resource)?;
         let declared = runs.declarations().of(&resource);
         let baselines = Baselines::stored(runs.events().store(), &view).await?;
         let baseline = baselines.of(key, &declared);
@@ -50,6 +54,8 @@ impl Outlook {
         Ok(Self {
             schedule,
             every,
+            ready_by: declared.ready_by.map(|schedule| schedule.text().to_owned()),
+            can_pause: summary.runner() != Runner::OtherTool,
             never_due: matches!(declared.due, Some(Due::Never)),
             time_zone: declared.zone().name(),
             paused_by_hand: summary.is_paused_by_hand(),

@@ -18,6 +18,10 @@ const SHORTEST_GRACE: Duration = Duration::from_mins(30);
 /// Up to this many late runs in the history are ignored as outliers. More than that lengthen the grace period.
 const MAX_OUTLIERS: usize = 3;
 
+/// A job with a ragged rhythm is due after this many times its longest gap, if it has this many gaps.
+const TIMES_LONGEST_GAP: u32 = 3;
+const FEWEST_RAGGED_GAPS: usize = 10;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Rhythm {
     pattern: StartPattern,
@@ -33,6 +37,8 @@ enum StartPattern {
     Weekly(Vec<Option<u16>>),
     /// The job runs at a fixed interval, day and night. It is due on a Saturday or Sunday only if it has run on one.
     Steady { longest_gap: Duration, on_saturday: bool, on_sunday: bool },
+    /// The job runs often, at no set times.
+    Ragged { longest_gap: Duration },
 }
 
 impl Rhythm {
@@ -40,7 +46,7 @@ impl Rhythm {
     pub(super) fn learn(starts: &[Timestamp]) -> Option<Self> {
         let gaps: Vec<Duration> = starts.windows(2).map(|pair| pair[1].since(pair[0])).collect();
         let gap = median(gaps.clone())?;
-        let pattern = weekly(starts).or_else(|| steady(starts, &gaps, gap))?;
+        let pattern = weekly(starts).or_else(|| steady(starts, &gaps, gap)).or_else(|| ragged(&gaps))?;
         let mut rhythm = Self { pattern, gap, habit: Duration::ZERO };
         let late_by = |pair: &[Timestamp]| Some(pair[1].since(rhythm.due_after(pair[0], pair[0], true)?));
         let mut lateness: Vec<Duration> = starts.windows(2).filter_map(late_by).collect();
@@ -89,6 +95,7 @@ impl Rhythm {
                 let due = if last < began + *longest_gap { began } else { last } + *longest_gap;
                 (0..3).map(|days| due + days * DAY).find(|due| !rests(due))
             }
+            StartPattern::Ragged { longest_gap } => Some(last + TIMES_LONGEST_GAP * *longest_gap),
         }
     }
 }
@@ -129,4 +136,10 @@ fn steady(starts: &[Timestamp], gaps: &[Duration], gap: Duration) -> Option<Star
         on_saturday: has_run_on(Weekday::Sat),
         on_sunday: has_run_on(Weekday::Sun),
     })
+}
+
+/// `None` unless the history is long enough to hold a weekend.
+fn ragged(gaps: &[Duration]) -> Option<StartPattern> {
+    let is_enough = gaps.len() >= FEWEST_RAGGED_GAPS && gaps.iter().sum::<Duration>() >= WEEK;
+    Some(StartPattern::Ragged { longest_gap: *gaps.iter().max().filter(|_| is_enough)? })
 }

@@ -7,6 +7,7 @@ use runlog_core::event::{Event, Resource};
 use runlog_core::text::{counted, digest, lasting};
 use runlog_core::time::Timestamp;
 
+use crate::facts::key::ResourceKey;
 use crate::storage::samples::Sample;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,11 +22,13 @@ pub(crate) enum SignalKind {
     Zombie { run_id: Option<String>, silent_for: Duration },
     Stuck { started_at: Timestamp, message: String },
     Streak { failures: u32 },
+    Cancellations { count: u32 },
     AutoPaused { failures: u32 },
     AutoResumed,
     PauseTurnedOff,
     Recovered,
     Stale { last_run_at: Option<Timestamp>, due_at: Timestamp, message: String },
+    Late { last_success_at: Option<Timestamp>, waits_on: Option<Resource>, message: String },
     Odd { measure: Measure, value: f64, low: f64, high: f64, when: String },
     UsualAgain { measure: Measure },
     Retired { reason: &'static str },
@@ -57,11 +60,12 @@ impl Signal {
         match self.kind {
             SignalKind::Zombie { .. } => "run.zombie",
             SignalKind::Stuck { .. } => "run.stuck",
-            SignalKind::Streak { .. } => "sync.consecutive_failures",
+            SignalKind::Streak { .. } | SignalKind::Cancellations { .. } => "sync.consecutive_failures",
             SignalKind::AutoPaused { .. } => "sync.auto_paused",
             SignalKind::AutoResumed | SignalKind::PauseTurnedOff => "resource.resumed",
             SignalKind::Recovered => "sync.recovered",
             SignalKind::Stale { .. } => "resource.stale",
+            SignalKind::Late { .. } => "resource.late",
             SignalKind::Odd { measure: Measure::Rows, .. } => "run.volume_anomaly",
             SignalKind::Odd { measure: Measure::Seconds, .. } => "run.duration_anomaly",
             SignalKind::UsualAgain { measure: Measure::Rows } => "run.volume_normal",
@@ -70,7 +74,7 @@ impl Signal {
         }
     }
 
-    pub(crate) fn event(&self, resource: &Resource) -> Event {
+    pub(crate) fn event(&self, key: &ResourceKey, resource: &Resource) -> Event {
         let event = Event::at(self.at, self.event_type());
         let event = match &self.kind {
             SignalKind::Zombie { run_id, silent_for } => event
@@ -82,6 +86,14 @@ impl Signal {
             SignalKind::Streak { failures } => {
                 event.metric("failures", *failures).message(format!("failed {failures} times in a row"))
             }
+            SignalKind::Cancellations { count } => {
+                event.metric("cancellations", *count).message(format!("was cancelled {count} times in a row"))
+            }
+            SignalKind::Late { last_success_at, waits_on, message } => event
+                .attribute("deadline", self.at.rfc3339())
+                .attribute("last_success_at", last_success_at.map(Timestamp::rfc3339))
+                .attribute("waits_on", waits_on.as_ref().map(Resource::to_string))
+                .message(message),
             SignalKind::AutoPaused { failures } => event
                 .metric("failures", *failures)
                 .attribute("pause_after", *failures)
@@ -107,8 +119,10 @@ impl Signal {
             SignalKind::Retired { reason } => event.message(*reason),
         };
         let (run, at) = (event.run().unwrap_or(""), self.at.micros().to_string());
-        let id = digest([self.event_type(), &resource.kind, &resource.id, run, &at]);
-        event.resource(resource).triggered_by("system").event_id(id)
+        let id = digest(
+            [self.event_type(), &resource.kind, &resource.id, run, &at].into_iter().chain(key.environment.as_deref()),
+        );
+        key.place(event).resource(resource).triggered_by("system").event_id(id)
     }
 }
 

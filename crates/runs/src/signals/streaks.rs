@@ -7,7 +7,8 @@ use super::signal::{Signal, SignalKind};
 use crate::declared::Declared;
 use crate::facts::notice::NoticeKind;
 use crate::health::latest_notices::PausedBy;
-use crate::health::summary::{OutcomeTimes, Summary};
+use crate::health::runs_summary::OutcomeTimes;
+use crate::health::summary::Summary;
 
 /// The signals that a resource's outcomes call for and that have not been raised yet.
 pub(crate) fn derive(
@@ -21,7 +22,10 @@ pub(crate) fn derive(
     let mut signals = streaks(summary, results, declared, now);
     let mut streaks = summary.notices(NoticeKind::Streak);
     streaks.extend(
-        signals.iter().filter(|signal| matches!(signal.kind, SignalKind::Streak { .. })).map(|signal| signal.at),
+        signals
+            .iter()
+            .filter(|signal| matches!(signal.kind, SignalKind::Streak { .. } | SignalKind::Cancellations { .. }))
+            .map(|signal| signal.at),
     );
     streaks.retain(|streak| Some(*streak) > results.from);
     streaks.sort_unstable();
@@ -42,35 +46,30 @@ fn within(times: &[Timestamp], from: Timestamp, until: Timestamp) -> &[Timestamp
     &times[times.partition_point(|at| *at <= from)..]
 }
 
-/// Finds streak and automatic pause signals. Successes and resumes divide time into stretches. Each stretch gets each
-/// signal at most once, so a late event that changes which failure was the third raises nothing new.
+/// Finds streak and automatic pause signals. Successes divide time into stretches. Each stretch gets each signal at most
+/// once, so a late event that changes which failure was the third raises nothing new.
 fn streaks(summary: &Summary, results: &OutcomeTimes, declared: &Declared<'_>, now: Timestamp) -> Vec<Signal> {
     let from = results.from.unwrap_or(Timestamp::MIN);
-    let mut cuts = vec![from, Timestamp::MAX];
-    cuts.extend(within(&results.successes, from, now));
-    cuts.extend(within(&summary.notices(NoticeKind::Resumed), from, now));
-    cuts.sort_unstable();
-    let failures = within(&results.failures, from, now);
-    let (reported, paused) = (summary.notices(NoticeKind::Streak), summary.notices(NoticeKind::AutoPaused));
+    let cuts = [&[from], within(&results.successes, from, now), &[Timestamp::MAX]].concat();
+    let nth = |times: &[Timestamp], count: u32, from, until: Timestamp| {
+        within(times, from, until.min(now)).get(count.checked_sub(1)? as usize).copied()
+    };
 
-    let mut signals = Vec::new();
-    for stretch in cuts.windows(2) {
-        let (from, until) = (stretch[0], stretch[1]);
-        // The time of the stretch's nth failure, unless the stretch has had its signal.
-        let reached = |count: u32, raised: &[Timestamp]| {
-            let at = within(failures, from, until).get(count.checked_sub(1)? as usize)?;
-            within(raised, from, until).is_empty().then_some(*at)
-        };
-        if let Some(at) = reached(declared.alert_after, &reported) {
-            signals.push(Signal { kind: SignalKind::Streak { failures: declared.alert_after }, at });
-        }
-        // Loading old history must not pause a resource that has succeeded since. Nor is a job paused if it never
-        // checks for pauses.
-        if let Some(at) =
-            reached(declared.pause_after, &paused).filter(|_| until == Timestamp::MAX && summary.obeys_pauses())
-        {
-            signals.push(Signal { kind: SignalKind::AutoPaused { failures: declared.pause_after }, at });
-        }
+    let (mut signals, reported, count) = (Vec::new(), summary.notices(NoticeKind::Streak), declared.alert_after);
+    for stretch in cuts.windows(2).filter(|stretch| within(&reported, stretch[0], stretch[1]).is_empty()) {
+        let signal = |times, kind| Some(Signal { kind, at: nth(times, count, stretch[0], stretch[1])? });
+        let failed = signal(&results.failures, SignalKind::Streak { failures: count });
+        let cancelled = signal(&results.cancellations, SignalKind::Cancellations { count });
+        signals.extend(failed.into_iter().chain(cancelled).min_by_key(|signal| signal.at));
+    }
+
+    // Loading old history must not pause a resource that has succeeded since. Nor is a job paused if it never checks
+    // for pauses. A resume starts the count afresh.
+    let resumed_at = within(&summary.notices(NoticeKind::Resumed), from, now).last().copied();
+    let fresh_at = cuts[cuts.len() - 2].max(resumed_at.unwrap_or(from));
+    if summary.obeys_pauses() && summary.last(NoticeKind::AutoPaused) <= Some(fresh_at) {
+        let at = nth(&results.failures, declared.pause_after, fresh_at, now);
+        signals.extend(at.map(|at| Signal { kind: SignalKind::AutoPaused { failures: declared.pause_after }, at }));
     }
     signals
 }

@@ -25,25 +25,27 @@ pub(crate) fn signal(
     baseline: Option<&Baseline>,
     now: Timestamp,
 ) -> Option<Signal> {
-    let started_at = run.started_at.filter(|_| !summary.is_streaming(run))?;
-    let (limit, reason) = match declared.max_runtime {
+    let started_at = run.started_at.filter(|_| !run.context().is_stream && run.counts())?;
+    let (limit, longest) = match declared.max_runtime {
         Some(Duration::ZERO) => return None,
-        Some(limit) => (limit, "that is its max_runtime".to_owned()),
+        Some(limit) => (limit, None),
         None => {
             let longest = longest_success(summary, baseline?)?;
-            let limit = (TIMES_LONGEST * longest).max(longest + LEAST_MARGIN);
-            (limit, format!("its longest recent success took {}", lasting(longest)))
+            ((TIMES_LONGEST * longest).max(longest + LEAST_MARGIN), Some(longest))
         }
     };
-    let passed_at = started_at + limit;
+    let passed_at = Some(started_at + limit).filter(|at| *at <= now)?;
+    let reason = longest.map_or("that is its max_runtime".to_owned(), |longest| {
+        format!("its longest recent success took {}", lasting(longest))
+    });
     let message = format!("still running after {}; {reason}", lasting(limit));
     // The signal must sort after the one for an earlier run.
     let at = summary.last(NoticeKind::Stuck).map_or(passed_at, |last| passed_at.max(last.next()));
-    (passed_at <= now).then_some(Signal { kind: SignalKind::Stuck { started_at, message }, at })
+    Some(Signal { kind: SignalKind::Stuck { started_at, message }, at })
 }
 
 /// In whole seconds. `None` until the resource has run often enough for its history to mean something.
 fn longest_success(summary: &Summary, baseline: &Baseline) -> Option<Duration> {
-    let is_regular = baseline.seconds.is_some() || baseline.rhythm.is_some() || !summary.steady_gaps().is_empty();
+    let is_regular = baseline.seconds.is_some() || baseline.rhythm.is_some() || !summary.runs.steady_gaps().is_empty();
     baseline.longest_run.filter(|_| is_regular).map(|longest| Duration::from_secs(longest.as_secs()))
 }

@@ -33,12 +33,13 @@ pub(crate) struct Usual {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Judgement {
     Usual,
-    /// There is no typical value for the hour, or the value is near the limit.
+    /// The value is near the limit.
     Unsure,
-    /// An anomaly. `low` and `high` bound the range that most runs are in.
+    /// An anomaly. `low` and `high` bound the range that most runs are in, at that hour or else at any.
     Odd {
         low: f64,
         high: f64,
+        is_of_hour: bool,
     },
 }
 
@@ -87,12 +88,16 @@ impl Usual {
     }
 
     /// Compares a run's value with what is usual at its hour. With `may_shift`, the job may have moved by an hour
-    /// either way.
+    /// either way. At an hour that the job has not run in, the value is compared with those of all hours.
     pub(super) fn judge(&self, at: Timestamp, measured: f64, may_shift: bool) -> Judgement {
         let hour = hour_of_week(at);
         let mut typical = Vec::from_iter(self.typical[hour]);
         if may_shift || typical.is_empty() {
             typical.extend([HOURS - 1, 1].iter().filter_map(|step| self.typical[(hour + step) % HOURS]));
+        }
+        let is_of_hour = !typical.is_empty();
+        if !is_of_hour {
+            typical.extend(self.typical.iter().flatten());
         }
         let Some((least, most)) = typical.into_iter().map(f64::from).minmax().into_option() else {
             return Judgement::Unsure;
@@ -101,7 +106,7 @@ impl Usual {
         let share_of_limit = ((least - level) / self.below).max((level - most) / self.above);
         if share_of_limit > 1.0 {
             let [low, high] = self.range(least, most);
-            Judgement::Odd { low, high }
+            Judgement::Odd { low, high, is_of_hour }
         } else if share_of_limit > 0.6 {
             Judgement::Unsure
         } else {

@@ -60,6 +60,8 @@ fn encode(batch: &RecordBatch, encoding: Encoding) -> Result<NewFile> {
     for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
         if field.data_type().is_temporal() {
             file.stats.widen(field.name(), (0..batch.num_rows()).filter_map(times(batch, field.name())));
+        }
+        if field.data_type().is_temporal() || matches!(field.name().as_str(), "parent_run_id" | "context") {
             file.stats.nulls.insert(field.name().clone(), column.null_count() as u64);
         }
     }
@@ -74,7 +76,7 @@ pub(super) async fn runs_of(
 ) -> Result<Vec<Run>> {
     let reads = stream::iter(files).map(|file| async move {
         let fetched = table.fetch(&file).await?;
-        let rows = fetched.find(&["destination_id", "resource_type", "resource_id"], |batch| {
+        let rows = fetched.find(&["destination_id", "resource_type", "resource_id", "environment"], |batch| {
             let resource = resources(batch);
             (0..batch.num_rows()).map(|row| wanted.contains(&resource(row))).collect()
         })?;

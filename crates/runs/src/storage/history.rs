@@ -7,16 +7,23 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use hashbrown::HashSet;
 use runlog_core::error::Result;
-use runlog_core::table::{DataFile, FileSet};
+use runlog_core::table::{DataFile, FileSet, Snapshot};
 use runlog_core::time::Timestamp;
 
+use super::Runs;
 use super::files::runs_of;
 use super::view::View;
-use crate::facts::key::ResourceKey;
-use crate::health::summary::{OutcomeTimes, Summary};
+use crate::alert::ALERT;
+use crate::declared::Declarations;
+use crate::facts::key::{ResourceKey, ResourceRef};
+use crate::health::latest::Dated;
+use crate::health::runs_summary::OutcomeTimes;
+use crate::health::summary::{SortedSummaries, Summary};
+use crate::health::table::{Environments, SummaryRows};
 use crate::model::outcome::{Outcome, Outcomes, Verdict};
 use crate::model::run::{self, Run};
 use crate::model::run_builder::LOOK_BACK;
+use crate::tools::environments;
 use crate::tools::read::notices_in;
 
 /// An outcome without its text.
@@ -28,28 +35,79 @@ struct BriefOutcome {
 
 /// Adds the notices in `events` to the summaries, as if the events had been committed.
 pub(crate) fn add_notices(summaries: &mut BTreeMap<ResourceKey, Summary>, events: &[RecordBatch]) {
+    let events: Vec<RecordBatch> = events.iter().map(environments::with_named).collect();
     for notice in events.iter().flat_map(notices_in).flatten() {
         summaries.entry(notice.resource.into()).or_default().add_notice(&notice);
     }
 }
 
+/// The summaries, without those of the environments that the settings ignore.
+pub(crate) fn watched(
+    summaries: impl IntoIterator<Item = (ResourceKey, Summary)>,
+    declarations: &Declarations,
+) -> SortedSummaries {
+    let is_watched = |(key, it): &(ResourceKey, Summary)| {
+        !declarations.ignores(key.environment.as_deref(), it.has_inferred_environment)
+    };
+    summaries.into_iter().filter(is_watched).collect()
+}
+
+impl Runs {
+    /// The summaries of all resources, except those that are idle, in no lineage, and not picked by their key and name.
+    pub(crate) async fn summaries(
+        &self,
+        events: Arc<Snapshot>,
+        is_named: impl Fn(ResourceRef<'_>, &str) -> bool + Send + Sync,
+    ) -> Result<SortedSummaries> {
+        let parts = self.map_summaries(events, |rows| rows.summaries(|_| true), |rows| rows.linked_or(&is_named));
+        Ok(parts.await?.into_iter().flatten().collect())
+    }
+
+    pub async fn environments(&self, events: Arc<Snapshot>, destination: Option<&str>) -> Result<Environments> {
+        let of_part = |rows: &SummaryRows| Ok(rows.environments(self.declarations(), destination));
+        let mut all = Environments::default();
+        for Environments { watched, ignored } in self.map_summaries(events, of_part, of_part).await? {
+            all.watched.extend(watched);
+            all.ignored.extend(ignored);
+        }
+        Ok(all)
+    }
+}
+
 impl View {
-    pub(crate) fn summaries(&self) -> Result<BTreeMap<ResourceKey, Summary>> {
-        Ok(self.resources.summaries(|_| true)?.into_iter().collect())
+    /// The summaries that a pass needs: the active ones of the environments that are watched, and those of the
+    /// resources in open incidents.
+    pub(crate) async fn active_summaries(&self, declarations: &Declarations) -> Result<SortedSummaries> {
+        let mut summaries = self.resources.active.summaries(|_| true)?;
+        let mut members = HashSet::new();
+        for (key, summary) in
+            summaries.iter().filter(|(_, it)| it.incident.latest().is_some_and(|it| it.resolved_at.is_none()))
+        {
+            let Some(Dated { value: incident, .. }) = summary.incident.current() else { continue };
+            let place = ResourceKey { environment: incident.environment, ..key.clone() };
+            members.extend(
+                incident.resources.iter().map(|member| place.neighbour(&member.resource_type, &member.resource_id)),
+            );
+        }
+        members.retain(|key| !summaries.contains_key(key));
+        if !members.is_empty() {
+            summaries.extend(self.resources.load(&members).await?);
+        }
+        Ok(watched(summaries, declarations))
     }
 
-    pub fn summaries_of_type(&self, kind: &str) -> Result<BTreeMap<ResourceKey, Summary>> {
-        Ok(self.resources.summaries(|key| key.kind == Some(kind))?.into_iter().collect())
+    pub fn alert_summaries(&self) -> Result<SortedSummaries> {
+        Ok(self.resources.active.summaries(|key| key.kind == Some(ALERT))?.into_iter().collect())
     }
 
-    pub(crate) fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {
-        Ok(self.resources.summaries(|other| other == key.borrowed())?.remove(key))
+    pub(crate) async fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {
+        Ok(self.resources.load(&HashSet::from([key.clone()])).await?.remove(key))
     }
 
     /// Each resource's latest mute.
     pub fn mutes(&self) -> Result<HashMap<ResourceKey, Range<Timestamp>>> {
         let mute = |(key, summary): (ResourceKey, Summary)| Some((key, summary.mute()?));
-        Ok(self.resources.muted()?.into_iter().filter_map(mute).collect())
+        Ok(self.resources.active.muted()?.into_iter().filter_map(mute).collect())
     }
 
     pub(crate) async fn open_runs(&self) -> Result<Vec<Run>> {
@@ -123,7 +181,11 @@ impl View {
             let files: Vec<_> = files.iter().filter(is_recent).cloned().collect();
             // A few at a time, since a run takes far more memory than its outcome.
             for some in files.chunks(8) {
-                for run in runs_of(table, some.to_vec(), resources).await?.iter().filter(|run| run.ended_at >= from) {
+                for run in runs_of(table, some.to_vec(), resources)
+                    .await?
+                    .iter()
+                    .filter(|run| run.ended_at >= from && run.counts())
+                {
                     outcomes.add(run);
                 }
                 for outcome in outcomes.complete_by(Timestamp::MIN) {
@@ -149,11 +211,13 @@ fn results_in(outcomes: &[BriefOutcome], from: Option<Timestamp>) -> Option<Outc
         match outcome.verdict {
             Some(verdict) if verdict.is_success() => results.successes.push(outcome.at),
             Some(Verdict::Failed) => results.failures.push(outcome.at),
+            Some(Verdict::Cancelled) => results.cancellations.push(outcome.at),
             _ => {}
         }
     }
     results.successes.sort_unstable();
     results.failures.sort_unstable();
+    results.cancellations.sort_unstable();
     if from.is_some() {
         results.from = Some(*results.successes.first()?);
     }

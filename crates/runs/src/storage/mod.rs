@@ -4,8 +4,9 @@
 //! | Files | Job |
 //! |---|---|
 //! | `events`, `cutoff`, `files`, `provenance` | Which events count, and what a version of the tables holds |
-//! | `build` | Deriving from all events |
-//! | `update`, `reassemble`, `lookup` | Deriving from the stored tables and the new events |
+//! | `summaries` | Where the summaries of active and of idle resources are kept |
+//! | `build`, `shares` | Deriving from all events |
+//! | `update`, `reassemble`, `related`, `lookup` | Deriving from the stored tables and the new events |
 //! | `view`, `derived`, `history`, `samples`, `pause_state` | Reading the tables as of now |
 //! | `refresh`, `upkeep` | Writing, checking and cleaning them |
 
@@ -20,7 +21,10 @@ mod pause_state;
 mod provenance;
 mod reassemble;
 mod refresh;
+mod related;
 pub(crate) mod samples;
+mod shares;
+mod summaries;
 mod update;
 pub(crate) mod upkeep;
 pub(crate) mod view;
@@ -59,7 +63,7 @@ impl Runs {
             events: events.clone(),
             connectors: connectors.clone(),
             runs: open(run::TABLE, run::to_batch(&[]).schema(), Some(run::PARTITION)),
-            health: open(health::TABLE, health::ResourceSummaries::health_schema(), None),
+            health: open(health::TABLE, health::SummaryRows::health_schema(), None),
             encoding,
             declarations: Arc::new(declarations),
             cached: Arc::default(),

@@ -16,7 +16,9 @@ use crate::facts::columns::resources;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
+use crate::health::table::SummaryRows;
 use crate::tools::connections::{Connections, may_be_connection};
+use crate::tools::environments;
 use crate::tools::read::notices_in;
 
 /// About how many requests it takes to read the stored summaries.
@@ -39,6 +41,7 @@ impl PauseState {
 
     fn add_notices(mut self, resource: &ResourceKey, batches: &[RecordBatch]) -> Self {
         let everywhere = resource.everywhere();
+        let batches: Vec<RecordBatch> = batches.iter().map(environments::with_named).collect();
         for notice in batches.iter().flat_map(notices_in).flatten() {
             if notice.resource == resource.borrowed() {
                 self.own.add_notice(&notice);
@@ -119,11 +122,12 @@ impl Runs {
         };
         let events = Events { table: &self.events, snapshot, new_commits: &new_commits, connections };
         let (stored, new) = tokio::try_join!(
-            provenance.resources.read(self.events.store()),
+            provenance.resources.active.read(self.events.store()),
             events.read_new(|file| file.has_tag_or_is_foreign(PAUSES_TAG))
         )?;
         let keys = [resource.clone(), resource.everywhere()];
-        let mut summaries = stored.summaries(|other| keys.iter().any(|key| other == key.borrowed()))?;
+        let mut summaries =
+            SummaryRows::concat(&stored)?.summaries(|other| keys.iter().any(|key| other == key.borrowed()))?;
         let [own, everywhere] = keys.map(|key| summaries.remove(&key).unwrap_or_default());
         Ok(Some(PauseState { own, everywhere }.add_notices(resource, &new)))
     }

@@ -1,10 +1,12 @@
 //! What a commit of a derived table records besides its files. It is part of the storage format.
 //!
-//! One commit of `runs` updates all derived state atomically: it names the commit of the events that it covers, and a
-//! file in `state/` that holds every resource's health and summary. `resource_health` is a copy of that file for other
+//! One commit of `runs` updates all derived state atomically: it names the commit of the events that it covers, and the
+//! files in `state/` that hold every resource's health and summary. `resource_health` is a copy of those for other
 //! engines, written afterwards.
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use runlog_core::error::{Error, Result};
 use runlog_core::store::Store;
 use runlog_core::table::{Snapshot, TransactionId, layout};
@@ -12,19 +14,21 @@ use runlog_core::write::{Encoding, write_plain};
 use twox_hash::XxHash64;
 
 use super::cutoff::Cutoff;
-use crate::health::table::ResourceSummaries;
+
 use crate::tools::connections::ConnectionsFingerprint;
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
-const DEFINITION: i64 = 6;
+const DEFINITION: i64 = 7;
 
 /// The transaction ids, in the order of [`Provenance::values`].
-const NAMES: [&str; 9] = [
+const NAMES: [&str; 11] = [
     "definition",
     "events.table",
     "events.version",
     "resources.file",
     "resources.checksum",
+    "resources.parts.file",
+    "resources.parts.checksum",
     "events.last_day",
     "events.next_day",
     "connections.places",
@@ -37,15 +41,23 @@ pub(crate) struct Provenance {
     /// A hash of the events table's id.
     events_table: i64,
     pub events_version: u64,
-    pub resources: ResourcesFile,
+    pub resources: SummaryFiles,
     pub(crate) cutoff: Cutoff,
     pub connections: ConnectionsFingerprint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ResourcesFile {
+pub(crate) struct SummaryFiles {
+    pub active: StateFile,
+    /// The list of the files of idle resources, if there are any.
+    pub parts: Option<StateFile>,
+}
+
+/// A Parquet file among the summaries. Its id is never zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct StateFile {
     pub id: i64,
-    checksum: i64,
+    pub checksum: i64,
 }
 
 /// 63 bits, since a transaction id's value is signed.
@@ -58,7 +70,7 @@ impl Provenance {
         events: &Snapshot,
         cutoff: Cutoff,
         connections: ConnectionsFingerprint,
-        resources: ResourcesFile,
+        resources: SummaryFiles,
     ) -> Self {
         Self {
             events_table: hash(events.table_id().as_bytes()),
@@ -73,15 +85,31 @@ impl Provenance {
     /// [`DEFINITION`].
     pub(crate) fn of(derived: &Snapshot) -> Result<Option<Self>> {
         let values = NAMES.iter().map(|name| derived.transaction_value(name)).collect::<Result<Option<Vec<_>>>>()?;
-        let Some(&[DEFINITION, events_table, version, id, checksum, last_included, first_left_out, places, states]) =
-            values.as_deref()
+        let Some(
+            &[
+                DEFINITION,
+                events_table,
+                version,
+                id,
+                checksum,
+                parts_id,
+                parts_checksum,
+                last_included,
+                first_left_out,
+                places,
+                states,
+            ],
+        ) = values.as_deref()
         else {
             return Ok(None);
         };
         Ok(Some(Self {
             events_table,
             events_version: version as u64,
-            resources: ResourcesFile { id, checksum },
+            resources: SummaryFiles {
+                active: StateFile { id, checksum },
+                parts: (parts_id != 0).then_some(StateFile { id: parts_id, checksum: parts_checksum }),
+            },
             cutoff: Cutoff { last_included, first_left_out },
             connections: ConnectionsFingerprint { places, states },
         }))
@@ -97,8 +125,10 @@ impl Provenance {
             DEFINITION,
             self.events_table,
             self.events_version as i64,
-            self.resources.id,
-            self.resources.checksum,
+            self.resources.active.id,
+            self.resources.active.checksum,
+            self.resources.parts.map_or(0, |file| file.id),
+            self.resources.parts.map_or(0, |file| file.checksum),
             self.cutoff.last_included,
             self.cutoff.first_left_out,
             self.connections.places,
@@ -113,22 +143,22 @@ impl Provenance {
     }
 }
 
-impl ResourcesFile {
-    /// Writes the summaries to a new file, which is durable when this returns.
-    pub(crate) async fn write(store: &Store, resources: &ResourceSummaries, encoding: Encoding) -> Result<Self> {
-        let bytes = write_plain(std::slice::from_ref(resources.batch()), encoding)?.bytes;
-        let file = Self { id: rand::random_range(0..i64::MAX), checksum: hash(&bytes) };
+impl StateFile {
+    /// Writes a new file, which is durable when this returns.
+    pub(crate) async fn write(store: &Store, rows: &RecordBatch, encoding: Encoding) -> Result<Self> {
+        let bytes = write_plain(std::slice::from_ref(rows), encoding)?.bytes;
+        let file = Self { id: rand::random_range(1..i64::MAX), checksum: hash(&bytes) };
         store.put(&layout::summaries(file.id), bytes).await?;
         Ok(file)
     }
 
-    pub(super) async fn read(self, store: &Store) -> Result<ResourceSummaries> {
+    pub(super) async fn read(self, store: &Store) -> Result<Vec<RecordBatch>> {
         let path = layout::summaries(self.id);
         let bytes: Bytes = store.get(&path).await?;
         if hash(&bytes) != self.checksum {
             return Err(Error::corrupt(path, "its checksum does not match"));
         }
-        ResourceSummaries::decode(bytes)
+        Ok(ParquetRecordBatchReader::try_new(bytes, 1 << 16)?.collect::<Result<_, _>>()?)
     }
 
     /// Deletes the file. A failure is ignored, since `maintain` deletes unused files later.

@@ -4,6 +4,9 @@
 //! Usually those runs are open and the new events are later, so the runs continue from their stored rows. Otherwise the
 //! group's events in that span of time are read again.
 
+use std::collections::BTreeSet;
+
+use arrow::array::RecordBatch;
 use hashbrown::{HashMap, HashSet};
 use runlog_core::error::Result;
 use runlog_core::table::DataFile;
@@ -11,11 +14,14 @@ use runlog_core::time::{Span, Timestamp};
 
 use super::events::Events;
 use super::lookup::{Lookup, Search, StoredRun};
+use super::summaries::ResourceSummaries;
 use crate::facts::columns::{resources, texts};
 use crate::facts::fact::{Fact, Role};
 use crate::facts::key::{EventGroup, ResourceKey, ResourceRef};
-use crate::health::table::{ResourceSummaries, SummaryMap};
+use crate::health::table::{SummaryMap, schemas_of};
 use crate::model::assemble::{Assembler, FinishedRuns};
+use crate::tools;
+use crate::tools::dbt_schemas::{Artifacts, Inferred};
 use crate::tools::read::facts_in;
 
 /// An event group that has new events.
@@ -25,6 +31,8 @@ struct AffectedGroup<'a> {
     since: Timestamp,
     resources: HashSet<ResourceRef<'a>>,
     has_only_steps: bool,
+    /// Whether its new events can join a run of another resource than their own.
+    may_cross_resources: bool,
     /// Its stored runs, as far as they have been found.
     stored: Vec<StoredRun>,
     /// The stretch whose older events must be read again.
@@ -33,7 +41,7 @@ struct AffectedGroup<'a> {
 
 impl AffectedGroup<'_> {
     fn is_replaced(&self, stored: &StoredRun) -> bool {
-        stored.run.closes_at.is_none_or(|closes_at| closes_at >= self.since)
+        stored.run.unsettled().closes_at.is_none_or(|closes_at| closes_at >= self.since)
             || self.replay.is_some_and(|replay| replay.overlaps(stored.run.span()))
     }
 
@@ -56,7 +64,8 @@ impl AffectedGroup<'_> {
         }
         // A run cannot be resumed from its row if a sum may have overflowed BIGINT, since the row then holds NULL.
         let has_sums = !self.involved().filter_map(|resource| summaries.get(&resource)).any(|it| it.has_huge_counts);
-        let can_resume = |stored: &StoredRun| has_sums && stored.run.is_open() && stored.run.last_event_at < self.since;
+        let can_resume =
+            |stored: &StoredRun| has_sums && stored.run.unsettled().is_open() && stored.run.last_event_at < self.since;
         if spans.is_empty() && self.replay.is_none() && self.replaced().all(can_resume) {
             return false;
         }
@@ -99,13 +108,15 @@ pub(super) async fn reassemble(
         for stored in std::mem::take(&mut affected.stored) {
             if affected.is_replaced(&stored) {
                 if affected.replay.is_none() {
-                    assembler.resume(stored.run.clone());
+                    assembler.resume(stored.run.unsettled().into_owned());
                 }
                 replaced.push(stored);
             }
         }
     }
     let old = events.read_old(&replays).await?;
+    // Their environments were inferred when they were new, so this changes no summary.
+    let (old, _) = with_environments(&old, resources, summaries).await?;
     let old: Vec<Fact<'_>> = old.iter().flat_map(facts_in).collect();
     assembler.take_all(old.iter().chain(facts).collect());
     Ok(Reassembled { replaced, finished: assembler.finish() })
@@ -119,11 +130,13 @@ fn groups_of<'a>(facts: &[Fact<'a>]) -> Vec<AffectedGroup<'a>> {
             since: fact.at,
             resources: HashSet::new(),
             has_only_steps: true,
+            may_cross_resources: false,
             stored: Vec::new(),
             replay: None,
         });
         affected.since = affected.since.min(fact.at);
         affected.resources.insert(fact.resource);
+        affected.may_cross_resources |= fact.role == Role::Zombie || tools::of(fact.source).has_unique_run_ids();
         affected.has_only_steps &= fact.role == Role::Step;
     }
     groups.into_values().collect()
@@ -142,6 +155,10 @@ async fn find_affected(
         let (resource, run_id) = (resources(batch), texts(batch, "run_id"));
         (0..batch.num_rows()).map(|row| positions.contains_key(&EventGroup::of(resource(row), run_id(row)))).collect()
     });
+    let involved = groups.iter().flat_map(AffectedGroup::involved).collect();
+    load_summaries(involved, stored_resources, summaries).await?;
+    // Resources that have had only a few runs need only the files of those, unless events must be replayed.
+    let mut own_times = times_of_own_runs(groups, summaries);
     loop {
         let replays: Vec<Span> = groups.iter().filter_map(|affected| affected.replay).collect();
         let may_matter = |file: &DataFile| {
@@ -150,12 +167,19 @@ async fn find_affected(
             file.span("closes_at").is_none_or(|closes| closes.last >= since)
                 || events.is_some_and(|events| replays.iter().any(|replay| replay.overlaps(events)))
         };
-        for stored in lookup.find(&mut search, may_matter).await? {
+        let may_hold_own = |file: &DataFile| {
+            let spans =
+                || ["ended_at", "started_at", "last_seen_at"].into_iter().filter_map(|column| file.span(column));
+            let has_one =
+                |times: &BTreeSet<Timestamp>| spans().any(|span| times.range(span.first..=span.last).next().is_some());
+            file.day.is_none() || own_times.as_ref().is_none_or(has_one)
+        };
+        for stored in lookup.find(&mut search, |file| may_matter(file) && may_hold_own(file)).await? {
             let position = positions[&stored.run.group()];
             groups[position].stored.push(stored);
         }
-        let involved = groups.iter().flat_map(AffectedGroup::involved);
-        load_summaries(involved, stored_resources, summaries)?;
+        let involved = groups.iter().flat_map(AffectedGroup::involved).collect();
+        load_summaries(involved, stored_resources, summaries).await?;
         let mut has_grown = false;
         for affected in groups.iter_mut() {
             has_grown |= affected.widen(summaries);
@@ -163,19 +187,44 @@ async fn find_affected(
         if !has_grown {
             return Ok(());
         }
+        own_times = None;
     }
 }
 
+/// When every stored run of the groups' resources happened. `None` if that is not known, or other runs may matter too.
+fn times_of_own_runs(groups: &[AffectedGroup<'_>], summaries: &SummaryMap) -> Option<BTreeSet<Timestamp>> {
+    let mut times = BTreeSet::new();
+    for affected in groups {
+        (!affected.may_cross_resources).then_some(())?;
+        for resource in &affected.resources {
+            times.extend(summaries.get(resource)?.runs.all_times()?);
+        }
+    }
+    Some(times)
+}
+
+/// The events with their environments, and whether those that are stored still hold. If not, all must be derived again.
+pub(super) async fn with_environments(
+    events: &[RecordBatch],
+    stored: &ResourceSummaries,
+    summaries: &mut SummaryMap,
+) -> Result<(Vec<RecordBatch>, bool)> {
+    let (artifacts, mut inferred) = (Artifacts::of(events), Inferred::default());
+    load_summaries(artifacts.nodes().collect(), stored, summaries).await?;
+    let is_consistent = inferred.add(artifacts, summaries, schemas_of);
+    Ok((events.iter().map(|batch| inferred.place(batch)).collect(), is_consistent))
+}
+
 /// Adds the summaries of these resources, stored or empty, unless they are there already.
-pub(super) fn load_summaries<'a>(
-    wanted: impl Iterator<Item = ResourceRef<'a>>,
+pub(super) async fn load_summaries(
+    wanted: HashSet<ResourceRef<'_>>,
     stored: &ResourceSummaries,
     summaries: &mut SummaryMap,
 ) -> Result<()> {
-    let missing: HashSet<ResourceRef<'a>> = wanted.filter(|resource| !summaries.contains_key(resource)).collect();
-    let missing: HashSet<ResourceKey> = missing.into_iter().map(ResourceKey::from).collect();
+    let missing: HashSet<ResourceKey> =
+        wanted.into_iter().filter(|key| !summaries.contains_key(key)).map(Into::into).collect();
     if !missing.is_empty() {
-        summaries.extend(stored.summaries(|resource| missing.contains(&resource))?);
+        summaries.extend(stored.load(&missing).await?);
         for resource in missing {
             summaries.entry(resource).or_default();
         }

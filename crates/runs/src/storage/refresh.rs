@@ -5,22 +5,26 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use runlog_core::error::{ErrorKind, Result};
-use runlog_core::table::{Change, FileSet, Table, Transaction, retry_on_conflict};
+use runlog_core::table::{Change, FileSet, NewFile, Table, Transaction, retry_on_conflict};
 use runlog_core::write::write_plain;
 
 use super::Runs;
 use super::files::RunsWriter;
-use super::provenance::{Provenance, ResourcesFile};
-use super::view::{Derivation, Sources, View, is_damage};
+use super::provenance::Provenance;
+use super::view::{Derivation, Purpose, Sources, View, is_damage};
 use crate::tools::connections::Connections;
 
 impl Runs {
     /// Stores the tables as of the latest commit of the events. They are durable when this returns.
     pub async fn refresh(&self) -> Result<Arc<View>> {
+        self.refresh_for(Purpose::Storing).await
+    }
+
+    pub(crate) async fn refresh_for(&self, purpose: Purpose) -> Result<Arc<View>> {
         // The derived tables are published if the events table is.
         let publishes = self.events.existing().await?.publishes();
         let publish = self.events.definition().publish.unwrap_or(publishes);
-        let view = retry_on_conflict("storing runs", || self.store_runs(publish)).await?;
+        let view = retry_on_conflict("storing runs", || Box::pin(self.store_runs(publish, purpose))).await?;
         retry_on_conflict("storing health", || self.store_health(&view, publish)).await?;
         Ok(view)
     }
@@ -36,13 +40,13 @@ impl Runs {
         }
     }
 
-    async fn store_runs(&self, publish: bool) -> Result<Option<Arc<View>>> {
+    async fn store_runs(&self, publish: bool, purpose: Purpose) -> Result<Option<Arc<View>>> {
         let transaction = begin(&self.runs, publish).await?;
         let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
         let connections = Connections::load(&self.connectors).await?;
         let sources = self.sources(table.clone(), stored.clone(), None, connections).await?;
         let mut output = RunsWriter::new(table.clone(), self.encoding);
-        let derived = match self.derive(&sources, true, &mut output).await {
+        let mut derived = match self.derive(&sources, purpose, &mut output).await {
             Ok(Some(derived)) => derived,
             unfinished => {
                 output.discard().await;
@@ -55,7 +59,7 @@ impl Runs {
         {
             sources.provenance
         } else {
-            self.commit_runs(transaction, &sources, &derived, &mut output).await?
+            self.commit_runs(transaction, &sources, &mut derived, &mut output).await?
         };
         let Some(provenance) = provenance else { return Ok(None) };
         let files = derived.kept.into_iter().chain(output.uploaded.into_iter().map(Arc::new)).collect();
@@ -74,14 +78,14 @@ impl Runs {
         &self,
         transaction: Transaction,
         sources: &Sources,
-        derived: &Derivation,
+        derived: &mut Derivation,
         output: &mut RunsWriter,
     ) -> Result<Option<Provenance>> {
         let (table, store) = (&sources.table, self.events.store());
         let old_file = Provenance::of(&sources.stored)?.map(|provenance| provenance.resources);
         let file = match old_file.filter(|_| derived.is_same) {
             Some(file) => file,
-            None => match ResourcesFile::write(store, &derived.resources, self.encoding).await {
+            None => match derived.resources.write(self.encoding).await {
                 Ok(file) => file,
                 Err(error) => {
                     output.discard().await;
@@ -104,7 +108,7 @@ impl Runs {
             Ok(None) | Err(_) => Some(file),
         };
         if let Some(unused) = unused.filter(|_| Some(file) != old_file) {
-            unused.discard(store).await;
+            unused.active.discard(store).await;
         }
         if committed?.is_none() {
             return Ok(None);
@@ -128,10 +132,23 @@ impl Runs {
             return Ok(Some(()));
         }
         let mut change = Change { transaction_ids: provenance.transaction_ids(&stored)?, ..Change::new("MERGE") };
-        if old.is_none_or(|old| old.resources != provenance.resources) {
-            change.remove.extend(stored.files().cloned());
-            change.add.push(table.upload(None, write_plain(&[view.resources.health()?], self.encoding)?).await?);
+        // There is a file for each file of summaries.
+        let (active, copied): (_, HashSet<_>) =
+            (provenance.resources.active, stored.files().filter_map(|file| file.origin()).collect());
+        let mut current = HashSet::new();
+        for file in view.resources.part_files().chain([active]).collect::<Vec<_>>() {
+            current.insert(Some(file.id));
+            if !copied.contains(&file.id) {
+                let rows = if file == active {
+                    view.resources.active.health()?
+                } else {
+                    view.resources.read_file(file).await?.health()?
+                };
+                let copy = NewFile { origin: Some(file.id), ..write_plain(&[rows], self.encoding)? };
+                change.add.push(table.upload(None, copy).await?);
+            }
         }
+        change.remove.extend(stored.files().filter(|file| !current.contains(&file.origin())).cloned());
         Ok(transaction.commit(change).await?.map(drop))
     }
 }

@@ -9,12 +9,25 @@ use runlog_core::time::{MICROS_PER_SECOND, Span, Timestamp};
 
 use super::files::runs_of;
 use super::view::View;
-use crate::facts::columns::{numbers, resources, texts, times};
+use crate::facts::columns::{flags, numbers, resources, texts, times};
 use crate::facts::key::ResourceKey;
+use crate::model::context::RunContext;
 use crate::model::run::Run;
 
-const COLUMNS: [&str; 8] =
-    ["destination_id", "resource_type", "resource_id", "started_at", "ended_at", "status", "duration_ms", "row_count"];
+const COLUMNS: [&str; 12] = [
+    "destination_id",
+    "resource_type",
+    "resource_id",
+    "environment",
+    "started_at",
+    "ended_at",
+    "status",
+    "duration_ms",
+    "row_count",
+    "backfill",
+    "skipped",
+    "context",
+];
 
 type ResourceAndEnd = (ResourceKey, Timestamp);
 
@@ -29,7 +42,7 @@ pub(crate) struct Sample {
 }
 
 impl View {
-    /// Each resource's runs that ended at or after its given time, sorted by end time. With `thinned`, only about one
+    /// Each resource's runs that count and ended at or after its given time, sorted by end time. With `thinned`, only about one
     /// run is kept for each quarter of an hour.
     pub(crate) async fn samples(
         &self,
@@ -47,11 +60,15 @@ impl View {
                     let (resource, status) = (resources(&batch), texts(&batch, "status"));
                     let [started_at, ended_at] = ["started_at", "ended_at"].map(|name| times(&batch, name));
                     let [rows, duration_ms] = ["row_count", "duration_ms"].map(|name| numbers(&batch, name));
-                    for row in 0..batch.num_rows() {
+                    let [backfill, skipped] = ["backfill", "skipped"].map(|name| flags(&batch, name));
+                    let context = texts(&batch, "context");
+                    for row in (0..batch.num_rows())
+                        .filter(|row| !backfill(*row) && !context(*row).is_some_and(RunContext::is_dry_run_in))
+                    {
                         let (Some(&position), Some(ended_at)) = (positions.get(&resource(row)), ended_at(row)) else {
                             continue;
                         };
-                        let is_completed = status(row) == Some("completed");
+                        let is_completed = status(row) == Some("completed") && !skipped(row);
                         let measure = |value: Option<i64>| value.filter(|value| is_completed && *value >= 0);
                         let sample = Sample {
                             started_at: started_at(row).unwrap_or(ended_at),

@@ -11,13 +11,16 @@ use runlog_core::time::Span;
 use super::events::Events;
 use super::files::{RunsWriter, runs_of};
 use super::lookup::{Lookup, RowLocation, Search, StoredRun};
-use super::reassemble::{Reassembled, load_summaries, reassemble};
+use super::reassemble::{Reassembled, load_summaries, reassemble, with_environments};
+use super::related::Replacement;
+use super::shares::are_few;
+use super::summaries::ResourceSummaries;
 use crate::facts::columns::{resources, texts};
 use crate::facts::fact::Fact;
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::facts::notice::NoticeKind;
-use crate::health::summary::RunsSummary;
-use crate::health::table::{ResourceSummaries, SummaryMap, summary_of};
+use crate::health::runs_summary::{Edit, RunsSummary, task_reports};
+use crate::health::table::{SummaryMap, edit_run, summary_of};
 use crate::model::outcome::{Outcome, Outcomes};
 use crate::model::run::Run;
 use crate::model::run_builder::LOOK_BACK;
@@ -33,49 +36,62 @@ pub(super) struct StoredTables<'a> {
 pub(super) struct Updated {
     /// The stored files that are still valid. The rest of the runs are in the output.
     pub kept: Vec<Arc<DataFile>>,
-    /// `None` if no resource has changed.
-    pub resources: Option<ResourceSummaries>,
+    pub changed: SummaryMap,
 }
 
 /// Applies the new events to `base`. With `merges`, small files are merged too, which only pays if the result is
-/// stored.
+/// stored. `None` if all must be derived again: the new events are of too many resources, or change the environments
+/// of older ones.
 pub(super) async fn update(
     events: &Events<'_>,
     base: &StoredTables<'_>,
     merges: bool,
     output: &mut RunsWriter,
-) -> Result<Updated> {
+) -> Result<Option<Updated>> {
     let version = events.snapshot.version.unwrap_or(0);
-    let new = events.read_new(|_| true).await?;
-    let facts: Vec<Fact<'_>> = new.iter().flat_map(facts_in).collect();
     let (mut lookup, mut summaries) = (Lookup::new(base.table, base.snapshot), SummaryMap::new());
+    let (new, mut seen) = (events.read_new(|_| true).await?, HashSet::new());
+    if !new.iter().all(|batch| are_few(&mut seen, batch)) {
+        return Ok(None);
+    }
+    let (new, true) = with_environments(&new, base.resources, &mut summaries).await? else {
+        return Ok(None);
+    };
+    let facts: Vec<Fact<'_>> = new.iter().flat_map(facts_in).collect();
     let Reassembled { replaced, finished } =
         reassemble(events, &facts, &mut lookup, base.resources, &mut summaries).await?;
-    let (removed, added) = differences(replaced, finished.runs, |stored| &stored.run);
+    let Replacement { old, new: settled } =
+        Replacement { old: replaced, new: finished.runs }.settled(&mut lookup).await?;
+    let (removed, added) = differences(old, settled, |stored| &stored.run);
     let (old_outcomes, new_outcomes) = changed_outcomes(&removed, &added, &mut lookup).await?;
 
-    let of_runs = added.iter().map(|run| run.resource.borrowed());
+    let changed_runs = || added.iter().chain(removed.iter().map(|stored| &stored.run));
+    let of_runs = changed_runs()
+        .map(|run| run.resource.borrowed())
+        .chain(changed_runs().flat_map(task_reports).map(|(task, _)| task));
     let of_unpaired = finished.unpaired.iter().map(|steps| steps.resource.borrowed());
-    load_summaries(of_runs.chain(of_unpaired), base.resources, &mut summaries)?;
+    let involved = of_runs.chain(of_unpaired).collect();
+    load_summaries(involved, base.resources, &mut summaries).await?;
     for steps in finished.unpaired {
         summary_of(&mut summaries, steps.resource.borrowed()).unpaired.add(steps.run_id, steps.span);
     }
     for fact in &facts {
         summary_of(&mut summaries, fact.resource).add_fact(fact);
     }
-    take_notices(&new, version, base.resources, &mut summaries)?;
+    take_notices(&new, version, base.resources, &mut summaries).await?;
+
     // Add before removing: a summary keeps only its latest few values, and must be rebuilt if it runs out.
     for run in &added {
-        summary_of(&mut summaries, run.resource.borrowed()).runs.add_run(run);
+        edit_run(&mut summaries, Edit::Add, run);
     }
     for StoredRun { run, .. } in &removed {
-        summary_of(&mut summaries, run.resource.borrowed()).runs.remove_run(run);
+        edit_run(&mut summaries, Edit::Remove, run);
     }
     for outcome in &new_outcomes {
-        summary_of(&mut summaries, outcome.resource.borrowed()).runs.add_outcome(outcome);
+        summary_of(&mut summaries, outcome.resource.borrowed()).runs.edit_outcome(Edit::Add, outcome);
     }
     for outcome in &old_outcomes {
-        summary_of(&mut summaries, outcome.resource.borrowed()).runs.remove_outcome(outcome);
+        summary_of(&mut summaries, outcome.resource.borrowed()).runs.edit_outcome(Edit::Remove, outcome);
     }
     let mut changed: Vec<&Outcome> = old_outcomes.iter().chain(&new_outcomes).collect();
     changed.sort_unstable();
@@ -86,18 +102,17 @@ pub(super) async fn update(
     let removed: HashSet<RowLocation> = removed.iter().map(|stored| stored.row).collect();
     let kept = lookup.rewrite(&removed, added, merges, output).await?;
     summarise_afresh(&mut summaries, base.table, &kept, output).await?;
-    let resources = if summaries.is_empty() { None } else { Some(base.resources.with(&summaries)?) };
-    Ok(Updated { kept, resources })
+    Ok(Some(Updated { kept, changed: summaries }))
 }
 
-fn take_notices(
+async fn take_notices(
     new: &[RecordBatch],
     version: u64,
     stored: &ResourceSummaries,
     summaries: &mut SummaryMap,
 ) -> Result<()> {
     let notices: Vec<_> = new.iter().flat_map(notices_in).flatten().collect();
-    load_summaries(notices.iter().map(|notice| notice.resource), stored, summaries)?;
+    load_summaries(notices.iter().map(|notice| notice.resource).collect(), stored, summaries).await?;
     for notice in notices {
         let summary = summary_of(summaries, notice.resource);
         summary.add_notice(&notice);
@@ -146,12 +161,13 @@ async fn find_siblings(runs: Vec<&Run>, lookup: &mut Lookup<'_>) -> Result<Vec<S
             ended.entry((run.resource.borrowed(), parent)).and_modify(|span| *span = span.union(at)).or_insert(at);
         }
     }
-    let mut search = Search::new(&["destination_id", "resource_type", "resource_id", "parent_run_id"], |batch| {
-        let (resource, parent) = (resources(batch), texts(batch, "parent_run_id"));
-        (0..batch.num_rows())
-            .map(|row| parent(row).is_some_and(|parent| ended.contains_key(&(resource(row), parent))))
-            .collect()
-    });
+    let mut search =
+        Search::new(&["destination_id", "resource_type", "resource_id", "environment", "parent_run_id"], |batch| {
+            let (resource, parent) = (resources(batch), texts(batch, "parent_run_id"));
+            (0..batch.num_rows())
+                .map(|row| parent(row).is_some_and(|parent| ended.contains_key(&(resource(row), parent))))
+                .collect()
+        });
     let (mut siblings, mut reach): (Vec<StoredRun>, _) = (Vec::new(), ended.values().copied().reduce(Span::union));
     while let Some(span) = reach {
         let near = Span { first: span.first - LOOK_BACK, last: span.last + LOOK_BACK };
@@ -182,10 +198,10 @@ async fn summarise_afresh(
     let mut runs = runs_of(table, kept.to_vec(), &unknown).await?;
     runs.extend(runs_of(&output.table, output.uploaded.iter().cloned().map(Arc::new).collect(), &unknown).await?);
     for run in &runs {
-        summary_of(summaries, run.resource.borrowed()).runs.add_run(run);
+        summary_of(summaries, run.resource.borrowed()).runs.edit_run(Edit::Add, run);
     }
     for outcome in Outcomes::of(&runs) {
-        summary_of(summaries, outcome.resource.borrowed()).runs.add_outcome(&outcome);
+        summary_of(summaries, outcome.resource.borrowed()).runs.edit_outcome(Edit::Add, &outcome);
     }
     Ok(())
 }

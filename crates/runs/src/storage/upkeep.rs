@@ -7,18 +7,20 @@ use std::time::Duration;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::row::{RowConverter, SortField};
-use rand::seq::SliceRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use runlog_core::error::Result;
-use runlog_core::table::{DataFile, FileSet, Table, layout, retry_on_conflict};
+use runlog_core::table::{DataFile, FileSet, Snapshot, Table, layout, retry_on_conflict};
 use runlog_core::task::lock;
 use runlog_core::time::{Day, HOUR, Timestamp};
 
 use super::Runs;
 use super::build::build;
 use super::provenance::Provenance;
-use super::view::{View, is_damage};
+use super::summaries::ResourceSummaries;
+use super::view::is_damage;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::Notice;
+use crate::health::table::SummaryRows;
 use crate::tools::connections::Connections;
 use crate::tools::read::notices_in;
 
@@ -30,6 +32,7 @@ const FILES_SAMPLED: usize = 32;
 /// The events that retention must keep, because they record a pause, a mute, a retirement, an alert, an incident or a
 /// description that is still in force.
 pub struct RetainedNotices {
+    /// Without their environments, which not every event names.
     notices: HashSet<(ResourceKey, Timestamp)>,
     days: HashSet<Day>,
     connections: Arc<Connections>,
@@ -49,31 +52,54 @@ impl RetainedNotices {
     }
 }
 
-impl View {
-    pub fn holding(&self, now: Timestamp) -> Result<RetainedNotices> {
-        let mut notices = HashSet::new();
-        for (resource, summary) in self.summaries()? {
-            notices.extend(summary.holding(now).into_iter().map(|at| (resource.clone(), at)));
-        }
-        Ok(RetainedNotices {
-            days: notices.iter().map(|(_, at)| at.day()).collect(),
-            notices,
-            connections: self.connections.clone(),
-        })
-    }
-}
-
 impl Runs {
+    pub async fn holding(&self, events: Arc<Snapshot>) -> Result<RetainedNotices> {
+        let now = self.events.now();
+        let of_part = |rows: &SummaryRows| {
+            let mut notices = Vec::new();
+            for (resource, summary) in rows.summaries(|_| true)? {
+                notices.extend(summary.holding(now).into_iter().map(|at| (resource.in_production(), at)));
+            }
+            Ok(notices)
+        };
+        let connections = self.view(events.clone()).await?.connections.clone();
+        let notices: HashSet<_> = self.map_summaries(events, of_part, of_part).await?.into_iter().flatten().collect();
+        Ok(RetainedNotices { days: notices.iter().map(|(_, at)| at.day()).collect(), notices, connections })
+    }
+
     /// Like [`Self::refresh`], but first deletes any table in which a quick check finds damage. With `rebuild`, it
     /// deletes both tables.
     pub async fn repair(&self, rebuild: bool) -> Result<()> {
+        let has_damaged_parts = self.has_damaged_parts().await?;
         for table in self.tables() {
-            if rebuild || is_damaged(&table).await? {
+            if rebuild || has_damaged_parts || is_damaged(&table).await? {
                 tracing::info!(target: "runlog::runs", table = table.name(), "deleting a derived table, to build it again");
                 table.destroy().await?;
             }
         }
         self.refresh().await.map(drop)
+    }
+
+    /// Checks a sample of the files of idle resources, which no pass reads.
+    async fn has_damaged_parts(&self) -> Result<bool> {
+        let provenance = || async { Provenance::of(&*self.runs.reopen().latest().await?) };
+        let files = match provenance().await {
+            Ok(Some(provenance)) if provenance.resources.parts.is_some() => provenance.resources,
+            Err(error) if !is_damage(&error) => return Err(error),
+            _ => return Ok(false),
+        };
+        let read = async {
+            let stored = ResourceSummaries::read(self.events.store(), files).await?;
+            let sample = stored.part_files().choose_multiple(&mut rand::rng(), FILES_SAMPLED);
+            for file in sample {
+                stored.read_file(file).await?;
+            }
+            Ok(())
+        };
+        match read.await {
+            Err(error) if is_damage(&error) => Ok(provenance().await?.is_some_and(|now| now.resources == files)),
+            read => read.map(|()| false),
+        }
     }
 
     /// Deletes files that have been unused for an hour, and repairs the tables' published copies.
@@ -105,10 +131,14 @@ impl Runs {
     async fn delete_unused_summaries(&self, written_before: Timestamp) -> Result<()> {
         let store = self.events.store();
         let listed = store.list(&layout::summaries_folder()).await?;
-        let used = Provenance::of(&*self.runs.reopen().latest().await?)?
-            .map(|provenance| layout::summaries(provenance.resources.id));
+        let mut used = Vec::new();
+        if let Some(Provenance { resources: files, .. }) = Provenance::of(&*self.runs.reopen().latest().await?)? {
+            used.extend(files.parts.into_iter().chain([files.active]));
+            used.extend(ResourceSummaries::list_parts(store, files).await?);
+        }
+        let used: HashSet<_> = used.iter().map(|file| layout::summaries(file.id)).collect();
         for object in listed {
-            if Some(&object.location) != used.as_ref() && Timestamp::from(object.last_modified) < written_before {
+            if !used.contains(&object.location) && Timestamp::from(object.last_modified) < written_before {
                 store.delete(&object.location).await?;
             }
         }
@@ -119,13 +149,16 @@ impl Runs {
     pub async fn differences(&self) -> Result<Vec<String>> {
         let Some(provenance) = Provenance::of(&*self.runs.reopen().latest().await?)? else { return Ok(Vec::new()) };
         let mut differences = Vec::new();
-        match provenance.resources.read(self.events.store()).await {
+        let stored = async {
+            fingerprint_health(&ResourceSummaries::read(self.events.store(), provenance.resources).await?).await
+        };
+        match stored.await {
             Ok(stored) => {
                 let table = self.health.reopen();
                 let snapshot = table.latest().await?;
                 let is_copy = Provenance::of(&snapshot)?.is_some_and(|copy| copy.resources == provenance.resources);
                 let copy = [FileSet { table, files: snapshot.files().cloned().collect() }];
-                if is_copy && fingerprint_files(&copy).await? != fingerprint(&stored.health()?)? {
+                if is_copy && fingerprint_files(&copy).await? != stored {
                     differences.push("the stored resource_health is not what was derived".to_owned());
                 }
             }
@@ -141,12 +174,15 @@ impl Runs {
         lock(&self.cached).take();
         let view = self.view(self.events.latest().await?).await?;
         let mut output = self.scratch();
-        let resources = build(&self.events, &view.events, &view.connections, &mut output).await?;
+        let resources = build(&self.events, &view.events, &view.connections, &self.declarations, &mut output).await?;
         let runs = [FileSet { table: output.table, files: output.uploaded.into_iter().map(Arc::new).collect() }];
         if fingerprint_files(&view.runs).await? != fingerprint_files(&runs).await? {
             differences.push("runs is not what the events give".to_owned());
         }
-        if fingerprint(&view.resources.health()?)? != fingerprint(&resources.health()?)? {
+        let of_part = |rows: &SummaryRows| fingerprint(&rows.health()?);
+        let derived =
+            self.map_summaries(view.events.clone(), of_part, of_part).await?.into_iter().fold(0, u64::wrapping_add);
+        if derived != fingerprint_health(&resources).await? {
             differences.push("resource_health is not what the events give".to_owned());
         }
         Ok(differences)
@@ -158,6 +194,9 @@ async fn is_damaged(table: &Table) -> Result<bool> {
         Err(error) if is_damage(&error) => return Ok(true),
         snapshot => snapshot?,
     };
+    if snapshot.has_other_columns(table) {
+        return Ok(false);
+    }
     let is_whole = async {
         let mut files: Vec<Arc<DataFile>> = snapshot.files().cloned().collect();
         files.shuffle(&mut rand::rng());
@@ -185,6 +224,11 @@ fn fingerprint(batch: &RecordBatch) -> Result<u64> {
         sum = sum.wrapping_add(hasher.finish());
     }
     Ok(sum)
+}
+
+async fn fingerprint_health(resources: &ResourceSummaries) -> Result<u64> {
+    let of_part = |rows: &SummaryRows| fingerprint(&rows.health()?);
+    Ok(resources.map_idle(of_part).await?.into_iter().fold(of_part(&resources.active)?, u64::wrapping_add))
 }
 
 async fn fingerprint_files(sets: &[FileSet]) -> Result<u64> {

@@ -12,8 +12,9 @@ use super::cutoff::Cutoff;
 use super::events::Events;
 use super::files::RunsWriter;
 use super::provenance::Provenance;
+use super::summaries::ResourceSummaries;
 use super::update::{StoredTables, Updated, update};
-use crate::health::table::ResourceSummaries;
+use crate::health::table::SummaryRows;
 use crate::tools::connections::Connections;
 
 /// An update holds the new events in memory. With more than this many, the tables are rebuilt a day at a time.
@@ -27,7 +28,17 @@ pub struct View {
     pub(super) provenance: Option<Provenance>,
     pub connections: Arc<Connections>,
     pub(crate) runs: Vec<FileSet>,
-    pub resources: ResourceSummaries,
+    pub(super) resources: ResourceSummaries,
+}
+
+/// What the tables are derived for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Nothing is written to the store.
+    Reading,
+    Storing,
+    /// As for storing, and every resource of which the settings expect something is made active.
+    Monitoring,
 }
 
 /// The snapshots that a view is worked out from.
@@ -72,7 +83,7 @@ impl Runs {
             return Ok(Some(view));
         }
         let mut output = self.scratch();
-        let Some(derived) = self.derive(&sources, false, &mut output).await? else { return Ok(None) };
+        let Some(derived) = self.derive(&sources, Purpose::Reading, &mut output).await? else { return Ok(None) };
         let added = FileSet { table: output.table, files: output.uploaded.into_iter().map(Arc::new).collect() };
         let runs = vec![added, FileSet { table: sources.table, files: derived.kept }];
         Ok(Some(self.remember(View {
@@ -82,6 +93,28 @@ impl Runs {
             runs,
             resources: derived.resources,
         })))
+    }
+
+    /// Applies `active` to the resources that are active, and `idle` to the others, some at a time.
+    pub(crate) async fn map_summaries<T: Send>(
+        &self,
+        events: Arc<Snapshot>,
+        active: impl Fn(&SummaryRows) -> Result<T> + Send + Sync,
+        idle: impl Fn(&SummaryRows) -> Result<T> + Send + Sync,
+    ) -> Result<Vec<T>> {
+        let view = self.view(events).await?;
+        let (first, rest) = match view.resources.map_idle(&idle).await {
+            // A part is damaged, or has been replaced and deleted since the view was made.
+            Err(error) if is_damage(&error) => {
+                lock(&self.cached).take();
+                let (events, _) = Cutoff::cut(&self.events.latest().await?, self.events.now(), None);
+                let built =
+                    build(&self.events, &events, &view.connections, &self.declarations, &mut self.scratch()).await?;
+                (active(&built.active)?, built.map_idle(&idle).await?)
+            }
+            rest => (active(&view.resources.active)?, rest?),
+        };
+        Ok([first].into_iter().chain(rest).collect())
     }
 
     /// A writer that keeps its files in memory.
@@ -129,10 +162,10 @@ impl Runs {
     pub(crate) async fn derive(
         &self,
         sources: &Sources,
-        merges: bool,
+        purpose: Purpose,
         output: &mut RunsWriter,
     ) -> Result<Option<Derivation>> {
-        match self.derive_from_stored(sources, merges, output).await {
+        match self.derive_from_stored(sources, purpose, output).await {
             Ok(Some(derived)) => return Ok(Some(derived)),
             Ok(None) => {}
             Err(error) if is_damage(&error) => {
@@ -145,8 +178,10 @@ impl Runs {
             Err(error) => return Err(error),
         }
         tracing::info!(target: "runlog::runs", version = sources.events.version, "working out runs from all events");
-        match build(&self.events, &sources.events, &sources.connections, output).await {
-            Ok(resources) => Ok(Some(Derivation { kept: Vec::new(), resources, is_same: false })),
+        match build(&self.events, &sources.events, &sources.connections, &self.declarations, output).await {
+            Ok(resources) => {
+                self.tidied(Derivation { kept: Vec::new(), resources, is_same: false }, purpose).await.map(Some)
+            }
             Err(error) if self.has_moved(sources, &error).await? => Ok(None),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt("the table", error.message())),
             Err(error) => Err(error),
@@ -156,7 +191,7 @@ impl Runs {
     async fn derive_from_stored(
         &self,
         sources: &Sources,
-        merges: bool,
+        purpose: Purpose,
         output: &mut RunsWriter,
     ) -> Result<Option<Derivation>> {
         let (Some(provenance), Some(version)) = (sources.provenance, sources.events.version) else { return Ok(None) };
@@ -166,19 +201,35 @@ impl Runs {
         if new_commits.iter().map(|commit| commit.rows).sum::<u64>() > MAX_NEW_EVENTS {
             return Ok(None);
         }
-        let stored = provenance.resources.read(self.events.store()).await?;
+        let mut resources = ResourceSummaries::read(self.events.store(), provenance.resources).await?;
         let events = Events {
             table: &self.events,
             snapshot: &sources.events,
             new_commits: &new_commits,
             connections: &sources.connections,
         };
-        let base = StoredTables { table: &sources.table, snapshot: &sources.stored, resources: &stored };
-        let Updated { kept, mut resources } = update(&events, &base, merges, output).await?;
-        if provenance.connections != sources.connections.fingerprint() {
-            resources = Some(resources.as_ref().unwrap_or(&stored).with_states(&sources.connections)?);
+        let base = StoredTables { table: &sources.table, snapshot: &sources.stored, resources: &resources };
+        let Some(Updated { kept, changed }) = update(&events, &base, purpose != Purpose::Reading, output).await? else {
+            return Ok(None);
+        };
+        let has_new_states = provenance.connections != sources.connections.fingerprint();
+        if !changed.is_empty() {
+            resources.update(&changed)?;
         }
-        Ok(Some(Derivation { kept, is_same: resources.is_none(), resources: resources.unwrap_or(stored) }))
+        if has_new_states {
+            resources.update_states(&sources.connections).await?;
+        }
+        self.tidied(Derivation { kept, is_same: changed.is_empty() && !has_new_states, resources }, purpose)
+            .await
+            .map(Some)
+    }
+
+    async fn tidied(&self, mut derived: Derivation, purpose: Purpose) -> Result<Derivation> {
+        if purpose != Purpose::Reading {
+            let (is_monitor, now) = (purpose == Purpose::Monitoring, self.events.now());
+            derived.is_same &= !derived.resources.tidy(&self.declarations, is_monitor, now, self.encoding).await?;
+        }
+        Ok(derived)
     }
 
     /// Whether a file may be missing because a later commit replaced it.

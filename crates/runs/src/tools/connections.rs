@@ -103,6 +103,7 @@ impl Connections {
                 destination: row.destination.clone(),
                 kind: Some(SYNC.to_owned()),
                 id: Some(id.clone()),
+                environment: None,
             };
             rows.iter().map(move |row| (key(row), row.state))
         })
@@ -111,7 +112,7 @@ impl Connections {
     pub(crate) fn fingerprint(&self) -> ConnectionsFingerprint {
         let (mut places, mut states) = (Vec::new(), Vec::new());
         for (id, rows) in &self.by_id {
-            let home = self.find(ResourceRef { destination: None, kind: Some(SYNC), id: Some(id) });
+            let home = self.find(ResourceRef { kind: Some(SYNC), id: Some(id), ..ResourceRef::default() });
             for row in rows {
                 places.push((id, &row.destination, &row.name, home.map(|home| &home.destination)));
                 states.push(row.state);

@@ -76,6 +76,8 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             duration_ms: duration_ms(row),
             attributes: attributes(row),
             ingested_at: ingested_at(row).unwrap_or(Timestamp::MAX),
+            batch_ended_at: None,
+            has_inferred_environment: false,
         };
         super::of(fact.source).correct(fact, extra(row))
     })
@@ -106,7 +108,7 @@ pub(crate) fn notices_in(batch: &RecordBatch) -> impl Iterator<Item = Option<Not
         // id.
         if notice.kind == NoticeKind::Incident {
             notice.resource.id = Some(notice.attribute("incident_id")?.raw().trim_matches('"'));
-            (notice.resource.kind, notice.name) = (Some(INCIDENT_TYPE), None);
+            (notice.resource.kind, notice.resource.environment) = (Some(INCIDENT_TYPE), None);
         }
         Some(notice)
     })

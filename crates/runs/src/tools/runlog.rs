@@ -1,13 +1,24 @@
 //! runlog's own recorder and its pings.
 
-use super::tool::Tool;
+use super::airflow;
+use super::tool::{Runner, Tool};
+use crate::facts::details::Details;
 use crate::facts::fact::Fact;
 
 pub(super) struct Runlog;
 
 impl Tool for Runlog {
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        Details::default().with_attributes(fact, |details, key, value| {
+            if key == "airflow" {
+                airflow::add_enclosing_task(value, details);
+            }
+        })
+    }
+
     /// A job that only pings a URL never checks for a pause.
-    fn obeys_pauses(&self, fact: &Fact<'_>) -> bool {
-        !fact.attributes.is_some_and(|attributes| attributes.contains("\"ping\":true"))
+    fn runner(&self, fact: &Fact<'_>) -> Runner {
+        let is_ping = fact.attributes.is_some_and(|attributes| attributes.contains("\"ping\":true"));
+        if is_ping { Runner::OtherTool } else { Runner::Runlog }
     }
 }

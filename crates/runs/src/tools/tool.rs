@@ -4,11 +4,23 @@ use std::borrow::Cow;
 
 use runlog_core::event::schema::COUNT_COLUMNS;
 use runlog_core::json::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::facts::dependencies::Dependencies;
 use crate::facts::details::Details;
 use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::NoticeKind;
+
+/// What runs a job, which decides whether a pause can stop it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Runner {
+    /// It never asks whether it is paused.
+    OtherTool,
+    Unknown,
+    /// It asks before it starts.
+    Runlog,
+}
 
 /// The default methods interpret events in runlog's own format.
 pub(crate) trait Tool {
@@ -54,16 +66,25 @@ pub(crate) trait Tool {
         false
     }
 
-    /// Whether the job that sent this start or outcome checks for a pause before it runs.
-    fn obeys_pauses(&self, _fact: &Fact<'_>) -> bool {
+    /// Whether steps report details too.
+    fn has_details_in_steps(&self) -> bool {
         false
+    }
+
+    /// What runs the job that sent this start or outcome.
+    fn runner(&self, _fact: &Fact<'_>) -> Runner {
+        Runner::OtherTool
     }
 }
 
 /// Any source that has no file here.
 pub(super) struct Generic;
 
-impl Tool for Generic {}
+impl Tool for Generic {
+    fn runner(&self, _fact: &Fact<'_>) -> Runner {
+        Runner::Unknown
+    }
+}
 
 /// Stored events can have their counts in `extra`, and not in the columns of those names.
 pub(super) fn with_counts_from_extra<'a>(mut fact: Fact<'a>, extra: Option<&str>) -> Fact<'a> {

@@ -1,10 +1,11 @@
 // Who did what, and how schemas changed.
 
 /** @import {Column} from "../table.js" */
-import { RESOURCE, RESOURCE_FIELDS, WHEN } from "../columns.js";
+import { EVENT_RESOURCE_FIELDS, RESOURCE, WHEN } from "../columns.js";
 import { details, heading } from "../dom.js";
 import { phrases } from "../format.js";
 import { inRange, rangePicker } from "../range.js";
+import { environmentIn } from "../sql.js";
 import { table, textFilter } from "../table.js";
 
 /** @type {Column} */
@@ -15,9 +16,10 @@ const actions = () =>
     name: "actions",
     title: "User actions",
     rows: () => `SELECT *, action AS event_type, coalesce(source_event, action) AS named FROM audit_logs.user_actions WHERE ${inRange("occurred_at")}`,
-    fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, author, named, message, details`,
+    fields: `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, author, named, message, details`,
+    computed: `${environmentIn("details")} AS environment`,
     order: "occurred_at DESC",
-    filters: [textFilter(`author, action, source_event, ${RESOURCE_FIELDS}, message, details`)],
+    filters: [textFilter(`author, action, source_event, ${EVENT_RESOURCE_FIELDS}, message, details`)],
     columns: [
       WHEN,
       WHO,
@@ -34,9 +36,10 @@ const schemaChanges = () =>
     title: "Schema changes",
     rows: () => `SELECT *, change AS event_type, concat_ws('.', schema_name, table_name) AS changed
       FROM audit_logs.schema_changes WHERE ${inRange("occurred_at")}`,
-    fields: `occurred_at, event_type, ${RESOURCE_FIELDS}, author, changed, change_type, details`,
+    fields: `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, author, changed, change_type, details`,
+    computed: `${environmentIn("details")} AS environment`,
     order: "occurred_at DESC",
-    filters: [textFilter(`author, change, changed, ${RESOURCE_FIELDS}, details`)],
+    filters: [textFilter(`author, change, changed, ${EVENT_RESOURCE_FIELDS}, details`)],
     columns: [
       WHEN,
       WHO,

@@ -7,7 +7,7 @@ import { indented } from "../format.js";
 import { resourceLink, runLink } from "../links.js";
 import { namedResource, parameter } from "../place.js";
 import { inRange, rangePicker } from "../range.js";
-import { all, is, isResource } from "../sql.js";
+import { all, environmentIn, is, isResourceInAnyEnvironment } from "../sql.js";
 import { table } from "../table.js";
 
 const JSON_COLUMNS = ["metrics", "attributes", "extra"];
@@ -28,14 +28,14 @@ function payload(event) {
     if (column === "resource_id") return resourceLink({ ...event, resource_name: null });
     return column === "run_id" ? runLink(event) : value;
   };
-  const filled = Object.entries(event).filter(([, value]) => value !== null);
+  const filled = Object.entries(event).filter(([column, value]) => value !== null && column !== "environment");
   return el("dl", { class: "payload" }, ...filled.flatMap(([column, value]) => [el("dt", {}, column), el("dd", {}, show(column, value))]));
 }
 
 /** Events that have no id, and share their instant, type and resource, share a page too. */
 export function event() {
   const id = parameter("event_id");
-  const isNamed = all(is("occurred_at", parameter("at")), is("event_type", parameter("event")), isResource(namedResource()), id && is("event_id", id));
+  const isNamed = all(is("occurred_at", parameter("at")), is("event_type", parameter("event")), isResourceInAnyEnvironment(namedResource()), id && is("event_id", id));
   return [
     heading(parameter("event") ?? "Event"),
     table({
@@ -43,6 +43,7 @@ export function event() {
       title: "As stored",
       rows: () => `SELECT * FROM audit_logs.observability_events WHERE ${isNamed}`,
       fields: COLUMNS,
+      computed: `${environmentIn("attributes")} AS environment`,
       order: "ingested_at",
       size: 10,
       columns: [{ title: "Columns", kind: "wide", show: payload }],

@@ -12,12 +12,12 @@ import { lineage } from "../lineage.js";
 import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
 import { parameter } from "../place.js";
 import { range, rangePicker } from "../range.js";
-import { all, any, instant, is, isResource, literal } from "../sql.js";
+import { all, any, instant, is, isInPlaceOf, isResource, literal, mayBeIn } from "../sql.js";
 import { choiceFilter, table, textFilter } from "../table.js";
 
 const STATE = "CASE WHEN resolved_at IS NULL THEN 'open' WHEN merged_into IS NULL THEN 'resolved' ELSE 'merged' END AS state";
 /** @type {Record<string, string>} */
-const ENDINGS = { pause: "by a pause", resume: "by a resume", retire: "by retirement" };
+const ENDINGS = { pause: "by a pause", resume: "by a resume", retire: "by retirement", reassessment: "by a change of rules or settings" };
 
 /** @param {Row} incident */
 export const titleOf = (incident) => `${incident.resource_name} ${incident.resolved_at ? "was" : "is"} ${incident.trouble}`;
@@ -99,12 +99,15 @@ function summary(incident) {
 
 /** @param {Row} incident */
 async function cause(incident) {
+  const isBackfill = incident.trouble === "failing a backfill";
+  const hasFailed = all("status = 'failed'", isBackfill ? "backfill" : "NOT backfill");
   const [run] = await query(`SELECT *, error_cause(error_message) AS cause FROM (SELECT * FROM audit_logs.runs
-    WHERE ${all(isResource(incident), await during("ended_at", incident), "status = 'failed'")} ORDER BY ended_at DESC LIMIT 1)`);
-  const isFromRun = incident.trouble === "failing" && run?.error_message;
+    WHERE ${all(isResource(incident), await during("ended_at", incident), hasFailed)} ORDER BY ended_at DESC LIMIT 1)`);
+  const isFromRun = (isBackfill || incident.trouble === "failing") && run?.error_message;
   const tool = toolLink(run?.url ?? incident.url);
   return [
-    isFromRun ? explained(run.error_message, run.cause) : explained(incident.cause ?? "No cause was recorded.", null),
+    // Where the root's own error says nothing, the incident's cause is that of the run around it.
+    isFromRun ? explained(run.error_message, incident.cause ?? run.cause) : explained(incident.cause ?? "No cause was recorded.", null),
     incident.rule_rows && el("div", { class: "error" }, block(indented(incident.rule_rows))),
     (run || tool) && el("div", { class: "actions" }, run && runLink(run, "Its latest failed run"), tool),
   ];
@@ -113,7 +116,7 @@ async function cause(incident) {
 /** @param {Row} incident */
 function affected(incident) {
   const spec = healthTable(() => `SELECT ${RESOURCE_FIELDS.replace(/\w+/g, "member.$&")}, is_root, health, failure_streak, last_error, last_success_at
-    FROM (${members()}) AS member LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${is("destination_id", incident.destination_id)}) AS state
+    FROM (${members()}) AS member LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${isInPlaceOf(incident)}) AS state
     ON state.resource_type = member.resource_type AND state.resource_id = member.resource_id WHERE NOT is_root`);
   return table({ ...spec, name: "affected", title: "Also affected, and their health now", none: () => "Nothing else." });
 }
@@ -134,7 +137,8 @@ function timeline(incident) {
       isInDestination(incident.destination_id, `connector_id IN (SELECT resource_id FROM (${members()}))`),
     ]);
     const isMember = `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`;
-    return all(isThen, isThere, isMember, `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${matters} END`);
+    const isShown = `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${all(matters, mayBeIn(incident.environment))} END`;
+    return all(isThen, isThere, isMember, isShown);
   }
   const spec = eventTable(condition, RESOURCE);
   const rows = async () => `SELECT * FROM (

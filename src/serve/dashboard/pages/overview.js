@@ -3,11 +3,13 @@
 import { now, query } from "../api.js";
 import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
+import { watchedEnvironments } from "../controls.js";
 import { block, el, empty, heading, loading, panel, tiles } from "../dom.js";
 import { count } from "../format.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
 import { reader } from "../session.js";
+import { all, any, is } from "../sql.js";
 import { table } from "../table.js";
 import { incidentTable } from "./incident.js";
 
@@ -16,7 +18,8 @@ const MOST_BARS = 92;
 
 /** Runs by outcome, in each step of the range. */
 async function outcomes() {
-  const ended = `FROM audit_logs.runs WHERE status IS NOT NULL AND NOT retried AND ${inRange("ended_at")}`;
+  const isWatched = any(...(await watchedEnvironments()).map((name) => is("environment", name)));
+  const ended = `FROM audit_logs.runs WHERE ${all("status IS NOT NULL AND NOT retried AND NOT skipped", isWatched, inRange("ended_at"))}`;
   const { since, until } = range();
   const first = since ?? Date.parse((await query(`SELECT min(ended_at) AS first ${ended}`))[0].first);
   const last = until === null ? now() : until - 1;

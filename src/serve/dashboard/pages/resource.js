@@ -2,8 +2,8 @@
 
 /** @import {Row} from "../api.js" */
 import { query } from "../api.js";
-import { RUN, RUN_FIELDS, eventTable } from "../columns.js";
-import { controls, isMuted, stateNow } from "../controls.js";
+import { RUN, RUN_FIELDS, eventTable, whereabouts } from "../columns.js";
+import { controls, isMuted, stateNow, watchedEnvironments } from "../controls.js";
 import { el, explained, folded, heading, loading, panel, tiles } from "../dom.js";
 import { isEventOf } from "../fivetran.js";
 import { ago, count, time } from "../format.js";
@@ -37,24 +37,28 @@ function figures(health, outlook) {
     { label: "Last outcome", value: health.last_status, state: health.last_status, detail: streak || time(health.last_outcome_at) },
     { label: "Last success", value: ago(health.last_success_at), detail: time(health.last_success_at) },
     { label: "Next run expected", value: health.next_expected_at && ago(health.next_expected_at), detail: schedule(health, outlook) },
+    ...(outlook?.ready_by ? [{ label: "Ready by", value: outlook.ready_by, detail: outlook.time_zone }] : []),
     { label: "Owner", value: health.owner && el("span", { class: "clamped" }, health.owner) },
   ]);
 }
 
 /** @param {Row} resource */
 async function summary(resource) {
-  const [{ health, outlook }, open] = await Promise.all([
+  const [{ health, outlook }, watched, open] = await Promise.all([
     stateNow(resource),
+    watchedEnvironments(),
     query(`SELECT * FROM audit_logs.incidents WHERE ${is("destination_id", resource.destination_id)} AND resolved_at IS NULL
       AND incident_id IN (SELECT incident_id FROM audit_logs.incident_resources WHERE ${isResource(resource)}) ORDER BY opened_at`),
   ]);
   const banner = (/** @type {import("../dom.js").Child[]} */ ...said) => el("div", { class: "banner" }, ...said);
   const pause = outlook?.paused_by_hand ? "Paused by hand, until it is resumed." : "Paused automatically. One run an hour is let through as a trial.";
-  const { resource_type, resource_id, destination_id } = resource;
+  const { resource_type, resource_id, environment } = resource;
+  const unknown = outlook ? "No run of it has been recorded." : "No run of such a resource is known. Check its type, id, destination and environment.";
+  const unwatched = `Nothing in ${environment} is watched. Any runs there are recorded, but have no health and open no incidents.`;
   return [
     heading(health?.resource_name ?? resource_id ?? "Resource", health?.health, await controls(resource)),
-    el("p", { class: "subtitle" }, `${resource_type ?? "?"}/${resource_id ?? "?"}`, destination_id !== null && ` in ${destination_id}`),
-    !health && banner(outlook ? "No run of it has been recorded." : "No run of such a resource is known. Check its type, id and destination."),
+    el("p", { class: "subtitle" }, `${resource_type ?? "?"}/${resource_id ?? "?"}`, whereabouts(resource)),
+    !health && banner(watched.includes(environment) ? unknown : unwatched),
     ...open.map((incident) => banner("In an open incident:", incidentLink(incident, titleOf(incident)))),
     health?.paused && banner(pause),
     isMuted(health) && banner("Muted until", time(health.muted_until)),

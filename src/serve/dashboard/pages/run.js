@@ -3,13 +3,13 @@
 /** @import {Row} from "../api.js" */
 /** @import {Column} from "../table.js" */
 import { now, query } from "../api.js";
-import { REACH, RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf } from "../columns.js";
+import { REACH, RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf, statesOf } from "../columns.js";
 import { el, explained, heading, loading, note, panel, svg, tiles } from "../dom.js";
 import { isEventOf } from "../fivetran.js";
 import { count, duration, time } from "../format.js";
 import { resourceLink, toolLink } from "../links.js";
 import { namedResource, parameter } from "../place.js";
-import { all, any, instant, is, isResource, literal } from "../sql.js";
+import { all, any, instant, is, isResource, isResourceInAnyEnvironment, literal, mayBeIn } from "../sql.js";
 import { table } from "../table.js";
 
 /**
@@ -22,7 +22,7 @@ function hasNamedId(isOwn) {
   return all(is("run_id", id), any(isOwn, isRenamed));
 }
 
-/** With no time in the URL, it is the latest of that id. */
+/** With no time in the URL, it is the latest of that id. An event may not name its run's environment, so the URL's is only preferred. */
 async function namedRun() {
   const [began, at] = [parameter("began"), parameter("at") ?? parameter("from")];
   const isThen = all(
@@ -30,7 +30,8 @@ async function namedRun() {
     at && `first_event_at <= ${literal(at)} AND last_event_at >= ${literal(at)}`,
   );
   const [run] = await query(`SELECT *, error_cause(error_message) AS cause
-    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(isResource(namedResource())), isThen)} ORDER BY first_event_at DESC LIMIT 1)`);
+    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(isResourceInAnyEnvironment(namedResource())), isThen)}
+      ORDER BY CASE WHEN ${is("environment", parameter("environment"))} THEN 0 ELSE 1 END, first_event_at DESC LIMIT 1)`);
   return /** @type {Row | undefined} */ (run);
 }
 
@@ -48,11 +49,12 @@ function summary(run) {
   const attempt = run.attempt > 1 && `Attempt ${run.attempt}`;
   const rejected = run.rejected_rows > 0 && `${count(run.rejected_rows)} rejected`;
   return [
-    heading(title, stateOf(run), toolLink(run.url)),
+    heading(title, statesOf(run), toolLink(run.url)),
     tiles([
       { label: "Resource", value: resourceLink(run), detail: placeOf(run) },
       { label: run.started_at ? "Started" : "First seen", value: time(run.started_at ?? run.first_event_at), detail: attempt },
       { label: "Duration", value: duration(run.duration_ms), detail: run.ended_at && el("span", {}, "Ended ", time(run.ended_at)) },
+      ...(run.period_start ? [{ label: "For the period from", value: time(run.period_start) }] : []),
       { label: "Rows", value: count(run.row_count), detail: rejected },
     ]),
     run.error_message && panel("Error", explained(run.error_message, run.cause)),
@@ -89,19 +91,34 @@ const AXIS = {
 };
 
 /**
+ * The environments that have a run with this id.
+ * @param {string | null} id
+ * @param {string} isAround
+ */
+async function environmentsWith(id, isAround) {
+  if (id === null) return [];
+  const rows = await query(`SELECT DISTINCT environment FROM audit_logs.runs WHERE ${all(isAround, is("run_id", id))} ORDER BY 1`);
+  return rows.map((row) => row.environment);
+}
+
+/**
  * Nothing, if it stands alone.
  * @param {Row} run
  */
 async function family(run) {
   const isNear = near("first_event_at", run.first_event_at, run.last_event_at);
-  const isParent = run.parent_run_id !== null && is("run_id", run.parent_run_id);
-  const isChild = run.run_id !== null && is("parent_run_id", run.run_id);
+  const isAround = all(isNear, is("destination_id", run.destination_id));
+  const [ofParent, ofId] = await Promise.all([run.parent_run_id, run.run_id].map((id) => environmentsWith(id, isAround)));
+  // A run can hold runs of another environment, but one in their own with the same id comes first.
+  const isParent = run.parent_run_id !== null && all(is("run_id", run.parent_run_id), ofParent.includes(run.environment) && is("environment", run.environment));
+  const hasOwnParent = any(...ofId.filter((name) => name !== run.environment).map((name) => is("environment", name)));
+  const isChild = run.run_id !== null && all(is("parent_run_id", run.run_id), `(${hasOwnParent}) IS NOT TRUE`);
   const isItself = all(isResource(run), is("run_id", run.run_id), `first_event_at = ${literal(run.first_event_at)}`);
   const isAttempt = await attempts(run, isNear);
   const relatives = `SELECT *, CASE WHEN ${isAttempt} THEN 2 WHEN ${isParent || "false"} THEN 1 ELSE 3 END AS generation, ${isItself} AS is_itself,
       coalesce(started_at, first_event_at) AS bar_start,
       coalesce(ended_at, CASE WHEN closes_at IS NULL THEN greatest(last_seen_at, ${instant(now())}) ELSE last_seen_at END) AS bar_end
-    FROM audit_logs.runs WHERE ${all(isNear, is("destination_id", run.destination_id), any(isParent, isChild, isAttempt))}`;
+    FROM audit_logs.runs WHERE ${all(isAround, any(isParent, isChild, isAttempt))}`;
   const [{ total }] = await query(`SELECT count(*) AS total FROM (${relatives})`);
   if (total < 2) return null;
   const relation = (/** @type {Row} */ row) => {
@@ -129,7 +146,7 @@ async function events(run) {
   const [first, last] = [literal(run.first_event_at), literal(run.last_event_at)];
   // Without ids, a retry can start at the instant that a failure ends. That outcome and that start are the neighbours'.
   const isOfNeighbour = any(`occurred_at = ${first} AND status IS NOT NULL`, `occurred_at = ${last} AND event_type = 'run.started'`);
-  return all(hasId, `occurred_at BETWEEN ${first} AND ${last}`, run.run_id === null && first !== last && `NOT (${isOfNeighbour})`);
+  return all(hasId, mayBeIn(run.environment), `occurred_at BETWEEN ${first} AND ${last}`, run.run_id === null && first !== last && `NOT (${isOfNeighbour})`);
 }
 
 export function run() {

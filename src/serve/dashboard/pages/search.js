@@ -1,19 +1,27 @@
 // What the search box finds: resources, runs and errors.
 
-import { RESOURCE, RESOURCE_FIELDS, RUN, RUN_FIELDS, errorTable, healthTable } from "../columns.js";
+import { EVENT_RESOURCE_FIELDS, RESOURCE, RESOURCE_FIELDS, RUN, RUN_FIELDS, errorTable, healthTable } from "../columns.js";
 import { el, heading, note } from "../dom.js";
 import { href, parameter } from "../place.js";
 import { inRange, rangePicker } from "../range.js";
 import { all, mentions } from "../sql.js";
 import { table } from "../table.js";
 
-/** With those that only lineage knows, such as dbt's sources. */
+const KEY = "destination_id, environment, resource_type, resource_id";
+/** With those that only lineage knows, such as dbt's sources, and those in ignored environments, which have only runs. */
 const RESOURCES = `SELECT ${RESOURCE_FIELDS}, owner, health, failure_streak, last_error, last_success_at FROM audit_logs.resource_health
   UNION ALL
-  SELECT *, resource_id AS resource_name, NULL AS owner, NULL AS health, NULL AS failure_streak, NULL AS last_error, NULL AS last_success_at FROM (
-    (SELECT destination_id, upstream_type AS resource_type, upstream_id AS resource_id FROM audit_logs.lineage
-     UNION SELECT destination_id, downstream_type, downstream_id FROM audit_logs.lineage)
-    EXCEPT SELECT destination_id, resource_type, resource_id FROM audit_logs.resource_health)`;
+  SELECT destination_id, resource_type, resource_id, resource_id AS resource_name, environment,
+    NULL AS owner, NULL AS health, NULL AS failure_streak, NULL AS last_error, NULL AS last_success_at FROM (
+    (SELECT destination_id, environment, upstream_type AS resource_type, upstream_id AS resource_id FROM audit_logs.lineage
+     UNION SELECT destination_id, environment, downstream_type, downstream_id FROM audit_logs.lineage)
+    EXCEPT SELECT ${KEY} FROM audit_logs.resource_health)
+  UNION ALL
+  SELECT destination_id, resource_type, resource_id, max(resource_name) AS resource_name, environment,
+    NULL AS owner, 'ignored' AS health, NULL AS failure_streak, NULL AS last_error,
+    max(ended_at) FILTER (WHERE status = 'completed') AS last_success_at
+  FROM audit_logs.runs WHERE environment IS NOT NULL
+    AND environment NOT IN (SELECT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL) GROUP BY ${KEY}`;
 
 export function search() {
   const term = parameter("q")?.trim();
@@ -56,7 +64,7 @@ export function search() {
       name: "others",
       title: "Resources without runs",
       rows: withoutRuns,
-      fields: RESOURCE_FIELDS,
+      fields: EVENT_RESOURCE_FIELDS,
       order: "resource_name",
       size: 10,
       columns: [RESOURCE],

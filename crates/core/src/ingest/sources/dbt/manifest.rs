@@ -3,13 +3,14 @@
 
 use std::borrow::Cow;
 
+use super::known::{KnownNode, Tested};
 use super::node::{name_of, type_of};
-use super::tested::Tested;
 use crate::error::Result;
 use crate::event::Row;
 use crate::event::catalogue::{DESCRIBED, PROJECT_DESCRIBED};
 use crate::ingest::Rules;
-use crate::ingest::artifact::{ALL_NODES, SECTIONS};
+use crate::ingest::artifact::{ALL_NODES, BUILDS, SECTIONS};
+use crate::ingest::builds::Builds;
 use crate::ingest::content_id::ContentId;
 use crate::ingest::record::{Record, filled, time};
 use crate::json::{JsonKind, Object, Value, quote};
@@ -28,6 +29,17 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         None => nodes.iter().map(|(id, _)| id.clone()).collect(),
     };
     ids.sort();
+    let builds = record.get(BUILDS).map(Value::json).or_else(|| {
+        let mut builds = Builds::default();
+        nodes.iter().for_each(|(id, node)| builds.offer(id, || Some(*node)));
+        builds.finish()
+    });
+    let extra: Option<Cow<'_, str>> = builds.map(|builds| format!("{{\"builds\":{builds}}}").into());
+    let event_id = |resource: &str, attributes: &str| {
+        let mut id = ContentId::new();
+        id.text(resource).text(attributes);
+        extra.as_deref().into_iter().chain(rules.environment.as_deref()).fold(&mut id, ContentId::text).finish()
+    };
     if let Some(project) = filled(metadata("project_name").or_else(|| metadata("project_id")))
         && !ids.is_empty()
     {
@@ -36,9 +48,10 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             occurred_at,
             event_type: PROJECT_DESCRIBED.into(),
             resource_type: Some("dbt_project".into()),
-            event_id: ContentId::new().text(&project).text(&attributes).finish(),
+            event_id: event_id(&project, &attributes),
             resource_id: Some(project),
             attributes: Some(attributes.into()),
+            extra: extra.clone(),
             source: Some("dbt".into()),
             source_event: Some("manifest".into()),
             only_if_changed: true,
@@ -46,19 +59,22 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         });
     }
     for (id, node) in nodes {
-        let tested = tested_by(&id, node);
-        let attributes = description(node, tested.as_ref());
-        if let Some(tested) = tested {
-            rules.dbt_tests.remember(&id, tested);
-        }
+        let known = KnownNode {
+            owner: owner(node).map(Cow::into_owned),
+            relation: filled(node.get("relation_name")).map(Cow::into_owned),
+            tested: tested_by(&id, node),
+        };
+        let attributes = description(&id, node, &known);
+        rules.dbt_nodes.remember(&id, known);
         rows.push(Row {
             occurred_at,
             event_type: DESCRIBED.into(),
             resource_type: Some(type_of(&id).to_owned().into()),
             resource_name: Some(name_of(&id).to_owned().into()),
-            event_id: ContentId::new().text(&id).text(attributes.as_deref().unwrap_or("")).finish(),
+            event_id: event_id(&id, attributes.as_deref().unwrap_or("")),
             resource_id: Some(id),
             attributes,
+            extra: extra.clone(),
             source: Some("dbt".into()),
             source_event: Some("manifest".into()),
             only_if_changed: true,
@@ -68,19 +84,24 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
     Ok(())
 }
 
-fn description<'a>(node: Value<'_>, tested: Option<&Tested>) -> Option<Cow<'a, str>> {
+fn description<'a>(id: &str, node: Value<'_>, known: &KnownNode) -> Option<Cow<'a, str>> {
+    let (materialized, tested) = (filled(node.at(&["config", "materialized"])), known.tested.as_ref());
     let mut description = Object::default();
     let texts = [
-        ("relation", filled(node.get("relation_name"))),
-        ("materialized", filled(node.at(&["config", "materialized"]))),
-        ("owner", owner(node)),
-        ("table", tested.map(|tested| tested.table.as_str().into())),
-        ("column", tested.and_then(|tested| tested.column.as_deref()).map(Cow::from)),
+        ("relation", known.relation.as_deref()),
+        ("materialized", materialized.as_deref()),
+        ("owner", known.owner.as_deref()),
+        ("table", tested.and_then(|tested| tested.table.as_deref())),
+        ("column", tested.and_then(|tested| tested.column.as_deref())),
+        ("tested_node", tested.map(|tested| &*tested.node)),
     ];
     for (key, text) in texts {
         if let Some(text) = text {
-            description.push_text(key, &text);
+            description.push_text(key, text);
         }
+    }
+    if type_of(id) == "source" && !has_freshness_criteria(node) {
+        description.push("checked", "false");
     }
     // dbt keeps some of these in sets, so their order changes from run to run.
     for (key, list) in [("tags", node.get("tags")), ("depends_on", node.at(&["depends_on", "nodes"]))] {
@@ -98,9 +119,11 @@ fn sorted(list: Option<Value<'_>>) -> Vec<Cow<'_, str>> {
 }
 
 fn owner(node: Value<'_>) -> Option<Cow<'_, str>> {
-    let places: [&[&str]; 5] =
-        [&["config", "meta", "owner"], &["meta", "owner"], &["source_meta", "owner"], &["owner"], &["group"]];
-    let owner = places.into_iter().find_map(|path| node.at(path))?;
+    let places: [&[&str]; 4] =
+        [&["config", "meta", "owner"], &["meta", "owner"], &["source_meta", "owner"], &["owner"]];
+    // dbt copies a model's group to its tests, where it would hide the model's owner.
+    let group = || node.get("group").filter(|_| node.get("attached_node").is_none());
+    let owner = places.into_iter().find_map(|path| node.at(path)).or_else(group)?;
     match owner.kind() {
         JsonKind::Object => filled(owner.get("name")).or_else(|| filled(owner.get("email"))),
         JsonKind::Array => Some(sorted(Some(owner)).join(", ").into()),
@@ -109,12 +132,27 @@ fn owner(node: Value<'_>) -> Option<Cow<'_, str>> {
 }
 
 fn tested_by(id: &str, node: Value<'_>) -> Option<Tested> {
-    if type_of(id) != "test" {
-        return None;
+    let dependencies = || node.at(&["depends_on", "nodes"]).map(Value::items).unwrap_or_default();
+    match type_of(id) {
+        "test" => {
+            // A source's test and a plain SQL test have no `attached_node`. The tested table is their last dependency.
+            let tested = filled(node.get("attached_node").or_else(|| dependencies().pop()))?.into_owned();
+            let column = node.get("column_name").or_else(|| node.at(&["test_metadata", "kwargs", "column_name"]));
+            let (table, column) = (Some(name_of(&tested).to_owned()), filled(column).map(Cow::into_owned));
+            Some(Tested { node: tested, table, column })
+        }
+        "unit_test" => {
+            let tested = filled(dependencies().first().copied())?.into_owned();
+            Some(Tested { node: tested, table: None, column: None })
+        }
+        _ => None,
     }
-    // A source's test and a plain SQL test have no `attached_node`. The tested table is their last dependency.
-    let dependency = || node.at(&["depends_on", "nodes"])?.items().pop();
-    let table = filled(node.get("attached_node").or_else(dependency))?;
-    let column = node.get("column_name").or_else(|| node.at(&["test_metadata", "kwargs", "column_name"]));
-    Some(Tested { table: name_of(&table).to_owned(), column: filled(column).map(Cow::into_owned) })
+}
+
+/// Whether `dbt source freshness` checks the source.
+fn has_freshness_criteria(source: Value<'_>) -> bool {
+    let freshness = source.get("freshness").or_else(|| source.at(&["config", "freshness"]));
+    let is_set =
+        |limit| ["count", "period"].into_iter().all(|key| freshness.and_then(|all| all.at(&[limit, key])).is_some());
+    is_set("warn_after") || is_set("error_after")
 }

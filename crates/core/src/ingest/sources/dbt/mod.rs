@@ -1,13 +1,13 @@
 //! dbt's artifacts: `run_results.json`, `sources.json`, `freshness.json` and `manifest.json`.
 
+mod known;
 mod manifest;
 mod node;
 mod results;
-mod tested;
 
+pub(crate) use known::KnownNodes;
 pub use node::{name_of, type_of, writes_rows};
 pub use results::{builds_nothing, event_type_of, failure_of};
-pub(crate) use tested::Tests;
 
 use crate::error::Result;
 use crate::event::Row;

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use super::known::{KnownNode, KnownNodes, Tested};
 use super::node::{name_of, type_of, writes_rows};
-use super::tested::Tested;
 use crate::error::{Error, Result};
 use crate::event::{Row, Severity};
 use crate::ingest::content_id::ContentId;
 use crate::ingest::expansion::Expansion;
 use crate::ingest::record::{Record, fields, filled, name, text, time};
-use crate::ingest::{DecimalMark, Rules, numbers};
+use crate::ingest::{DecimalMark, Rules, numbers, with_defaults};
 use crate::json::{JsonKind, Object, Value};
 use crate::text::counted;
 
@@ -42,8 +42,8 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
         };
         let timing = result.get("timing").map(Value::items).unwrap_or_default();
         let finished = timing.iter().rev().find_map(|step| step.get("completed_at"));
-        let tested = rules.dbt_tests.get(&node);
-        let problem = (has_failed || has_warned).then(|| describe_problem(result, tested.as_ref()));
+        let known = rules.dbt_nodes.get(&node);
+        let problem = (has_failed || has_warned).then(|| describe_problem(result, known.tested.as_ref()));
         let row = rows.push_mut(Row {
             occurred_at: time("metadata.generated_at", finished.or(generated_at), rules.date_order)?,
             event_type,
@@ -52,7 +52,7 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
             resource_name: Some(name_of(&node).to_owned().into()),
             error_message: problem.clone().filter(|_| has_failed),
             metrics: metrics(&node, result)?,
-            attributes: attributes(result, tested.as_ref()),
+            attributes: attributes(result, &known, &rules.dbt_nodes),
             event_id: ContentId::new().text(run_id.as_deref().unwrap_or("")).text(&node).finish(),
             resource_id: Some(node),
             run_id: run_id.clone(),
@@ -93,7 +93,7 @@ pub fn failure_of(result: Value<'_>) -> Cow<'_, str> {
 fn describe_problem<'a>(result: Value<'a>, tested: Option<&Tested>) -> Cow<'a, str> {
     let reason = filled(result.get("message")).or_else(|| filled(result.get("error")));
     let failures = result.get("failures").and_then(Value::whole_number).filter(|count| *count > 0);
-    if let (Some(Tested { table, column }), Some(count)) = (tested, failures) {
+    if let (Some(Tested { table: Some(table), column, .. }), Some(count)) = (tested, failures) {
         let column = column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
         return format!("{} in {table}{column}", counted(count as u64, "failing row")).into();
     }
@@ -134,13 +134,17 @@ fn metrics<'a>(node: &str, result: Value<'_>) -> Result<Option<Cow<'a, str>>> {
     Ok(metrics.finish())
 }
 
-fn attributes<'a>(result: Value<'a>, tested: Option<&Tested>) -> Option<Cow<'a, str>> {
-    let Some(Tested { table, column }) = tested else { return Some(result.json()) };
-    let mut attributes = Object::default();
-    attributes.push_all(&result.members());
-    attributes.push_text("table", table);
-    if let Some(column) = column {
-        attributes.push_text("column", column);
-    }
-    attributes.finish()
+/// The result, and what the manifest says of its node.
+fn attributes<'a>(result: Value<'a>, known: &KnownNode, nodes: &KnownNodes) -> Option<Cow<'a, str>> {
+    let tested = known.tested.as_ref();
+    let subject = tested.map(|tested| nodes.get(&tested.node)).unwrap_or_default();
+    let described = [
+        ("table", tested.and_then(|tested| tested.table.as_deref())),
+        ("column", tested.and_then(|tested| tested.column.as_deref())),
+        ("owner", known.owner.as_deref().or(subject.owner.as_deref())),
+        ("tested_node", tested.map(|tested| &*tested.node)),
+        ("tested_relation", subject.relation.as_deref()),
+    ];
+    let described: Vec<_> = described.into_iter().filter_map(|(key, text)| Some((key, text?))).collect();
+    if described.is_empty() { Some(result.json()) } else { with_defaults(Some(result.json()), &described) }
 }

@@ -1,0 +1,17 @@
+//! dbt Cloud's webhooks.
+
+use super::tool::Tool;
+use crate::facts::details::{Details, instant};
+use crate::facts::fact::Fact;
+
+pub(super) struct DbtCloud;
+
+impl Tool for DbtCloud {
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        Details::default().with_attributes(fact, |details, key, value| {
+            if key == "runStartedAt" {
+                details.started_at = instant(value);
+            }
+        })
+    }
+}

@@ -1,0 +1,64 @@
+"""What a store's incidents have done since they were last looked at, and what people were told of it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from harness import EVENTS
+
+
+@dataclass
+class Incident:
+    """One that must open. `owner` is its first, and `cause` a part of its cause."""
+
+    root: str
+    trouble: str
+    owner: str | None = None
+    cause: str = ""
+    severity: str | None = None
+
+
+def root_of(row):
+    return f"{row['resource_type']}/{row['resource_id']}"
+
+
+class Pager:
+    def __init__(self, runlog):
+        self.runlog, self.incidents, self.messages = runlog, {}, Counter()
+
+    def changes(self):
+        """Makes a pass. Returns a line for each change to any incident in the store, and for each message."""
+        self.runlog("monitor")
+        before, self.incidents = self.incidents, {row["incident_id"]: row for row in self.runlog.sql("SELECT * FROM incidents")}
+        lines = [f"lost {root_of(row)}" for key, row in before.items() if key not in self.incidents]
+        for key, row in self.incidents.items():
+            old = before.get(key)
+            state = f"{root_of(row)}, {row['trouble']}" + (f", in {row['environment']}" if row["environment"] else "")
+            if not old:
+                lines.append(f"opened {state}")
+            elif old["resolved_at"] and not row["resolved_at"]:
+                lines.append(f"reopened {state}")
+            elif (root_of(old), old["trouble"]) != (root_of(row), row["trouble"]):
+                lines.append(f"changed to {state}")
+            if row["resolved_at"] and not (old and old["resolved_at"]):
+                lines.append(f"{'merged' if row['merged_into'] else 'resolved'} {root_of(row)}")
+        events = self.runlog.sql(f"SELECT * FROM {EVENTS} WHERE source = 'runlog' AND event_type LIKE 'incident.%'")
+        announced = [event for event in events if json.loads(event["attributes"])["announce"]]
+        messages = Counter(f"told of {'the end of ' if event['event_type'] == 'incident.resolved' else ''}{root_of(event)}" for event in announced)
+        new, self.messages = messages - self.messages, messages
+        return sorted([*lines, *new.elements()])
+
+    def expect(self, opens=None, resolves=None):
+        """Since the last look, this incident has opened and the one with this root has been resolved. Each was told once, and nothing else happened."""
+        expected = [f"opened {opens.root}, {opens.trouble}", f"told of {opens.root}"] if opens else []
+        expected += [f"resolved {resolves}", f"told of the end of {resolves}"] if resolves else []
+        found = self.changes()
+        assert found == sorted(expected), "\n".join(["expected:", *sorted(expected), "found:", *found, "status:", self.runlog("status", check=False).stdout])
+        if opens:
+            row = self.latest(opens.root)
+            owners = (row["owners"] or "").split(", ")
+            assert opens.owner in (None, owners[0]) and len(owners) == len(set(owners)), row
+            assert opens.cause in row["cause"] and opens.severity in (None, row["severity"]), row
+
+    def latest(self, root):
+        return max((row for row in self.incidents.values() if root_of(row) == root), key=lambda row: row["updated_at"])
