@@ -68,7 +68,7 @@ fn a_job_inherits_the_wrappers_environment_period_and_run() {
     assert_eq!(attributes(&shell, "event_type = 'inner'"), inherited);
     let own = json!({"environment": "ci", "period_start": "2026-03-02T00:00:00Z", "parent_run_id": "other"});
     assert_eq!(attributes(&shell, "event_type = 'own'"), own);
-    assert_eq!(attributes(&shell, "event_type = 'unset'"), json!({"parent_run_id": "blank"}));
+    assert_eq!(attributes(&shell, "event_type = 'unset'"), Value::Null);
     let outcome = attributes(&shell, "event_type = 'run.completed' AND run_id = 'outer'");
     assert_eq!((&outcome["environment"], &outcome["period_start"]), (&json!("dev"), &inherited["period_start"]));
     assert_eq!(shell.run(&["emit", "x", "--period-start", "soon"]).0, 2);
@@ -246,7 +246,7 @@ async fn a_rust_run_takes_its_environment_and_period_from_the_variables() {
 fn only_a_build_is_a_success_of_the_project() {
     let shell = with_dbt("");
     for command in ["deps", "docs generate", "source freshness", "build"] {
-        shell.typed(&format!("runlog run --dbt -- ./dbt {command}"));
+        shell.typed(&format!("runlog run --dbt=shop -- ./dbt {command}"));
     }
     let sql = "SELECT ends_with(resource_id, '.freshness'), context IS NOT NULL FROM runs WHERE resource_type = 'dbt' ORDER BY started_at";
     assert_eq!(shell.sql(sql), "false,true\nfalse,true\ntrue,false\nfalse,false");

@@ -193,7 +193,7 @@ impl<'a> Pass<'a> {
                 let reason = "it runs in another destination or environment";
                 Some(Signal { kind: SignalKind::Retired { reason }, at: self.time.date() })
             } else {
-                retirement::signal(key, &self.summaries, &declared, &removed, self.time.now)
+                retirement::signal(key, &self.summaries, &declared, &removed, self.time.date())
             };
             if let Some(signal) = signal {
                 found.add(key, summary, &signal, None);

@@ -41,6 +41,10 @@ async fn a_pass_that_is_far_ahead_does_not_freeze_those_after_it() {
         let ((log, clock), context) = (live(settings), format!("{ahead} {is_clock_wrong}"));
         told_live(&log, &clock, [failed("a", 0, "x")], 1).await;
         log.append([completed("a", 1), failed("b", 1, "y"), numbered(0)]).await.unwrap();
+        if is_clock_wrong {
+            // A job that has run only once is retired when the clock says that a week has passed.
+            log.append([completed("b", 0)]).await.unwrap();
+        }
         let wrong = if is_clock_wrong { log.with_clock(Clock::manual(minute(ahead))) } else { log.clone() };
         wrong.monitor(minute(ahead)).await.unwrap();
         assert_eq!(rows(&log, OPEN).await, ["b", "r"], "{context}");
