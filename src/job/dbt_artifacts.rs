@@ -28,15 +28,22 @@ pub(super) struct Artifacts {
     before: Vec<(PathBuf, Option<Version>)>,
 }
 
+/// What the command wrote.
+pub(super) struct Written {
+    pub files: usize,
+    /// Some of the relations that its manifest builds, which show its environment.
+    pub builds: Option<serde_json::Value>,
+}
+
 impl Artifacts {
     pub(super) fn watch(folders: &[PathBuf]) -> Self {
         let paths = folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
         Self { before: paths.map(|path| (path.clone(), version(&path))).collect() }
     }
 
-    /// Queues the events of the files that have changed, and returns how many files those are.
-    pub(super) async fn record(self, run: &RecordedRun, warn: &(dyn Fn(&str) + Sync)) -> usize {
-        let mut written = self.before;
+    /// Queues the events of the files that have changed.
+    pub(super) async fn record(self, run: &RecordedRun, warn: &(dyn Fn(&str) + Sync)) -> Written {
+        let (mut written, mut builds) = (self.before, None);
         written.retain(|(path, before)| version(path).is_some_and(|now| Some(now) != *before));
         let rules = Arc::new(Rules {
             source: Some(Source::Dbt),
@@ -48,6 +55,7 @@ impl Artifacts {
             let (file, rules) = (path.clone(), rules.clone());
             match blocking(move || read(&file, rules)).await {
                 Ok(lines) => {
+                    builds = builds.or_else(|| builds_in(&lines));
                     // A description that named its run would differ, and be stored again, every time.
                     let lines = if path.ends_with(NAMES[0]) { lines } else { within(run, &lines) };
                     run.recorder().record_with(|pending| pending.extend(lines));
@@ -55,8 +63,15 @@ impl Artifacts {
                 Err(error) => warn(&format!("an artifact of dbt is not recorded: {}", error.message())),
             }
         }
-        written.len()
+        Written { files: written.len(), builds }
     }
+}
+
+/// Every event of a manifest has the same.
+fn builds_in(lines: &[u8]) -> Option<serde_json::Value> {
+    let first = str::from_utf8(lines.split(|byte| *byte == b'\n').next()?).ok()?;
+    let extra = Value::parse(first).ok()?.get("extra")?.text();
+    serde_json::from_str(Value::parse(&extra).ok()?.get("builds")?.raw()).ok()
 }
 
 fn version(path: &Path) -> Option<Version> {

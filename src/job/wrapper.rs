@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use runlog_core::event::{ENVIRONMENT, Event, PERIOD_START, Resource};
+use runlog_core::event::{DBT_BUILDS, ENVIRONMENT, Event, PERIOD_START, Resource};
 use runlog_runs::ResourceKey;
 
 use super::context::{ENVIRONMENT_VARIABLE, PERIOD_START_VARIABLE, RUN_ID_VARIABLE, variable};
@@ -81,11 +81,13 @@ async fn run(job: &Job, admitted: &Admitted, warn: &(dyn Fn(&str) + Sync)) -> En
         );
     }
     // They go before the outcome, so that no monitor sees the failure without its cause.
-    if let (0, 0, Some(folder)) = (artifacts.record(&run, warn).await, ended.code, job.dbt_folders.first()) {
+    let written = artifacts.record(&run, warn).await;
+    if let (0, 0, Some(folder)) = (written.files, ended.code, job.dbt_folders.first()) {
         warn(&format!("dbt wrote no artifacts in {}; name their folder with --dbt=DIR", folder.display()));
     }
     run.finish(status(&ended), |outcome| {
-        with_ending(outcome, &ended).maybe(|outcome, text| outcome.attribute("unread_metrics", text), unread)
+        with_ending(outcome.or_attribute(DBT_BUILDS, written.builds), &ended)
+            .maybe(|outcome, text| outcome.attribute("unread_metrics", text), unread)
     });
     ended
 }

@@ -264,7 +264,8 @@ impl<'a> Pass<'a> {
                 Some(is_due && well_at <= Some(missed.previous))
             };
             let graph = graph.get_or_insert_with(|| Graph::new(&self.summaries, self.runs.declarations()));
-            let waits_on = graph.furthest_awaited(key, is_awaited).filter(|_| !summary.is_running());
+            let is_running = |other: &ResourceKey| self.summaries.get(other).is_some_and(Summary::is_running);
+            let waits_on = graph.furthest_awaited(key, is_awaited, is_running).filter(|_| !summary.is_running());
             found.add(key, summary, &missed.signal(summary, &declared, waits_on.and_then(ResourceKey::resource)), None);
         }
     }

@@ -56,6 +56,10 @@ impl Summary {
         own.max(self.reported_at(TaskState::Succeeded))
     }
 
+    pub(crate) fn mended_or_retired_at(&self) -> Option<Timestamp> {
+        self.last_success_at().max(self.counts_from(NoticeKind::Retired))
+    }
+
     /// When the resource last showed that it works. A stream does so by going on.
     pub(crate) fn last_worked_at(&self) -> Option<Timestamp> {
         self.last_success_at().max(self.last_progress_at.filter(|_| self.is_stream))

@@ -123,17 +123,25 @@ impl Graph {
     }
 
     /// The resource furthest upstream or outside that `key` waits on. `is_awaited` says whether one is waited on, and
-    /// gives `None` of one that never runs.
+    /// gives `None` of one that never runs. What is running waits only on what is running inside it.
     pub(crate) fn furthest_awaited(
         &self,
         key: &ResourceKey,
         is_awaited: impl Fn(&ResourceKey) -> Option<bool>,
+        is_running: impl Fn(&ResourceKey) -> bool,
     ) -> Option<&ResourceKey> {
         let start = self.position(key)?;
         let (mut furthest, mut seen, mut to_visit) = (None, HashSet::<usize>::from([start]), vec![start]);
         while let Some(node) = to_visit.pop().map(|position| &self.nodes[position]) {
             for &next in node.upstream.iter().chain(&node.parent).filter(|next| seen.insert(**next)) {
                 match is_awaited(&self.nodes[next].key) {
+                    Some(true) if is_running(&self.nodes[next].key) => {
+                        let inside = |outer: &usize| {
+                            self.nodes[*outer].children.iter().copied().find(|it| is_running(&self.nodes[*it].key))
+                        };
+                        let innermost = std::iter::successors(Some(next), inside).take(self.nodes.len()).last()?;
+                        return Some(&self.nodes[innermost].key);
+                    }
                     Some(true) => {
                         (furthest, to_visit) = (Some(&self.nodes[next].key), vec![next]);
                         break;

@@ -172,7 +172,7 @@ impl<'a, 'b> Placer<'a, 'b> {
             Some(of_root) => {
                 trouble.has_groupable_cause && trouble.latest > before.at && of_root.signature != trouble.signature
             }
-            None => Some(trouble.latest) > self.summaries.get(root).and_then(Summary::last_success_at),
+            None => Some(trouble.latest) > self.summaries.get(root).and_then(Summary::mended_or_retired_at),
         };
         (is_alike || !has_failed_anew).then_some(group)
     }

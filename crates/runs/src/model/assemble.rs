@@ -118,6 +118,13 @@ impl Assembler {
             return builder.take(fact);
         }
         write_key(&mut self.key, fact.resource, fact.run_id);
+        // The environment that an outcome shows was not known when its run began.
+        if fact.has_inferred_environment && fact.run_id.is_some() && !self.live.contains_key(&self.key) {
+            let mut begun_as = Vec::new();
+            write_key(&mut begun_as, ResourceRef { environment: None, ..fact.resource }, fact.run_id);
+            let begun = self.live.remove(&begun_as);
+            self.live.extend(begun.map(|builder| (self.key.clone(), builder)));
+        }
         // Without ids, a start begins the next run, and an end closes this one.
         let is_anonymous = fact.run_id.is_none();
         if let Some(builder) = self.live.get_mut(&self.key) {

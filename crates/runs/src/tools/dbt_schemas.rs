@@ -1,12 +1,15 @@
 //! The environment of a dbt invocation or manifest that names no target. No I/O.
 //!
 //! It is production unless most of its nodes are in another schema than production last built them in. Then it is an
-//! environment named for that schema. Until production has built a node, any schema is production's.
+//! environment named for that schema. Until production has built a node, any schema is production's. The
+//! `runlog run` around an invocation is judged as its manifest is.
 
 use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
+use runlog_core::event::DBT_BUILDS;
+use runlog_core::event::catalogue::MONITOR_SOURCE;
 use runlog_core::ingest::dbt::{builds_nothing, type_of};
 use runlog_core::json::Value;
 use runlog_core::time::{Day, Timestamp};
@@ -56,7 +59,7 @@ impl ProductionSchemas {
     }
 }
 
-/// One invocation's results on one day, or one manifest.
+/// One invocation's results on one day, or one manifest or wrapper's outcome.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ArtifactKey {
     Results { destination: Option<String>, invocation: String, day: Day },
@@ -83,17 +86,23 @@ pub(crate) struct Inferred {
     environments: HashMap<ArtifactKey, String>,
 }
 
-/// For each row, the artifact that it is from, if it is dbt's.
+/// Whether an event is the outcome of a `runlog run --dbt` that names some of what it builds.
+pub(super) fn is_wrappers_outcome(source: Option<&str>, attributes: Option<&str>) -> bool {
+    source == Some(MONITOR_SOURCE) && attributes.is_some_and(|attributes| attributes.contains(DBT_BUILDS))
+}
+
+/// For each row, the artifact that it is from, if any.
 fn keys_in(events: &RecordBatch) -> impl Fn(usize) -> Option<ArtifactKey> {
-    let [source, source_event, run_id, destination] =
-        ["source", "source_event", "run_id", "destination_id"].map(|column| texts(events, column));
+    let [source, source_event, run_id, destination, attributes] =
+        ["source", "source_event", "run_id", "destination_id", "attributes"].map(|column| texts(events, column));
     let at = times(events, "occurred_at");
     move |row| {
-        source(row).filter(|source| *source == SOURCE)?;
+        let is_wrapper = is_wrappers_outcome(source(row), attributes(row));
+        source(row).filter(|source| *source == SOURCE || is_wrapper)?;
         let (destination, at) = (destination(row).map(str::to_owned), at(row)?);
-        Some(match source_event(row) {
-            Some("manifest") => ArtifactKey::Manifest { destination, at },
-            _ => ArtifactKey::Results { destination, invocation: run_id(row)?.to_owned(), day: at.day() },
+        Some(match is_wrapper || source_event(row) == Some("manifest") {
+            true => ArtifactKey::Manifest { destination, at },
+            false => ArtifactKey::Results { destination, invocation: run_id(row)?.to_owned(), day: at.day() },
         })
     }
 }
@@ -102,8 +111,7 @@ impl Artifacts {
     pub(crate) fn of(batches: &[RecordBatch]) -> Self {
         let mut artifacts = Self::default();
         for events in batches {
-            let source = texts(events, "source");
-            if (0..events.num_rows()).any(|row| source(row) == Some(SOURCE)) {
+            if (0..events.num_rows()).find_map(keys_in(events)).is_some() {
                 artifacts.add(events);
             }
         }
@@ -122,7 +130,9 @@ impl Artifacts {
             let artifact = self.by_key.entry(key).or_insert_with_key(|key| {
                 let extra = parsed(extra(row));
                 // Only changed descriptions are stored, so each also names a few of its manifest's relations.
-                relations.extend(extra.and_then(|extra| extra.get("builds")).map(Value::members).unwrap_or_default());
+                let builds =
+                    extra.and_then(|extra| extra.get("builds")).or_else(|| parsed(attributes(row))?.get(DBT_BUILDS));
+                relations.extend(builds.map(Value::members).unwrap_or_default());
                 let is_dry = extra.and_then(|extra| extra.get("args")).is_some_and(builds_nothing);
                 let has_built = matches!(key, ArtifactKey::Results { .. }) && !is_dry;
                 Artifact { at, names_production: name.is_some(), has_built, schemas: BTreeMap::new() }

@@ -52,7 +52,9 @@ pub(crate) fn relation<'a>(source: Option<&str>, attributes: Option<&'a str>) ->
         text(attributes.get("parent_run_id").or_else(|| openlineage::parent_run_id(attributes))?)
     };
     let parent = parent();
-    let is_related =
-        parent.is_some() || may_name("\"airflow\"").is_some() || matches!(source, Some(dbt::SOURCE | "openlineage"));
+    let is_related = parent.is_some()
+        || may_name("\"airflow\"").is_some()
+        || matches!(source, Some(dbt::SOURCE | "openlineage"))
+        || dbt_schemas::is_wrappers_outcome(source, attributes);
     is_related.then_some(parent)
 }

@@ -3,11 +3,18 @@
 use super::airflow;
 use super::tool::{Runner, Tool};
 use crate::facts::details::Details;
+use crate::facts::environment;
 use crate::facts::fact::Fact;
 
 pub(super) struct Runlog;
 
 impl Tool for Runlog {
+    fn correct<'a>(&self, mut fact: Fact<'a>, _: Option<&'a str>) -> Option<Fact<'a>> {
+        fact.has_inferred_environment =
+            fact.resource.environment.is_some() && fact.attributes.and_then(environment::in_attributes).is_none();
+        Some(fact)
+    }
+
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
         Details::default().with_attributes(fact, |details, key, value| {
             if key == "airflow" {
