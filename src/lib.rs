@@ -28,6 +28,7 @@
 //! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
 //! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`], [`Log::why`] |
+//! | Take an incident, or review the week | [`Log::acknowledge`], [`Log::report`] |
 //! | Stop a pipeline whose inputs are not well | [`Log::check`] |
 //! | Look after the store | [`Log::maintain`], [`Log::erase`], [`Log::verify`] |
 //! | Configure it in code, or move time in a test | [`settings`], [`Log::with_clock`] |
@@ -51,6 +52,7 @@ mod job;
 mod log;
 mod maintain;
 mod monitor;
+mod report;
 #[cfg(feature = "serve")]
 mod serve;
 pub mod settings;
@@ -59,6 +61,7 @@ pub use deliver::{DeliverOptions, Delivered};
 pub use job::{Run, Writer};
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
+pub use report::{Report, ReportOptions};
 pub use runlog_core::account::{AccountTable, Imported, Usage};
 pub use runlog_core::append::{AppendOptions, Appended, FollowOptions, Input, Outcome, WriterOptions};
 pub use runlog_core::clock::Clock;

@@ -13,7 +13,7 @@ use runlog_core::event::{Event, Resource};
 use runlog_core::store::Store;
 use runlog_core::time::DateOrder;
 use runlog_core::write::Encoding;
-use runlog_runs::{CheckOptions, Checked, Control, Declarations, Explanation, Monitored, Pauses, Runs};
+use runlog_runs::{CheckOptions, Checked, Control, Declarations, Explanation, Monitored, Pauses, Runs, Teams};
 use runlog_sql::{Parameter, Rows, parse_one};
 
 use crate::catalog::{self, Catalog};
@@ -21,6 +21,7 @@ use crate::deliver::{DeliverOptions, Delivered, Deliverer};
 use crate::job::{StoreTarget, Writer};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
 use crate::monitor;
+use crate::report::{self, Report, ReportOptions};
 use crate::settings::{Settings, SettingsBuilder};
 
 /// A team's pipeline history in one store. It is cheap to clone, and any number of processes may
@@ -85,7 +86,8 @@ impl Log {
             .with_masking(values.mask_secrets);
         let options =
             catalog::Options { fivetran_schema: &values.fivetran_schema, tiers: &values.tier, query: &values.query };
-        let declarations = Declarations::new(&values.monitor, &values.resource);
+        let declarations = Declarations::new(&values.monitor, &values.resource)
+            .with_people(Teams::new(&values.team), values.sink.iter().map(|sink| sink.name.clone()).collect());
         let runs = Runs::new(appender.table(), account.connectors(), encoding, declarations);
         let target = Arc::new(StoreTarget::new(Pauses { runs: runs.clone(), appender: appender.clone() }));
         let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
@@ -185,9 +187,9 @@ impl Log {
 
     /// Appends the signals and incidents that history calls for at `now` and does not have yet, and brings the stored
     /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
-    /// once, however many monitors run. Rules run last, each within its time limit.
+    /// once, however many monitors run. Rules run last, each within its time limit. A good pass calls `ping_url`.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
-        monitor::run(self.catalog(), self.appender(), &self.settings().alert, now).await
+        monitor::run(self.catalog(), self.appender(), self.settings(), now).await
     }
 
     /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`,
@@ -205,7 +207,7 @@ impl Log {
     /// Pauses, resumes, mutes or retires the resources whose `TYPE/ID` matches a pattern such as `cron/*`, in one
     /// durable commit, and returns them. It is an error if there are none, except that one can be paused by its
     /// `TYPE/ID` before its first run. A pause without a destination holds in all. What another tool runs cannot be
-    /// paused.
+    /// paused. A mute also takes an open incident's id.
     pub async fn control(
         &self,
         control: Control,
@@ -215,6 +217,17 @@ impl Log {
     ) -> Result<Vec<Resource>> {
         let order = self.pauses().order(control, pattern, destination).await?;
         self.pauses().record(&order, author).await.map(|()| order.resources())
+    }
+
+    /// Records who has taken an open incident, which ends its reminders, and returns its root. It is durable when this
+    /// returns. The sinks that were told of the incident get the note at the next delivery.
+    pub async fn acknowledge(&self, incident_id: &str, author: &str, note: Option<&str>) -> Result<Resource> {
+        runlog_runs::acknowledge(self.catalog().runs(), self.appender(), incident_id, None, author, note).await
+    }
+
+    /// Reviews a stretch of time: what broke, what is flaky, and what has become slower or dearer, by team.
+    pub async fn report(&self, options: &ReportOptions) -> Result<Report> {
+        report::make(self.catalog(), options).await
     }
 
     /// Whether the resource has been paused, by someone or by the monitor, and not resumed since.
@@ -292,6 +305,7 @@ impl Log {
             catalog: self.catalog(),
             appender: self.appender(),
             sinks: &settings.sink,
+            teams: &settings.team,
             tiers: &settings.tier,
             dashboard_url: settings.dashboard_url.as_deref(),
         }

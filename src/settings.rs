@@ -26,13 +26,14 @@ pub use bytesize::ByteSize;
 pub use rust_decimal::Decimal;
 use serde::Deserialize;
 
+use crate::deliver;
 pub use crate::deliver::{Sends, Sink, SinkKind};
 pub use crate::maintain::Maintain;
 pub use runlog_core::account::Tier;
 use runlog_core::error::{Error, Result};
 pub use runlog_core::ingest::{Contract, ValueType};
 pub use runlog_core::write::Compression;
-pub use runlog_runs::{Alert, Thresholds};
+pub use runlog_runs::{Alert, Team, Thresholds};
 pub use runlog_sql::Query;
 
 /// Everything that can be configured, checked. The defaults suit most teams.
@@ -82,6 +83,8 @@ pub struct SettingsBuilder {
     pub alert: Vec<Alert>,
     /// Where events are delivered.
     pub sink: Vec<Sink>,
+    /// Whose incidents go to which sinks, by the team's name.
+    pub team: BTreeMap<String, Team>,
     /// Who may call the server.
     pub token: Vec<Token>,
     /// For the server.
@@ -105,6 +108,7 @@ impl Default for SettingsBuilder {
             resource: BTreeMap::new(),
             alert: Vec::new(),
             sink: Vec::new(),
+            team: BTreeMap::new(),
             token: Vec::new(),
             serve: Serve::default(),
         }
@@ -225,8 +229,11 @@ impl std::str::FromStr for Settings {
 
 impl SettingsBuilder {
     /// Checks the settings, as reading them from a file does.
-    pub fn build(self) -> Result<Settings> {
+    pub fn build(mut self) -> Result<Settings> {
         self.check().map_err(Error::settings)?;
+        for sink in self.sink.iter_mut().filter(|sink| self.team.values().any(|team| team.sinks.contains(&sink.name))) {
+            sink.send.get_or_insert(Sends::Incidents);
+        }
         Ok(Settings { values: self, text: String::new() })
     }
 
@@ -250,16 +257,27 @@ impl SettingsBuilder {
         self.monitor.check().map_err(|cause| format!("monitor: {cause}"))?;
         for (name, thresholds) in &self.resource {
             thresholds.check().map_err(|cause| format!("resource {name:?}: {cause}"))?;
+            let Thresholds { ignore_environments, ping_url, ping_url_env, .. } = thresholds;
             require(
-                thresholds.ignore_environments.is_none(),
-                &format!("resource {name:?}: ignore_environments belongs in [monitor]"),
+                ignore_environments.is_none() && ping_url.is_none() && ping_url_env.is_none(),
+                &format!("resource {name:?}: ignore_environments and ping_url belong in [monitor]"),
             )?;
         }
+        let Thresholds { ping_url, ping_url_env, .. } = &self.monitor;
+        require(ping_url.as_deref().is_none_or(is_web), "ping_url must be an http:// or https:// URL")?;
+        require(ping_url.is_none() || ping_url_env.is_none(), "set ping_url or ping_url_env, and not both")?;
+        unique_names("team", self.team.keys())?;
         unique_names("sink", self.sink.iter().map(|sink| &sink.name))?;
         unique_names("alert", self.alert.iter().map(|alert| &alert.name))?;
         unique_names("token", self.token.iter().map(|token| &token.name))?;
         for sink in &self.sink {
             sink.check()?;
+            if sink.kind == SinkKind::Email {
+                deliver::addresses(sink).map_err(|cause| format!("sink {}: {cause}", sink.name))?;
+            }
+        }
+        for (name, team) in &self.team {
+            self.check_team(team).map_err(|cause| format!("team {name}: {cause}"))?;
         }
         for token in &self.token {
             let sees_all = token.can.contains(&Permission::Admin);
@@ -270,6 +288,21 @@ impl SettingsBuilder {
             contract.check().map_err(|cause| format!("contract {name}: {cause}"))?;
         }
         Ok(())
+    }
+
+    fn check_team(&self, team: &Team) -> Result<(), String> {
+        for name in &team.sinks {
+            let sink =
+                self.sink.iter().find(|sink| sink.name == *name).ok_or(format!("no [[sink]] is named {name:?}"))?;
+            require(
+                sink.send != Some(Sends::Events),
+                &format!("its sink {name} sends events, and a team's gets incidents"),
+            )?;
+        }
+        require(
+            team.mention.as_deref().is_none_or(|id| deliver::mention(id).is_some()),
+            "mention must be the id of a Slack user or group, such as U0123ABCD or S0123ABCD, or here or channel",
+        )
     }
 }
 

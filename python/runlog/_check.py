@@ -28,6 +28,8 @@ class Checked:
     ok: bool
     resources: list[str]
     problems: list[Problem]
+    # Set if the monitor has not run for a long time, so that problems may be missing.
+    warning: str | None = None
 
     def __bool__(self) -> bool:
         return self.ok
@@ -40,4 +42,4 @@ def checked_from(text: str) -> Checked:
     answer = json.loads(text)
     for problem in answer["problems"]:
         problem["since"] = problem["since"] and datetime.datetime.fromisoformat(problem["since"].replace("Z", "+00:00"))
-    return Checked(answer["ok"], answer["resources"], [Problem(**problem) for problem in answer["problems"]])
+    return Checked(answer["ok"], answer["resources"], [Problem(**problem) for problem in answer["problems"]], answer.get("warning"))

@@ -30,6 +30,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     options = arguments.destination.into_iter().fold(options, CheckOptions::destination);
     options = arguments.max_age.into_iter().fold(options, CheckOptions::max_age);
     let checked = log.check(&Vec::from_iter(arguments.names.iter().map(String::as_str)), &options).await?;
+    checked.warning.iter().for_each(|text| print::warning(text));
     match arguments.json {
         true => print::explanation(serde_json::to_string(&checked).expect("it has a JSON form")),
         false => print::explanation(&checked),

@@ -1,13 +1,14 @@
 use std::time::Duration;
 
-use runlog_core::text::counted;
+use chrono::{DateTime, Utc};
+use runlog_core::text::{counted, lasting};
 
 use super::{print, values};
 use crate::{Control, Log, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// TYPE/ID, a name, or a pattern with * and ?, such as 'cron/*'
+    /// TYPE/ID, a name, or a pattern with * and ?, such as 'cron/*'. `mute` also takes an incident's id
     #[arg(value_name = "PATTERN")]
     pattern: String,
     /// Only in this destination [default: all]
@@ -24,10 +25,17 @@ pub(super) struct Arguments {
 #[derive(clap::Args)]
 pub(super) struct MuteArguments {
     #[command(flatten)]
-    pub which: Arguments,
-    /// How long, such as 2h. 0s ends a mute
+    which: Arguments,
+    /// How long, such as 2h. 0s ends every mute, planned ones too
     #[arg(long = "for", value_name = "AGE", value_parser = humantime::parse_duration)]
-    pub length: Duration,
+    length: Duration,
+    /// When it begins, for planned work. A time without a zone is in UTC [default: now]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    from: Option<DateTime<Utc>>,
+}
+
+pub(super) async fn mute(log: &Log, MuteArguments { which, length, from }: MuteArguments) -> Result<()> {
+    run(log, which, from.map_or(Control::Mute(length), |from| Control::MuteFrom(from, length))).await
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Result<()> {
@@ -38,9 +46,15 @@ pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Re
     }
     let (verb, past) = control.verb_and_past_tense();
     let done = if dry_run { format!("would {verb}") } else { past.to_owned() };
+    let when = match control {
+        Control::MuteFrom(from, length) => {
+            format!(" from {}, for {}", log.catalog().runs().declarations().zone().spell(from.into()), lasting(length))
+        }
+        _ => String::new(),
+    };
     let resources = order.resources();
     for resource in &resources {
-        print::note(format_args!("{done} {resource}"));
+        print::note(format_args!("{done} {resource}{when}"));
     }
     if resources.len() > 1 {
         print::note(format_args!("{done} {}", counted(resources.len() as u64, "resource")));

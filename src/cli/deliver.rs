@@ -15,6 +15,9 @@ pub(super) struct Arguments {
     /// Give up on the events that a sink refuses, even if it accepts none
     #[arg(long, requires = "sink")]
     drop_refused: bool,
+    /// Send each sink only a sample, to check its settings
+    #[arg(long, conflicts_with_all = ["replay_from", "drop_refused", "forget"])]
+    test: bool,
     /// Delete the cursor of a sink that is gone, so that maintain stops keeping history for it
     #[arg(long, value_name = "NAME", conflicts_with_all = ["sink", "replay_from"])]
     forget: Option<String>,
@@ -28,7 +31,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     if let Some(name) = arguments.forget {
         return log.forget_sink(&name).await.map(|()| print::note(format_args!("forgot {name}")));
     }
-    let mut options = DeliverOptions::default().drop_refused(arguments.drop_refused);
+    let mut options = DeliverOptions::default().drop_refused(arguments.drop_refused).test(arguments.test);
     if let Some(name) = arguments.sink {
         options = options.sink(name);
     }
@@ -40,6 +43,9 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     let stopped: Vec<&Error> = reports.iter().filter_map(|report| report.error.as_ref()).collect();
     if stopped.is_empty() {
         return Ok(());
+    }
+    if arguments.test {
+        return Err(Error::unavailable(format!("{} did not take the sample", counted(stopped.len() as u64, "sink"))));
     }
     let error = Error::unavailable(format!("{} stopped early", counted(stopped.len() as u64, "sink")))
         .with_hint("nothing is lost: the next pass carries on");

@@ -1,5 +1,6 @@
 //! The command line: arguments and printing. It is not part of the library's API.
 
+mod ack;
 mod allocator;
 mod append;
 mod check;
@@ -15,6 +16,7 @@ mod logs;
 mod maintain;
 mod monitor;
 mod print;
+mod report;
 #[cfg(unix)]
 mod run;
 #[cfg(feature = "serve")]
@@ -95,11 +97,15 @@ enum Command {
     Check(check::Arguments),
     /// Derive failure streaks, late runs, anomalies and incidents, once
     Monitor(monitor::Arguments),
+    /// Take an incident: tell its teams that you are on it, and stop its reminders
+    Ack(ack::Arguments),
+    /// Review what broke, what is flaky, and what has become slower or dearer, by team
+    Report(report::Arguments),
     /// Stop resources' runs
     Pause(control::Arguments),
     /// Allow resources' runs again
     Resume(control::Arguments),
-    /// Go on recording resources, and tell nobody about them for a while
+    /// Tell nobody about resources or an incident for a while, and go on recording
     Mute(control::MuteArguments),
     /// Raise no signals for resources until they run again
     Retire(control::Arguments),
@@ -139,7 +145,9 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Check(arguments) => check::run(&log.await?, arguments).await,
         Command::Pause(arguments) => control::run(&log.await?, arguments, Control::Pause).await,
         Command::Resume(arguments) => control::run(&log.await?, arguments, Control::Resume).await,
-        Command::Mute(mute) => control::run(&log.await?, mute.which, Control::Mute(mute.length)).await,
+        Command::Mute(arguments) => control::mute(&log.await?, arguments).await,
+        Command::Ack(arguments) => ack::run(&log.await?, arguments).await,
+        Command::Report(arguments) => report::run(&log.await?, arguments).await,
         Command::Retire(arguments) => control::run(&log.await?, arguments, Control::Retire).await,
         Command::Import(arguments) => import::run(&log.await?, arguments).await,
         Command::Usage(command) => usage::run(&log.await?, command).await,

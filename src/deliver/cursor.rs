@@ -7,6 +7,8 @@ use runlog_core::table::layout;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::audience::Stories;
+
 /// An event's position in the order that a step is sent in.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -38,6 +40,12 @@ pub(super) struct Cursor {
     pub not_before: Option<DateTime<Utc>>,
     /// The state of the account tables when a store sink last copied them.
     pub account: String,
+    /// What a sink of incidents has been told of those that are open. `None` until it is first worked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stories: Option<Stories>,
+    /// Only a digest that is due after this time is still to be sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digests_from: Option<Timestamp>,
     #[serde(skip)]
     replay: Option<Timestamp>,
 }

@@ -7,15 +7,18 @@ use arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, col, lit};
 use futures::TryStreamExt;
 use runlog_core::error::{Error, Result};
+use runlog_core::event::catalogue::{INCIDENT_ACKNOWLEDGED, INCIDENT_RESOLVED, MONITOR_SOURCE};
 use runlog_core::event::schema::{ID_COLUMNS, TEXT_COLUMNS};
 use runlog_core::json::{Object, Value, map_strings};
 use runlog_core::secret::without_passwords;
 use runlog_core::table::Table;
 use runlog_core::text::digest;
 use runlog_core::time::{self, Timestamp};
-use runlog_runs::ResourceKey;
+use runlog_runs::{ResourceKey, SINK};
 use runlog_sql::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
+use serde_json::json;
 
+use super::audience::{Notification, Stories, Story};
 use super::cursor::{Position, Step};
 use super::sink::Sink;
 use super::slices::Slices;
@@ -31,9 +34,37 @@ pub(super) struct Outgoing {
     pub resource: ResourceKey,
     /// Every column, with `metrics`, `attributes` and `extra` as JSON values rather than text.
     pub json: String,
+    /// Set for a sink of incidents.
+    pub notification: Option<Notification>,
 }
 
 impl Outgoing {
+    /// An event about a sink that is sent, and not stored.
+    pub(super) fn unstored(
+        id: &str,
+        at: Timestamp,
+        event_type: &str,
+        sink: &Sink,
+        message: &str,
+        attributes: serde_json::Value,
+    ) -> Self {
+        let mut json: serde_json::Map<_, _> = TEXT_COLUMNS.iter().map(|it| ((*it).to_owned(), json!(null))).collect();
+        let columns = json!({
+            "occurred_at": at.rfc3339(), "event_type": event_type, "severity": "info", "resource_type": SINK,
+            "resource_id": sink.name, "destination_id": sink.destination, "source": MONITOR_SOURCE, "message": message,
+            "attributes": attributes,
+        });
+        json.extend(columns.as_object().cloned().unwrap_or_default());
+        Self {
+            id: format!("evt_{id}"),
+            position: Position { occurred_at: at, digest: String::new(), copy: 0 },
+            ingested_at: at,
+            resource: ResourceKey::default(),
+            json: serde_json::Value::Object(json).to_string(),
+            notification: None,
+        }
+    }
+
     pub(super) fn columns(&self) -> Vec<(Cow<'_, str>, Value<'_>)> {
         Value::parse(&self.json).map(Value::members).unwrap_or_default()
     }
@@ -76,10 +107,6 @@ impl<'a> Feed<'a> {
         masks_passwords: bool,
     ) -> Result<Option<Self>> {
         let snapshot = session.snapshot(table).await?;
-        let condition = sink.condition.as_deref().map(|sql| Condition::parse(session, table, sql)).transpose();
-        let condition = condition
-            .map_err(|error| Error::from(error).at("its `where`"))?
-            .map_or(lit(true), |condition| condition.expr);
         // Early commits may have left the log, so select by excluding the later commits.
         let later = async || {
             table.appends(step.until + 1..=snapshot.version.unwrap_or(0)).await.map(|later| !appended_by(&later))
@@ -97,7 +124,7 @@ impl<'a> Feed<'a> {
                 }
             }
         };
-        let events = events.and(Condition::parse(session, table, &sink.kind_of_events())?.expr).and(condition);
+        let events = events.and(filter(session, table, sink)?);
         let is_young = is_young(sink, (done.is_none() && step.replay.is_none()).then_some(step.began));
         let mut slices = Slices::of(table, session, events.clone(), &is_young).await?;
         slices.spans.retain(|span| step.reached.as_ref().is_none_or(|reached| span.last >= reached.occurred_at));
@@ -210,8 +237,50 @@ impl<'a> Feed<'a> {
                 &position.copy.to_string()
             ])
         );
-        Outgoing { id, position, ingested_at, resource, json: json.finish().unwrap_or_default().into_owned() }
+        Outgoing {
+            id,
+            position,
+            ingested_at,
+            resource,
+            json: json.finish().unwrap_or_default().into_owned(),
+            notification: None,
+        }
     }
+}
+
+/// The events that a sink may get. Its `where` decides which incidents it hears of, and what becomes of those follows,
+/// unless the `where` itself picks event types.
+pub(super) fn filter(session: &Session, table: &Table, sink: &Sink) -> Result<Expr> {
+    let kind = Condition::parse(session, table, &sink.kind_of_events())?.expr;
+    let Some(sql) = &sink.condition else { return Ok(kind) };
+    let mut condition =
+        Condition::parse(session, table, sql).map_err(|error| Error::from(error).at("its `where`"))?.expr;
+    if sink.sends_incidents() && !condition.column_refs().iter().any(|column| column.name == "event_type") {
+        condition =
+            condition.or(col("event_type").in_list(vec![lit(INCIDENT_RESOLVED), lit(INCIDENT_ACKNOWLEDGED)], false));
+    }
+    Ok(kind.and(condition))
+}
+
+/// The stories of a sink whose cursor has none: the incidents that were announced and not resolved by commit `done`.
+pub(super) async fn stories_up_to(session: &Session, table: &Table, sink: &Sink, done: u64) -> Result<Stories> {
+    #[derive(serde::Deserialize)]
+    struct Told {
+        id: String,
+    }
+    let later = table.appends(done + 1..=session.snapshot(table).await?.version.unwrap_or(0)).await?;
+    let is_told = if sink.gets_messages() {
+        "(attributes ->> 'announce') = 'true'"
+    } else {
+        "(attributes ->> 'historical') = 'false'"
+    };
+    let sql = format!(
+        "SELECT attributes ->> 'incident_id' AS id FROM filtered WHERE {is_told} OR event_type = '{INCIDENT_RESOLVED}'
+         GROUP BY 1 HAVING last_value(event_type ORDER BY occurred_at) <> '{INCIDENT_RESOLVED}'"
+    );
+    let events = filter(session, table, sink)?.and(!appended_by(&later));
+    let told: Vec<Told> = session.query_filtered(table.name(), events, &sql).await?.deserialize().await?;
+    Ok(told.into_iter().map(|Told { id }| (id.clone(), Story { first: id, ..Story::default() })).collect())
 }
 
 /// A SQL condition for the events within the sink's `max_age`. Age is measured when the event arrived, or when the

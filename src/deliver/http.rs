@@ -3,39 +3,17 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use prost::Message;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use runlog_core::clock::{Clock, Stopwatch};
 use runlog_core::error::{Error, Result, causes};
 use runlog_core::secret;
 use runlog_core::task::lock;
-use runlog_core::text::printable;
 
-use super::sink::Sink;
-
-const TRIES: u32 = 5;
-const FIRST_WAIT: Duration = Duration::from_millis(200);
-/// A longer `Retry-After` is left to a later pass.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
-const LONGEST_DEFERRAL: Duration = Duration::from_secs(86_400);
-const REASON_CHARACTERS: usize = 200;
-
-#[derive(Debug)]
-pub(super) enum Reply {
-    /// The request was accepted. Holds the start of the reply's body.
-    Accepted(Bytes),
-    /// Some events of a batch were dropped, and the receiver does not say which.
-    Partly {
-        refused: usize,
-        reason: String,
-    },
-    /// The receiver refused the request, for this reason.
-    Refused(String),
-    Later(DateTime<Utc>),
-}
+use super::retry::{Attempt, Reply, quote, with_retries};
+use super::sink::{Sink, SinkKind};
 
 pub(super) struct Endpoint {
     client: Client,
@@ -76,7 +54,7 @@ impl Endpoint {
         }
         let client = Client::builder()
             .default_headers(headers)
-            .timeout(sink.timeout.unwrap_or(Duration::from_secs(10)))
+            .timeout(sink.timeout())
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("runlog/", env!("CARGO_PKG_VERSION")))
             .build();
@@ -101,11 +79,8 @@ impl Endpoint {
         }
     }
 
-    /// Shortens and masks a receiver's text, so that it is safe to show and to store.
     pub(super) fn quote(&self, text: &str) -> String {
-        let masked = secret::masked(text, &self.secrets);
-        let line = masked.split_whitespace().collect::<Vec<_>>().join(" ");
-        printable(&line.chars().take(REASON_CHARACTERS).collect::<String>()).into_owned()
+        quote(text, &self.secrets)
     }
 
     async fn describe_answer(&self, response: &mut Response) -> String {
@@ -119,46 +94,45 @@ impl Endpoint {
         format!("it answered {}{}{reason}", response.status(), if reason.is_empty() { "" } else { ": " })
     }
 
+    pub(super) async fn post_json(&self, body: &serde_json::Value) -> Result<Reply> {
+        let body = body.to_string();
+        self.post(|request| request.header(CONTENT_TYPE, "application/json").body(body.clone())).await
+    }
+
     /// `request` is called for each try, so that signatures are fresh.
     pub(super) async fn post(&self, request: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Reply> {
-        let mut tried = 0;
-        loop {
-            tried += 1;
-            self.keep_pace().await;
-            let answer = request(self.client.post(self.url.clone())).send().await;
-            *lock(&self.since_answer) = Some(self.clock.stopwatch());
-            let (failure, asked) = match answer {
-                Err(error) => (describe(error), None),
-                Ok(mut response) if response.status().is_success() => {
-                    return Ok(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default()));
-                }
-                Ok(mut response) => {
-                    let answer = self.describe_answer(&mut response).await;
-                    match response.status() {
-                        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
-                            return Ok(Reply::Refused(answer));
-                        }
-                        status if status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429) => {
-                            (Error::unavailable(answer), retry_after(&response, self.clock.now()))
-                        }
-                        // A wrong address or secret is no fault of the event, which waits until it is put right.
-                        _ => return Err(Error::settings(answer)),
-                    }
-                }
-            };
-            match asked {
-                Some(wait) if wait > LONGEST_WAIT || tried == TRIES => {
-                    return Ok(Reply::Later(self.clock.now() + wait.min(LONGEST_DEFERRAL)));
-                }
-                _ if tried == TRIES => return Err(failure),
-                _ => {
-                    tracing::info!(tried, error = failure.message(), "a sink failed; retrying");
-                    let wait = FIRST_WAIT.mul_f64(f64::from(1 << tried) * rand::random_range(0.25..0.75));
-                    self.clock.back_off(wait.max(asked.unwrap_or_default())).await;
-                }
+        with_retries(&self.clock, || self.try_post(request(self.client.post(self.url.clone())))).await
+    }
+
+    async fn try_post(&self, request: RequestBuilder) -> Result<Attempt> {
+        self.keep_pace().await;
+        let answer = request.send().await;
+        *lock(&self.since_answer) = Some(self.clock.stopwatch());
+        let mut response = match answer {
+            Ok(response) => response,
+            Err(error) => return Ok(Attempt::Failed(describe(error), None)),
+        };
+        if response.status().is_success() {
+            return Ok(Attempt::Done(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default())));
+        }
+        let answer = self.describe_answer(&mut response).await;
+        match response.status() {
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
+                Ok(Attempt::Done(Reply::Refused(answer)))
             }
+            status if status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429) => {
+                Ok(Attempt::Failed(Error::unavailable(answer), retry_after(&response, self.clock.now())))
+            }
+            // A wrong address or secret is no fault of the event, which waits until it is put right.
+            _ => Err(Error::settings(answer)),
         }
     }
+}
+
+/// Posts nothing to a URL, which may be a secret.
+pub(crate) async fn ping(url: &str, clock: &Clock) -> Result<()> {
+    let endpoint = Endpoint::new(url.trim(), &Sink::new("ping", SinkKind::Webhook), None, clock)?;
+    endpoint.post(|request| request.header(CONTENT_LENGTH, 0)).await?.require_accepted()
 }
 
 fn retry_after(response: &Response, now: DateTime<Utc>) -> Option<Duration> {

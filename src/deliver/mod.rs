@@ -3,43 +3,68 @@
 //! A sink's cursor is a table version. The rows of later commits are found in the *current* files by
 //! their `ingested_at`, so compaction resends nothing, erased rows are not sent, and only the log
 //! has to be kept for a sink that lags.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `sink`, `cursor`, `claim`, `backlog` | A sink's settings, how far it has got, and who is feeding it |
+//! | `feed`, `slices`, `mutes`, `audience`, `digest`, `coverage` | What it is to get |
+//! | `sender`, `refusals`, `target`, `retry`, `http`, `smtp` | Sending that |
+//! | `message`, `layout` | What messages for people say |
+//! | `slack`, `teams`, `email`, `pagerduty`, `webhook`, `otlp`, `tenant` | Each receiver's form |
 
+mod audience;
 mod backlog;
 mod claim;
+mod coverage;
 mod cursor;
+mod digest;
+mod email;
 mod feed;
 mod http;
+mod layout;
+mod message;
 mod mutes;
-mod notice;
 mod otlp;
 mod pagerduty;
 mod refusals;
+mod retry;
 mod sender;
 mod sink;
 mod slack;
 mod slices;
+mod smtp;
 mod target;
+mod teams;
 mod tenant;
 mod webhook;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use backlog::Backlogs;
 use chrono::{DateTime, Utc};
+pub(crate) use coverage::without_sink;
+pub(crate) use http::ping;
 pub use sink::{Sends, Sink, SinkKind};
+pub(crate) use slack::mention;
+pub(crate) use smtp::addresses;
 
+use self::audience::Audience;
 use self::claim::Claim;
 use self::cursor::Cursor;
-use self::feed::Feed;
+use self::feed::{Feed, Outgoing};
+use self::layout::Layout;
 use self::mutes::Mutes;
-use self::sender::{Sender, deferred};
-use self::target::Target;
+use self::retry::{Reply, deferred};
+use self::sender::Sender;
+use self::target::{Receiver, Target};
 use crate::catalog::Catalog;
 use runlog_core::account::Tier;
 use runlog_core::append::{AppendOptions, Appender};
-use runlog_core::error::{Error, Result};
-use runlog_core::table::layout;
-use runlog_core::text::counted;
+use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::table::layout::sink_cursor;
+use runlog_core::text::{counted, ordered_id};
+use runlog_runs::{Team, self_watch};
 
 const COMMITS_PER_STEP: u64 = 1000;
 
@@ -50,6 +75,7 @@ pub struct DeliverOptions {
     sink: Option<String>,
     replay_from: Option<DateTime<Utc>>,
     drop_refused: bool,
+    test: bool,
 }
 
 impl DeliverOptions {
@@ -67,6 +93,11 @@ impl DeliverOptions {
     /// events wait.
     pub fn drop_refused(self, drop_refused: bool) -> Self {
         Self { drop_refused, ..self }
+    }
+
+    /// Sends each sink only a sample, to check its settings. Nothing is recorded, and no cursor moves.
+    pub fn test(self, test: bool) -> Self {
+        Self { test, ..self }
     }
 }
 
@@ -90,6 +121,10 @@ pub struct Delivered {
     pub busy: bool,
     /// Why delivery stopped early. What is left waits for the next pass.
     pub error: Option<Error>,
+    /// Whether the sink was sent its digest.
+    pub digest: bool,
+    /// Whether the error came from the receiver, and not from our own store.
+    is_at_fault: bool,
 }
 
 /// One pass of delivery.
@@ -97,6 +132,7 @@ pub(crate) struct Deliverer<'a> {
     pub catalog: &'a Catalog,
     pub appender: &'a Appender,
     pub sinks: &'a [Sink],
+    pub teams: &'a BTreeMap<String, Team>,
     /// The rate card. A store sink copies costs again when it changes.
     pub tiers: &'a [Tier],
     pub dashboard_url: Option<&'a str>,
@@ -111,10 +147,19 @@ impl Deliverer<'_> {
                 options.sink.as_ref().map_or("any [[sink]]".to_owned(), |name| format!("a sink named {name:?}"));
             return Err(Error::settings(format!("the settings do not have {which}")));
         }
-        self.catalog.events().existing().await?;
+        if !options.test {
+            self.catalog.events().existing().await?;
+        }
         let deliveries = sinks.into_iter().map(|sink| async move {
             let mut report = Delivered { sink: sink.name.clone(), ..Delivered::default() };
+            if options.test {
+                report.error = Box::pin(self.send_sample(sink)).await.err();
+                report.sent = report.error.is_none().into();
+                return report;
+            }
             report.error = self.deliver_to(sink, options, &mut report).await.err();
+            let recorded = Box::pin(self.record_outcome(sink, &report)).await;
+            report.error = report.error.or(recorded.err());
             let stopped = report.error.as_ref().map(Error::message);
             tracing::info!(sink = report.sink, sent = report.sent, refused = report.refused, stopped, "deliver pass");
             report
@@ -123,7 +168,7 @@ impl Deliverer<'_> {
     }
 
     pub(crate) async fn forget(&self, name: &str) -> Result<()> {
-        let (store, path) = (self.catalog.events().store(), layout::sink_cursor(name));
+        let (store, path) = (self.catalog.events().store(), sink_cursor(name));
         if store.get_if_present(&path).await?.is_none() {
             return Err(Error::input(format!("no sink named {name:?} has a cursor in this store")));
         }
@@ -131,9 +176,41 @@ impl Deliverer<'_> {
         store.delete(&path).await
     }
 
+    async fn open(&self, sink: &Sink) -> Result<Target> {
+        let (audience, zone) = (Audience::of(sink, self.teams), self.catalog.runs().declarations().zone());
+        Target::open(
+            sink,
+            self.appender,
+            Layout { audience, dashboard_url: self.dashboard_url.map(str::to_owned), zone },
+        )
+        .await
+    }
+
+    async fn send_sample(&self, sink: &Sink) -> Result<()> {
+        let (events, target) = (self.catalog.events(), self.open(sink).await?);
+        feed::filter(&self.catalog.session(None)?, events, sink)?;
+        let (id, message) = (ordered_id().simple().to_string(), "a test; nothing is broken");
+        let event = Outgoing::unstored(&id, events.now(), "sink.tested", sink, message, serde_json::json!({}));
+        target.send_sample(&sink.name, event).await?.require_accepted()
+    }
+
+    /// Records that the sink has begun to fail, or works again. A pass that learned neither records nothing.
+    async fn record_outcome(&self, sink: &Sink, report: &Delivered) -> Result<()> {
+        let is_its_own =
+            |error: &Error| report.is_at_fault || matches!(error.kind(), ErrorKind::BadSettings | ErrorKind::BadQuery);
+        if report.busy || !report.error.as_ref().is_none_or(is_its_own) {
+            return Ok(());
+        }
+        let events = self.catalog.events();
+        let snapshot = events.latest().await?;
+        self_watch::record(self.appender, &snapshot, &sink.resource(), report.error.as_ref(), events.now())
+            .await
+            .map(drop)
+    }
+
     async fn deliver_to(&self, sink: &Sink, options: &DeliverOptions, report: &mut Delivered) -> Result<()> {
         let events = self.catalog.events();
-        let target = Target::open(sink, self.appender, self.dashboard_url).await?;
+        let target = self.open(sink).await.inspect_err(|_| report.is_at_fault = true)?;
         if options.replay_from.is_none() && self.is_up_to_date(sink, &target).await? {
             return Ok(());
         }
@@ -157,12 +234,15 @@ impl Deliverer<'_> {
         let (mut cursor, snapshot) = tokio::try_join!(Cursor::load(events.store(), &sink.name), events.latest())?;
         cursor.belong_to(snapshot.table_id());
         let has_all_events = cursor.step.is_none() && cursor.done >= snapshot.version;
-        Ok(has_all_events && self.account_to_copy(target, &cursor).await?.is_none())
+        let has_digest = sink.digest.is_none()
+            || (cursor.digests_from.is_some()
+                && digest::due(sink, &cursor, target.layout.zone, events.now()).is_none());
+        Ok(has_all_events && has_digest && self.account_to_copy(target, &cursor).await?.is_none())
     }
 
     /// The state of the account tables, if the sink copies them and they have changed since it last did.
     async fn account_to_copy(&self, target: &Target, cursor: &Cursor) -> Result<Option<String>> {
-        let Target::Store(tenant) = target else { return Ok(None) };
+        let Receiver::Store(tenant) = &target.receiver else { return Ok(None) };
         Ok(tenant.account_state(self.catalog, self.tiers).await?.filter(|state| *state != cursor.account))
     }
 
@@ -185,7 +265,14 @@ impl Deliverer<'_> {
         if let Some(time) = options.replay_from {
             cursor.replay(time.into());
         } else if let Some(until) = cursor.not_before.filter(|until| *until > events.clock().now()) {
+            report.is_at_fault = true;
             return Err(deferred(until));
+        }
+        if sink.sends_incidents() && cursor.stories.is_none() {
+            cursor.stories = Some(match cursor.done {
+                Some(done) => Box::pin(feed::stories_up_to(&session, events, sink, done)).await?,
+                None => BTreeMap::new(),
+            });
         }
 
         let mut sender = Sender::new(self.appender, sink, target, cursor, report, options.drop_refused);
@@ -205,20 +292,46 @@ impl Deliverer<'_> {
         }
         sender.require_settled()?;
         let mut cursor = sender.cursor;
-        if let Target::Store(tenant) = target
+        if let Receiver::Store(tenant) = &target.receiver
             && let Some(state) = self.account_to_copy(target, &cursor).await?
         {
             Box::pin(tenant.copy_account(self.catalog)).await?;
             cursor.account = state;
             cursor.save(store, &sink.name).await?;
         }
-        Ok(())
+        Box::pin(self.send_digest(sink, target, cursor, report)).await
+    }
+
+    async fn send_digest(
+        &self,
+        sink: &Sink,
+        target: &Target,
+        mut cursor: Cursor,
+        report: &mut Delivered,
+    ) -> Result<()> {
+        let (store, now) = (self.catalog.events().store(), self.catalog.events().now());
+        let due = digest::due(sink, &cursor, target.layout.zone, now);
+        if sink.digest.is_none() || (due.is_none() && cursor.digests_from.is_some()) {
+            return Ok(());
+        }
+        // The cursor is stored first. If that cannot be done, every pass would send the digest again.
+        cursor.digests_from = cursor.digests_from.or(Some(due.map_or(now, |period| period.since)));
+        cursor.save(store, &sink.name).await?;
+        let Some(period) = due else { return Ok(()) };
+        let (report_of_period, event) = digest::write(self.catalog, sink, &target.layout.audience, period).await?;
+        let sent = target.send_digest(&report_of_period, event).await.and_then(Reply::require_accepted);
+        sent.inspect_err(|_| report.is_at_fault = true)?;
+        (cursor.digests_from, report.digest) = (Some(period.until), true);
+        cursor.save(store, &sink.name).await
     }
 }
 
 impl fmt::Display for Delivered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: sent {}", self.sink, counted(self.sent, "event"))?;
+        if self.digest {
+            f.write_str(", and its digest")?;
+        }
         if self.too_old > 0 {
             write!(f, "; skipped {} older than max_age", self.too_old)?;
         }

@@ -14,8 +14,8 @@ use super::feed::Outgoing;
 pub(super) struct Mutes<'a> {
     runs: &'a Runs,
     events: Arc<Snapshot>,
-    /// Each resource's muted period. Loaded on first use, since most passes have nothing to send.
-    by_resource: Option<HashMap<ResourceKey, Range<Timestamp>>>,
+    /// Each resource's muted periods. Loaded on first use, since most passes have nothing to send.
+    by_resource: Option<HashMap<ResourceKey, Vec<Range<Timestamp>>>>,
 }
 
 impl<'a> Mutes<'a> {
@@ -32,6 +32,6 @@ impl<'a> Mutes<'a> {
             Some(mutes) => mutes,
             None => self.by_resource.insert(Box::pin(self.runs.view(self.events.clone())).await?.mutes()?),
         };
-        Ok(mutes.get(&event.resource).is_some_and(|mute| mute.contains(&event.ingested_at)))
+        Ok(mutes.get(&event.resource).into_iter().flatten().any(|mute| mute.contains(&event.ingested_at)))
     }
 }

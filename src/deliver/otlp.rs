@@ -11,7 +11,8 @@ use runlog_core::json::{JsonKind, Value};
 use runlog_core::time::Timestamp;
 
 use super::feed::Outgoing;
-use super::http::{Endpoint, Reply};
+use super::http::Endpoint;
+use super::retry::Reply;
 
 pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
     let scope = InstrumentationScope {

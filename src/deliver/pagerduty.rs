@@ -1,48 +1,54 @@
-//! PagerDuty's Events API v2. An incident's id is the key that triggers and resolves its alert.
+//! PagerDuty's Events API v2. An incident's id is the key that triggers, acknowledges and resolves its alert.
 
-use reqwest::header::CONTENT_TYPE;
-use runlog_core::error::Result;
 use runlog_core::text::shortened;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::feed::Outgoing;
-use super::http::{Endpoint, Reply};
-use super::notice::{Notice, row_lines};
+use super::audience::{Notification, Turn};
+use super::message::Message;
 
 pub(super) const URL: &str = "https://events.pagerduty.com/v2/enqueue";
 const MAX_SUMMARY_BYTES: usize = 1024;
 
-pub(super) async fn send(endpoint: &Endpoint, key: &str, dashboard: Option<&str>, event: &Outgoing) -> Result<Reply> {
-    let Some(notice) = Notice::of(event) else { return Ok(Reply::Refused("it is not an incident".to_owned())) };
-    let mut body = json!({"routing_key": key.trim(), "dedup_key": shortened(&notice.incident.incident_id, 200)});
-    if notice.incident.resolved_at.is_some() {
-        body["event_action"] = "resolve".into();
-    } else {
-        let links = notice.links(dashboard).into_iter();
-        body["event_action"] = "trigger".into();
-        body["client"] = "runlog".into();
-        body["payload"] = payload(&notice);
-        body["links"] = links.map(|link| json!({"href": link.url.as_str(), "text": link.text})).collect();
+pub(super) fn body(key: &str, notification: &Notification, message: &Message, destination: Option<&str>) -> Value {
+    let incident = &notification.incident;
+    match notification.turn {
+        Turn::Acknowledges => action(key, &incident.incident_id, "acknowledge"),
+        Turn::Ends | Turn::EndsSilently => action(key, &incident.incident_id, "resolve"),
+        Turn::Opens | Turn::Continues => {
+            let mut body = trigger(key, &incident.incident_id, message);
+            let payload = &mut body["payload"];
+            payload["source"] = shortened(&incident.root().resource().to_string(), 200).into();
+            payload["severity"] = incident.severity.as_str().into();
+            payload["timestamp"] = json!(incident.opened_at);
+            payload["group"] = shortened(destination.unwrap_or("runlog"), 200).into();
+            payload["class"] = json!(incident.trouble);
+            body
+        }
     }
-    let body = body.to_string();
-    endpoint.post(|request| request.header(CONTENT_TYPE, "application/json").body(body.clone())).await
 }
 
-/// Every part is cut short, which keeps a request far below the limit of 512 KB.
-fn payload(notice: &Notice) -> Value {
-    let incident = &notice.incident;
-    let summary = format!("{}: {}", notice.headline(), incident.cause.as_deref().unwrap_or("see runlog"));
-    json!({
+/// The requests that open an alert and close it again.
+pub(super) fn sample(key: &str, id: &str, message: &Message) -> [Value; 2] {
+    [trigger(key, id, message), action(key, id, "resolve")]
+}
+
+fn action(key: &str, id: &str, action: &str) -> Value {
+    json!({"routing_key": key.trim(), "dedup_key": shortened(id, 200), "event_action": action})
+}
+
+/// Every part of a message is short, which keeps a request far below the limit of 512 KB.
+fn trigger(key: &str, id: &str, message: &Message) -> Value {
+    let summary = format!("{}: {}", message.headline, message.cause.as_deref().unwrap_or("see runlog"));
+    let facts = message.facts.iter().map(|(name, value)| (name.to_lowercase(), value.as_str().into()));
+    let rows = message.paragraphs.first().map(|rows| ("rows".to_owned(), rows.as_str().into()));
+    let mut body = action(key, id, "trigger");
+    body["client"] = "runlog".into();
+    body["links"] = message.links.iter().map(|link| json!({"href": link.url.as_str(), "text": link.text})).collect();
+    body["payload"] = json!({
         "summary": summary[..summary.floor_char_boundary(MAX_SUMMARY_BYTES)],
-        "source": shortened(&incident.root().resource().to_string(), 200),
-        "severity": incident.severity.as_str(),
-        "timestamp": incident.opened_at,
-        "group": notice.destination.as_deref().map_or("runlog".into(), |id| shortened(id, 200)),
-        "class": incident.trouble,
-        "custom_details": {
-            "affected": notice.affected(),
-            "owners": shortened(&incident.owners.join(", "), 1000),
-            "rows": incident.rows.as_deref().map(row_lines),
-        },
-    })
+        "source": "runlog",
+        "severity": "info",
+        "custom_details": facts.chain(rows).collect::<Map<_, _>>(),
+    });
+    body
 }

@@ -5,28 +5,25 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use runlog_core::append::Appender;
 use runlog_core::clock::Stopwatch;
 use runlog_core::error::{Error, Result};
 use runlog_core::text::counted;
+use runlog_runs::incident::Incident;
 
 use super::Delivered;
+use super::audience::{Stories, Turn};
 use super::cursor::{Cursor, Step};
 use super::feed::{Feed, Outgoing};
-use super::http::Reply;
 use super::mutes::Mutes;
 use super::refusals::{Refusals, is_refusal};
+use super::retry::{Reply, deferred};
 use super::sink::Sink;
 use super::target::Target;
 
 /// The time between saves of the cursor, which bounds what is sent again after a crash.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 const MAX_REFUSED_IN_A_ROW: usize = 20;
-
-pub(super) fn deferred(until: DateTime<Utc>) -> Error {
-    Error::unavailable(format!("it asked not to be called before {}", until.to_rfc3339()))
-}
 
 pub(super) struct Sender<'a> {
     appender: &'a Appender,
@@ -46,6 +43,8 @@ pub(super) struct Sender<'a> {
     /// How many events were skipped for their age since `settled` last moved.
     too_old: u64,
     refusals: Refusals,
+    /// The stories as they will be once the batch that is being read has been sent.
+    planned: Stories,
     /// Set if the sink must not receive muted resources' events.
     pub mutes: Option<Mutes<'a>>,
 }
@@ -65,6 +64,7 @@ impl<'a> Sender<'a> {
             target,
             report,
             believes_refusals: drop_refused || target.refuses_only_bad_events(),
+            planned: cursor.stories.clone().unwrap_or_default(),
             settled: cursor.clone(),
             cursor,
             since_saved: None,
@@ -124,7 +124,10 @@ impl<'a> Sender<'a> {
     async fn send_batch(&mut self, feed: &mut Feed<'_>) -> Result<bool> {
         let (limits, mut batch, mut bytes) = (self.target.batch_limits(), Vec::new(), 0);
         while batch.len() < limits.events && bytes < limits.bytes {
-            let Some(event) = feed.next().await? else { break };
+            let Some(mut event) = feed.next().await? else { break };
+            if self.sink.sends_incidents() && !self.plan(&mut event) {
+                continue;
+            }
             if let Some(mutes) = &mut self.mutes
                 && mutes.cover(&event).await?
             {
@@ -135,6 +138,7 @@ impl<'a> Sender<'a> {
             batch.push(event);
         }
         if batch.is_empty() {
+            self.forget_ended_stories();
             return Ok(false);
         }
         // Save before sending: if the cursor cannot be stored, as on a full disk, every pass would resend.
@@ -144,13 +148,17 @@ impl<'a> Sender<'a> {
         let together = if batch.len() < limits.fewest_together { 1 } else { batch.len() };
         let mut waiting: Vec<&[Outgoing]> = batch.chunks(together).rev().collect();
         while let Some(events) = waiting.pop() {
-            match self.send(events).await? {
+            let refusal = self.send(events).await?;
+            if refusal.is_some() && events.len() > 1 {
+                let (first, second) = events.split_at(events.len() / 2);
+                waiting.extend([second, first]);
+                continue;
+            }
+            for notification in events.iter().filter_map(|event| event.notification.as_ref()) {
+                notification.apply_to(self.cursor.stories.get_or_insert_default());
+            }
+            match refusal {
                 None => self.confirm_refusals(events).await?,
-                Some(_) if events.len() > 1 => {
-                    let (first, second) = events.split_at(events.len() / 2);
-                    waiting.extend([second, first]);
-                    continue;
-                }
                 // Our own refusal events come in long runs, and must not block the alerts behind them.
                 Some(reason) if self.believes_refusals || is_refusal(&events[0]) => self.refuse(events, 1, reason),
                 Some(reason) => {
@@ -167,6 +175,26 @@ impl<'a> Sender<'a> {
             self.settle();
         }
         Ok(true)
+    }
+
+    /// Gives an incident's event its place in the sink's story. Returns whether the sink is to get it.
+    fn plan(&mut self, event: &mut Outgoing) -> bool {
+        let incident =
+            event.text("attributes").and_then(|it| Incident::from_event(&it, event.text("message").map(Into::into)));
+        let (audience, event_type) =
+            (&self.target.layout.audience, event.text("event_type").unwrap_or_default().into_owned());
+        event.notification = incident.and_then(|it| audience.notification(&self.planned, &event.id, &event_type, it));
+        event.notification.as_ref().is_some_and(|notification| {
+            notification.apply_to(&mut self.planned);
+            notification.turn != Turn::EndsSilently
+        })
+    }
+
+    /// Those that ended with no message are still in the cursor.
+    fn forget_ended_stories(&mut self) {
+        if let Some(stories) = &mut self.cursor.stories {
+            stories.retain(|id, _| self.planned.contains_key(id));
+        }
     }
 
     /// Retries each doubtful event once: the sink works now, but may have been failing when it refused them.
@@ -187,7 +215,7 @@ impl<'a> Sender<'a> {
 
     /// Makes one request. Returns the sink's reason if it refused all of it.
     async fn send(&mut self, events: &[Outgoing]) -> Result<Option<String>> {
-        match self.target.send(events).await? {
+        match self.target.send(events).await.inspect_err(|_| self.report.is_at_fault = true)? {
             Reply::Accepted(_) => self.report.sent += events.len() as u64,
             Reply::Partly { refused, reason } => {
                 self.report.sent += (events.len() - refused) as u64;
@@ -195,7 +223,7 @@ impl<'a> Sender<'a> {
             }
             Reply::Refused(reason) => return Ok(Some(reason)),
             Reply::Later(until) => {
-                self.settled.not_before = Some(until);
+                (self.settled.not_before, self.report.is_at_fault) = (Some(until), true);
                 return Err(deferred(until));
             }
         }
@@ -203,6 +231,12 @@ impl<'a> Sender<'a> {
     }
 
     fn refuse(&mut self, among: &[Outgoing], count: usize, reason: String) {
+        // The sink has not heard of an incident whose first message it refused.
+        for notification in among.iter().filter_map(|it| it.notification.as_ref()).filter(|it| it.turn == Turn::Opens) {
+            for stories in [&mut self.planned, self.cursor.stories.get_or_insert_default()] {
+                stories.remove(&notification.incident.incident_id);
+            }
+        }
         self.report.refused += count as u64;
         self.report.reason = Some(reason.clone());
         self.refusals.add(self.appender, self.sink, among, count, reason);

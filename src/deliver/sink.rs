@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use runlog_core::event::catalogue::{INCIDENT_EVENTS, INCIDENT_RESOLVED, MONITOR_SOURCE};
+use runlog_core::event::Resource;
+use runlog_core::event::catalogue::{INCIDENT_EVENTS, MONITOR_SOURCE};
+use runlog_runs::{SINK, Schedule};
 use serde::Deserialize;
 
 /// The kind of service that a sink sends to.
@@ -21,6 +23,10 @@ pub enum SinkKind {
     Store,
     /// PagerDuty's Events API v2. It gets incidents.
     Pagerduty,
+    /// Mail, through an SMTP server.
+    Email,
+    /// A workflow in Microsoft Teams.
+    Teams,
 }
 
 /// What a sink gets.
@@ -28,10 +34,12 @@ pub enum SinkKind {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Sends {
-    /// Each event. A webhook and Slack get none about incidents.
+    /// Each event. Only a store and OTLP get those about incidents.
     Events,
     /// The opening and resolving of incidents.
     Incidents,
+    /// Only the report, on the schedule in `digest`.
+    Digest,
 }
 
 /// Somewhere that events are delivered to.
@@ -43,7 +51,8 @@ pub struct Sink {
     pub name: String,
     /// The kind of service.
     pub kind: SinkKind,
-    /// What the sink gets. If unset, incidents for `pagerduty` and events for the other kinds.
+    /// What the sink gets. If unset, incidents for `pagerduty`, `email`, `teams` and any sink that a team names, and
+    /// otherwise events.
     pub send: Option<Sends>,
     /// The sink's URL.
     pub url: Option<String>,
@@ -52,12 +61,12 @@ pub struct Sink {
     /// Only events for which this SQL is true. In a file, the key is `where`.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// The variable that holds a webhook's signing secret, an OTLP bearer token, a PagerDuty integration key, or the
-    /// key that a store sink hashes with.
+    /// The variable that holds a webhook's signing secret, an OTLP bearer token, a PagerDuty integration key, a
+    /// mail server's password, or the key that a store sink hashes with.
     pub secret_env: Option<String>,
     /// Only this destination's rows.
     pub destination: Option<String>,
-    /// Older events are skipped. A day for `webhook`, `slack` and `pagerduty`; otherwise no limit.
+    /// Older events are skipped. No limit for `store` and `otlp`, and otherwise a day.
     #[serde(default, with = "humantime_serde")]
     pub max_age: Option<Duration>,
     /// How long to wait for one reply. Ten seconds if unset.
@@ -78,6 +87,28 @@ pub struct Sink {
     /// More such options, each with the variable that holds its value, such as `secret_access_key`.
     #[serde(default)]
     pub store_options_env: BTreeMap<String, String>,
+    /// When to send the report, in cron's five fields and the time zone of `[monitor]`.
+    pub digest: Option<String>,
+    /// The address that mail is sent from.
+    pub from: Option<String>,
+    /// The addresses that mail is sent to.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub to: Vec<String>,
+    /// The name with which to log in to a mail server.
+    pub user: Option<String>,
+}
+
+fn one_or_many<'de, D: serde::Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "an address, or a list of them")]
+    enum Given {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Given::deserialize(source)? {
+        Given::One(one) => vec![one],
+        Given::Many(many) => many,
+    })
 }
 
 impl Sink {
@@ -99,6 +130,10 @@ impl Sink {
             headers_env: BTreeMap::new(),
             store_options: BTreeMap::new(),
             store_options_env: BTreeMap::new(),
+            digest: None,
+            from: None,
+            to: Vec::new(),
+            user: None,
         }
     }
 
@@ -117,43 +152,67 @@ impl Sink {
         if (!self.store_options.is_empty() || !self.store_options_env.is_empty()) && self.kind != SinkKind::Store {
             return Err(format!("sink {name}: store_options and store_options_env are for store sinks"));
         }
-        if !self.headers_env.is_empty() && self.kind == SinkKind::Store {
-            return Err(format!("sink {name}: headers_env is not for store sinks"));
+        let is_email = self.kind == SinkKind::Email;
+        if !self.headers_env.is_empty() && (self.kind == SinkKind::Store || is_email) {
+            return Err(format!("sink {name}: headers_env is not for store and email sinks"));
         }
-        Ok(())
+        if (self.from.is_some() || !self.to.is_empty() || self.user.is_some()) && !is_email {
+            return Err(format!("sink {name}: from, to and user are for email sinks"));
+        }
+        if is_email && self.user.is_some() != self.secret_env.is_some() {
+            return Err(format!("sink {name}: user and secret_env go together"));
+        }
+        match &self.digest {
+            Some(_) if is_pagerduty || !self.tells_people() => {
+                Err(format!("sink {name}: a digest is for email, slack, teams and webhook sinks"))
+            }
+            Some(schedule) => {
+                Schedule::parse(schedule).map(drop).map_err(|cause| format!("sink {name}: digest: {cause}"))
+            }
+            None if self.send == Some(Sends::Digest) => Err(format!("sink {name} needs a schedule in digest")),
+            None => Ok(()),
+        }
     }
 
-    pub(super) fn tells_people(&self) -> bool {
-        matches!(self.kind, SinkKind::Webhook | SinkKind::Slack | SinkKind::Pagerduty)
+    /// The resource of the events about the sink's own failures.
+    pub(crate) fn resource(&self) -> Resource {
+        Resource::new(SINK, &self.name)
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(10))
+    }
+
+    /// Whether the sink is one for alerts, and not one that keeps a copy of the log.
+    pub(crate) fn tells_people(&self) -> bool {
+        !matches!(self.kind, SinkKind::Otlp | SinkKind::Store)
     }
 
     /// Whether the sink gets messages written from events, and not the events themselves.
     pub(super) fn gets_messages(&self) -> bool {
-        matches!(self.kind, SinkKind::Slack | SinkKind::Pagerduty)
+        self.tells_people() && self.kind != SinkKind::Webhook
     }
 
     pub(super) fn sends_incidents(&self) -> bool {
-        self.send == Some(Sends::Incidents) || self.kind == SinkKind::Pagerduty
+        let by_default = matches!(self.kind, SinkKind::Pagerduty | SinkKind::Email | SinkKind::Teams);
+        self.send.map_or(by_default, |send| send == Sends::Incidents)
     }
 
     pub(super) fn age_limit(&self) -> Option<Duration> {
         self.max_age.or(self.tells_people().then_some(runlog_core::time::DAY))
     }
 
-    /// A SQL condition for the event types that this sink gets.
+    /// A SQL condition for the kinds of events that this sink gets. One for alerts gets none about its own failures,
+    /// since those could reach it only when they are over.
     pub(super) fn kind_of_events(&self) -> String {
         let of_incident = format!("event_type IN ('{}')", INCIDENT_EVENTS.join("', '"));
-        if !self.sends_incidents() {
-            return if self.tells_people() { format!("NOT ({of_incident})") } else { "true".to_owned() };
-        }
-        let is = |flag: &str| format!("(attributes ->> '{flag}') = 'true'");
-        let ends_announced =
-            format!("(event_type = '{INCIDENT_RESOLVED}' AND (attributes ->> 'announced_at') IS NOT NULL)");
-        let wanted = match self.kind {
-            SinkKind::Slack => is("announce"),
-            SinkKind::Pagerduty => format!("{} OR {ends_announced}", is("announce")),
-            _ => format!("NOT ({} OR {}) OR {ends_announced}", is("muted"), is("historical")),
+        let is_monitors = format!("source = '{MONITOR_SOURCE}'");
+        let kind = match () {
+            () if self.send == Some(Sends::Digest) => "false".to_owned(),
+            () if self.sends_incidents() => format!("{of_incident} AND {is_monitors}"),
+            () if self.tells_people() => format!("NOT ({of_incident})"),
+            () => return "true".to_owned(),
         };
-        format!("{of_incident} AND source = '{MONITOR_SOURCE}' AND ({wanted})")
+        format!("{kind} AND ({is_monitors} AND resource_type = '{SINK}' AND resource_id = '{}') IS NOT TRUE", self.name)
     }
 }

@@ -12,7 +12,7 @@ use runlog_core::text::{digest, hex};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
-use super::http::Reply;
+use super::retry::Reply;
 use super::sink::Sink;
 use crate::catalog::Catalog;
 
@@ -78,6 +78,10 @@ impl Tenant {
         }
     }
 
+    fn masks(&self, column: &str) -> bool {
+        self.sink.block.iter().chain(&self.sink.hash).any(|name| name == column)
+    }
+
     fn masked(&self, event: &Outgoing) -> String {
         let mut masked = Object::default();
         let is_incident = event.text("event_type").is_some_and(|name| INCIDENT_EVENTS.contains(&&*name));
@@ -94,6 +98,12 @@ impl Tenant {
                 Some(key) if is_in(&self.sink.hash) => {
                     let hash = key.clone().chain_update(&*value.text()).finalize().into_bytes();
                     masked.push_text(&column, &hex(&hash));
+                }
+                _ if is_incident && column == "attributes" && self.masks("author") => {
+                    let members = value.members().into_iter().filter(|(key, _)| key != "acknowledged_by");
+                    let mut rest = Object::default();
+                    members.for_each(|(key, member)| rest.push(&key, member.raw()));
+                    masked.push(&column, &rest.finish().unwrap_or("{}".into()));
                 }
                 // As text, so that a payload that is itself a JSON string is not unwrapped.
                 _ if matches!(&*column, "metrics" | "attributes") && value.kind() == JsonKind::String => {

@@ -8,7 +8,8 @@ use runlog_core::error::{Error, Result};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
-use super::http::{Endpoint, Reply};
+use super::http::Endpoint;
+use super::retry::Reply;
 
 pub(super) struct Signer {
     key: Hmac<Sha256>,

@@ -1,4 +1,4 @@
-//! Erasing what the monitor copied from other events: an incident's cause and resources, and a rule's rows.
+//! Erasing what the monitor copied from other events: an incident's cause and resources, and a rule's rows and messages.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use arrow::array::{AsArray, RecordBatch, StringArray};
 use itertools::multizip;
 use runlog_core::error::Result;
 use runlog_core::event::catalogue::INCIDENT_EVENTS;
+use runlog_runs::ALERT;
 use runlog_runs::incident::{Incident, IncidentMember};
 use serde_json::{Map, Value};
 
@@ -21,7 +22,7 @@ fn texts<'a>(events: &'a RecordBatch, column: &str) -> impl Iterator<Item = Opti
 }
 
 fn may_quote(event_type: Option<&str>) -> bool {
-    event_type.is_some_and(|name| name == "alert.firing" || INCIDENT_EVENTS.contains(&name))
+    event_type.is_some_and(|name| matches!(name, "alert.firing" | "alert.failed") || INCIDENT_EVENTS.contains(&name))
 }
 
 /// Whether any of these events is of a type that quotes others.
@@ -40,7 +41,7 @@ impl Subjects {
         self.resources.contains(&(member.resource_type.clone(), member.resource_id.clone()))
     }
 
-    /// The events without their quotes of these resources, and without any rule's rows, which could be anyone's.
+    /// The events without their quotes of these resources, and without any rule's rows or message, which could be anyone's.
     /// `None` if that changes nothing.
     pub(super) fn unquote(&self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
         if !has_quotes(events) {
@@ -67,14 +68,14 @@ impl Subjects {
 
     /// Removes the quotes from one event's cells. Returns whether any cell changed.
     fn unquote_cells(&self, [attributes, message, name]: &mut [Option<String>; 3]) -> bool {
-        let Some(json) = attributes else { return false };
+        let Some(json) = attributes else { return message.take().is_some() };
         let Some(before) = Incident::from_event(json, message.clone()) else {
             let mut members: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
             let had_rows = members.shift_remove("rows").is_some();
             if had_rows {
                 *json = Value::Object(members).to_string();
             }
-            return had_rows;
+            return message.take().is_some() || had_rows;
         };
         let mut incident = Incident { rows: None, ..before.clone() };
         if incident.resources.iter().any(|member| self.has(member)) {
@@ -84,11 +85,19 @@ impl Subjects {
             incident.announced_owners.clear();
             incident.resources.insert(0, root);
         }
+        let lists = incident.teams.iter_mut().map(|team| &mut team.resources);
+        for list in lists.chain([&mut incident.tables, &mut incident.dashboards]) {
+            list.first.retain(|named| !self.resources.contains(&(named.of.kind.clone(), named.of.id.clone())));
+        }
+        if incident.root().resource_type == ALERT {
+            incident.cause = None;
+        }
         if incident.cause_from.take_if(|it| self.resources.contains(&(it.kind.clone(), it.id.clone()))).is_some() {
             incident.cause = None;
         }
         if self.has(incident.root()) {
             (incident.cause, incident.url, incident.resources[0].resource_name) = (None, None, None);
+            (incident.acknowledged_by, incident.project) = (None, None);
         }
         if incident == before {
             return false;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures::TryStreamExt;
+use itertools::Itertools;
 use runlog_core::error::Result;
 use runlog_core::event::Event;
 use runlog_core::secret::without_passwords;
@@ -14,9 +15,12 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash64;
 
+use super::template;
+
 const ROWS_SHOWN: usize = 5;
 const COLUMNS_SHOWN: usize = 12;
 const CHARACTERS_SHOWN: usize = 200;
+const MESSAGE_CHARACTERS: usize = 1000;
 /// How many rows are compared with those of the last pass. Beyond this, only the row count is compared.
 const ROWS_COMPARED: usize = 1000;
 /// After this many events, a firing rule is limited to one an hour: a row that holds a count is new on every pass.
@@ -29,6 +33,8 @@ struct Matches {
     hashes: BTreeSet<u32>,
     /// The first few rows that the rule's last event did not have.
     new_rows: Vec<Value>,
+    /// The rule's message for each of those.
+    messages: Vec<String>,
 }
 
 /// The time of a rule's latest event.
@@ -58,6 +64,12 @@ pub(super) async fn check(
         return Ok(None);
     }
     let some_new = if firing.is_some() { ", some of them new" } else { "" };
+    let rows = counted(matches.count, "row");
+    let message = match matches.messages.iter().unique().join("; ") {
+        text if text.is_empty() => format!("{} returns {rows}{some_new}", alert.name),
+        text if matches.count == matches.messages.len() as u64 => text,
+        text => format!("{text} ({rows} in all)"),
+    };
     let event = Event::at(at, "alert.firing")
         .maybe(Event::severity, alert.severity)
         .metric("matches", matches.count)
@@ -65,7 +77,7 @@ pub(super) async fn check(
         .attribute("row_hashes", Vec::from_iter(matches.hashes))
         .attribute("matches", matches.count)
         .attribute("tellings", firing.map_or(1, |firing| firing.value.notifications.saturating_add(1)))
-        .message(format!("{} returns {}{some_new}", alert.name, counted(matches.count, "row")));
+        .message(shortened(&without_passwords(&message), MESSAGE_CHARACTERS));
     Ok(Some(("alert.firing", event)))
 }
 
@@ -81,6 +93,9 @@ fn has_news(firing: &Firing, matches: &Matches, has_rested: bool) -> bool {
 /// Runs the rule's SQL. `known` holds the sorted row hashes from the rule's last event.
 async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &CancellationToken) -> Result<Matches> {
     let mut rows = session.run(parse_one(&alert.sql)?, &[], Some(stop.clone())).await?;
+    // A wrong message fails now, and not only once the rule fires.
+    let (columns, message) = (rows.labelled_schema(), alert.message.as_deref());
+    template::fill(message.unwrap_or_default(), |name| columns.column_with_name(name).map(|_| String::new()))?;
     let (mut matches, mut copies) = (Matches::default(), HashMap::<u64, u64>::new());
     while let Some(batch) = rows.try_next().await? {
         let compared = batch.slice(0, batch.num_rows().min(ROWS_COMPARED.saturating_sub(matches.count as usize)));
@@ -93,7 +108,10 @@ async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &Cancellatio
             let hash = XxHash64::oneshot(*copy, line.as_bytes()) as u32;
             matches.hashes.insert(hash);
             if matches.new_rows.len() < ROWS_SHOWN && known.binary_search(&hash).is_err() {
-                matches.new_rows.push(shown(line));
+                let cells: Map<String, Value> = serde_json::from_str(line).unwrap_or_default();
+                let value = |name: &str| Some(cells.get(name).map_or(String::new(), in_message));
+                matches.messages.extend(message.map(|message| template::fill(message, value)).transpose()?);
+                matches.new_rows.push(shown(cells));
             }
         }
     }
@@ -101,19 +119,21 @@ async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &Cancellatio
 }
 
 /// Shortens a text. Passwords are masked first, since a sink could not recognise one in a truncated URL.
-fn cut(text: &str) -> Value {
+fn cut(text: &str) -> String {
     if text.chars().nth(CHARACTERS_SHOWN).is_none() {
         return text.into();
     }
     shortened(&without_passwords(text), CHARACTERS_SHOWN).into()
 }
 
-fn shown(row: &str) -> Value {
+fn in_message(cell: &Value) -> String {
+    cell.as_str().map_or_else(|| cut(&cell.to_string()), cut)
+}
+
+fn shown(cells: Map<String, Value>) -> Value {
     let short = |cell: Value| match cell {
-        Value::String(text) => cut(&text),
-        Value::Array(_) | Value::Object(_) => cut(&cell.to_string()),
+        Value::String(_) | Value::Array(_) | Value::Object(_) => in_message(&cell).into(),
         other => other,
     };
-    let cells: Map<String, Value> = serde_json::from_str(row).unwrap_or_default();
     Value::Object(cells.into_iter().take(COLUMNS_SHOWN).map(|(column, cell)| (column, short(cell))).collect())
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use runlog_core::append::Appender;
 use runlog_core::clock::Clock;
-use runlog_core::error::{Error, Result};
+use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::Resource;
 use runlog_core::table::{Change, TransactionId, retry_on_conflict};
 use runlog_core::text::lasting;
 use runlog_core::time::Timestamp;
-use runlog_runs::{ALERT, Alert, Monitored, PassTime, ResourceKey, Summary};
+use runlog_runs::{ALERT, Alert, Monitored, PassTime, ResourceKey, Summary, self_watch};
 use runlog_sql::Session;
 use tokio_util::sync::CancellationToken;
 
@@ -37,13 +37,27 @@ struct Reading {
 }
 
 impl Rules<'_> {
-    /// A rule's event is durable before the next rule runs. A rule that fails is reported, and changes nothing.
+    /// A rule's event is durable before the next rule runs. A rule that fails keeps its state, and its
+    /// failure is recorded.
     pub(super) async fn check(&self, alerts: &[Alert], report: &mut Monitored) -> Result<()> {
         let mut shared = None;
         for alert in alerts {
             let (reading, outcome) =
                 retry_on_conflict("a rule", || Box::pin(self.try_check(alert, shared.take()))).await?;
             shared = reading;
+            // If the store has failed, the rule is not at fault.
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown))
+            {
+                let events = match &shared {
+                    Some(reading) => reading.session.snapshot(self.catalog.events()).await?,
+                    None => self.catalog.events().latest().await?,
+                };
+                let at = self.now.min(self.catalog.events().now());
+                let recorded = self_watch::record(self.appender, &events, &resource(alert), outcome.as_ref().err(), at);
+                report.signals.extend(recorded.await?.map(|event_type| (event_type, resource(alert))));
+            }
             match outcome {
                 Ok(written) => {
                     report.signals.extend(written.map(|event_type| (event_type.to_owned(), resource(alert))))

@@ -11,7 +11,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use runlog_core::error::Error;
+use runlog_core::task::lock;
+use runlog_runs::monitor_warning;
 use runlog_sql::{BOUND_QUERY, Format};
 
 use super::body::{self, Limits, Received};
@@ -43,6 +46,8 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .route("/v1/admit", post(resources::admit))
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/v1/monitor", get(monitor))
         .route("/", get(assets::page))
         .route("/static/{*name}", get(assets::file))
         .layer(middleware::from_fn_with_state(shared.clone(), guard))
@@ -101,6 +106,22 @@ fn is_local(headers: &HeaderMap, uri: &Uri) -> bool {
 async fn metrics(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
     shared.caller(&headers, Permission::Admin)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.metrics.render()))
+}
+
+/// Anyone may ask, so the answer names only the kinds of timer.
+async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    match lock(&shared.failing_timers).iter().filter_map(|name| name.split(' ').next()).unique().join(", ") {
+        failing if failing.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
+        failing => (StatusCode::SERVICE_UNAVAILABLE, format!("failing: {failing}\n")),
+    }
+}
+
+async fn monitor(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    let _request = caller.share.requests.try_acquire().map_err(|_| body::overloaded())?;
+    let (runs, events) = (shared.log.catalog().runs(), shared.log.catalog().events().latest().await?);
+    let warning = if events.version.is_some() { monitor_warning(runs, &events).await? } else { None };
+    Ok(Json(serde_json::json!({"warning": warning})))
 }
 
 async fn me(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {

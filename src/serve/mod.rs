@@ -20,8 +20,9 @@ mod timers;
 mod transport;
 mod viewer;
 
+use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tokio_rustls::rustls::ServerConfig;
@@ -63,6 +64,8 @@ struct Shared {
     committer: Committer,
     queries: Queries,
     metrics: Arc<Metrics>,
+    /// The names of the timers whose last pass failed.
+    failing_timers: Mutex<BTreeSet<String>>,
 }
 
 impl Server {
@@ -142,6 +145,7 @@ impl Server {
             committer: Committer::start(log.appender().clone(), metrics.clone()),
             queries: Queries::start(&log, launch, metrics.clone()).map_err(failed)?,
             metrics,
+            failing_timers: Mutex::default(),
             log: log.clone(),
         });
         let stopping = CancellationToken::new();

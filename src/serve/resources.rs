@@ -1,5 +1,5 @@
 //! The routes about one resource: what is expected of it, whether it is well or may run, and pausing, resuming,
-//! muting or retiring it.
+//! muting or retiring it. An incident is muted and acknowledged as a resource of the type `incident`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +8,11 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use chrono::{DateTime, Utc};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::Resource;
 use runlog_core::text::excerpt;
-use runlog_runs::{Admission, CheckOptions, Checked, Control, Outlook, ResourceKey};
+use runlog_runs::{Admission, CheckOptions, Checked, Control, INCIDENT_TYPE, Outlook, ResourceKey, acknowledge};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
@@ -61,9 +62,10 @@ enum Action {
     Resume,
     Mute,
     Retire,
+    Ack,
 }
 
-/// The body of a request to pause, resume, mute or retire a resource.
+/// The body of a request to pause, resume, mute or retire a resource, or to take an incident.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Order {
@@ -71,16 +73,24 @@ struct Order {
     resource: Named,
     #[serde(default, rename = "for", with = "humantime_serde")]
     length: Option<Duration>,
+    from: Option<DateTime<Utc>>,
+    note: Option<String>,
 }
 
 impl Order {
-    fn control(&self) -> Result<Control> {
-        match (&self.action, self.length) {
-            (Action::Pause, None) => Ok(Control::Pause),
-            (Action::Resume, None) => Ok(Control::Resume),
-            (Action::Retire, None) => Ok(Control::Retire),
-            (Action::Mute, Some(length)) => Ok(Control::Mute(length)),
-            _ => Err(Error::input(r#"a mute takes a length, such as "for": "2h", and no other action does"#)),
+    /// `None` for taking an incident.
+    fn control(&self) -> Result<Option<Control>> {
+        match (&self.action, self.length, self.from, &self.note) {
+            (Action::Pause, None, None, None) => Ok(Some(Control::Pause)),
+            (Action::Resume, None, None, None) => Ok(Some(Control::Resume)),
+            (Action::Retire, None, None, None) => Ok(Some(Control::Retire)),
+            (Action::Mute, Some(length), None, None) => Ok(Some(Control::Mute(length))),
+            (Action::Mute, Some(length), Some(from), None) => Ok(Some(Control::MuteFrom(from, length))),
+            (Action::Ack, None, None, _) if self.resource.kind == INCIDENT_TYPE => Ok(None),
+            (Action::Ack, None, None, _) => Err(Error::input(r#"ack takes a resource of the type "incident""#)),
+            _ => Err(Error::input(
+                r#"a mute takes a length, such as "for": "2h", and "from"; ack takes a "note"; no other action does"#,
+            )),
         }
     }
 }
@@ -139,7 +149,16 @@ pub(super) async fn control(
     let (order, _request): (Order, _) = json_body(&shared, &caller, &headers, body).await?;
     let (control, key, pauses) = (order.control()?, order.resource.key_for(&caller)?, shared.log.pauses().clone());
     let author = caller.name.as_deref().unwrap_or(LOCAL_AUTHOR).to_owned();
-    apart(&shared, &caller, async move { pauses.control_one(control, key, &author).await }).await?;
+    let work = async move {
+        let Some(control) = control else {
+            let (id, destination) = (key.id.as_deref().unwrap_or_default(), key.destination.as_deref());
+            return acknowledge(&pauses.runs, &pauses.appender, id, destination, &author, order.note.as_deref())
+                .await
+                .map(drop);
+        };
+        pauses.control_one(control, key, &author).await
+    };
+    apart(&shared, &caller, work).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

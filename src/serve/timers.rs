@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::task::lock;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -74,6 +75,10 @@ impl Timer {
                     }
                     Ok(Err(error)) => vec![error],
                     Err(crash) => vec![Error::unavailable(crash.to_string())],
+                };
+                match failures.is_empty() {
+                    true => lock(&self.shared.failing_timers).remove(&self.name),
+                    false => lock(&self.shared.failing_timers).insert(self.name.clone()),
                 };
                 self.shared.metrics.add(Counter::TimerFailures, failures.len() as u64);
                 for failure in failures {

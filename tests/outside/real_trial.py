@@ -1,7 +1,8 @@
 """Real Airflow, dbt and a Python extract, wired as the guides say and then broken. `.ci/trial` runs this.
 
 The scenarios share one Airflow and one store, and each has a pipeline of its own. Every `pager.expect` accounts for all
-that has happened to any incident since the one before.
+that has happened to any incident since the one before, and for every message to each of three teams: ingest owns the
+extracts, finance the models, and platform the DAGs.
 """
 
 import json
@@ -28,13 +29,12 @@ def scenario(test):
 
 
 @pytest.fixture(scope="module")
-def airflow(module_runlog, request):
+def airflow(module_runlog, pager, request):
     runlog, commands = module_runlog, module_runlog.folder / "bin"
     commands.mkdir()
     (commands / "runlog").symlink_to(os.path.abspath(shutil.which(os.environ["RUNLOG"])))
     (commands / "dbt").symlink_to(service("DBT"))
     dags = {scenario(test): DAG_OPTIONS.get(scenario(test), {}) for test in request.session.items if "shop" in test.fixturenames}
-    runlog.configure("")
     # The monitor's first pass may come before Airflow's first event, and needs a store.
     runlog("emit", "trial.started")
     runlog.env |= {"RUNLOG_STORE": runlog.store, "RUNLOG_CONFIG": str(runlog.folder / "runlog.toml"), "PATH": f"{commands}:{runlog.env['PATH']}"}
@@ -130,7 +130,7 @@ def test_compile_error(shop, pager):
 
     shop.edit("revenue", "select * from {{ ref('refunds') }}")
     assert shop.run(has_date=False) == DBT_FAILED
-    pager.expect(opens=Incident(shop.invocation, "failing", cause="refunds"))
+    pager.expect(opens=Incident(shop.invocation, "failing", owner="platform", cause="refunds", affects=()))
     assert len(shop.runs(shop.model("revenue"))) == 1
 
     shop.restore("revenue")
@@ -157,7 +157,7 @@ def test_no_rows(shop, pager):
 
     shop.source(rows=0)
     assert shop.run() == SUCCEEDED
-    pager.expect(opens=Incident(shop.extract, "unusual", owner="ingest", cause="rows"))
+    pager.expect(opens=Incident(shop.extract, "unusual", owner="ingest", cause="rows", affects=()))
     assert shop.check() == 3
 
     shop.source()

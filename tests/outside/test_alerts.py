@@ -1,6 +1,7 @@
-"""Incidents as Slack and PagerDuty get them, against stand-ins that enforce their published limits."""
+"""Incidents as Slack, Teams and PagerDuty get them, against stand-ins that enforce their published limits."""
 
 import json
+import time
 from datetime import UTC, datetime, timedelta
 
 from harness import EVENTS
@@ -14,6 +15,34 @@ def as_slack(body):
     texts = [text for block in message["blocks"] for text in ([block["text"]] if "text" in block else block.get("elements", []))]
     is_valid = len(message["blocks"]) <= 50 and all(1 <= len(text["text"]) <= 3000 for text in texts)
     return (200, {}) if is_valid else (400, {}, b"invalid_blocks")
+
+
+class Teams:
+    """A workflow's webhook: one Adaptive Card of at most 28 KB, and four requests a second."""
+
+    def __init__(self):
+        self.times, self.cards = [], []
+
+    def __call__(self, body):
+        self.times.append(time.monotonic())
+        if len(self.times) > 4 and self.times[-1] - self.times[-5] < 1:
+            return 429, {}
+        if len(body) > 28_000:
+            return 413, {}
+        message = json.loads(body)
+        [attachment] = message["attachments"]
+        card = attachment["content"]
+        is_card = attachment["contentType"] == "application/vnd.microsoft.card.adaptive" and card["type"] == "AdaptiveCard"
+        if message["type"] != "message" or not is_card or float(card["version"]) > 1.5 or not card["body"]:
+            return 400, {}
+        self.cards.append(card)
+        return 202, {}
+
+    def lines(self, number):
+        """Of one card. Any other element than these would be read as Markdown."""
+        body = self.cards[number]["body"]
+        assert {element["type"] for element in body} <= {"RichTextBlock", "ActionSet"}
+        return ["".join(run["text"] for run in element["inlines"]) for element in body if "inlines" in element]
 
 
 class PagerDuty:
@@ -109,3 +138,16 @@ def test_a_sink_of_events_gets_no_incidents_and_nothing_that_is_muted(runlog, re
     failure, firing = messages(receiver)
     assert failure["text"] == "[critical] run.failed cron/b\nOSError: db-1:5432 refused the connection"
     assert "late_orders=7" in json.dumps(firing)
+
+
+def test_teams_gets_cards_within_its_limits_in_which_users_text_stays_text(runlog, receiver):
+    receiver.decide = teams = Teams()
+    runlog.configure("dashboard_url = 'https://runlog.example.com'\n" + receiver.sink("teams"))
+    tick(runlog, [outcome("orders", "**no** [route](https://example.com) {{DATE(2026-01-01T00:00:00Z)}} <at>all</at>")])
+    assert teams.lines(0)[:2] == ["[critical] cron/orders is failing", "**no** [route](https://example.com) {{\u2060DATE(2026-01-01T00:00:00Z)}} <at>all</at>"]
+    assert [action["title"] for action in teams.cards[0]["body"][-1]["actions"]] == ["Dashboard"]
+
+    huge = {"owner": "😀" * 5000, "writes": [f"{n}{chr(1) * 500}" for n in range(50)]}
+    tick(runlog, [outcome(f"{number}{chr(2) * 900}", "x" * (number + 1) + "😀" * 9000, attributes=huge) for number in range(200)])
+    assert len(teams.cards) == 2 and any(line.startswith("And 19") for line in teams.lines(1))
+    assert runlog("deliver").stderr == "sink: sent 0 events\n"

@@ -4,7 +4,6 @@ import json
 import random
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 from harness import EVENTS, SAMPLES, Runlog, eventually, lines
@@ -97,10 +96,11 @@ def test_a_sink_that_refuses_everything_stops_and_keeps_its_events(runlog, recei
     for _ in range(2):
         done = runlog("deliver", check=False)
         assert done.returncode == 1 and "*** is not our secret" in done.stderr and SECRET not in done.stderr
-    assert len(list(Path(runlog.store).glob(f"delta/{EVENTS}/_delta_log/*.json"))) == 1
+    assert [row["event_type"] for row in runlog.sql(f"SELECT event_type FROM {EVENTS} WHERE run_id IS NULL")] == ["sink.failed"]
 
     receiver.decide = lambda _: (200, {})
-    assert runlog("deliver").stderr == "sink: sent 100 events\n"
+    # Only a sink that keeps a copy of the log gets the event of its own failure.
+    assert runlog("deliver").stderr == f"sink: sent {101 if kind == 'otlp' else 100} events\n"
 
 
 def test_a_receiver_that_refuses_the_news_of_its_refusals_still_gets_alerts(runlog, receiver):

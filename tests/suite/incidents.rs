@@ -1,8 +1,12 @@
 //! One incident for each cause, and when people are told of it.
 
+mod company;
 mod delivery;
 mod passes;
 pub mod receiver;
+mod review;
+mod self_watch;
+mod teams;
 
 use std::time::Duration as Wait;
 
@@ -142,7 +146,7 @@ async fn flapping_hides_no_newcomer() {
 
 #[tokio::test]
 async fn an_incident_that_has_spread_is_told_again_after_a_day() {
-    let log = memory("");
+    let log = memory("monitor.remind_every = '0s'");
     told(&log, [failed("a", 0, "timed out")], 1).await;
     assert_eq!(told(&log, [failed("b", 5, "timed out")], 6).await, NOTHING);
     assert_eq!(told(&log, [], 1500).await, ["updated a"]);

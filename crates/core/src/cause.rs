@@ -98,9 +98,33 @@ pub fn signature(line: &str, names: &[&str]) -> String {
     digest(line.split(|c| !is_word(c)).filter(|word| !word.is_empty() && !varies(word)))
 }
 
+/// How many rows the line says are wrong, as in "7 failing rows" and dbt's "Got 7 results".
+pub fn count_of_rows(line: &str) -> Option<u64> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let is_noun = |word: &&str| {
+        let word = word.trim_matches(|c: char| !c.is_alphabetic()).trim_end_matches('s');
+        ["row", "result", "record"].iter().any(|noun| word.eq_ignore_ascii_case(noun))
+    };
+    let counts_rows = |at: &usize| words[at + 1..].iter().take(2).any(is_noun);
+    (0..words.len()).filter(counts_rows).find_map(|at| words[at].replace(',', "").parse().ok())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_count_of_rows_says_how_bad_a_failure_is() {
+        for (line, expected) in [
+            ("7 failing rows in customers, column email", Some(7)),
+            ("Got 1 result, configured to fail if != 0", Some(1)),
+            ("batch 12 has 1,200 invalid records", Some(1200)),
+            ("job 4567 timed out after 30 seconds", None),
+            ("bad value in row 9000", None),
+        ] {
+            assert_eq!(count_of_rows(line), expected, "{line}");
+        }
+    }
 
     #[test]
     fn the_line_that_says_why() {

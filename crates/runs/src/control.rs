@@ -12,9 +12,11 @@ use runlog_core::table::{Change, TransactionId, retry_on_conflict};
 use runlog_core::text::digest;
 use runlog_core::time::{HOUR, Timestamp};
 
+use crate::acknowledge::{find_open, is_incident};
 use crate::declared::has_wildcards;
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::facts::notice::NoticeKind;
+use crate::health::mutes::{MAX_PERIODS, Mutes};
 use crate::health::summary::{SortedSummaries, Summary};
 use crate::pattern;
 use crate::schedule::Zone;
@@ -35,21 +37,27 @@ pub enum Control {
     Pause,
     /// Allows runs again. They stay in any trouble until they succeed, but the count towards a pause starts afresh.
     Resume,
-    /// Keeps recording events, but sends no notifications for this long. Zero ends a mute.
+    /// Keeps recording events, but sends no notifications for this long. Zero ends every mute, planned ones too.
     Mute(Duration),
+    /// Plans a mute from this time, for this long, beside any others.
+    MuteFrom(DateTime<Utc>, Duration),
     /// Raises no signals until they run again.
     Retire,
 }
 
 #[warn(missing_docs)]
 impl Control {
+    fn mute_length(self) -> Option<Duration> {
+        if let Self::Mute(length) | Self::MuteFrom(_, length) = self { Some(length) } else { None }
+    }
+
     #[doc(hidden)]
     pub fn verb_and_past_tense(self) -> (&'static str, &'static str) {
         match self {
             Self::Pause => ("pause", "paused"),
             Self::Resume => ("resume", "resumed"),
             Self::Mute(Duration::ZERO) => ("unmute", "unmuted"),
-            Self::Mute(_) => ("mute", "muted"),
+            Self::Mute(_) | Self::MuteFrom(..) => ("mute", "muted"),
             Self::Retire => ("retire", "retired"),
         }
     }
@@ -139,7 +147,7 @@ impl Pauses {
     /// Applies a control to one resource, which must be known. The change is durable when this returns.
     pub async fn control_one(&self, control: Control, key: ResourceKey, author: &str) -> Result<()> {
         let summaries = self.summaries(|other, _| other.id == key.id.as_deref()).await?;
-        if !summaries.contains_key(&key) {
+        if !summaries.get(&key).is_some_and(|it| it.incident.is_empty() || control.mute_length().is_some()) {
             return Err(crate::signals::outlook::unknown_resource());
         }
         if control == Control::Pause && !can_pause(&key, &summaries) {
@@ -151,9 +159,13 @@ impl Pauses {
         self.record(&ControlPlan::new(control, keys, key.destination.as_deref(), summaries), author).await
     }
 
-    /// Plans a control for the resources that `pattern` matches.
+    /// Plans a control for the resources that `pattern` matches. A mute also takes an open incident's id.
     pub async fn order(&self, control: Control, pattern: &str, destination: Option<&str>) -> Result<ControlPlan> {
         let summaries = self.summaries(pattern::may_match(pattern)).await?;
+        if control.mute_length().is_some() && summaries.keys().any(|key| is_incident(key.borrowed(), pattern)) {
+            let keys = vec![find_open(pattern, destination, &summaries)?.0.clone()];
+            return Ok(ControlPlan::new(control, keys, destination, summaries));
+        }
         let found = pattern::find(pattern, destination, &summaries, self.runs.declarations());
         let named = pattern.parse().ok().filter(|_| !has_wildcards(pattern));
         let keys = match (found, named.map(|resource| ResourceKey::new(&resource, destination))) {
@@ -185,14 +197,14 @@ impl Pauses {
 
     /// Writes the plan's events in one commit, which is durable when this returns.
     pub async fn record(&self, plan: &ControlPlan, author: &str) -> Result<()> {
-        if matches!(plan.control, Control::Mute(length) if length > LONGEST_MUTE) {
+        if plan.control.mute_length() > Some(LONGEST_MUTE) {
             return Err(Error::input("a mute can last a hundred years at most").with_hint("retire it instead"));
         }
         let now = self.runs.events().now();
         let mut events = Vec::new();
         for key in &plan.keys {
             let Some(resource) = key.resource() else { continue };
-            let event = event(plan, key, now).resource(&resource).author(author);
+            let event = event(plan, key, now)?.resource(&resource).author(author);
             events.push(key.place(event.triggered_by("manual")));
         }
         let commit = || self.appender.record(events.clone(), Change::write([]));
@@ -255,30 +267,41 @@ fn applies_everywhere(control: Control, key: &ResourceKey, summaries: &SortedSum
     match control {
         Control::Pause => true,
         Control::Resume => summaries.get(&key.everywhere()).is_some_and(Summary::is_paused_by_hand),
-        Control::Mute(_) | Control::Retire => false,
+        Control::Mute(_) | Control::MuteFrom(..) | Control::Retire => false,
     }
 }
 
 /// The event that records the control for one resource. It is dated after the event that it overrides, even if that
 /// came from a clock that runs ahead.
-fn event(plan: &ControlPlan, key: &ResourceKey, now: Timestamp) -> Event {
+fn event(plan: &ControlPlan, key: &ResourceKey, now: Timestamp) -> Result<Event> {
     let summary = plan.summaries.get(key);
     let last = |kind| summary?.last(kind);
     let after = |last: Option<Timestamp>| last.map_or(now, |last| now.max(last.next()));
     let last_switch = |key| plan.summaries.get(key).and_then(|of| of.last_pause().max(of.last(NoticeKind::Resumed)));
     let everywhere = key.everywhere();
     let switched = after(last_switch(key).max(last_switch(&everywhere)));
-    match plan.control {
+    let muted = after(last(NoticeKind::Muted));
+    let mutes = summary.into_iter().flat_map(Summary::mutes).filter(|mute| mute.end > now);
+    Ok(match plan.control {
         Control::Pause => Event::at(switched, "resource.paused"),
         Control::Resume => Event::at(switched, "resource.resumed"),
         Control::Retire => Event::at(after(summary.and_then(Summary::last_began_at)), "resource.retired"),
         Control::Mute(length) => {
-            let at = after(last(NoticeKind::Muted));
             // Extending or ending a mute keeps its start, so that notifications it has suppressed stay suppressed.
-            let holding = summary.and_then(Summary::mute).filter(|mute| mute.end > now);
-            Event::at(at, "resource.muted")
-                .attribute("since", holding.map_or(at, |mute| mute.start).rfc3339())
-                .attribute("until", (now + length).rfc3339())
+            let (begun, planned): (Vec<_>, Vec<_>) = mutes.partition(|mute| mute.start <= muted);
+            let current = begun.first().map_or(muted, |mute| mute.start)..now + length;
+            Mutes::new(planned.into_iter().filter(|_| !length.is_zero()).chain([current])).event(muted)
         }
-    }
+        Control::MuteFrom(from, length) => {
+            let planned = muted.max(from.into())..Timestamp::from(from) + length;
+            if planned.is_empty() {
+                return Err(Error::input("that mute would be over before it begins"));
+            }
+            let mutes = Mutes::new(mutes.chain([planned]));
+            if mutes.periods().count() > MAX_PERIODS {
+                return Err(Error::input(format!("at most {MAX_PERIODS} mutes can be planned for a resource")));
+            }
+            mutes.event(muted)
+        }
+    })
 }

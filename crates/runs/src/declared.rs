@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use chrono::NaiveDate;
 use runlog_core::event::Resource;
-use runlog_core::time::Timestamp;
+use runlog_core::time::{DAY, Timestamp};
 use serde::{Deserialize, Deserializer};
 use twox_hash::XxHash64;
 use wildmatch::WildMatch;
 
 use crate::facts::environment;
 use crate::schedule::{Schedule, Zone};
+use crate::teams::Teams;
 
 /// A run that starts up to this long before it is due counts as that run, since clocks differ.
 pub(crate) const EARLY_START_TOLERANCE: Duration = Duration::from_mins(1);
@@ -57,6 +58,13 @@ pub struct Thresholds {
     /// Patterns of the environments that are only recorded in `runs`. Only `[monitor]` takes it. If unset, they are
     /// those with the usual names for development, CI, test and staging.
     pub ignore_environments: Option<Vec<String>>,
+    /// How often to tell again of a critical incident that nobody has taken; zero for never. A day if unset.
+    #[serde(with = "humantime_serde")]
+    pub remind_every: Option<Duration>,
+    /// A URL to call after each good pass, for a dead man's switch. Only `[monitor]` takes it.
+    pub ping_url: Option<String>,
+    /// The variable that holds that URL, where it is a secret.
+    pub ping_url_env: Option<String>,
 }
 
 /// Accepts both TOML dates and quoted dates.
@@ -101,6 +109,8 @@ pub struct Declarations {
     /// The resources that any section's `after` names.
     depended_on: HashSet<String>,
     fingerprint: i64,
+    teams: Teams,
+    sinks: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -133,6 +143,7 @@ pub(crate) struct Declared<'a> {
     pub anomalies: bool,
     pub owner: Option<&'a str>,
     pub after: &'a [String],
+    pub remind_every: Duration,
 }
 
 impl Section {
@@ -179,6 +190,25 @@ impl Declarations {
         })
     }
 
+    /// `sinks` has the names of all sinks.
+    #[must_use]
+    pub fn with_people(self, teams: Teams, sinks: Vec<String>) -> Self {
+        Self { teams, sinks, ..self }
+    }
+
+    pub fn teams(&self) -> &Teams {
+        &self.teams
+    }
+
+    pub(crate) fn has_sink(&self, name: &str) -> bool {
+        self.sinks.iter().any(|sink| sink == name)
+    }
+
+    /// The zone in which people are given times.
+    pub fn zone(&self) -> Zone {
+        self.for_all.zone.unwrap_or(Zone::UTC)
+    }
+
     /// A hash of all the sections.
     pub(crate) fn fingerprint(&self) -> i64 {
         self.fingerprint
@@ -217,6 +247,7 @@ impl Declarations {
             grace: values().find_map(|values| values.grace),
             holidays: values().find_map(|values| values.holidays.as_deref()).unwrap_or_default(),
             anomalies: values().find_map(|values| values.anomalies).unwrap_or(true),
+            remind_every: values().find_map(|values| values.remind_every).unwrap_or(DAY),
             owner: values().find_map(|values| values.owner.as_deref()),
             after: values().map(|values| &values.after[..]).find(|after| !after.is_empty()).unwrap_or_default(),
         }

@@ -5,8 +5,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `schedule`, `declared`, `alert` | What the settings expect of resources |
 //! | `facts` | What an event reports, in terms that are the same for every tool |
+//! | `schedule`, `teams`, `declared`, `alert` | What the settings expect of resources, and whose they are |
 //! | `tools` | From each tool's stored events to facts |
 //! | `model` | From facts to runs, and from runs to outcomes |
 //! | `health` | From runs and notices to each resource's summary, health and lineage |
@@ -14,8 +14,10 @@
 //! | `signals` | What is usual for a resource, and each kind of signal |
 //! | `pattern`, `incidents` | From resources in trouble to incidents and their causes |
 //! | `pass`, `monitor` | Appending the signals and incidents that history calls for |
-//! | `control` | Pausing, muting and retiring |
+//! | `acknowledge`, `control` | Taking an incident; pausing, muting and retiring |
+//! | `self_watch` | Recording the failures of runlog's own sinks and rules |
 
+mod acknowledge;
 mod alert;
 mod control;
 mod declared;
@@ -27,15 +29,18 @@ mod monitor;
 mod pass;
 mod pattern;
 mod schedule;
+pub mod self_watch;
 mod signals;
 mod storage;
+mod teams;
 mod tools;
 
-pub use alert::{ALERT, Alert};
+pub use acknowledge::acknowledge;
+pub use alert::{ALERT, Alert, SINK};
 pub use control::{Admission, Control, Pauses};
 pub use declared::{Declarations, Thresholds};
 pub use facts::key::ResourceKey;
-pub use facts::notice::NoticeKind;
+pub use facts::notice::{INCIDENT_TYPE, NoticeKind};
 pub use health::incident;
 pub use health::latest_notices::Firing;
 pub use health::summary::Summary;
@@ -43,9 +48,11 @@ pub use incidents::check::{CheckOptions, Checked, Problem, check};
 pub use incidents::why::{Explanation, why};
 pub use monitor::{Monitor, PASSES};
 pub use pass::Monitored;
-pub use schedule::Zone;
+pub use schedule::{Schedule, Zone};
+pub use signals::cursor::monitor_warning;
 pub use signals::outlook::Outlook;
 pub use signals::pass_time::{PassTime, apart};
 pub use signals::signal::auto_resumed;
 pub use storage::Runs;
 pub use storage::upkeep::RetainedNotices;
+pub use teams::{Team, Teams};

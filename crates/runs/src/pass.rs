@@ -17,7 +17,7 @@ use crate::health::incident::TroubleKind;
 use crate::health::lineage;
 use crate::health::summary::Summary;
 use crate::incidents::graph::Graph;
-use crate::incidents::revise::Reviser;
+use crate::incidents::situation::Situation;
 use crate::incidents::{grouping, nesting, trouble};
 use crate::model::run::Run;
 use crate::model::ties::Tie;
@@ -47,7 +47,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(6);
 pub struct Monitored {
     /// The type of each signal that it appended, and the resource.
     pub signals: Vec<(String, Resource)>,
-    /// Alert rules that could not be run. The rest of the pass went ahead.
+    /// Alert rules that could not be run, or a `ping_url` that was not called. The rest of the pass went ahead.
     pub failures: Vec<Error>,
     /// The type of each event that it appended about an incident, and the incident's root.
     pub incidents: Vec<(String, Resource)>,
@@ -340,8 +340,9 @@ impl<'a> Pass<'a> {
         let news_from = self.cursor.as_ref().map_or(now, |cursor| cursor.now.min(now)) - DAY;
         let models = summaries.keys().filter(|key| key.kind.as_deref() == Some("model"));
         let has_several_projects = !models.filter_map(tools::project_of).all_equal();
-        let revisions = Reviser { summaries, troubles: &troubles, declarations, time, news_from, has_several_projects }
-            .revise(current);
+        let revisions =
+            Situation { summaries, troubles: &troubles, declarations, alerts, time, news_from, has_several_projects }
+                .revise(current);
 
         let last_failure = |root: &ResourceKey| {
             troubles

@@ -17,13 +17,13 @@ const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 
 /// A cron schedule of five fields, as in a crontab.
 #[derive(Debug, Clone)]
-pub(crate) struct Schedule {
+pub struct Schedule {
     text: String,
     cron: Cron,
 }
 
 impl Schedule {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let spelled_out = if text.trim().eq_ignore_ascii_case("@quarterly") { "0 0 1 */3 *" } else { text };
         let mut fields: Vec<String> = spelled_out.split_whitespace().map(str::to_owned).collect();
         for (field, bounds) in fields.iter_mut().zip(FIELD_BOUNDS) {
@@ -54,7 +54,7 @@ impl Schedule {
         Some(self.cron.find_next_occurrence(&local, false).ok()?.to_utc().into())
     }
 
-    pub(crate) fn last_by(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
+    pub fn last_by(&self, time: Timestamp, zone: Zone) -> Option<Timestamp> {
         let local = time.to_datetime().with_timezone(&zone.rules);
         Some(self.cron.find_previous_occurrence(&local, true).ok()?.to_utc().into())
     }
@@ -109,7 +109,7 @@ impl Zone {
         exact.unwrap_or(readings[0].max(readings[1]))
     }
 
-    pub(crate) fn date(self, time: Timestamp) -> NaiveDate {
+    pub fn date(self, time: Timestamp) -> NaiveDate {
         self.wall_time(time).day().date()
     }
 

@@ -8,6 +8,8 @@ import { queryString } from "./place.js";
 import { reader } from "./session.js";
 import { isResource } from "./sql.js";
 
+/** By a reader's clock that is behind, a mute of a moment ago lies ahead. */
+const CLOCK_SKEW = 5 * 60_000;
 const MUTES = { "1h": "1 hour", "8h": "8 hours", "1d": "1 day", "7d": "7 days" };
 
 /**
@@ -34,7 +36,7 @@ export async function watchedEnvironments() {
 }
 
 /** @param {Row | undefined} health */
-export const isMuted = (health) => Date.parse(health?.muted_until) > now();
+export const isMuted = (health) => Date.parse(health?.muted_from) <= now() + CLOCK_SKEW && Date.parse(health?.muted_until) > now();
 
 /**
  * Nothing, unless the token may append.

@@ -126,6 +126,7 @@ class Shop:
             assert time.monotonic() < deadline, f"it never happened; Airflow has {self.dag_runs()} and {self.tries()}"
             if time.monotonic() > next_pass:
                 self.runlog("monitor")
+                self.runlog("deliver")
                 next_pass = time.monotonic() + 1.5
             time.sleep(0.2)
 

@@ -14,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 struct State {
     accepted: Vec<(DateTime<Utc>, Value)>,
     to_refuse: usize,
+    /// The status of every answer, if it is a failure.
+    failure: Option<u16>,
 }
 
 pub struct Receiver {
@@ -43,7 +45,15 @@ impl Receiver {
 
     pub fn named_sink(&self, name: &str, kind: &str) -> String {
         let key = if kind == "pagerduty" { "secret_env = 'PATH'\n" } else { "" };
-        format!("[[sink]]\nname = '{name}'\nkind = '{kind}'\nurl = 'http://127.0.0.1:{}/'\n{key}", self.port)
+        format!("[[sink]]\nname = '{name}'\nkind = '{kind}'\nurl = '{}'\n{key}", self.url())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/", self.port)
+    }
+
+    pub fn answer_with(&self, status: u16) {
+        self.state.lock().unwrap().failure = Some(status).filter(|status| *status != 200);
     }
 
     pub fn refuse_next(&self, requests: usize) {
@@ -65,7 +75,7 @@ impl Receiver {
             let key = body["dedup_key"].as_str().unwrap().to_owned();
             if body["event_action"] == "trigger" {
                 open.insert(key);
-            } else {
+            } else if body["event_action"] == "resolve" {
                 open.remove(&key);
             }
         }
@@ -77,7 +87,9 @@ async fn answer(stream: TcpStream, state: &Mutex<State>, clock: &Clock) -> std::
     let (mut stream, mut length) = (BufReader::new(stream), 0);
     loop {
         let mut line = String::new();
-        stream.read_line(&mut line).await?;
+        if stream.read_line(&mut line).await? == 0 {
+            return Ok(());
+        }
         match line.trim().split_once(": ") {
             Some(("content-length", value)) => length = value.parse().unwrap(),
             None if line.trim().is_empty() => break,
@@ -86,10 +98,12 @@ async fn answer(stream: TcpStream, state: &Mutex<State>, clock: &Clock) -> std::
     }
     let mut body = vec![0; length];
     stream.read_exact(&mut body).await?;
-    let body = serde_json::from_slice(&body)?;
+    let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? };
     let status = {
         let mut state = state.lock().unwrap();
-        if state.to_refuse > 0 {
+        if let Some(status) = state.failure {
+            status
+        } else if state.to_refuse > 0 {
             state.to_refuse -= 1;
             400
         } else {

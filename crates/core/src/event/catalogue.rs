@@ -103,9 +103,14 @@ pub const PROJECT_DESCRIBED: &str = "project.described";
 pub const INCIDENT_OPENED: &str = "incident.opened";
 pub const INCIDENT_UPDATED: &str = "incident.updated";
 pub const INCIDENT_RESOLVED: &str = "incident.resolved";
-pub const INCIDENT_EVENTS: [&str; 3] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCIDENT_RESOLVED];
+pub const INCIDENT_ACKNOWLEDGED: &str = "incident.acknowledged";
+pub const INCIDENT_EVENTS: [&str; 4] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCIDENT_RESOLVED, INCIDENT_ACKNOWLEDGED];
 
-/// The `source` of the monitor's events. An appended event about an incident or a rule never has it.
+/// The events about runlog's own rules and sinks.
+pub(crate) const RULE_AND_SINK_EVENTS: [&str; 6] =
+    ["alert.firing", "alert.resolved", "alert.failed", "alert.recovered", "sink.failed", "sink.recovered"];
+
+/// The `source` of the monitor's events. An appended event about an incident, a rule or a sink never has it.
 pub const MONITOR_SOURCE: &str = "runlog";
 
 /// The event type of a vendor's test delivery to a webhook.
@@ -137,6 +142,8 @@ fn defaults(event_type: &str) -> (Severity, Option<Status>) {
         | "resource.late"
         | "sync.consecutive_failures"
         | "sync.auto_paused"
+        | "alert.failed"
+        | "sink.failed"
         | "connection.auth_expired" => (Severity::Critical, None),
         "sync.rows_capped"
         | "event.delivery_failed"

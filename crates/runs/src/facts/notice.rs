@@ -1,6 +1,8 @@
 //! Notices: the events about a resource's state, as opposed to its runs.
 
-use runlog_core::event::catalogue::{DESCRIBED, INCIDENT_EVENTS, MONITOR_SOURCE, PROJECT_DESCRIBED};
+use runlog_core::event::catalogue::{
+    DESCRIBED, INCIDENT_ACKNOWLEDGED, INCIDENT_EVENTS, MONITOR_SOURCE, PROJECT_DESCRIBED,
+};
 use runlog_core::json::Value;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::key::ResourceRef;
 
 /// An incident's notices are kept as those of a resource of this type.
-pub(crate) const INCIDENT_TYPE: &str = "incident";
+pub const INCIDENT_TYPE: &str = "incident";
 
 /// What a notice reports about its resource.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +37,10 @@ pub enum NoticeKind {
     Incident,
     Stuck,
     Late,
+    Acknowledged,
+    /// One of runlog's own rules or sinks has failed.
+    Broken,
+    Mended,
 }
 
 impl NoticeKind {
@@ -53,6 +59,9 @@ impl NoticeKind {
             "resource.muted" => Self::Muted,
             "alert.firing" if source == Some(MONITOR_SOURCE) => Self::Firing,
             "alert.resolved" if source == Some(MONITOR_SOURCE) => Self::Resolved,
+            "alert.failed" | "sink.failed" if source == Some(MONITOR_SOURCE) => Self::Broken,
+            "alert.recovered" | "sink.recovered" if source == Some(MONITOR_SOURCE) => Self::Mended,
+            INCIDENT_ACKNOWLEDGED if source == Some(MONITOR_SOURCE) => Self::Acknowledged,
             DESCRIBED => Self::Described,
             PROJECT_DESCRIBED => Self::ProjectDescribed,
             "run.volume_anomaly" => Self::OddVolume,

@@ -15,7 +15,9 @@ pub(crate) const MAX_RUN_AGE: Duration = Duration::from_hours(8 * 7 * 24);
 pub(super) fn holds_state(summary: &Summary) -> bool {
     let kinds =
         [NoticeKind::Paused, NoticeKind::AutoPaused, NoticeKind::Resumed, NoticeKind::Muted, NoticeKind::Firing];
-    summary.imported.is_some() || kinds.iter().any(|kind| summary.last(*kind).is_some())
+    summary.imported.is_some()
+        || summary.latest.broken.is_some()
+        || kinds.iter().any(|kind| summary.last(*kind).is_some())
 }
 
 /// The time from which the resource is idle, unless it gets more events or the settings expect something of it.

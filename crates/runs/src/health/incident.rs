@@ -5,7 +5,10 @@ use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
+use itertools::Itertools;
 use runlog_core::event::{Event, Resource, Severity};
+use runlog_core::secret::without_passwords;
+use runlog_core::text::shortened;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +24,9 @@ pub(crate) const RULES: u32 = 1;
 const MAX_LISTED_WHOLE: usize = 20;
 const ALWAYS_LISTED: usize = 11;
 const CHANGES_PER_EVENT: usize = 100;
+
+const MAX_NAMED: usize = 6;
+const MAX_NAMED_CHARACTERS: usize = 100;
 
 /// The kinds of trouble, worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,6 +79,22 @@ impl ClosedBy {
             Self::Reassessment => "reassessment",
         }
     }
+}
+
+/// Why an open incident is announced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum News {
+    Opened,
+    Paused,
+    NewCause,
+    Critical,
+    NewRows,
+    NewError,
+    Worse,
+    Reminder,
+    Spread,
+    NewOwner,
 }
 
 /// The `attributes` of an incident's event, and its cause.
@@ -128,6 +150,81 @@ pub struct Incident {
     /// The version of the rules under which this state was worked out.
     #[serde(default)]
     pub rules: u32,
+    /// The root's dbt project.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// The tables and the dashboards that waited on the root when the incident was last announced.
+    #[serde(default, skip_serializing_if = "Listed::is_empty")]
+    pub tables: Listed,
+    #[serde(default, skip_serializing_if = "Listed::is_empty")]
+    pub dashboards: Listed,
+    /// The teams that own any of its resources, the responsible ones first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub teams: Vec<IncidentTeam>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub news: Option<News>,
+    /// The signatures of the root's errors that have been announced, and the count of bad rows in the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub announced_errors: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub announced_rows: Option<u64>,
+    /// The time from which the next reminder is counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reminds_from: Option<DateTime<Utc>>,
+    /// When the mute that silences it began or was last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub muted_from: Option<DateTime<Utc>>,
+    /// Who took it last, and when it was first taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acknowledged_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acknowledged_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IncidentTeam {
+    pub name: String,
+    /// Whether the incident is the team's to mend, and not only one that affects it.
+    pub responsible: bool,
+    /// Whether the team should know of the incident by now, unless it is muted.
+    pub due: bool,
+    /// Whether the mute of the incident or of its root came after the incident had reached the team.
+    pub under_mute: bool,
+    /// That, or all of the team's own resources in it are muted.
+    pub muted: bool,
+    pub resources: Listed,
+}
+
+/// The first few of a list, and its length.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Listed {
+    pub first: Vec<Named>,
+    pub count: usize,
+}
+
+/// A name to show, and the resource whose events gave it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Named {
+    pub name: String,
+    pub of: Resource,
+}
+
+impl Named {
+    pub fn new(of: Resource, name: &str) -> Self {
+        Self { name: shortened(&without_passwords(name), MAX_NAMED_CHARACTERS).into_owned(), of }
+    }
+}
+
+impl Listed {
+    pub fn of(all: impl IntoIterator<Item = Named>) -> Self {
+        let mut all = all.into_iter();
+        let first: Vec<Named> = all.by_ref().take(MAX_NAMED).collect();
+        Self { count: first.len() + all.count(), first }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -158,6 +255,48 @@ impl IncidentMember {
 }
 
 impl Incident {
+    /// An incident that has no resources yet, and of which nobody has been told.
+    pub fn new(incident_id: String, opened_at: DateTime<Utc>, trouble: TroubleKind, severity: Severity) -> Self {
+        Self {
+            incident_id,
+            opened_at,
+            resolved_at: None,
+            closed_by: None,
+            trouble,
+            severity,
+            cause: None,
+            cause_from: None,
+            signature: String::new(),
+            resources: Vec::new(),
+            resource_count: None,
+            owners: Vec::new(),
+            url: None,
+            rows: None,
+            announce: false,
+            announced_at: None,
+            announced_size: 0,
+            announced_owners: Vec::new(),
+            muted: false,
+            historical: true,
+            flapping: false,
+            quiet_since: None,
+            merged_into: None,
+            environment: None,
+            rules: RULES,
+            project: None,
+            tables: Listed::default(),
+            dashboards: Listed::default(),
+            teams: Vec::new(),
+            news: None,
+            announced_errors: Vec::new(),
+            announced_rows: None,
+            reminds_from: None,
+            muted_from: None,
+            acknowledged_by: None,
+            acknowledged_at: None,
+        }
+    }
+
     /// `None` if these are not an incident's attributes.
     pub fn from_event(attributes: &str, cause: Option<String>) -> Option<Self> {
         let incident: Self = serde_json::from_str(attributes).ok()?;
@@ -198,9 +337,28 @@ impl Incident {
         let part = |(number, some): (usize, &[IncidentMember])| Self {
             resources: [&self.resources, some].concat(),
             announce: self.announce && number == 0,
+            news: self.news.filter(|_| number == 0),
             ..self.clone()
         };
         if changed.is_empty() { vec![self] } else { changed.chunks(CHANGES_PER_EVENT).enumerate().map(part).collect() }
+    }
+
+    /// The state for an event that changes no resource.
+    pub(crate) fn in_brief(&self) -> Self {
+        let listed = if self.resource_count.is_some() { ALWAYS_LISTED } else { usize::MAX };
+        Self { resources: self.resources.iter().take(listed).cloned().collect(), ..self.clone() }
+    }
+
+    /// Whether its end is no news to people: it goes on as part of another, or it was only a backfill.
+    pub fn ends_quietly(&self) -> bool {
+        let goes_on = self.merged_into.is_some() && self.closed_by != Some(ClosedBy::Reassessment);
+        goes_on || self.trouble == TroubleKind::Backfill
+    }
+
+    /// The names of the responsible teams, or of the others. `None` if there are none.
+    pub fn team_names(&self, responsible: bool) -> Option<String> {
+        let teams = self.teams.iter().filter(|team| team.responsible == responsible);
+        Some(teams.map(|team| &team.name).join(", ")).filter(|names| !names.is_empty())
     }
 
     /// How many resources the incident has besides its root, listed or not.
@@ -245,6 +403,10 @@ pub(crate) fn to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
         .text("rule_rows", |row| row.incident.rows.as_ref())
         .time("updated_at", |row| Some(row.updated_at))
         .text("environment", |row| row.incident.environment.as_ref())
+        .text("acknowledged_by", |row| row.incident.acknowledged_by.as_ref())
+        .time("acknowledged_at", |row| row.incident.acknowledged_at.map(Into::into))
+        .text("team", |row| row.incident.team_names(true))
+        .text("affected_teams", |row| row.incident.team_names(false))
         .finish()
 }
 

@@ -20,6 +20,11 @@ pub(crate) struct IncidentState {
     /// By `TYPE/ID`, the resources in the events that list only some.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     members: BTreeMap<String, ListedMember>,
+    /// When someone first took the incident, and who did so last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_taken_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taken_by: Option<Dated<Option<String>>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,6 +36,14 @@ struct ListedMember {
 
 impl IncidentState {
     pub(super) fn add(&mut self, notice: &Notice<'_>) {
+        if notice.kind == NoticeKind::Acknowledged {
+            self.first_taken_at = Some(self.first_taken_at.map_or(notice.at, |first| first.min(notice.at)));
+            keep_latest(
+                &mut self.taken_by,
+                notice.at,
+                notice.attribute("acknowledged_by").map(|by| truncated(&by.text())),
+            );
+        }
         let json = notice.attributes.filter(|_| notice.kind == NoticeKind::Incident);
         let Some(incident) = json.and_then(|json| Incident::from_event(json, notice.message.map(truncated))) else {
             return;
@@ -63,6 +76,8 @@ impl IncidentState {
             incident.resources = [vec![root], affected].concat();
             incident.resource_count = Some(incident.resources.len());
         }
+        incident.acknowledged_at = self.first_taken_at.map(Timestamp::to_datetime);
+        incident.acknowledged_by = self.taken_by.as_ref().and_then(|latest| latest.value.clone());
         Some(Dated { at, value: incident })
     }
 
@@ -71,6 +86,7 @@ impl IncidentState {
         let Some(latest) = self.latest.as_ref().filter(|latest| latest.value.resolved_at.is_none()) else {
             return Vec::new();
         };
-        self.members.values().map(|member| member.latest.at).chain([latest.at]).collect()
+        let taken = self.first_taken_at.into_iter().chain(self.taken_by.as_ref().map(|latest| latest.at));
+        self.members.values().map(|member| member.latest.at).chain([latest.at]).chain(taken).collect()
     }
 }

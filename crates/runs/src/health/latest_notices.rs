@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::latest::{Dated, keep_latest};
+use super::mutes::Mutes;
 use crate::facts::fact::truncated;
 use crate::facts::notice::{Notice, NoticeKind};
 
@@ -18,7 +19,7 @@ pub struct LatestNotices {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) name: Option<Dated<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) mute: Option<Dated<Mute>>,
+    pub(crate) mutes: Option<Dated<Mutes>>,
     /// When the automatic pause was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_pause: Option<Dated<Timestamp>>,
@@ -44,6 +45,9 @@ pub struct LatestNotices {
     pub firing: Option<Dated<Firing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) late: Option<Dated<MissedDeadline>>,
+    /// The error of one of runlog's own rules or sinks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) broken: Option<Dated<String>>,
 }
 
 /// Where a `sync.auto_paused` came from.
@@ -67,12 +71,6 @@ impl PausedBy {
             Self::OtherTool
         }
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Mute {
-    pub since: Timestamp,
-    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -132,9 +130,8 @@ impl LatestNotices {
             keep_latest(&mut self.name, at, truncated(name));
         }
         match notice.kind {
-            NoticeKind::Muted => {
-                keep_latest(&mut self.mute, at, Mute { since: time("since").unwrap_or(at), until: time("until") })
-            }
+            NoticeKind::Muted => keep_latest(&mut self.mutes, at, Mutes::of(notice)),
+            NoticeKind::Broken => keep_latest(&mut self.broken, at, message.unwrap_or_default()),
             NoticeKind::AutoPaused => {
                 keep_latest(&mut self.auto_pause, at, notice.written_at.max(at));
                 keep_latest(&mut self.paused_by, at, PausedBy::of(notice));

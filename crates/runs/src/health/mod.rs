@@ -17,6 +17,7 @@ pub(crate) mod latest_notices;
 pub(crate) mod lineage;
 mod links;
 pub(crate) mod misdated;
+pub(crate) mod mutes;
 pub(crate) mod relations;
 pub(crate) mod runs_summary;
 mod state;

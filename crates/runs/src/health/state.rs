@@ -167,8 +167,8 @@ impl Summary {
         let last_bad = [failures.last().copied(), self.runs.blocks.last().map(|it| it.at), blocked, stale, late, stuck];
         let last_bad = last_bad.into_iter().flatten().chain(self.last(NoticeKind::Streak)).max();
         let mended = successes.into_iter().chain(self.last_well_at()).find(|at| last_bad.is_some_and(|bad| *at >= bad));
-        let ends =
-            [NoticeKind::UsualVolume, NoticeKind::UsualDuration, NoticeKind::Resolved].map(|kind| self.last(kind));
+        let ends = [NoticeKind::UsualVolume, NoticeKind::UsualDuration, NoticeKind::Resolved, NoticeKind::Mended]
+            .map(|kind| self.last(kind));
         ends.into_iter().flatten().chain(mended).max()
     }
 

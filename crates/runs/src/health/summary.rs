@@ -123,13 +123,14 @@ impl Summary {
 
     /// Whether the resource has run or has a state of its own, as opposed to just being named in events.
     pub(crate) fn is_watched(&self) -> bool {
-        self.has_health() || self.last(NoticeKind::Firing).is_some()
+        self.has_health() || self.last(NoticeKind::Firing).is_some() || self.latest.broken.is_some()
     }
 
     pub(super) fn has_health(&self) -> bool {
         let states =
             [NoticeKind::Stale, NoticeKind::Late, NoticeKind::Retired, NoticeKind::Muted].map(|kind| self.last(kind));
-        self.last_run_at().is_some() || self.is_paused() || states.iter().any(Option::is_some)
+        let has_state = self.is_paused() || states.iter().any(Option::is_some);
+        self.last_run_at().is_some() || (has_state && self.incident.is_empty())
     }
 
     pub(crate) fn runner(&self) -> Runner {
@@ -212,14 +213,14 @@ impl Summary {
         self.last(NoticeKind::Firing) > self.last(NoticeKind::Resolved)
     }
 
-    pub(crate) fn muted_until(&self) -> Option<Timestamp> {
-        self.mute().map(|mute| mute.end)
+    /// The error of one of runlog's own rules or sinks, if it has not worked since.
+    pub(crate) fn broken(&self) -> Option<&Dated<String>> {
+        self.latest.broken.as_ref().filter(|broken| Some(broken.at) > self.last(NoticeKind::Mended))
     }
 
-    /// The period of the latest mute, which may have ended.
-    pub(crate) fn mute(&self) -> Option<std::ops::Range<Timestamp>> {
-        let mute = &self.latest.mute.as_ref()?.value;
-        Some(mute.since..mute.until?)
+    /// The periods of the latest mute, in order. They may have ended.
+    pub(crate) fn mutes(&self) -> impl Iterator<Item = std::ops::Range<Timestamp>> {
+        self.latest.mutes.iter().flat_map(|mutes| mutes.value.periods())
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -239,7 +240,8 @@ impl Summary {
             (self.is_paused_by_hand(), self.last(NoticeKind::Paused)),
             (self.is_auto_paused(), self.last(NoticeKind::AutoPaused)),
             (self.is_retired(), self.last(NoticeKind::Retired)),
-            (self.muted_until() > Some(now), self.last(NoticeKind::Muted)),
+            (self.mutes().any(|mute| mute.end > now), self.last(NoticeKind::Muted)),
+            (self.broken().is_some(), self.last(NoticeKind::Broken)),
             (self.is_firing(), self.last(NoticeKind::Firing)),
             (true, self.last(NoticeKind::Described)),
         ];

@@ -20,6 +20,7 @@ use crate::health::incident::TroubleKind;
 use crate::health::relations;
 use crate::health::summary::SortedSummaries;
 use crate::pattern;
+use crate::signals::cursor::monitor_warning;
 use crate::storage::Runs;
 
 /// How `Log::check` judges.
@@ -64,6 +65,8 @@ pub struct Checked {
     pub resources: Vec<String>,
     /// The problems of those, of all upstream of them, and of their tests.
     pub problems: Vec<Problem>,
+    /// Set if the monitor has not run for a long time, so that problems may be missing.
+    pub warning: Option<String>,
 }
 
 /// One reason not to rely on a resource.
@@ -104,8 +107,9 @@ pub async fn check(runs: &Runs, alerts: &[Alert], names: &[&str], options: &Chec
     }
     let (events, declarations) = (runs.events(), runs.declarations());
     let matchers = names.iter().map(|name| pattern::may_match(name)).collect_vec();
-    let mut summaries =
-        runs.summaries(events.existing().await?, |key, name| matchers.iter().any(|it| it(key, name))).await?;
+    let snapshot = events.existing().await?;
+    let warning = monitor_warning(runs, &snapshot).await?;
+    let mut summaries = runs.summaries(snapshot, |key, name| matchers.iter().any(|it| it(key, name))).await?;
     // Production's are kept for their lineage.
     summaries.retain(|key, _| key.environment.is_none() || key.environment == options.environment);
     // A tenant may ask, and must learn nothing of other destinations, nor of what the settings name.
@@ -130,7 +134,7 @@ pub async fn check(runs: &Runs, alerts: &[Alert], names: &[&str], options: &Chec
     let untroubled = named.iter().unique().filter(|key| in_trouble(key, &troubles).is_none());
     problems.extend(untroubled.filter_map(|key| unproven(key, &summaries, options.max_age, events.now())));
     let resources = named.iter().filter_map(ResourceKey::resource).map(|it| it.to_string()).unique().collect();
-    Ok(Checked { ok: problems.is_empty(), resources, problems })
+    Ok(Checked { ok: problems.is_empty(), resources, problems, warning })
 }
 
 fn problem(key: &ResourceKey, state: &str, since: Option<Timestamp>, reason: String) -> Option<Problem> {

@@ -91,6 +91,14 @@ impl Graph {
         reached.iter().skip(1).map(|reached| &self.nodes[reached.node].key).collect()
     }
 
+    /// That, and also what `key` tests, what runs inside any of these, and all downstream of those.
+    pub(super) fn held_up_by(&self, key: &ResourceKey) -> impl Iterator<Item = &ResourceKey> {
+        let reached = self.search(key, |node, next| {
+            next.extend(node.tested.iter().filter(|_| node.key == *key).chain(&node.downstream).chain(&node.children));
+        });
+        reached.into_iter().skip(1).map(|reached| &self.nodes[reached.node].key)
+    }
+
     /// These resources, everything upstream of them, and the tests of all those, nearest first.
     pub(super) fn with_inputs_and_tests<'a>(&'a self, keys: &'a [ResourceKey]) -> Vec<&'a ResourceKey> {
         let mut seen: HashSet<&ResourceKey> = HashSet::new();

@@ -222,7 +222,7 @@ impl<'a, 'b> Placer<'a, 'b> {
         let (troubles, place) = (self.troubles, place_of(origin));
         let trouble = &troubles[origin];
         self.alike.entry((place, &trouble.signature)).or_default().insert(trouble.began, group);
-        if trouble.kind == TroubleKind::Failing {
+        if trouble.kind == TroubleKind::Failing && trouble.failures > 0 {
             self.failures.insert((place, trouble.latest), group);
         }
         for member in members.iter().map(|key| &troubles[key]).filter(|member| member.kind == TroubleKind::Failing) {

@@ -1,33 +1,22 @@
-//! How incidents have changed since their last events, and whether to announce the changes. No I/O.
+//! How incidents have changed since their last events. No I/O.
 
 use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 use runlog_core::event::Severity;
 use runlog_core::event::catalogue::{INCIDENT_OPENED, INCIDENT_RESOLVED, INCIDENT_UPDATED};
-use runlog_core::text::{digest, shortened};
+use runlog_core::text::digest;
 use runlog_core::time::{DAY, Timestamp};
 
 use super::graph::Graph;
 use super::grouping::{self, FLAP_WINDOW, IncidentGroup, key_of};
 use super::origins::origins;
-use super::trouble::{Trouble, Troubles};
-use crate::declared::Declarations;
+use super::situation::Situation;
+use super::trouble::Trouble;
 use crate::facts::key::ResourceKey;
-use crate::health::incident::{ClosedBy, Incident, IncidentMember, RULES, TroubleKind};
-use crate::health::latest_notices::PausedBy;
-use crate::health::relations;
-use crate::health::summary::{SortedSummaries, Summary};
-use crate::signals::pass_time::{PassTime, apart};
+use crate::facts::notice::INCIDENT_TYPE;
+use crate::health::incident::{ClosedBy, Incident, IncidentMember, RULES};
 use crate::tools;
-
-/// After this many failures in a row, a flapping incident is announced as a lasting one.
-const FAILURES_THAT_END_FLAPPING: usize = 3;
-const MAX_OWNERS: usize = 100;
-
-/// The most runs that one is followed out through.
-const MAX_NESTING: usize = 8;
-const MAX_NAME_CHARACTERS: usize = 300;
 
 /// An event to write.
 pub(crate) struct Revision {
@@ -37,24 +26,13 @@ pub(crate) struct Revision {
     pub incident: Incident,
 }
 
-pub(crate) struct Reviser<'a> {
-    pub summaries: &'a SortedSummaries,
-    pub troubles: &'a Troubles<'a>,
-    pub declarations: &'a Declarations,
-    pub time: PassTime,
-    /// Trouble that was last seen before this time is historical, and is not announced.
-    pub news_from: Timestamp,
-    /// Whether a node's name must come with its project.
-    pub has_several_projects: bool,
-}
-
-impl<'a> Reviser<'a> {
+impl<'a> Situation<'a> {
     /// The events that bring the `current` incidents up to date, and open new ones.
     pub(crate) fn revise(&self, current: Vec<IncidentGroup<'a>>) -> Vec<Revision> {
         let graph =
             if self.troubles.is_empty() { Graph::default() } else { Graph::new(self.summaries, self.declarations) };
         let groups = grouping::place(current, self.summaries, self.troubles, &origins(&graph, self.troubles));
-        let mut revised: Vec<Option<Incident>> = groups.iter().map(|group| self.still_open(group)).collect();
+        let mut revised: Vec<Option<Incident>> = groups.iter().map(|group| self.still_open(group, &graph)).collect();
         let mut belongs_to = HashMap::new();
         for (group, incident) in groups.iter().zip(&revised) {
             let Some(incident) = incident else { continue };
@@ -71,7 +49,9 @@ impl<'a> Reviser<'a> {
     fn revisions(&self, group: &IncidentGroup<'_>, incident: Incident) -> Vec<Revision> {
         let event_type = match group.stored() {
             None => INCIDENT_OPENED,
-            Some(before) if !incident.announce && incident == (Incident { announce: false, ..before.clone() }) => {
+            Some(before)
+                if !incident.announce && incident == (Incident { announce: false, news: None, ..before.clone() }) =>
+            {
                 return Vec::new();
             }
             Some(_) if incident.resolved_at.is_some() => INCIDENT_RESOLVED,
@@ -89,12 +69,12 @@ impl<'a> Reviser<'a> {
         parts.into_iter().zip(times).map(revision).collect()
     }
 
-    fn is_muted(&self, key: &ResourceKey) -> bool {
-        self.summaries.get(key).and_then(Summary::muted_until) > Some(self.time.now)
-    }
-
-    fn is_paused_by_setting(&self, key: &ResourceKey) -> bool {
-        self.summaries.get(key).and_then(Summary::auto_paused_by) == Some(PausedBy::Setting)
+    /// An incident is muted by its own mute, or if all of its `origins` are.
+    fn note_mute(&self, incident: &mut Incident, root: &ResourceKey, origins: &[&ResourceKey]) {
+        let own = self.muted_from(&root.in_production().neighbour(INCIDENT_TYPE, &incident.incident_id));
+        let of_origins: Option<Vec<Timestamp>> = origins.iter().map(|origin| self.muted_from(origin)).collect();
+        let from = own.max(of_origins.into_iter().flatten().max());
+        (incident.muted, incident.muted_from) = (from.is_some(), from.map(Timestamp::to_datetime));
     }
 
     /// The new state of an incident in which nothing is in trouble any more, or `None` to leave it unchanged.
@@ -122,14 +102,16 @@ impl<'a> Reviser<'a> {
             Some(since) => now.max(before.at).min(since.into()),
             None => recovered_at.filter(|_| has_recovered).map_or(now, |at| at.min(now)),
         };
+        (incident.announce, incident.news) = (false, None);
+        self.note_mute(&mut incident, &group.root, &[&group.root]);
+        incident.teams = self.teams(group, &incident, true);
         if incident.flapping && has_recovered && now < quiet_since + FLAP_WINDOW {
-            return Some(Incident { quiet_since: Some(quiet_since.to_datetime()), announce: false, ..incident });
+            return Some(Incident { quiet_since: Some(quiet_since.to_datetime()), ..incident });
         }
-        incident.muted = self.is_muted(&group.root);
-        let is_news = (successor.is_none() || is_dissolved) && incident.trouble != TroubleKind::Backfill;
-        incident.announce = incident.announced_at.is_some() && !incident.muted && is_news;
+        incident.merged_into = successor.cloned();
+        incident.announce = incident.announced_at.is_some() && !incident.muted && !incident.ends_quietly();
         incident.opened_at = opened_at.min(quiet_since).to_datetime();
-        Some(Incident { resolved_at: Some(quiet_since.to_datetime()), merged_into: successor.cloned(), ..incident })
+        Some(Incident { resolved_at: Some(quiet_since.to_datetime()), ..incident })
     }
 
     fn closed_by(&self, root: &ResourceKey) -> Option<ClosedBy> {
@@ -138,7 +120,7 @@ impl<'a> Reviser<'a> {
     }
 
     /// The new state of the group's incident. `None` if nothing in the group is in trouble.
-    fn still_open(&self, group: &IncidentGroup<'_>) -> Option<Incident> {
+    fn still_open(&self, group: &IncidentGroup<'_>, graph: &Graph) -> Option<Incident> {
         let first = &self.troubles[group.origins.first()?];
         let before = group.stored();
         let mut incident = before.cloned().unwrap_or_else(|| new_incident(&group.root, first, self.time.now));
@@ -149,38 +131,24 @@ impl<'a> Reviser<'a> {
         let troubles = || group.members.iter().map(|key| &self.troubles[key]);
         incident.quiet_since = None;
         incident.set_resources(self.members(group, &incident.resources));
-        incident.owners = self.owners(&group.root, &incident.resources);
+        incident.owners = self.owners(&group.root, &incident);
+        incident.project = tools::project_of(&group.root).map(str::to_owned);
         (incident.environment, incident.rules) = (group.root.environment.clone(), RULES);
         incident.severity = troubles().map(|trouble| trouble.severity).fold(incident.severity, Severity::max);
-        let is_newly_paused = |member: &IncidentMember| {
-            member.in_trouble && !member.paused && self.is_paused_by_setting(&key_of(member, &group.root))
-        };
-        let has_new_pause = incident.resources.iter().any(is_newly_paused);
         // Trouble that an earlier pass found historical stays so, even if this pass's time is before that one's.
         let news_from = group
             .before
             .as_ref()
             .map_or(self.news_from, |before| self.news_from.max(before.at.min(self.time.clock) - DAY));
-        incident.historical &= !has_new_pause && troubles().all(|trouble| trouble.latest < news_from);
-        incident.muted = group.origins.iter().all(|origin| self.is_muted(origin));
-        // What new rules make of an incident that people know of is no news.
-        let is_reassessed = before.is_some_and(|before| before.rules < RULES) && incident.announced_at.is_some();
-        if is_reassessed {
-            (incident.announced_owners, incident.announced_size) = (incident.owners.clone(), incident.resources.len());
-        }
-        let is_news =
-            has_new_pause || (!is_reassessed && (self.has_new_cause(group) || self.is_news(group, &incident)));
-        incident.announce = !incident.muted && !incident.historical && is_news;
-        if incident.announce {
-            // A rule's event may be dated later than this pass, and must not look new to the next.
-            let firings = troubles().filter(|trouble| trouble.kind == TroubleKind::Firing);
-            let announced_at = firings.map(|firing| firing.latest).fold(self.time.date(), Timestamp::max);
-            (incident.announced_at, incident.announced_size) =
-                (Some(announced_at.to_datetime()), incident.resources.len());
-            incident.announced_owners.clone_from(&incident.owners);
-            for member in &mut incident.resources {
-                member.paused = member.in_trouble && self.is_paused_by_setting(&key_of(member, &group.root));
-            }
+        incident.historical &=
+            !self.has_new_pause(group, &incident) && troubles().all(|trouble| trouble.latest < news_from);
+        self.note_mute(&mut incident, &group.root, &group.origins);
+        let news = self.announce(group, &mut incident);
+        let is_held = incident.historical || (incident.announced_at.is_none() && news.is_none());
+        incident.teams = self.teams(group, &incident, is_held);
+        // The search costs as much as the graph is large, so it is made only when someone may be told.
+        if incident.announce || before.is_none_or(|it| it.root() != incident.root() || it.teams != incident.teams) {
+            self.note_waiting(graph, &group.root, &mut incident);
         }
         if let Some(trouble) = self.troubles.get(&group.root) {
             (incident.trouble, incident.signature) = (trouble.kind, trouble.signature.clone());
@@ -191,33 +159,6 @@ impl<'a> Reviser<'a> {
             incident.rows = firing.and_then(|firing| firing.value.rows.clone());
         }
         Some(incident)
-    }
-
-    /// Whether the incident has another root, unless that is only the same trouble seen from further inside.
-    fn has_new_cause(&self, group: &IncidentGroup<'_>) -> bool {
-        let Some(old_root) = group.stored().map(|before| key_of(before.root(), &group.root)) else { return false };
-        let inwards = std::iter::successors(Some(&old_root), |key| self.troubles.get(key)?.due_to);
-        let gives_a_reason = |key| self.troubles.get(key).is_some_and(|trouble| trouble.has_groupable_cause);
-        let is_inside = inwards.take(MAX_NESTING).any(|key| *key == group.root);
-        !is_inside || (gives_a_reason(&group.root) && !gives_a_reason(&old_root))
-    }
-
-    /// Whether an open incident has changed enough to be announced. The caller checks if it is muted or historical.
-    fn is_news(&self, group: &IncidentGroup<'_>, incident: &Incident) -> bool {
-        let mut troubles = group.members.iter().map(|key| &self.troubles[key]);
-        let has_grown = incident.resources.len() > incident.announced_size;
-        let (Some(before), Some(announced_at)) = (group.stored(), incident.announced_at.map(Timestamp::from)) else {
-            let has_lasted = |it: &Trouble<'_>| {
-                apart(self.time.now, it.began) >= FLAP_WINDOW || it.failures >= FAILURES_THAT_END_FLAPPING
-            };
-            return !incident.flapping || has_grown || troubles.any(has_lasted);
-        };
-        let has_new_rows = troubles.any(|trouble| trouble.kind == TroubleKind::Firing && trouble.latest > announced_at);
-        // A long-running incident is announced again when it spreads, so that it does not hide new failures.
-        let has_spread = has_grown && apart(self.time.now, announced_at) >= DAY;
-        // An owner who would have heard of their own trouble must not miss it for being in a group.
-        let has_new_owner = incident.owners.iter().any(|owner| !incident.announced_owners.contains(owner));
-        incident.severity > before.severity || has_new_rows || has_spread || has_new_owner
     }
 
     /// The incident's members: the root, then earlier members in their existing order, then new ones.
@@ -236,58 +177,15 @@ impl<'a> Reviser<'a> {
         };
         all.unique().map(member).collect()
     }
-
-    fn name(&self, key: &ResourceKey) -> Option<String> {
-        let name = shortened(self.summaries.get(key)?.name()?, MAX_NAME_CHARACTERS);
-        Some(match tools::project_of(key).filter(|_| self.has_several_projects) {
-            Some(project) => format!("{project}.{name}"),
-            None => name.into_owned(),
-        })
-    }
-
-    /// The owners of the members, and then of what the root runs inside, since that is about to fail with it.
-    fn owners(&self, root: &ResourceKey, members: &[IncidentMember]) -> Vec<String> {
-        let outwards =
-            std::iter::successors(Some(root.clone()), |key| relations::parent(key, self.summaries.get(key)?));
-        let keys = members.iter().map(|member| key_of(member, root)).chain(outwards.take(MAX_NESTING));
-        let owner = |key: ResourceKey| {
-            self.declarations.of(&key.resource()?).owner.or_else(|| relations::owner(&key, self.summaries))
-        };
-        let owners = keys.filter_map(owner).flat_map(|owners| owners.split(',')).map(str::trim);
-        let owners = owners.filter(|owner| !owner.is_empty()).unique().take(MAX_OWNERS);
-        owners.map(|owner| shortened(owner, MAX_NAME_CHARACTERS).into_owned()).collect()
-    }
 }
 
 fn new_incident(root: &ResourceKey, trouble: &Trouble<'_>, now: Timestamp) -> Incident {
     let [destination, kind, id] = [&root.destination, &root.kind, &root.id].map(|part| part.as_deref().unwrap_or(""));
     let parts = [destination, kind, id, &trouble.signature, &trouble.began.rfc3339(), &now.rfc3339()];
     let id = digest(parts.into_iter().chain(root.environment.as_deref()));
+    let opened_at = trouble.began.min(now).to_datetime();
     Incident {
-        incident_id: format!("inc_{}", &id[..16]),
-        opened_at: trouble.began.min(now).to_datetime(),
-        resolved_at: None,
-        closed_by: None,
-        trouble: trouble.kind,
-        severity: trouble.severity,
-        cause: None,
-        cause_from: None,
         signature: trouble.signature.clone(),
-        resources: Vec::new(),
-        resource_count: None,
-        announced_owners: Vec::new(),
-        environment: None,
-        rules: RULES,
-        owners: Vec::new(),
-        url: None,
-        rows: None,
-        announce: false,
-        announced_at: None,
-        announced_size: 0,
-        muted: false,
-        historical: true,
-        flapping: false,
-        quiet_since: None,
-        merged_into: None,
+        ..Incident::new(format!("inc_{}", &id[..16]), opened_at, trouble.kind, trouble.severity)
     }
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use runlog_core::cause;
 use runlog_core::event::Severity;
 use runlog_core::secret::without_passwords;
+use runlog_core::text::digest;
 use runlog_core::time::{DAY, Timestamp};
 
-use crate::alert::{ALERT, Alert};
+use crate::alert::{self, Alert, SINK};
 use crate::declared::Declarations;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
@@ -46,7 +47,7 @@ pub(crate) struct Trouble<'a> {
 
 pub(crate) type Troubles<'a> = BTreeMap<&'a ResourceKey, Trouble<'a>>;
 
-/// The trouble of every resource that has any. Retired resources are left out. So are alert rules, and jobs
+/// The trouble of every resource that has any. Retired resources are left out. So are alert rules, sinks, and jobs
 /// that have never run, once they are removed from the settings.
 pub(crate) fn all<'a>(
     summaries: &'a SortedSummaries,
@@ -58,10 +59,12 @@ pub(crate) fn all<'a>(
     for (key, summary) in summaries {
         let (Some(kind), Some(id), false) = (&key.kind, &key.id, summary.is_retired()) else { continue };
         let declared = || key.resource().map(|resource| declarations.of(&resource)).unwrap_or_default();
-        let rule = || alerts.iter().find(|alert| kind == ALERT && key.destination.is_none() && alert.name == *id);
+        let rule = || alert::of(key, alerts);
+        let is_our_own = || rule().is_some() || (kind == SINK && declarations.has_sink(id));
         let trouble = failing(id, summary)
             .or_else(|| disabled(summary))
             .or_else(|| stuck(summary))
+            .or_else(|| broken(key, summary).filter(|_| is_our_own()))
             .or_else(|| firing(rule()?, summary))
             .or_else(|| late(summary).filter(|_| summary.last_run_at().is_some() || declared().ready_by.is_some()))
             .or_else(|| blocked(summary))
@@ -153,6 +156,15 @@ fn stuck(summary: &Summary) -> Option<Trouble<'static>> {
     let stuck = summary.stuck()?;
     let trouble = new_warning(TroubleKind::Stuck, stuck.at, stuck.value.message.as_deref().unwrap_or("has not ended"));
     Some(Trouble { severity: Severity::Critical, explains_from: stuck.value.started_at, ..trouble })
+}
+
+/// The signature is the part's own, so two sinks that fail alike are two incidents. Neither is told of its own.
+fn broken(key: &ResourceKey, summary: &Summary) -> Option<Trouble<'static>> {
+    let broken = summary.broken()?;
+    let cause = if broken.value.is_empty() { "cannot be run" } else { &broken.value };
+    let (signature, trouble) =
+        (digest([&*key.resource()?.to_string()]), new_warning(TroubleKind::Failing, broken.at, cause));
+    Some(Trouble { severity: Severity::Critical, signature, has_groupable_cause: true, ..trouble })
 }
 
 fn firing(rule: &Alert, summary: &Summary) -> Option<Trouble<'static>> {

@@ -1,13 +1,30 @@
-//! How far the monitor has looked, so that the next pass need not judge old streaks again.
+//! How far the monitor has looked, so that the next pass need not judge old streaks again, and when it last did.
 //! Losing it costs one read of all runs.
+
+use std::time::Duration;
 
 use runlog_core::error::Result;
 use runlog_core::store::Store;
 use runlog_core::table::{Snapshot, layout};
+use runlog_core::text::lasting;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::health::summary::Summary;
+use crate::storage::Runs;
+
+const LONG_AGO: Duration = Duration::from_mins(15);
+
+/// What to tell people if the monitor has not made a pass for a long time.
+pub async fn monitor_warning(runs: &Runs, events: &Snapshot) -> Result<Option<String>> {
+    let when = match Cursor::load(runs.events().store(), events).await?.map(|last| runs.events().now().since(last.now))
+    {
+        None => "has never run".to_owned(),
+        Some(age) if age >= LONG_AGO => format!("last ran {} ago", lasting(Duration::from_mins(age.as_secs() / 60))),
+        Some(_) => return Ok(None),
+    };
+    Ok(Some(format!("the monitor {when}, so hangs and missed runs go unseen, and nobody is told of new trouble")))
+}
 
 /// Every signal that this version of the events called for at `now` has been written.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -104,10 +104,9 @@ impl View {
         Ok(self.resources.load(&HashSet::from([key.clone()])).await?.remove(key))
     }
 
-    /// Each resource's latest mute.
-    pub fn mutes(&self) -> Result<HashMap<ResourceKey, Range<Timestamp>>> {
-        let mute = |(key, summary): (ResourceKey, Summary)| Some((key, summary.mute()?));
-        Ok(self.resources.active.muted()?.into_iter().filter_map(mute).collect())
+    /// The periods of each resource's latest mute.
+    pub fn mutes(&self) -> Result<HashMap<ResourceKey, Vec<Range<Timestamp>>>> {
+        Ok(self.resources.active.muted()?.into_iter().map(|(key, summary)| (key, summary.mutes().collect())).collect())
     }
 
     pub(crate) async fn open_runs(&self) -> Result<Vec<Run>> {

@@ -74,7 +74,7 @@ impl Runs {
         &self.events
     }
 
-    pub(crate) fn declarations(&self) -> &Declarations {
+    pub fn declarations(&self) -> &Declarations {
         &self.declarations
     }
 

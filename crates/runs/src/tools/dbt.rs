@@ -93,3 +93,8 @@ pub(crate) fn reads_its_relation(resource: &ResourceKey) -> bool {
 pub(crate) fn is_test(resource: &ResourceKey) -> bool {
     matches!(resource.kind.as_deref(), Some("test" | "unit_test"))
 }
+
+/// An exposure is a dashboard, or something else that people use.
+pub(crate) fn is_dashboard(key: &ResourceKey) -> bool {
+    key.kind.as_deref() == Some("exposure")
+}

@@ -25,7 +25,7 @@ use std::borrow::Cow;
 use runlog_core::json::Value;
 
 use crate::facts::details::text;
-pub(crate) use dbt::{described_resource, has_name, is_test, project_of, reads_its_relation};
+pub(crate) use dbt::{described_resource, has_name, is_dashboard, is_test, project_of, reads_its_relation};
 pub(crate) use openlineage::job;
 pub(crate) use tool::Runner;
 use tool::{Generic, Tool};

@@ -106,7 +106,7 @@ pub(crate) fn notices_in(batch: &RecordBatch) -> impl Iterator<Item = Option<Not
         }
         // An incident's event is stored under its root resource, which can change, so the notice is keyed by incident
         // id.
-        if notice.kind == NoticeKind::Incident {
+        if matches!(notice.kind, NoticeKind::Incident | NoticeKind::Acknowledged) {
             notice.resource.id = Some(notice.attribute("incident_id")?.raw().trim_matches('"'));
             (notice.resource.kind, notice.resource.environment) = (Some(INCIDENT_TYPE), None);
         }

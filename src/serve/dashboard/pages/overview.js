@@ -1,6 +1,6 @@
 // What is broken now, and how runs have gone.
 
-import { now, query } from "../api.js";
+import { get, now, query } from "../api.js";
 import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
 import { watchedEnvironments } from "../controls.js";
@@ -65,8 +65,14 @@ function firstSteps() {
   ];
 }
 
+async function monitorWarning() {
+  const { warning } = await get("v1/monitor");
+  return warning && el("div", { class: "banner", role: "status" }, `${warning[0].toUpperCase()}${warning.slice(1)}.`);
+}
+
 export const overview = () => [
   heading("Overview", null, rangePicker()),
+  loading(monitorWarning),
   table({ ...incidentTable(() => "resolved_at IS NULL"), name: "incidents", title: "Open incidents", size: 5, none: () => "No incident is open." }),
   loading(figures),
   panel("Runs by outcome", loading(overTime)),
