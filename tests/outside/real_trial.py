@@ -176,10 +176,10 @@ def test_missed_deadline(shop, pager):
     pager.expect()
 
     shop.watch(lambda: datetime.now(UTC) > deadline)
-    pager.expect(opens=Incident(revenue, "late", owner="finance"))
+    pager.expect(opens=Incident(shop.extract, "late", owner="ingest", cause="revenue was not ready", affects=("finance",)))
 
     assert shop.finish() == SUCCEEDED
-    pager.expect(resolves=revenue)
+    pager.expect(resolves=shop.extract)
 
 
 def test_retry(shop, pager):
@@ -218,7 +218,7 @@ def test_backfill(shop, pager):
 
     shop.source(error="the archive keeps only a week")
     assert shop.backfill(days_ago=10) == EXTRACT_FAILED
-    pager.expect(opens=Incident(shop.extract, "failing", owner="ingest", cause="only a week", severity="warning"))
+    pager.expect(opens=Incident(shop.extract, "failing a backfill", owner="ingest", cause="only a week", severity="warning"))
     assert set(shop.health().values()) == {"healthy"}
     assert [bool(run["backfill"]) for run in shop.runs(shop.extract)] == [False, True, False, True]
 
@@ -247,6 +247,7 @@ def test_dev_and_ci(shop, pager):
     assert shop.health() == production
     builds = [(run["environment"], run["status"]) for run in shop.runs(shop.model("stg_orders"))]
     assert builds == [(None, "completed"), ("dev", "completed"), ("sandbox_7", "completed"), ("ci", "failed")]
+    assert [run["environment"] for run in shop.runs(shop.invocation)] == [None, "dev", "sandbox_7", "ci"]
 
     shop.restore("revenue")
     assert shop.run() == SUCCEEDED
