@@ -14,6 +14,9 @@ pub(super) struct Arguments {
     /// Only in this destination [default: all]
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+    /// Only in this environment, such as production [default: all that are watched]
+    #[arg(long, value_name = "NAME")]
+    environment: Option<String>,
     /// Who is doing this [default: your user name]
     #[arg(long)]
     author: Option<String>,
@@ -39,8 +42,11 @@ pub(super) async fn mute(log: &Log, MuteArguments { which, length, from }: MuteA
 }
 
 pub(super) async fn run(log: &Log, arguments: Arguments, control: Control) -> Result<()> {
-    let Arguments { pattern, destination, author, dry_run } = arguments;
-    let order = log.pauses().order(control, &pattern, destination.as_deref()).await?;
+    let Arguments { pattern, destination, environment, author, dry_run } = arguments;
+    let mut order = log.pauses().order(control, &pattern, destination.as_deref()).await?;
+    if let Some(name) = environment {
+        order = order.only_in(&name)?;
+    }
     if !dry_run {
         log.pauses().record(&order, &values::author(author)).await?;
     }

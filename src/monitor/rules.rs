@@ -55,8 +55,9 @@ impl Rules<'_> {
                     None => self.catalog.events().latest().await?,
                 };
                 let at = self.now.min(self.catalog.events().now());
-                let recorded = self_watch::record(self.appender, &events, &resource(alert), outcome.as_ref().err(), at);
-                report.signals.extend(recorded.await?.map(|event_type| (event_type, resource(alert))));
+                let recorded =
+                    self_watch::record(self.appender, &events, &resource(alert), outcome.as_ref().err(), at).await?;
+                report.signals.extend(recorded.map(|event_type| (event_type, resource(alert))));
             }
             match outcome {
                 Ok(written) => {

@@ -125,3 +125,58 @@ async fn a_job_inside_a_task_is_retried_with_it() {
     assert_eq!(pager.at(13, [run.end(13, json!({"a": "failed"}))]).await, NOTHING);
     assert_eq!(pager.rows("SELECT cause, affected FROM incidents").await, ["connection reset|2"]);
 }
+
+#[tokio::test]
+async fn a_task_that_its_dag_no_longer_has_is_retired() {
+    let (mut pager, first) = (Pager::new(""), DagRun::new("d", 0));
+    let failure = [
+        first.start(0),
+        first.task("START", 0, "old", 1),
+        first.task("FAIL", 1, "old", 1),
+        first.end(2, json!({"old": "failed"})),
+    ];
+    assert_eq!(pager.at(3, failure).await, ["opened n/d.old"]);
+    assert_eq!(pager.at(DAY + 5, DagRun::new("d", 1).succeeding(DAY, &["new"])).await, ["resolved n/d.old"]);
+    assert_eq!([pager.health("n/d.old").await, pager.health("n/d.new").await], ["retired", "healthy"]);
+}
+
+#[tokio::test]
+async fn a_run_by_hand_does_not_make_todays_cleared_run_a_backfill() {
+    let (mut pager, scheduled) = (Pager::new(""), DagRun::new("d", 0));
+    let failing = |run: &DagRun, at| {
+        vec![
+            run.start(at),
+            run.task("START", at, "a", 1),
+            run.task("FAIL", at + 1, "a", 1),
+            run.end(at + 2, json!({"a": "failed"})),
+        ]
+    };
+    pager.at(DAY + 3, failing(&scheduled, DAY)).await;
+    pager.at(DAY + 63, failing(&DagRun { run_type: "manual", ..DagRun::new("d", 1) }, DAY + 60)).await;
+    let (again, at) = (DagRun { clears: 1, ..scheduled }, DAY + 120);
+    let cleared = [
+        again.start(at),
+        again.task("START", at, "a", 2),
+        again.task("COMPLETE", at + 1, "a", 2),
+        again.end(at + 2, json!({"a": "success"})),
+    ];
+    assert_eq!(pager.at(at + 3, cleared).await, ["resolved n/d.a"]);
+    pager.verify("").await;
+}
+
+#[tokio::test]
+async fn a_job_inside_a_task_that_is_skipped_is_not_missed() {
+    let (mut pager, first) = (Pager::new("resource.'job/inner'.every = '1d'"), DagRun::new("d", 0));
+    let inner = first.inside(completed("inner", 1), "a", 1);
+    pager.at(3, first.succeeding(0, &["a"]).into_iter().chain([inner])).await;
+    let second = DagRun::new("d", 1);
+    assert_eq!(pager.at(DAY + 200, [second.start(DAY), second.end(DAY + 1, json!({"a": "skipped"}))]).await, NOTHING);
+}
+
+#[tokio::test]
+async fn a_retry_that_was_promised_and_has_not_come_in_a_day_is_missed() {
+    let mut pager = Pager::new("");
+    assert_eq!(pager.at(DAY, [failed("a", 0, "no route").attribute("will_retry", true)]).await, NOTHING);
+    assert_eq!(pager.wait_until(DAY + 61).await, ["opened a"]);
+    assert_eq!(pager.at(2 * DAY, [completed("a", 2 * DAY)]).await, ["resolved a"]);
+}

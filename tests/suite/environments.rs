@@ -111,3 +111,23 @@ async fn a_model_that_production_moves_to_another_schema_stays_in_production() {
     pager.at(30, [build(2, "analytics", None, &results), moved, build(22, "marts", None, &results[..1])]).await;
     assert_eq!(pager.rows("SELECT count(*), count(environment) FROM runs").await, ["7|0"]);
 }
+
+#[tokio::test]
+async fn the_wrapper_of_a_build_in_another_schema_is_in_that_environment_too() {
+    let wrapper = |event_type, at, id: &str| json!(job(event_type, "shop", at).run_id(id));
+    let ending = |event_type, at, id, schema: &str| {
+        let mut event = wrapper(event_type, at, id);
+        event["attributes"] = json!({"dbt_builds": {A: format!("wh.{schema}.a")}});
+        event
+    };
+    let mut pager = Pager::new("");
+    let first = [build(1, "analytics", None, &[(A, "success", "")]), ending("run.failed", 2, "1", "analytics")];
+    assert_eq!(pager.at(3, first).await, ["opened shop"]);
+    pager.at(11, [wrapper("run.started", 10, "2")]).await;
+    let on_a_laptop = [build(12, "ann", None, &[(A, "success", "")]), ending("run.completed", 13, "2", "ann")];
+    assert_eq!(pager.at(14, on_a_laptop).await, NOTHING);
+    let sql = "SELECT environment, status, duration_ms FROM runs WHERE resource_id = 'shop' ORDER BY ended_at";
+    assert_eq!(pager.rows(sql).await, ["NULL|failed|NULL", "ann|completed|180000"]);
+    assert_eq!(pager.health("shop").await, "failing");
+    pager.verify("").await;
+}

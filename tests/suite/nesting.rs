@@ -201,3 +201,20 @@ async fn a_job_with_a_ragged_rhythm_is_stale_after_several_times_its_longest_gap
     assert_eq!(pager.at(2 * 29 * 60, hours_ago.map(|ago| completed("a", -60 * ago))).await, NOTHING);
     assert_eq!(pager.wait_until(4 * 29 * 60).await, ["opened a"]);
 }
+
+#[tokio::test]
+async fn what_held_a_retired_root_stays_in_its_incident_until_its_own_run_ends() {
+    let mut pager = Pager::new("");
+    let inner = failed("inner", 1, "no such column").run_id("2").attribute("parent_run_id", "1");
+    assert_eq!(pager.at(3, [inner, failed("outer", 2, "exited with code 1").run_id("1")]).await, ["opened inner"]);
+    assert_eq!(pager.at(11, [job("resource.retired", "inner", 10)]).await, NOTHING);
+    assert_eq!(pager.at(13, [completed("outer", 12)]).await, ["resolved inner"]);
+}
+
+#[tokio::test]
+async fn a_failure_that_its_parent_survived_is_not_the_cause_of_the_parents_own() {
+    let inner = failed("notify", 1, "chat is down").run_id("2").attribute("parent_run_id", "1");
+    let mut pager = Pager::new("");
+    pager.at(31, [inner, failed("outer", 30, "FATAL: disk full").run_id("1")]).await;
+    assert_eq!(pager.open().await, ["notify|failing", "outer|failing"]);
+}

@@ -66,3 +66,12 @@ async fn which_runs_are_backfills_does_not_depend_on_the_order_of_loading() {
         pager.verify(seed).await;
     }
 }
+
+#[tokio::test]
+async fn a_period_that_is_hours_ahead_hides_no_failure() {
+    let for_minute = |event: runlog::Event, at| event.attribute("period_start", minute(at).to_rfc3339());
+    let mut pager = Pager::new("");
+    pager.at(331, [for_minute(completed("a", 310), 300), for_minute(completed("a", 330), 1020)]).await;
+    pager.at(371, [for_minute(failed("a", 370, "no route"), 360)]).await;
+    assert_eq!(pager.open().await, ["a|failing"]);
+}

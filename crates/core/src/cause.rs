@@ -5,12 +5,19 @@ use crate::text::{digest, shortened};
 const MAX_CHARACTERS: usize = 300;
 const WORDS_OF_ERRORS: [&str; 9] =
     ["error", "exception", "fatal", "panic", "fail", "could not", "cannot", "denied", "refused"];
-/// How the lines begin that PostgreSQL adds after an error's message.
-const DETAILS: [&str; 5] = ["LINE ", "CONTEXT:", "DETAIL:", "HINT:", "QUERY:"];
+/// How the lines begin that PostgreSQL, Oracle and make add after an error's message.
+const DETAILS: [&str; 8] = ["LINE ", "CONTEXT:", "DETAIL:", "HINT:", "QUERY:", "Help: http", "make: ***", "make["];
+/// Parts of lines that only lead up to the reason, which is on the next line.
+const INTRODUCTIONS: [&str; 2] =
+    ["SQL compilation error: error line", "Py4JJavaError: An error occurred while calling"];
+const DBT_HEADINGS: [&str; 5] =
+    ["Compilation Error", "Database Error", "Runtime Error", "Parsing Error", "Dependency Error"];
+/// Parts of lines whose numbers are exit codes or lengths of silence.
+const WITHOUT_TELLING_NUMBERS: [&str; 3] = ["exit", "no sign of life", "'statuscode'"];
 /// The words of messages that say only that something failed, such as "exited with code 1" and "task_failure".
-const WORDS_WITHOUT_REASON: &str = "a airflow airflowexception an bash by code command dbt error exceptions exit \
-    exited failed failure finished fivetran for job killed life no non of process reported returned sigkill sign \
-    sigterm status task the with zero";
+const WORDS_WITHOUT_REASON: &str = "a airflow airflowexception an assertionerror bash by code command container dbt \
+    docker error exception exceptions exit exited failed failure finished fivetran for job killed life no non of \
+    operator process reported returned runtimeerror sigkill sign sigterm ssh status statuscode task the with zero";
 
 /// The line of `error` that states the cause, or `None` if `error` is blank.
 pub fn line_of(error: &str) -> Option<String> {
@@ -21,14 +28,16 @@ pub fn line_of(error: &str) -> Option<String> {
     if !lines.iter().all(|line| is_detail(line)) {
         lines.retain(|line| !is_detail(line));
     }
+    let caused_by = || lines.iter().copied().rfind(|line| line.trim_start().starts_with("Caused by: "));
     let line = end_of_traceback(&lines)
-        .or_else(|| lines.iter().copied().rfind(|line| line.trim_start().starts_with("Caused by: ")))
+        .map(|line| caused_by().filter(|_| is_introduction(line)).unwrap_or(line))
+        .or_else(caused_by)
         .or_else(|| under_dbt_heading(&lines))
         .or(in_json_body.as_deref())
         .or_else(|| lines.iter().copied().rfind(|line| names_an_error(line)))
         .or(lines.last().copied())?;
     let mut cause = line.trim().to_owned();
-    if cause.ends_with(':')
+    if (cause.ends_with(':') || is_introduction(line))
         && let Some(next) = lines.iter().rposition(|other| *other == line).and_then(|at| lines.get(at + 1))
     {
         cause = format!("{cause} {}", next.trim());
@@ -36,16 +45,22 @@ pub fn line_of(error: &str) -> Option<String> {
     Some(shortened(&cause, MAX_CHARACTERS).into_owned())
 }
 
+fn is_introduction(line: &str) -> bool {
+    INTRODUCTIONS.iter().any(|part| line.contains(part))
+}
+
 /// Whether the line says more than that something failed. If not, two errors with that line may have different causes.
 pub fn gives_a_reason(line: &str) -> bool {
     // A tally, such as dbt's "Done. PASS=23 ERROR=1", counts failures and explains none.
-    if line.contains("PASS=") && line.contains("ERROR=") {
+    // Kubernetes and make name only what failed.
+    let names_only = line.contains(" returned a failure") || line.starts_with("make: ***");
+    if names_only || (line.contains("PASS=") && line.contains("ERROR=")) {
         return false;
     }
     let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let is_common = |word: &str| WORDS_WITHOUT_REASON.split(' ').any(|common| common.eq_ignore_ascii_case(word));
     // "Error 503" gives a reason. An exit code and a length of silence do not.
-    let ignores_numbers = ["exit", "no sign of life"].iter().any(|phrase| line.to_lowercase().contains(phrase));
+    let ignores_numbers = WITHOUT_TELLING_NUMBERS.iter().any(|phrase| line.to_lowercase().contains(phrase));
     words.any(|word| if word.contains(|c: char| c.is_ascii_digit()) { !ignores_numbers } else { !is_common(word) })
 }
 
@@ -58,7 +73,15 @@ fn without_statement(text: &str) -> &str {
 
 /// Whether the line only adds to an earlier one, or is mere punctuation such as `^` or `}`.
 fn is_detail(line: &str) -> bool {
-    !line.contains(char::is_alphanumeric) || DETAILS.iter().any(|start| line.trim_start().starts_with(start))
+    // Node prints an error's properties below it, as in `  code: 'ECONNREFUSED',`.
+    let is_property = |(key, value): (&str, &str)| {
+        key.starts_with("  ")
+            && key.trim().chars().all(char::is_alphabetic)
+            && value.starts_with(|c: char| c == '\'' || c == '-' || c.is_ascii_digit())
+    };
+    !line.contains(char::is_alphanumeric)
+        || line.split_once(": ").is_some_and(is_property)
+        || DETAILS.iter().any(|start| line.trim_start().starts_with(start))
 }
 
 /// The error that an indented JSON object at the end of the text reports, as the body of an HTTP reply does.
@@ -77,11 +100,13 @@ fn end_of_traceback<'a>(lines: &[&'a str]) -> Option<&'a str> {
     lines[frame..].iter().copied().find(|line| !line.starts_with(' '))
 }
 
-/// The line below a dbt heading such as "Database Error in model orders (models/orders.sql)", which holds the
-/// database's own message.
+/// The line below a dbt heading such as "Database Error in model orders (models/orders.sql)", or "Compilation Error"
+/// alone. It holds the reason.
 fn under_dbt_heading<'a>(lines: &[&'a str]) -> Option<&'a str> {
-    let is_heading = |line: &&str| line.contains(" Error in ") && line.trim_end().ends_with(')');
-    lines.get(lines.iter().position(is_heading)? + 1).copied()
+    let names_a_node = |line: &&str| line.contains(" Error in ") && line.trim_end().ends_with(')');
+    let stands_alone = |line: &&str| DBT_HEADINGS.contains(&line.trim());
+    let heading = lines.iter().position(names_a_node).or_else(|| lines.iter().rposition(stands_alone))?;
+    lines[heading + 1..].iter().copied().find(|line| !stands_alone(line))
 }
 
 fn names_an_error(line: &str) -> bool {
@@ -95,7 +120,15 @@ fn names_an_error(line: &str) -> bool {
 pub fn signature(line: &str, names: &[&str]) -> String {
     let is_word = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_');
     let varies = |word: &str| word.contains(|c: char| c.is_ascii_digit()) || names.contains(&word);
-    digest(line.split(|c| !is_word(c)).filter(|word| !word.is_empty() && !varies(word)))
+    let words: Vec<&str> = line.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect();
+    // "Error 401" and "Error 503" differ, and so do Oracle's codes.
+    let is_code = |at: usize| {
+        let leads_a_status =
+            |word: &&str| ["error", "http", "status", "code"].iter().any(|it| word.eq_ignore_ascii_case(it));
+        let is_status = words[at].parse().is_ok_and(|code: u16| (400..600).contains(&code));
+        words[at].starts_with("ORA-") || (is_status && words[..at].last().is_some_and(leads_a_status))
+    };
+    digest((0..words.len()).filter(|at| !varies(words[*at]) || is_code(*at)).map(|at| words[at]))
 }
 
 /// How many rows the line says are wrong, as in "7 failing rows" and dbt's "Got 7 results".
@@ -161,6 +194,19 @@ mod tests {
             ),
             ("ERROR: disk full\n{\n  \"message\": \"cleaning up\"\n}", Some("ERROR: disk full")),
             ("{\n  \"message\": \"started\"\n}\nERROR: disk full", Some("ERROR: disk full")),
+            ("Encountered an error:\nCompilation Error\n  Model 'a' depends on 'b'", Some("Model 'a' depends on 'b'")),
+            ("Runtime Error\n  listing schemas\n  Database Error\n    bad password", Some("bad password")),
+            (
+                "SQL compilation error: error line 5 at position 4\ninvalid identifier 'FOO'",
+                Some("SQL compilation error: error line 5 at position 4 invalid identifier 'FOO'"),
+            ),
+            (
+                "  File \"a.py\", line 3\nPy4JJavaError: An error occurred while calling o4.save.\n: aborted\nCaused by: disk full",
+                Some("Caused by: disk full"),
+            ),
+            ("ORA-00942: no such table\nHelp: https://example.com/error-help/", Some("ORA-00942: no such table")),
+            ("cp: no space left\nmake: *** [Makefile:3: load] Error 2", Some("cp: no space left")),
+            ("Error: connect refused\n    at f (a.js:1) {\n  code: 'ECONNREFUSED',\n}", Some("Error: connect refused")),
             ("^", Some("^")),
             ("one\ntwo\n", Some("two")),
             (" \n", None),
@@ -179,6 +225,10 @@ mod tests {
             "task_failure",
             "dbt reported error",
             "no sign of life for 1h",
+            "SSH operator error: exit status = 1",
+            "Docker container failed: {'StatusCode': 1}",
+            "Pod load-orders returned a failure.",
+            "AssertionError",
         ] {
             assert!(!gives_a_reason(line), "{line}");
         }
@@ -190,5 +240,7 @@ mod tests {
         let first = signature("orders: db-1:5432 timed out after 30.2s (request 9f3a-77)", &["orders"]);
         assert_eq!(first, signature("refunds: db-2:5433 timed out after 4s (request ab-c1)", &["refunds"]));
         assert_ne!(first, signature("orders: db-1:5432 refused the connection", &["orders"]));
+        assert_ne!(signature("Error 401", &[]), signature("Error 503", &[]));
+        assert_eq!(signature("job 401 failed", &[]), signature("job 503 failed", &[]));
     }
 }

@@ -9,7 +9,7 @@ use runlog_core::append::Appender;
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::{Event, Resource};
 use runlog_core::table::{Change, TransactionId, retry_on_conflict};
-use runlog_core::text::digest;
+use runlog_core::text::{digest, excerpt};
 use runlog_core::time::{HOUR, Timestamp};
 
 use crate::acknowledge::{find_open, is_incident};
@@ -122,6 +122,15 @@ impl ControlPlan {
             );
         }
         Self { control, keys, summaries }
+    }
+
+    /// Keeps only the resources in this environment. Fails if that leaves none.
+    pub fn only_in(mut self, environment: &str) -> Result<Self> {
+        let wanted = crate::facts::environment::named(environment);
+        self.keys.retain(|key| key.environment == wanted);
+        let none =
+            || Error::new(ErrorKind::NotFound, format!("nothing that matches is watched in {}", excerpt(environment)));
+        if self.keys.is_empty() { Err(none()) } else { Ok(self) }
     }
 
     pub fn resources(&self) -> Vec<Resource> {

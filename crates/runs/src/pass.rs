@@ -11,11 +11,11 @@ use runlog_core::event::{Event, Resource};
 use runlog_core::time::{DAY, Timestamp, WEEK};
 
 use crate::alert::Alert;
-use crate::declared::Declared;
+use crate::declared::{Declared, Due};
 use crate::facts::key::ResourceKey;
 use crate::health::incident::TroubleKind;
-use crate::health::lineage;
 use crate::health::summary::Summary;
+use crate::health::{lineage, relations};
 use crate::incidents::graph::Graph;
 use crate::incidents::situation::Situation;
 use crate::incidents::{grouping, nesting, trouble};
@@ -185,7 +185,8 @@ impl<'a> Pass<'a> {
     }
 
     fn find_retirements(&self, found: &mut PendingEvents) {
-        let (removed, named) = (lineage::removed_nodes(&self.summaries), self.named_in_settings());
+        let (mut removed, named) = (lineage::removed_nodes(&self.summaries), self.named_in_settings());
+        removed.extend(retirement::dropped_tasks(&self.summaries));
         for (key, resource, summary) in self.watched() {
             let declared = self.runs.declarations().of(&resource);
             let is_missed = summary.stale().is_some() || summary.late().is_some();
@@ -204,7 +205,7 @@ impl<'a> Pass<'a> {
 
     /// The resources of which runs are expected. One that has never run is among them only if the settings name it, and
     /// it has run nowhere else. A section for its type is not enough.
-    fn expected(&self, found: &PendingEvents) -> Vec<(&ResourceKey, Declared<'a>, &Summary)> {
+    fn expected<'s>(&'s self, found: &PendingEvents) -> Vec<(&'s ResourceKey, Declared<'a>, &'s Summary)> {
         let named = self.named_in_settings();
         let is_expected = |(key, resource, summary): &(&ResourceKey, Resource, &Summary)| {
             (summary.last_run_at().is_some() || named.get(resource) == Some(&false))
@@ -212,7 +213,21 @@ impl<'a> Pass<'a> {
                 && !found.stopped.contains(*key)
         };
         let expected = self.watched().filter(is_expected);
-        expected.map(|(key, resource, summary)| (key, self.runs.declarations().of(&resource), summary)).collect()
+        let with_settings = |(key, resource, summary): (_, Resource, &'s Summary)| {
+            let declared = self.runs.declarations().of(&resource);
+            // The settings' times are not for a schema that someone has built into.
+            let is_meant = !summary.has_inferred_environment;
+            (
+                key,
+                Declared {
+                    due: declared.due.filter(|due| is_meant || matches!(due, Due::Never)),
+                    ready_by: declared.ready_by.filter(|_| is_meant),
+                    ..declared
+                },
+                summary,
+            )
+        };
+        expected.map(with_settings).collect()
     }
 
     fn first_event_at(&self) -> Timestamp {
@@ -236,6 +251,7 @@ impl<'a> Pass<'a> {
             let staleness = Staleness { summary, declared: &declared, baseline, is_running, first_event_at, time };
             stale.extend(staleness.signal().map(|signal| (key, summary, signal)));
         }
+        stale.retain(|(key, ..)| !relations::is_inside_skipped(key, &self.summaries));
         if !stale.is_empty() && !running.is_empty() {
             let graph = Graph::new(&self.summaries, self.runs.declarations());
             let will_end = running.iter().filter(|(run, _)| !run.context().is_stream);

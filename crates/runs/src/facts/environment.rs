@@ -6,8 +6,22 @@ use runlog_core::json::{JsonKind, Value};
 pub(crate) const KEY: &str = runlog_core::event::ENVIRONMENT;
 
 /// The usual names for development, CI, test and staging.
-const NOT_LIVE: [&str; 11] =
-    ["dev", "development", "local", "sandbox", "ci", "test", "testing", "qa", "stage", "staging", "stg"];
+const NOT_LIVE: [&str; 14] = [
+    "dev",
+    "development",
+    "local",
+    "sandbox",
+    "ci",
+    "test",
+    "testing",
+    "qa",
+    "stage",
+    "staging",
+    "stg",
+    "uat",
+    "preprod",
+    "nonprod",
+];
 
 /// The one spelling of an environment. `None` for production.
 pub(crate) fn named(name: &str) -> Option<String> {

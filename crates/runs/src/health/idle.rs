@@ -36,6 +36,7 @@ pub(super) fn from(summary: &Summary) -> Option<Timestamp> {
         || summary.blocked().is_some()
         || summary.stale().is_some()
         || summary.late().is_some()
+        || summary.awaits_retry_since().is_some()
         || summary.anomaly().is_some();
     let is_scheduled = summary.links.timetable.as_ref().is_some_and(|latest| latest.value != Timetable::Other);
     if is_in_trouble || is_scheduled || summary.links.is_test || !summary.runs.steady_gaps().is_empty() {

@@ -8,6 +8,9 @@ use super::summary::{SortedSummaries, Summary};
 use crate::facts::key::ResourceKey;
 use crate::tools;
 
+/// The most runs that one is followed out through.
+pub(crate) const MAX_NESTING: usize = 8;
+
 /// The resource's description, or else the one that it has in production.
 pub(crate) fn description<'a>(key: &ResourceKey, summaries: &'a SortedSummaries) -> Option<&'a Dated<Description>> {
     let of = |key: &ResourceKey| summaries.get(key)?.latest.description.as_ref();
@@ -46,6 +49,17 @@ pub(crate) fn owner<'a>(key: &ResourceKey, summaries: &'a SortedSummaries) -> Op
 pub(crate) fn parent(key: &ResourceKey, summary: &Summary) -> Option<ResourceKey> {
     let named = summary.links.parent.as_ref().map(|parent| tools::job(key, &parent.value));
     named.or_else(|| summary.runs.parents.last().map(|parent| key.neighbour(&parent.value.kind, &parent.value.id)))
+}
+
+/// What the resource runs inside, innermost first.
+pub(crate) fn around(key: &ResourceKey, summaries: &SortedSummaries) -> impl Iterator<Item = ResourceKey> {
+    let outer = |key: &ResourceKey| parent(key, summaries.get(key)?);
+    std::iter::successors(outer(key), outer).take(MAX_NESTING)
+}
+
+/// Whether the resource has not run because its tool has passed over what it runs inside.
+pub(crate) fn is_inside_skipped(key: &ResourceKey, summaries: &SortedSummaries) -> bool {
+    around(key, summaries).any(|outer| summaries.get(&outer).is_some_and(Summary::was_last_skipped))
 }
 
 /// The resources with a test that is failing or has warned.

@@ -44,6 +44,9 @@ pub(crate) struct RunsSummary {
     pub(super) failed_backfills: Latest<Dated<Setback>, 3>,
     #[serde(skip_serializing_if = "Latest::is_empty")]
     pub(super) skips: Latest<Timestamp, 4>,
+    /// The failures that were to be tried again.
+    #[serde(skip_serializing_if = "Latest::is_empty")]
+    pub(super) retried: Latest<Timestamp, 4>,
     pub(super) successes: Latest<Timestamp, 16>,
     /// Every failure that may have followed the oldest of `successes`, in time order. Likewise `cancellations`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -130,6 +133,9 @@ impl RunsSummary {
         let at = run.happened_at();
         edit.apply(&mut self.began, run.began_at());
         edit.apply(&mut self.happened, at);
+        if run.retried && !run.blocked {
+            edit.apply(&mut self.retried, at);
+        }
         for (latest, value) in [(&mut self.names, &run.name), (&mut self.owners, &run.owner)] {
             if let Some(value) = value.clone() {
                 edit.apply(latest, Dated { at, value });
@@ -180,7 +186,7 @@ impl RunsSummary {
 
     /// Whether enough values remain to be accurate. If not, this must be rebuilt from all of the resource's runs.
     pub(crate) fn is_known(&self) -> bool {
-        [&self.began, &self.happened, &self.skips].iter().all(|latest| latest.knows(1))
+        [&self.began, &self.happened, &self.skips, &self.retried].iter().all(|latest| latest.knows(1))
             && [&self.names, &self.owners].iter().all(|latest| latest.knows(1))
             && [&self.errors, &self.blocks, &self.failed_backfills].iter().all(|latest| latest.knows(1))
             && self.parents.knows(1)

@@ -71,6 +71,20 @@ impl Summary {
         worked_at.max(self.runs.skips.last().copied()).max(self.reported_at(TaskState::Skipped))
     }
 
+    pub(crate) fn was_last_skipped(&self) -> bool {
+        let skipped_at = self.runs.skips.last().copied().max(self.reported_at(TaskState::Skipped));
+        skipped_at.is_some() && skipped_at >= self.last_run_at()
+    }
+
+    /// When the last run failed, if its scheduler was to try it again.
+    pub(crate) fn awaits_retry_since(&self) -> Option<Timestamp> {
+        self.runs
+            .retried
+            .last()
+            .copied()
+            .filter(|at| Some(at) == self.runs.happened.last() && Some(*at) > self.last_well_at())
+    }
+
     /// Whether any run has reported how it went. A job that only sends heartbeats never does.
     pub(crate) fn has_outcomes(&self) -> bool {
         !self.runs.verdicts.is_empty()

@@ -99,11 +99,17 @@ impl Graph {
         reached.into_iter().skip(1).map(|reached| &self.nodes[reached.node].key)
     }
 
-    /// These resources, everything upstream of them, and the tests of all those, nearest first.
+    /// These resources, what runs inside them, everything upstream of those, and the tests of all those, nearest first.
     pub(super) fn with_inputs_and_tests<'a>(&'a self, keys: &'a [ResourceKey]) -> Vec<&'a ResourceKey> {
         let mut seen: HashSet<&ResourceKey> = HashSet::new();
         let mut found: Vec<&ResourceKey> = keys.iter().filter(|key| seen.insert(key)).collect();
         let mut to_visit: VecDeque<usize> = keys.iter().filter_map(|key| self.position(key)).collect();
+        for inside in keys.iter().flat_map(|key| self.search(key, |node, next| next.extend(&node.children))) {
+            if seen.insert(&self.nodes[inside.node].key) {
+                found.push(&self.nodes[inside.node].key);
+                to_visit.push_back(inside.node);
+            }
+        }
         while let Some(node) = to_visit.pop_front().map(|position| &self.nodes[position]) {
             found.extend(node.tests.iter().map(|test| &self.nodes[*test].key).filter(|key| seen.insert(key)));
             for &input in node.upstream.iter().filter(|input| seen.insert(&self.nodes[**input].key)) {

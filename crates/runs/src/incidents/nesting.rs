@@ -49,7 +49,7 @@ pub(crate) fn link<'a>(troubles: &mut Troubles<'a>, summaries: &'a SortedSummari
     let failures = troubles.iter().filter(|(_, trouble)| has_failed(trouble));
     let failures = failures.filter_map(|(key, trouble)| Some(Failure { key, trouble, run: trouble.setback.as_ref()? }));
     let failures: Vec<Failure<'a, '_>> = failures.sorted_by_key(|failure| failure.trouble.latest).collect();
-    let mut inner = by_parent_ids(&failures);
+    let mut inner = by_parent_ids(&failures, summaries);
     add_by_time(&mut inner, &failures, summaries);
 
     let stuck = troubles.iter().filter(|(_, trouble)| trouble.kind == TroubleKind::Stuck);
@@ -72,14 +72,28 @@ pub(crate) fn link<'a>(troubles: &mut Troubles<'a>, summaries: &'a SortedSummari
 }
 
 /// For each failure, the first that names it as its parent. `failures` are in time order.
-fn by_parent_ids<'a>(failures: &[Failure<'a, '_>]) -> HashMap<&'a ResourceKey, &'a ResourceKey> {
-    let mut first_child = HashMap::new();
-    for failure in failures {
-        first_child.entry((failure.place(), &failure.run.parent_run_id)).or_insert(failure.key);
-    }
-    let with_id = failures.iter().filter(|failure| failure.run.run_id.is_some());
-    let pairs = with_id.filter_map(|outer| Some((outer.key, *first_child.get(&(outer.place(), &outer.run.run_id))?)));
-    pairs.filter(|(outer, inner)| outer != inner).collect()
+fn by_parent_ids<'a>(
+    failures: &[Failure<'a, '_>],
+    summaries: &SortedSummaries,
+) -> HashMap<&'a ResourceKey, &'a ResourceKey> {
+    let children = failures.iter().into_group_map_by(|failure| (failure.place(), &failure.run.parent_run_id));
+    let cause_of = |outer: &Failure<'a, '_>| {
+        // A run that went on after a failure inside it, and then gave a reason of its own, failed for that reason.
+        let was_survived = |inner: &Failure<'_, '_>| {
+            outer.trouble.has_groupable_cause
+                && outer.trouble.signature != inner.trouble.signature
+                && outer.trouble.latest.since(inner.ended_at()) > JUST_BEFORE
+                && !is_named_by(outer, inner, summaries)
+        };
+        let inside = children.get(&(outer.place(), &outer.run.run_id)).filter(|_| outer.run.run_id.is_some())?;
+        Some((outer.key, inside.iter().find(|inner| inner.key != outer.key && !was_survived(inner))?.key))
+    };
+    failures.iter().filter_map(cause_of).collect()
+}
+
+fn is_named_by(outer: &Failure<'_, '_>, inner: &Failure<'_, '_>, summaries: &SortedSummaries) -> bool {
+    let name = summaries[inner.key].name().or(inner.key.id.as_deref()).unwrap_or_default();
+    names(outer.run.error.as_deref().unwrap_or_default(), name)
 }
 
 /// Adds what can be told without ids, from the shortest runs outwards.
@@ -105,10 +119,7 @@ fn add_by_time<'a>(
             |it: &Failure<'_, '_>| it.key != outer.key && it.run.started_at.is_none_or(|at| at > started_at);
         let spanned: Vec<_> = within.rev().take(MAX_SPANNED).filter(|(_, it)| began_inside(it)).collect();
 
-        let output = outer.run.error.as_deref().unwrap_or_default();
-        let is_named =
-            |it: &Failure<'_, '_>| names(output, summaries[it.key].name().or(it.key.id.as_deref()).unwrap_or_default());
-        let mut held: Vec<_> = spanned.iter().filter(|(_, it)| is_named(it)).collect();
+        let mut held: Vec<_> = spanned.iter().filter(|(_, it)| is_named_by(outer, it, summaries)).collect();
         if held.is_empty() && !outer.trouble.has_groupable_cause {
             // Without its start, a run is not known to have begun inside.
             let has_start = |it: &Failure<'_, '_>| it.run.started_at.or(it.run.batch_ended_at).is_some();

@@ -5,9 +5,10 @@ use runlog_core::event::Severity;
 use runlog_core::time::{DAY, Timestamp};
 
 use super::grouping::{FLAP_WINDOW, IncidentGroup, key_of};
-use super::situation::{MAX_NESTING, Situation};
+use super::situation::Situation;
 use super::trouble::Trouble;
 use crate::health::incident::{Incident, IncidentMember, News, RULES, TroubleKind};
+use crate::health::relations::MAX_NESTING;
 use crate::signals::pass_time::apart;
 
 /// After this many failures in a row, a flapping incident is announced as a lasting one.

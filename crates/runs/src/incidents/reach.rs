@@ -25,7 +25,9 @@ impl Situation<'_> {
         let kind = self.troubles.get(root).map_or(incident.trouble, |trouble| trouble.kind);
         let reaches_outwards = matches!(kind, TroubleKind::Failing | TroubleKind::Stuck | TroubleKind::Backfill)
             || self.owner(root).is_none();
-        let around = self.around(root).filter(move |_| reaches_outwards).map(|key| (key, incident.root().in_trouble));
+        let around = relations::around(root, self.summaries)
+            .filter(move |_| reaches_outwards)
+            .map(|key| (key, incident.root().in_trouble));
         members.chain(around).unique_by(|(key, _)| key.clone())
     }
 

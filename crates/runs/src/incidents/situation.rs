@@ -13,8 +13,6 @@ use crate::health::summary::{SortedSummaries, Summary};
 use crate::signals::pass_time::PassTime;
 use crate::tools;
 
-/// The most runs that one is followed out through.
-pub(super) const MAX_NESTING: usize = 8;
 pub(super) const MAX_NAME_CHARACTERS: usize = 300;
 
 pub(crate) struct Situation<'a> {
@@ -52,11 +50,5 @@ impl Situation<'_> {
     pub(super) fn owner(&self, key: &ResourceKey) -> Option<&str> {
         let of_rule = || alert::of(key, self.alerts)?.owner.as_deref();
         self.declarations.of(&key.resource()?).owner.or_else(of_rule).or_else(|| relations::owner(key, self.summaries))
-    }
-
-    /// What the resource runs inside, innermost first.
-    pub(super) fn around(&self, key: &ResourceKey) -> impl Iterator<Item = ResourceKey> {
-        let parent = |key: &ResourceKey| relations::parent(key, self.summaries.get(key)?);
-        std::iter::successors(parent(key), parent).take(MAX_NESTING)
     }
 }

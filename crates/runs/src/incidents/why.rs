@@ -115,8 +115,13 @@ impl Explainer<'_> {
         }
         if !chain.is_empty() {
             lines.extend([String::new(), "From the cause:".to_owned()]);
+            let mut is_below_trouble = false;
             for (position, link) in chain.iter().enumerate() {
-                lines.extend(self.describe(link, if position == 0 { "  " } else { "  -> " }));
+                match is_below_trouble && self.state(link) == WELL {
+                    true => lines.push(format!("  -> {}: in doubt", name(link))),
+                    false => lines.extend(self.describe(link, if position == 0 { "  " } else { "  -> " })),
+                }
+                is_below_trouble |= self.troubles.contains_key(link);
             }
         }
         if !waiting.is_empty() {

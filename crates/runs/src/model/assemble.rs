@@ -122,7 +122,8 @@ impl Assembler {
         if fact.has_inferred_environment && fact.run_id.is_some() && !self.live.contains_key(&self.key) {
             let mut begun_as = Vec::new();
             write_key(&mut begun_as, ResourceRef { environment: None, ..fact.resource }, fact.run_id);
-            let begun = self.live.remove(&begun_as);
+            let is_going = self.live.get(&begun_as).is_some_and(|builder| builder.run.is_open());
+            let begun = is_going.then(|| self.live.remove(&begun_as)).flatten();
             self.live.extend(begun.map(|builder| (self.key.clone(), builder)));
         }
         // Without ids, a start begins the next run, and an end closes this one.

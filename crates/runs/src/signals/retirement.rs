@@ -6,11 +6,34 @@ use runlog_core::time::{Timestamp, WEEK};
 
 use super::signal::{Signal, SignalKind};
 use crate::declared::Declared;
+use crate::facts::details::TaskState;
 use crate::facts::key::ResourceKey;
 use crate::health::relations;
-use crate::health::summary::SortedSummaries;
+use crate::health::summary::{SortedSummaries, Summary};
 
-/// The signal that retires a resource, if it is due. `removed` has the nodes that their projects no longer have.
+/// The tasks that their workflow's last success did not list, though it listed others, and when that run began.
+pub(crate) fn dropped_tasks(summaries: &SortedSummaries) -> HashMap<ResourceKey, Timestamp> {
+    let tasks = summaries.iter().filter(|(_, summary)| summary.links.parent.is_some());
+    let tasks: Vec<_> = tasks.filter_map(|(key, it)| Some((key, it, relations::parent(key, it)?))).collect();
+    let mut listings = HashMap::new();
+    for (_, summary, parent) in &tasks {
+        let succeeded_at = summaries.get(parent).and_then(Summary::last_success_at);
+        let report = summary
+            .task_reports
+            .last()
+            .filter(|it| Some(it.at) == succeeded_at && it.value.state == TaskState::Succeeded);
+        listings.extend(report.map(|report| (parent, report)));
+    }
+    let dropped = |(key, summary, parent): &(&ResourceKey, &Summary, ResourceKey)| {
+        let (listing, own) = (listings.get(parent)?, summary.task_reports.last());
+        let is_task = key.id.as_ref()?.strip_prefix(parent.id.as_ref()?)?.starts_with('.');
+        (is_task && own.is_none_or(|own| own.at < listing.at)).then(|| ((*key).clone(), listing.value.parent_began_at))
+    };
+    tasks.iter().filter_map(dropped).collect()
+}
+
+/// The signal that retires a resource, if it is due. `removed` has the nodes and the tasks that their projects no
+/// longer have.
 pub(crate) fn signal(
     key: &ResourceKey,
     summaries: &SortedSummaries,
@@ -23,7 +46,14 @@ pub(crate) fn signal(
     let retired = |reason, at| (began < at).then_some(Signal { kind: SignalKind::Retired { reason }, at });
     let follows_production = key.environment.is_some() && summary.latest.description.is_none();
     if let Some(&at) = if follows_production { removed.get(&key.in_production()) } else { removed.get(key) } {
-        return retired("no longer in its project's manifest", at);
+        return retired(
+            if summary.links.parent.is_some() {
+                "no longer in its workflow"
+            } else {
+                "no longer in its project's manifest"
+            },
+            at,
+        );
     }
     if let Some(description) = relations::description(key, summaries) {
         return retired("its project's manifest no longer runs it", description.at)

@@ -19,6 +19,9 @@ use crate::schedule::{Schedule, Zone, clocks_changed};
 
 const SCHEDULE_GRACE: Duration = Duration::from_mins(30);
 
+/// Airflow waits for a day at most.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_hours(25);
+
 /// A job that runs and does not succeed is given at least this long.
 const LEAST_TIME_TO_SUCCEED: Duration = Duration::from_hours(2);
 
@@ -54,8 +57,10 @@ impl Staleness<'_> {
             return None;
         }
         let last_run_at = self.summary.last_seen_by(self.time.now.max(self.time.clock + CLOCK_SKEW));
-        let (due_at, deadline, message) =
-            self.missing_run(last_run_at).or_else(|| self.missing_success(last_run_at?))?;
+        let (due_at, deadline, message) = self
+            .missing_run(last_run_at)
+            .or_else(|| self.missing_success(last_run_at?))
+            .or_else(|| self.missing_retry())?;
         // Only a success that is later than all that is known now may end it.
         let last_run_at = last_run_at.max(self.summary.last_well_at());
         let at = self.summary.last(NoticeKind::Stale).map_or(deadline, |last| deadline.max(last.next()));
@@ -108,6 +113,14 @@ impl Staleness<'_> {
             self.deadline(&second).max(since + LEAST_TIME_TO_SUCCEED) + declared.max_runtime.unwrap_or(3 * longest);
         let message = || format!("no success since {}, though it has run since", declared.zone().spell(well_at));
         (deadline < self.time.now).then(|| (first, deadline, message()))
+    }
+
+    /// Likewise, for a job whose last failure was to be tried again.
+    fn missing_retry(&self) -> Option<(Timestamp, Timestamp, String)> {
+        let failed_at = self.summary.awaits_retry_since().filter(|_| !self.is_running && !self.summary.is_failing())?;
+        let deadline = failed_at.max(self.resumed_at().unwrap_or(failed_at)) + LONGEST_RETRY_DELAY;
+        let message = || format!("failed on {}, and its retry has not come", self.declared.zone().spell(failed_at));
+        (deadline < self.time.now).then(|| (deadline, deadline, message()))
     }
 
     /// The run after one that began at `began` and was last seen at `last`: by the settings, by what its tool reports,

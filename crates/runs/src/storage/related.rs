@@ -59,8 +59,11 @@ impl Replacement {
         for run in self.old_and_new() {
             let Some(period) = NamedPeriod::of(run) else { continue };
             let known = periods.entry(run.resource.borrowed()).or_insert(period);
-            *known =
-                NamedPeriod { start: known.start.max(period.start), named_at: known.named_at.min(period.named_at) };
+            *known = NamedPeriod {
+                start: known.start.max(period.start),
+                named_at: known.named_at.min(period.named_at),
+                is_scheduled: known.is_scheduled || period.is_scheduled,
+            };
         }
         let Some(since) = periods.values().map(|period| period.named_at).min() else { return Ok(Vec::new()) };
         let mut search =

@@ -29,9 +29,7 @@ fn add_run<'a>(facet: Value<'a>, details: &mut Details<'a>) {
     let [dag, dag_run, task, instance] = ["dag", "dagRun", "task", "taskInstance"].map(|key| facet.get(key));
     let field = |object: Option<Value<'a>>, key| object?.get(key);
     details.is_rerun = field(dag_run, "clear_number").and_then(count) > Some(0);
-    // A run that was cleared keeps its type, but a person started it.
-    details.is_scheduled =
-        field(dag_run, "run_type").is_some_and(|kind| kind.is_text("scheduled")) && !details.is_rerun;
+    details.is_scheduled = field(dag_run, "run_type").is_some_and(|kind| kind.is_text("scheduled"));
     details.attempt = field(instance, "try_number").and_then(attempt);
     details.url = field(instance, "log_url").and_then(text);
     details.retries = field(task, "retries").and_then(count).filter(|_| details.attempt.is_some());

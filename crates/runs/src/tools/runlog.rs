@@ -1,7 +1,7 @@
 //! runlog's own recorder and its pings.
 
 use super::airflow;
-use super::tool::{Runner, Tool};
+use super::tool::{Generic, Runner, Tool};
 use crate::facts::details::Details;
 use crate::facts::environment;
 use crate::facts::fact::Fact;
@@ -9,10 +9,10 @@ use crate::facts::fact::Fact;
 pub(super) struct Runlog;
 
 impl Tool for Runlog {
-    fn correct<'a>(&self, mut fact: Fact<'a>, _: Option<&'a str>) -> Option<Fact<'a>> {
+    fn correct<'a>(&self, mut fact: Fact<'a>, extra: Option<&'a str>) -> Option<Fact<'a>> {
         fact.has_inferred_environment =
             fact.resource.environment.is_some() && fact.attributes.and_then(environment::in_attributes).is_none();
-        Some(fact)
+        Generic.correct(fact, extra)
     }
 
     fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
