@@ -40,14 +40,14 @@ impl Layout {
         let told = events.iter().filter_map(|event| Some((event, event.notification.as_ref()?)));
         let mut stories = told.into_grouping_map_by(|(_, it)| &it.incident.incident_id).collect::<Vec<_>>();
         if stories.is_empty() {
-            return Bundle { messages: events.iter().map(of_event).collect(), noun: "event" };
+            return Bundle { messages: events.iter().map(of_event).collect(), is_of_events: true };
         }
         let in_order =
             events.iter().filter_map(|event| stories.remove(&event.notification.as_ref()?.incident.incident_id));
         let messages =
             in_order.map(|story| (self.of_story(&story), Reverse(story[story.len() - 1].1.incident.affected_count())));
         let messages = messages.sorted_by_key(|(message, size)| (message.tone, *size));
-        Bundle { messages: messages.map(|(message, _)| message).collect(), noun: "incident" }
+        Bundle { messages: messages.map(|(message, _)| message).collect(), is_of_events: false }
     }
 
     /// One message for several events of an incident.

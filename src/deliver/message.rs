@@ -55,13 +55,13 @@ impl Message {
 /// The messages that one request to a chat holds, the most urgent first. There is at least one.
 pub(super) struct Bundle {
     pub messages: Vec<Message>,
-    /// What each is about, such as "incident".
-    pub noun: &'static str,
+    /// Whether they are about events, and not incidents.
+    pub is_of_events: bool,
 }
 
 impl Bundle {
     pub(super) fn of_one(message: Message) -> Self {
-        Self { messages: vec![message], noun: "message" }
+        Self { messages: vec![message], is_of_events: false }
     }
 
     /// What a phone's notification shows.
@@ -70,7 +70,9 @@ impl Bundle {
         let summary = [Some(&first.headline), first.cause.as_ref()].into_iter().flatten().join("\n");
         match self.messages.len() {
             1 => summary,
-            count => format!("{}: {summary}", counted(count as u64, self.noun)),
+            count => {
+                format!("{}: {summary}", counted(count as u64, if self.is_of_events { "event" } else { "incident" }))
+            }
         }
     }
 

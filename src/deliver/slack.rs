@@ -3,6 +3,7 @@
 //! Users' text goes only into plain-text blocks. Those have no markup, so it can neither format, link nor mention.
 
 use itertools::Itertools;
+use runlog_core::text::shortened;
 use serde_json::{Value, json};
 
 use super::message::{Bundle, Link, Message};
@@ -13,8 +14,23 @@ const MAX_BYTES: usize = 2000;
 const MAX_BLOCKS: usize = 50;
 /// How many of a bundle's messages are shown in full. Each of several takes up to six blocks.
 const SHOWN_IN_FULL: usize = 6;
+const FOLDED_LINE_CHARACTERS: usize = 300;
 
 pub(super) fn body(bundle: &Bundle) -> Value {
+    let blocks = match bundle.is_of_events && bundle.messages.len() > 1 {
+        true => bundle.messages.iter().filter_map(folded).collect(),
+        false => in_full_and_in_brief(bundle),
+    };
+    json!({"text": escaped(&bundle.summary()), "mrkdwn": false, "blocks": blocks})
+}
+
+/// The message as one block.
+fn folded(message: &Message) -> Option<Value> {
+    let texts = [&message.headline].into_iter().chain(&message.cause).chain(&message.paragraphs).chain(&message.footer);
+    section(&texts.map(|text| shortened(text, FOLDED_LINE_CHARACTERS)).join("\n"))
+}
+
+fn in_full_and_in_brief(bundle: &Bundle) -> Vec<Value> {
     let mentions = bundle.messages.iter().flat_map(|message| &message.mentions).unique();
     let mentions = Some(mentions.filter_map(|id| mention(id)).join(" ")).filter(|text| !text.is_empty());
     let mut blocks = Vec::from_iter(mentions.map(|text| json!({"type": "section", "text": markup(text)})));
@@ -30,7 +46,7 @@ pub(super) fn body(bundle: &Bundle) -> Value {
         let lines = [heading].into_iter().chain(bundle.briefs(SHOWN_IN_FULL));
         blocks.extend(lines.coalesce(fills).take(MAX_BLOCKS - blocks.len()).filter_map(|text| section(&text)));
     }
-    json!({"text": escaped(&bundle.summary()), "mrkdwn": false, "blocks": blocks})
+    blocks
 }
 
 /// Slack's markup for a mention. `None` if `id` is not of a user or a group, nor `here` or `channel`.

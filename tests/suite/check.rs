@@ -73,6 +73,8 @@ fn the_command_exits_0_or_3_and_1_for_a_name_that_it_does_not_know() {
         "writes=raw.orders",
     ]);
     shell.ok(&["emit", "run.completed", "--resource", "job/report", "--attribute", "reads=raw.orders"]);
+    assert!(shell.run(&["check", "job/report"]).2.starts_with("warning: the monitor has never run"));
+    shell.ok(&["monitor"]);
     assert_eq!(shell.run(&["check", "job/report"]), (3, "job/load is failing: no route\n".to_owned(), String::new()));
     let (code, json, _) = shell.run(&["check", "raw.orders", "--json"]);
     assert!(code == 3 && json.starts_with(r#"{"ok":false,"resources":["job/load"]"#), "{json}");

@@ -60,7 +60,7 @@ async fn a_test_takes_its_models_owner_and_makes_it_a_warning_while_its_cause_st
         pager.at(2, [project(0, json!({})), results(2, "fail", "Got 7 results")]).await,
         [format!("opened {TEST}")]
     );
-    assert_eq!(pager.at(9, [results(9, "fail", "Got 400 results")]).await, NOTHING);
+    assert_eq!(pager.at(9, [results(9, "fail", "Got 400 results")]).await, [format!("updated {TEST}")]);
     assert_eq!(pager.rows("SELECT cause, owners FROM incidents").await, ["Got 400 results|finance"]);
     assert_eq!(
         pager.rows("SELECT health, owner FROM resource_health ORDER BY resource_id").await,

@@ -6,7 +6,7 @@ use crate::pager::*;
 
 #[tokio::test]
 async fn a_backfill_changes_no_health_and_one_that_fails_is_told_once_as_a_warning() {
-    let mut pager = Pager::new("");
+    let mut pager = Pager::new("resource.'job/a'.remind_every = '0s'");
     assert_eq!(
         pager.at(1, [for_day(failed("a", 0, "no route"), 0), for_day(completed("b", 0), 0)]).await,
         ["opened a"]

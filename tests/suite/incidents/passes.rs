@@ -144,7 +144,7 @@ async fn a_rule_that_never_ends_runs_after_the_rest_and_is_stopped() {
     assert!(!pass.is_finished());
     eventually(async || {
         clock.advance(Wait::from_secs(1));
-        rows(&log, OPEN).await.len() == 2
+        rows(&log, OPEN).await == ["a", "endless", "next"]
     })
     .await;
     let failures = pass.await.unwrap().failures;

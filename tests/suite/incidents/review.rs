@@ -46,6 +46,7 @@ fn lines(text: &str) -> Vec<String> {
 #[tokio::test]
 async fn the_report_says_what_broke_what_is_flaky_and_what_has_grown_by_team() {
     let mut company = Company::of_three_teams().await;
+    company.settings.insert_str(0, "monitor.anomalies = false");
     two_weeks(&mut company).await;
     let log = company.log();
     for (month, keys) in [(-28, "a\nb"), (0, "a\nb\nc\nd\ne")] {
