@@ -18,7 +18,7 @@ use runlog_runs::{ResourceKey, SINK};
 use runlog_sql::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
 use serde_json::json;
 
-use super::audience::{Notification, Stories, Story};
+use super::audience::Notification;
 use super::cursor::{Position, Step};
 use super::sink::Sink;
 use super::slices::Slices;
@@ -260,27 +260,6 @@ pub(super) fn filter(session: &Session, table: &Table, sink: &Sink) -> Result<Ex
             condition.or(col("event_type").in_list(vec![lit(INCIDENT_RESOLVED), lit(INCIDENT_ACKNOWLEDGED)], false));
     }
     Ok(kind.and(condition))
-}
-
-/// The stories of a sink whose cursor has none: the incidents that were announced and not resolved by commit `done`.
-pub(super) async fn stories_up_to(session: &Session, table: &Table, sink: &Sink, done: u64) -> Result<Stories> {
-    #[derive(serde::Deserialize)]
-    struct Told {
-        id: String,
-    }
-    let later = table.appends(done + 1..=session.snapshot(table).await?.version.unwrap_or(0)).await?;
-    let is_told = if sink.gets_messages() {
-        "(attributes ->> 'announce') = 'true'"
-    } else {
-        "(attributes ->> 'historical') = 'false'"
-    };
-    let sql = format!(
-        "SELECT attributes ->> 'incident_id' AS id FROM filtered WHERE {is_told} OR event_type = '{INCIDENT_RESOLVED}'
-         GROUP BY 1 HAVING last_value(event_type ORDER BY occurred_at) <> '{INCIDENT_RESOLVED}'"
-    );
-    let events = filter(session, table, sink)?.and(!appended_by(&later));
-    let told: Vec<Told> = session.query_filtered(table.name(), events, &sql).await?.deserialize().await?;
-    Ok(told.into_iter().map(|Told { id }| (id.clone(), Story { first: id, ..Story::default() })).collect())
 }
 
 /// A SQL condition for the events within the sink's `max_age`. Age is measured when the event arrived, or when the

@@ -89,18 +89,16 @@ impl Layout {
                 let again = incident.news.filter(|_| *turn == Turn::Continues && affected.is_empty());
                 let mentions = notification.teams.iter().filter(|team| team.responsible && !team.muted);
                 let mentions = mentions.filter(|_| again != Some(News::NewOwner));
-                let is_to_take = affected.is_empty() && incident.acknowledged_at.is_none();
+                let is_to_take = affected.is_empty() && incident.acknowledged_by.is_none();
+                let state = match incident.root().in_trouble {
+                    true => format!("{}{}", plain.topic, others(incident)),
+                    false => format!("{affected}{root} has recovered, and what failed with it has not"),
+                };
                 let id = &incident.incident_id;
                 Message {
                     tone: if is_critical { Tone::Critical } else { Tone::Warning },
                     label: affected.is_empty().then(|| incident.severity.as_str()),
-                    headline: format!(
-                        "{}{}{}{}",
-                        again.map_or("", lead),
-                        plain.topic,
-                        others(incident),
-                        pauses(incident)
-                    ),
+                    headline: format!("{}{state}{}", again.map_or("", lead), pauses(incident)),
                     cause: incident.cause.clone(),
                     paragraphs: Vec::from_iter(incident.rows.as_deref().map(row_lines)),
                     facts: self.facts(notification),
@@ -123,7 +121,10 @@ impl Layout {
 
     fn facts(&self, notification: &Notification) -> Vec<(&'static str, String)> {
         let incident = &notification.incident;
-        let yours = notification.teams.iter().filter(|_| notification.is_only_affected());
+        let yours = notification
+            .teams
+            .iter()
+            .filter(|team| notification.is_only_affected() || (team.due && !incident.root().in_trouble));
         let facts = [
             ("Yours", Some(yours.filter_map(|team| names(&team.resources)).join("; "))),
             ("Since", Some(self.zone.spell(incident.opened_at.into()))),

@@ -7,7 +7,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `sink`, `cursor`, `claim`, `backlog` | A sink's settings, how far it has got, and who is feeding it |
-//! | `feed`, `slices`, `mutes`, `audience`, `digest`, `coverage` | What it is to get |
+//! | `feed`, `slices`, `mutes`, `audience`, `stories`, `digest`, `coverage` | What it is to get |
 //! | `sender`, `refusals`, `target`, `retry`, `http`, `smtp` | Sending that |
 //! | `message`, `layout` | What messages for people say |
 //! | `slack`, `teams`, `email`, `pagerduty`, `webhook`, `otlp`, `tenant` | Each receiver's form |
@@ -33,6 +33,7 @@ mod sink;
 mod slack;
 mod slices;
 mod smtp;
+mod stories;
 mod target;
 mod teams;
 mod tenant;
@@ -270,9 +271,14 @@ impl Deliverer<'_> {
         }
         if sink.sends_incidents() && cursor.stories.is_none() {
             cursor.stories = Some(match cursor.done {
-                Some(done) => Box::pin(feed::stories_up_to(&session, events, sink, done)).await?,
+                Some(done) => Box::pin(stories::up_to(&session, events, sink, done)).await?,
                 None => BTreeMap::new(),
             });
+        }
+
+        for id in Box::pin(stories::erased(&session, events, &cursor)).await? {
+            target.withdraw(&id).await.inspect_err(|_| report.is_at_fault = true)?;
+            cursor.stories.get_or_insert_default().remove(&id);
         }
 
         let mut sender = Sender::new(self.appender, sink, target, cursor, report, options.drop_refused);

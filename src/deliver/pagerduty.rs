@@ -13,7 +13,7 @@ pub(super) fn body(key: &str, notification: &Notification, message: &Message, de
     let incident = &notification.incident;
     match notification.turn {
         Turn::Acknowledges => action(key, &incident.incident_id, "acknowledge"),
-        Turn::Ends | Turn::EndsSilently => action(key, &incident.incident_id, "resolve"),
+        Turn::Ends | Turn::EndsSilently => resolve(key, &incident.incident_id),
         Turn::Opens | Turn::Continues => {
             let mut body = trigger(key, &incident.incident_id, message);
             let payload = &mut body["payload"];
@@ -29,7 +29,11 @@ pub(super) fn body(key: &str, notification: &Notification, message: &Message, de
 
 /// The requests that open an alert and close it again.
 pub(super) fn sample(key: &str, id: &str, message: &Message) -> [Value; 2] {
-    [trigger(key, id, message), action(key, id, "resolve")]
+    [trigger(key, id, message), resolve(key, id)]
+}
+
+pub(super) fn resolve(key: &str, id: &str) -> Value {
+    action(key, id, "resolve")
 }
 
 fn action(key: &str, id: &str, action: &str) -> Value {

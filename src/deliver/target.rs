@@ -108,6 +108,12 @@ impl Target {
         }
     }
 
+    /// Resolves a pager's alert of an incident that has been erased. Nothing is left to tell another receiver.
+    pub(super) async fn withdraw(&self, incident_id: &str) -> Result<()> {
+        let Receiver::Pagerduty(endpoint, key) = &self.receiver else { return Ok(()) };
+        endpoint.post_json(&pagerduty::resolve(key, incident_id)).await?.require_accepted()
+    }
+
     /// Sends a report. A receiver that takes no messages gets `event`, which holds it.
     pub(super) async fn send_digest(&self, report: &Report, event: Outgoing) -> Result<Reply> {
         let message = self.layout.digest(report);

@@ -88,13 +88,13 @@ impl Figures {
         let with_days = [&compared[..], &days.map(Parameter::from), &month_before.map(Parameter::from)].concat();
         let dearer = include_str!("dearer.sql").replace("FIVETRAN", &format!("\"{}\"", catalog.fivetran_schema()));
 
-        let of_runs = |sql| format!("WITH\n{}{sql}", include_str!("watched_runs.sql"));
+        let of_runs = |sql: &str| format!("WITH\n{}{sql}", include_str!("watched_runs.sql"));
         Ok(Self {
             incidents: rows(&session, include_str!("incidents.sql"), &within).await?,
             outcomes: rows(&session, &of_runs(include_str!("outcomes.sql")), &within).await?,
             flaky: rows(&session, &of_runs(include_str!("flaky.sql")), &within).await?,
             slower: rows(&session, &of_runs(include_str!("slower.sql")), &compared).await?,
-            dearer: rows(&session, &dearer, &with_days).await?,
+            dearer: rows(&session, &of_runs(&dearer), &with_days).await?,
         })
     }
 }

@@ -46,7 +46,7 @@ fn chart(chart: &Chart) -> Markup {
 /// A filled rectangle, of a width in per cent and a height in pixels.
 fn block(width: u64, height: u64, colour: &str) -> Markup {
     html! {
-        table role="presentation" width={ (width) "%" } cellpadding="0" cellspacing="0" {
+        table role="presentation" width={ (width) "%" } cellpadding="0" cellspacing="0" style="margin-top:2px" {
             tr { td height=(height) bgcolor=(colour) style="font-size:0;line-height:0" { "\u{a0}" } }
         }
     }

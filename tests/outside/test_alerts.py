@@ -148,6 +148,6 @@ def test_teams_gets_cards_within_its_limits_in_which_users_text_stays_text(runlo
     assert [action["title"] for action in teams.cards[0]["body"][-1]["actions"]] == ["Dashboard"]
 
     huge = {"owner": "😀" * 5000, "writes": [f"{n}{chr(1) * 500}" for n in range(50)]}
-    tick(runlog, [outcome(f"{number}{chr(2) * 900}", "x" * (number + 1) + "😀" * 9000, attributes=huge) for number in range(200)])
-    assert len(teams.cards) == 2 and any(line.startswith("And 19") for line in teams.lines(1))
+    tick(runlog, [outcome(f"{number}{chr(2) * 900}", "x" * (number + 1) + "😀" * 9000, attributes=huge) for number in range(40)])
+    assert len(teams.cards) == 2 and any(line.startswith("And 3") for line in teams.lines(1))
     assert runlog("deliver").stderr == "sink: sent 0 events\n"

@@ -69,7 +69,9 @@ def test_a_dead_sink_holds_up_no_other_and_its_url_stays_secret(runlog, receiver
 
     runlog.env["DEAD_URL"] = f"http://127.0.0.1:{receiver.server_port}/"
     runlog("deliver")
-    assert json.loads(receiver.accepted[-1][1])["text"] == "[critical] run.failed\n&lt;!channel&gt; &amp; *more*"
+    later = [json.loads(body) for _, body in receiver.accepted[1:]]
+    assert [message["text"] for message in later if "text" in message] == ["[critical] run.failed\n&lt;!channel&gt; &amp; *more*"]
+    assert "sink.failed" in str(later) and "secret-path" not in str(later)
 
 
 def refusals(runlog):

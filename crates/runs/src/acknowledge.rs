@@ -60,7 +60,7 @@ pub async fn acknowledge(
 
     // It must sort after the incident's other events, even if this machine's clock is behind.
     let last = summary.last(NoticeKind::Acknowledged).map_or(changed_at, |last| last.max(changed_at));
-    let at = runs.events().now().max(last.next());
+    let at = runs.events().now().max(incident.released_at.map_or(last, |at| last.max(at.into())).next());
     incident.acknowledged_by = Some(shortened(author, MAX_AUTHOR_CHARACTERS).into_owned());
     incident.acknowledged_at = incident.acknowledged_at.or(Some(at.to_datetime()));
     (incident.announce, incident.news, incident.cause) = (false, None, note.map(str::to_owned));

@@ -13,7 +13,7 @@ use twox_hash::XxHash64;
 /// A failure that lasts is recorded again after this many minutes: if its error has changed, and in any case.
 const MINUTES_FOR_NEW_ERROR: u64 = 5;
 const MINUTES_FOR_SAME_ERROR: u64 = 24 * 60;
-const MAX_CHARACTERS: usize = 500;
+const MAX_CHARACTERS: usize = 200;
 
 /// The last failure that was recorded. As a transaction id, it lets racing processes record each change once.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ pub async fn record(
     let (last, current) = (Recorded::from_value(stored), failure.map(|error| Recorded::new(error, now)));
     let (outcome, message) = match (failure.zip(current), last) {
         (Some((error, current)), last) if last.is_none_or(|last| current.adds_to(last)) => {
-            ("failed", shortened(error.message(), MAX_CHARACTERS).into_owned())
+            ("failed", shortened(error.message().lines().next().unwrap_or_default(), MAX_CHARACTERS).into_owned())
         }
         (None, Some(_)) => ("recovered", "it works again".to_owned()),
         _ => return Ok(None),

@@ -20,7 +20,8 @@ async fn two_weeks(company: &mut Company) {
             run("board", day)
                 .run_id(format!("dev-{day}"))
                 .attribute("environment", "dev")
-                .metric("duration_ms", 900_000 * times),
+                .metric("duration_ms", 900_000 * times)
+                .metric("cost", day),
         );
         if let 8 | 10 = day {
             company

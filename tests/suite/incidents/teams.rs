@@ -181,13 +181,65 @@ async fn a_critical_incident_is_told_daily_until_someone_takes_it() {
 async fn what_is_left_a_day_after_the_root_has_recovered_pages_its_own_team() {
     let mut company = Company::of_three_teams().await;
     company.at(2, [failed("load", 0, "no route"), failed("model", 1, "no rows")]).await;
-    assert_eq!(company.at(11, [completed("load", 10)]).await, NOTHING);
+    company.log().acknowledge(&company.open_incident().await, "of ingest", None).await.unwrap();
+    company.at(11, [completed("load", 10)]).await;
     let sent = company.at(DAY + 3, []).await;
     assert_eq!(
         sent.iter().filter(|line| line.contains("pager")).collect::<Vec<_>>(),
         ["finance-pager: trigger", "ingest-pager: resolve"]
     );
     assert_eq!(to(sent, "ingest-chat"), NOTHING);
+    let message = company.sink("finance-chat").bodies().pop().unwrap();
+    assert_eq!(
+        message["text"],
+        "Nobody has taken this: job/load has recovered, and what failed with it has not\njob/model: no rows"
+    );
+    assert_eq!(to(company.at(2 * DAY + 4, []).await, "finance-pager"), ["trigger"]);
+}
+
+#[tokio::test]
+async fn neither_a_mute_nor_whoever_took_it_holds_for_the_team_of_a_new_root() {
+    let mut company = Company::of_three_teams().await;
+    company.at(6, [failed("model", 5, "no rows")]).await;
+    let id = company.open_incident().await;
+    company.log().acknowledge(&id, "of finance", None).await.unwrap();
+    company.control(Control::Mute(Wait::from_hours(4)), &id).await;
+    company.at(7, []).await;
+    let sent = company.at(10, [failed("load", 0, "no route")]).await;
+    assert_eq!(
+        sent,
+        ["finance-pager: resolve", "ingest-chat: job/load is failing, and 1 other with it", "ingest-pager: trigger"]
+    );
+    assert!(company.sink("ingest-chat").bodies()[0].to_string().contains("To take it"));
+    assert_eq!(
+        one(&company.log(), "SELECT acknowledged_by, acknowledged_at IS NULL FROM incidents").await,
+        "NULL|false"
+    );
+    company.log().acknowledge(&id, "of ingest", None).await.unwrap();
+    assert_eq!(one(&company.log(), "SELECT acknowledged_by FROM incidents").await, "of ingest");
+}
+
+#[tokio::test]
+async fn an_incident_that_flapped_and_recovered_is_no_part_of_the_next() {
+    let mut company = Company::new("", &[("pager", "")]).await;
+    for (at, event) in [failed("a", 0, "no route"), completed("a", 2), failed("a", 4, "no route"), completed("a", 6)]
+        .into_iter()
+        .enumerate()
+    {
+        company.at(2 * at as i64 + 1, [event]).await;
+    }
+    company.at(31, [failed("a", 30, "disk full")]).await;
+    let sql = "SELECT cause, resolved_at, merged_into FROM incidents ORDER BY opened_at";
+    assert_eq!(rows(&company.log(), sql).await, ["no route|2026-03-01T00:06:00Z|NULL", "disk full|NULL|NULL"]);
+}
+
+#[tokio::test]
+async fn erasing_an_open_incident_resolves_its_page() {
+    let mut company = Company::new("", &[("chat", "send = 'incidents'"), ("pager", "")]).await;
+    company.at(1, [failed("a", 0, "no route"), failed("b", 0, "disk full")]).await;
+    company.log().erase("resource_id = 'a'", &EraseOptions::default().confirmed(true)).await.unwrap();
+    assert_eq!(company.at(2, []).await, ["pager: resolve"]);
+    assert_eq!(company.sink("pager").open_pages(), [company.open_incident().await]);
 }
 
 #[tokio::test]

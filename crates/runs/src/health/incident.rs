@@ -174,11 +174,14 @@ pub struct Incident {
     /// When the mute that silences it began or was last changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub muted_from: Option<DateTime<Utc>>,
-    /// Who took it last, and when it was first taken.
+    /// Who has it, and when it was first taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acknowledged_by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acknowledged_at: Option<DateTime<Utc>>,
+    /// Whoever took it by this time no longer has it, since it has come back or become another team's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -294,6 +297,7 @@ impl Incident {
             muted_from: None,
             acknowledged_by: None,
             acknowledged_at: None,
+            released_at: None,
         }
     }
 
@@ -341,6 +345,13 @@ impl Incident {
             ..self.clone()
         };
         if changed.is_empty() { vec![self] } else { changed.chunks(CHANGES_PER_EVENT).enumerate().map(part).collect() }
+    }
+
+    /// Takes the incident from whoever has it.
+    pub(crate) fn release(&mut self, at: Timestamp) {
+        if self.acknowledged_by.take().is_some() {
+            self.released_at = self.acknowledged_at.max(Some(at.to_datetime()));
+        }
     }
 
     /// The state for an event that changes no resource.

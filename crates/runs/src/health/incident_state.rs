@@ -77,7 +77,8 @@ impl IncidentState {
             incident.resource_count = Some(incident.resources.len());
         }
         incident.acknowledged_at = self.first_taken_at.map(Timestamp::to_datetime);
-        incident.acknowledged_by = self.taken_by.as_ref().and_then(|latest| latest.value.clone());
+        let holder = self.taken_by.as_ref().filter(|latest| Some(latest.at.to_datetime()) > incident.released_at);
+        incident.acknowledged_by = holder.and_then(|latest| latest.value.clone());
         Some(Dated { at, value: incident })
     }
 

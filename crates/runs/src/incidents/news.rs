@@ -80,7 +80,10 @@ impl Situation<'_> {
             root.is_some_and(|it| errors.len() < MAX_ERRORS_ANNOUNCED && !errors.contains(&it.signature));
         let rows = root.and_then(|root| cause::count_of_rows(&root.cause));
         let is_worse = rows.zip(incident.announced_rows).is_some_and(|(now, then)| now / TIMES_WORSE >= then.max(1));
-        let is_unheeded = incident.acknowledged_at.is_none() && troubles().any(|it| it.severity == Severity::Critical);
+        // Whoever mended the root has not taken what is left of other teams'.
+        let is_left_to_others = !incident.root().in_trouble && before.teams.iter().any(|it| it.due && !it.responsible);
+        let is_unheeded = (incident.acknowledged_by.is_none() || is_left_to_others)
+            && troubles().any(|it| it.severity == Severity::Critical);
         let found = [
             (News::Critical, incident.severity > before.severity),
             (News::NewRows, troubles().any(|it| it.kind == TroubleKind::Firing && it.latest > announced_at)),

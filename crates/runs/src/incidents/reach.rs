@@ -75,7 +75,8 @@ impl Situation<'_> {
                 _ => of_root.is_empty() || of_root.contains(&name),
             };
             let was_reached = before.is_some_and(|before| before.under_mute || !has_same_mute);
-            let under_mute = incident.muted && (was_reached || of_root.contains(&name));
+            let under_mute =
+                incident.muted && (was_reached || (of_root.contains(&name) && self.muted_from(&group.root).is_some()));
             IncidentTeam {
                 name: name.to_owned(),
                 responsible,

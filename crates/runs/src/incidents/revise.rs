@@ -15,7 +15,7 @@ use super::situation::Situation;
 use super::trouble::Trouble;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::INCIDENT_TYPE;
-use crate::health::incident::{ClosedBy, Incident, IncidentMember, RULES};
+use crate::health::incident::{ClosedBy, Incident, IncidentMember, IncidentTeam, News, RULES};
 use crate::tools;
 
 /// An event to write.
@@ -82,6 +82,9 @@ impl<'a> Situation<'a> {
     fn without_trouble(&self, group: &IncidentGroup<'_>, successor: Option<&String>) -> Option<Incident> {
         let before = group.before.as_ref().filter(|before| before.value.resolved_at.is_none())?;
         let (mut incident, now) = (before.value.clone(), self.time.now);
+        // If it had recovered, and was only being watched for flapping, it is no part of its root's next incident.
+        let has_broken_anew = successor.is_some() && incident.quiet_since.is_some();
+        let successor = successor.filter(|_| !has_broken_anew);
         let opened_at = Timestamp::from(incident.opened_at);
         let recoveries = group.stored_in_trouble().filter_map(|key| self.summaries.get(&key)?.recovered_at());
         let recovered_at = recoveries.max().filter(|at| *at >= opened_at);
@@ -105,7 +108,7 @@ impl<'a> Situation<'a> {
         (incident.announce, incident.news) = (false, None);
         self.note_mute(&mut incident, &group.root, &[&group.root]);
         incident.teams = self.teams(group, &incident, true);
-        if incident.flapping && has_recovered && now < quiet_since + FLAP_WINDOW {
+        if incident.flapping && has_recovered && !has_broken_anew && now < quiet_since + FLAP_WINDOW {
             return Some(Incident { quiet_since: Some(quiet_since.to_datetime()), ..incident });
         }
         incident.merged_into = successor.cloned();
@@ -127,6 +130,7 @@ impl<'a> Situation<'a> {
         if incident.resolved_at.take().is_some() {
             (incident.flapping, incident.announced_at) = (true, None);
             incident.announced_size = incident.resources.len();
+            incident.release(self.time.date());
         }
         let troubles = || group.members.iter().map(|key| &self.troubles[key]);
         incident.quiet_since = None;
@@ -146,6 +150,9 @@ impl<'a> Situation<'a> {
         let news = self.announce(group, &mut incident);
         let is_held = incident.historical || (incident.announced_at.is_none() && news.is_none());
         incident.teams = self.teams(group, &incident, is_held);
+        if before.is_some_and(|before| has_changed_hands(before, &incident)) {
+            incident.release(self.time.date());
+        }
         // The search costs as much as the graph is large, so it is made only when someone may be told.
         if incident.announce || before.is_none_or(|it| it.root() != incident.root() || it.teams != incident.teams) {
             self.note_waiting(graph, &group.root, &mut incident);
@@ -157,6 +164,10 @@ impl<'a> Situation<'a> {
             incident.opened_at = incident.opened_at.min(trouble.began.to_datetime());
             let firing = self.summaries[&group.root].latest.firing.as_ref();
             incident.rows = firing.and_then(|firing| firing.value.rows.clone());
+        } else if incident.news == Some(News::Reminder) {
+            // The root's error is of no use to whoever must mend what is left.
+            incident.cause_from = first.cause_from.unwrap_or(group.origins[0]).resource();
+            incident.cause = incident.cause_from.as_ref().map(|resource| format!("{resource}: {}", first.cause));
         }
         Some(incident)
     }
@@ -177,6 +188,13 @@ impl<'a> Situation<'a> {
         };
         all.unique().map(member).collect()
     }
+}
+
+/// Whether it was some teams' to mend, and is now only others'.
+fn has_changed_hands(before: &Incident, now: &Incident) -> bool {
+    let mut were_responsible = before.teams.iter().filter(|team| team.responsible).peekable();
+    let still_is = |team: &IncidentTeam| now.teams.iter().any(|it| it.responsible && it.name == team.name);
+    were_responsible.peek().is_some() && !were_responsible.any(still_is)
 }
 
 fn new_incident(root: &ResourceKey, trouble: &Trouble<'_>, now: Timestamp) -> Incident {
