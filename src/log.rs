@@ -20,7 +20,7 @@ use crate::catalog::{self, Catalog};
 use crate::deliver::{DeliverOptions, Delivered, Deliverer};
 use crate::job::{StoreTarget, Writer};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
-use crate::monitor;
+use crate::monitor::{self, DeadMansSwitch};
 use crate::report::{self, Report, ReportOptions};
 use crate::settings::{Settings, SettingsBuilder};
 
@@ -189,7 +189,9 @@ impl Log {
     /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
     /// once, however many monitors run. Rules run last, each within its time limit. A good pass calls `ping_url`.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
-        monitor::run(self.catalog(), self.appender(), self.settings(), now).await
+        let settings = self.settings();
+        let switch = DeadMansSwitch { settings: &settings.monitor, sinks: &settings.sink };
+        monitor::run(self.catalog(), self.appender(), &settings.alert, switch, now).await
     }
 
     /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`,

@@ -6,6 +6,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
+//! | `options` | What a pass is asked to do, and what it did |
 //! | `sink`, `cursor`, `claim`, `backlog` | A sink's settings, how far it has got, and who is feeding it |
 //! | `feed`, `slices`, `mutes`, `audience`, `stories`, `digest`, `coverage` | What it is to get |
 //! | `sender`, `refusals`, `target`, `retry`, `http`, `smtp` | Sending that |
@@ -24,6 +25,7 @@ mod http;
 mod layout;
 mod message;
 mod mutes;
+mod options;
 mod otlp;
 mod pagerduty;
 mod refusals;
@@ -40,12 +42,11 @@ mod tenant;
 mod webhook;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 pub(crate) use backlog::Backlogs;
-use chrono::{DateTime, Utc};
 pub(crate) use coverage::without_sink;
 pub(crate) use http::ping;
+pub use options::{DeliverOptions, Delivered};
 pub use sink::{Sends, Sink, SinkKind};
 pub(crate) use slack::mention;
 pub(crate) use smtp::addresses;
@@ -64,69 +65,10 @@ use runlog_core::account::Tier;
 use runlog_core::append::{AppendOptions, Appender};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::table::layout::sink_cursor;
-use runlog_core::text::{counted, ordered_id};
+use runlog_core::text::ordered_id;
 use runlog_runs::{Team, self_watch};
 
 const COMMITS_PER_STEP: u64 = 1000;
-
-/// What [`Log::deliver`](crate::Log::deliver) should send.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct DeliverOptions {
-    sink: Option<String>,
-    replay_from: Option<DateTime<Utc>>,
-    drop_refused: bool,
-    test: bool,
-}
-
-impl DeliverOptions {
-    /// Sends only to the sink of this name.
-    pub fn sink(self, name: impl Into<String>) -> Self {
-        Self { sink: Some(name.into()), ..self }
-    }
-
-    /// Also resends the events that occurred at or after this time, with the same ids.
-    pub fn replay_from(self, time: DateTime<Utc>) -> Self {
-        Self { replay_from: Some(time), ..self }
-    }
-
-    /// Skips each event that a sink refuses, even if the sink accepts none. Otherwise such a sink stops, and its
-    /// events wait.
-    pub fn drop_refused(self, drop_refused: bool) -> Self {
-        Self { drop_refused, ..self }
-    }
-
-    /// Sends each sink only a sample, to check its settings. Nothing is recorded, and no cursor moves.
-    pub fn test(self, test: bool) -> Self {
-        Self { test, ..self }
-    }
-}
-
-/// What happened for one sink. It prints as one line.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Delivered {
-    /// The sink's name.
-    pub sink: String,
-    /// Events that the sink accepted.
-    pub sent: u64,
-    /// Events left out for being older than the sink's `max_age`.
-    pub too_old: u64,
-    /// Events left out because their resource was muted.
-    pub muted: u64,
-    /// Events that the sink refused for good.
-    pub refused: u64,
-    /// The sink's reason for its last refusal.
-    pub reason: Option<String>,
-    /// Whether the sink was left to another deliverer that was at work on it.
-    pub busy: bool,
-    /// Why delivery stopped early. What is left waits for the next pass.
-    pub error: Option<Error>,
-    /// Whether the sink was sent its digest.
-    pub digest: bool,
-    /// Whether the error came from the receiver, and not from our own store.
-    is_at_fault: bool,
-}
 
 /// One pass of delivery.
 pub(crate) struct Deliverer<'a> {
@@ -329,29 +271,5 @@ impl Deliverer<'_> {
         sent.inspect_err(|_| report.is_at_fault = true)?;
         (cursor.digests_from, report.digest) = (Some(period.until), true);
         cursor.save(store, &sink.name).await
-    }
-}
-
-impl fmt::Display for Delivered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: sent {}", self.sink, counted(self.sent, "event"))?;
-        if self.digest {
-            f.write_str(", and its digest")?;
-        }
-        if self.too_old > 0 {
-            write!(f, "; skipped {} older than max_age", self.too_old)?;
-        }
-        if self.muted > 0 {
-            write!(f, "; skipped {} of muted resources", self.muted)?;
-        }
-        if self.refused > 0 {
-            write!(f, "; {} refused ({})", self.refused, self.reason.as_deref().unwrap_or_default())?;
-        }
-        if let Some(error) = &self.error {
-            write!(f, "; stopped: {}", error.message())?;
-        } else if self.busy {
-            f.write_str("; another deliverer is at work on it")?;
-        }
-        Ok(())
     }
 }

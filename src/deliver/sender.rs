@@ -11,11 +11,11 @@ use runlog_core::error::{Error, Result};
 use runlog_core::text::counted;
 use runlog_runs::incident::Incident;
 
-use super::Delivered;
 use super::audience::{Stories, Turn};
 use super::cursor::{Cursor, Step};
 use super::feed::{Feed, Outgoing};
 use super::mutes::Mutes;
+use super::options::Delivered;
 use super::refusals::{Refusals, is_refusal};
 use super::retry::{Reply, deferred};
 use super::sink::Sink;

@@ -19,7 +19,7 @@ struct IncidentId {
 pub(super) async fn up_to(session: &Session, table: &Table, sink: &Sink, done: u64) -> Result<Stories> {
     let later = table.appends(done + 1..=session.snapshot(table).await?.version.unwrap_or(0)).await?;
     let is_told = if sink.gets_messages() {
-        "(attributes ->> 'announce') = 'true'"
+        "(attributes ->> 'announced_at') IS NOT NULL"
     } else {
         "(attributes ->> 'historical') = 'false'"
     };
