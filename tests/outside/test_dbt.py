@@ -53,7 +53,7 @@ def test_build_source_freshness_and_docs_generate(runlog):
         return {name: row["health"] for name, row in health.items()}
 
     broken = dbt("build", "--vars", "weight: pounds")
-    assert states(broken) == {"parcels": "failing", "heaviest": "blocked", "board": "blocked", "drivers": "healthy", "licensed": "failing"}
+    assert states(broken) == {"parcels": "failing", "heaviest": "blocked", "board": "blocked", "drivers": "warning", "licensed": "failing"}
     assert "pounds" in broken["parcels"]["last_error"] and (broken["parcels"]["owner"], broken["board"]["owner"]) == ("@depot", "Dispatch")
     assert broken["licensed"]["last_error"] == "3 failing rows in drivers, column licence"
     assert dbt("docs", "generate") == broken
@@ -91,7 +91,10 @@ def test_the_wrapper_records_what_each_invocation_wrote_as_its_children(runlog, 
     described = runlog.sql(f"SELECT resource_id, extra FROM {EVENTS} WHERE event_type LIKE '%.described'")
     assert len(described) == len({row["resource_id"] for row in described}) == 8
     assert all(set(json.loads(row["extra"])["builds"]) == {"model.depot.parcels", "model.depot.heaviest", "model.depot.drivers"} for row in described)
-    assert runlog.sql(f"SELECT DISTINCT resource_id FROM {EVENTS} WHERE resource_type = 'dbt'") == [{"resource_id": "depot"}]
+    assert runlog.sql(f"SELECT DISTINCT resource_id FROM {EVENTS} WHERE resource_type = 'dbt' ORDER BY 1") == [
+        {"resource_id": "depot"},
+        {"resource_id": "depot.freshness"},
+    ]
 
 
 def test_a_100_mb_manifest_loads_within_the_memory_budget(runlog):
