@@ -3,7 +3,8 @@
 
 #![allow(unsafe_code)]
 
-/// Batches are made on some threads and freed on others, which nearly doubles a long append's peak.
+/// Batches are made on some threads and freed on others, which nearly doubles the peak of a long append, or of
+/// working out all runs.
 /// Call it before any thread starts.
 pub(super) fn reuse_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

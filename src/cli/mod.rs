@@ -170,7 +170,7 @@ pub fn main() -> ! {
 pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ! {
     let arguments = Arguments::parse_from(arguments);
     match arguments.command {
-        Command::Append(_) => allocator::reuse_freed_memory(),
+        Command::Append(_) | Command::Monitor(_) => allocator::reuse_freed_memory(),
         Command::Sql(ref sql) if !sql.is_interactive() => allocator::keep_freed_memory(),
         #[cfg(feature = "serve")]
         Command::Serve(_) => allocator::return_freed_memory(),
