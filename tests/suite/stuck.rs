@@ -85,3 +85,26 @@ async fn a_second_stuck_run_is_found_when_the_first_has_succeeded() {
     assert_eq!(rows(&log, SIGNALS).await, ["hung|01 00:45", "second|01 00:46"]);
     assert_eq!(rows(&log, "SELECT resolved_at IS NULL FROM incidents").await, ["true"]);
 }
+
+#[tokio::test]
+async fn an_earlier_hang_hides_no_other_but_a_habit_of_long_runs_is_usual() {
+    // The run that hangs begins on 1 March, 28 days after the first of February.
+    for (days_ago, signals) in [(&[3][..], 1), (&[3, 9], 1), (&[7, 14, 21], 0), (&[28], 0)] {
+        let log = hanging("monitor.every = '0s'", 48).await;
+        let long = |ago: &i64| {
+            [("run.started", 0), ("run.completed", 360)]
+                .map(|(kind, at)| event(kind, &format!("long{ago}"), at - 1440 * ago))
+        };
+        log.append(days_ago.iter().flat_map(long)).await.unwrap();
+        log.monitor(hour(3)).await.unwrap();
+        assert_eq!(rows(&log, SIGNALS).await.len(), signals, "{days_ago:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_one_pass_finds_stuck_is_not_also_stale() {
+    let log = hanging("", 48).await;
+    log.monitor(hour(3)).await.unwrap();
+    let sql = "SELECT event_type FROM observability_events WHERE event_type IN ('run.stuck', 'resource.stale')";
+    assert_eq!(rows(&log, sql).await, ["run.stuck"]);
+}

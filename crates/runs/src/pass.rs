@@ -246,7 +246,7 @@ impl<'a> Pass<'a> {
         let (running, first_event_at, time) = (self.running(), self.first_event_at(), self.time);
         let is_running: HashSet<&ResourceKey> = running.iter().map(|(run, _)| &run.resource).collect();
         let mut stale = Vec::new();
-        for (key, declared, summary) in self.expected(found) {
+        for (key, declared, summary) in self.expected(found).into_iter().filter(|(key, ..)| !stuck.contains(key)) {
             let (baseline, is_running) = (self.baselines.of(key, &declared), is_running.contains(key));
             let staleness = Staleness { summary, declared: &declared, baseline, is_running, first_event_at, time };
             stale.extend(staleness.signal().map(|signal| (key, summary, signal)));

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::cursor::Cursor;
+use super::lengths::Lengths;
 use super::rhythm::Rhythm;
 use super::usual::Usual;
 use crate::declared::{Declarations, Declared};
@@ -22,7 +23,7 @@ use crate::storage::samples::Sample;
 use crate::storage::view::View;
 
 /// Raise it whenever the stored form or its meaning changes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// The length of history that is learned from, ending at a resource's last run.
 pub(super) const LEARNING_WINDOW: Duration = Duration::from_hours(6 * 7 * 24);
 
@@ -35,7 +36,7 @@ pub(crate) struct Baseline {
     pub rhythm: Option<Rhythm>,
     pub rows: Option<Usual>,
     pub seconds: Option<Usual>,
-    pub longest_run: Option<Duration>,
+    pub lengths: Option<Lengths>,
     /// How late a run was reported after it had wrongly been declared missing. Cleared once a run is reported promptly.
     pub lag: Option<Duration>,
 }
@@ -169,6 +170,10 @@ impl Baseline {
         let length = |sample: &Sample| {
             sample.ended_at.since(sample.started_at).max(reported(sample).unwrap_or_default().min(LEARNING_WINDOW))
         };
-        self.longest_run = completed.map(length).max();
+        self.lengths = Lengths::learn(completed.map(|sample| (sample.started_at, length(sample))).collect());
+    }
+
+    pub(super) fn longest_run(&self) -> Option<Duration> {
+        self.lengths.as_ref().map(Lengths::longest)
     }
 }

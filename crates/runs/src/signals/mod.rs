@@ -3,7 +3,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `signal`, `pass_time`, `cursor` | A signal's event, the time of a pass, and how far the monitor has got |
-//! | `baselines`, `rhythm`, `usual`, `monthly`, `week` | What is learned from recent runs |
+//! | `baselines`, `rhythm`, `usual`, `lengths`, `monthly`, `week` | What is learned from recent runs |
 //! | `streaks`, `zombie`, `stuck`, `stale`, `deadline`, `anomalies`, `retirement` | Each kind of signal |
 //! | `outlook` | What is expected of one resource, for the dashboard |
 
@@ -11,6 +11,7 @@ pub(crate) mod anomalies;
 pub(crate) mod baselines;
 pub(crate) mod cursor;
 pub(crate) mod deadline;
+mod lengths;
 pub(crate) mod monthly;
 pub(crate) mod outlook;
 pub(crate) mod pass_time;

@@ -33,6 +33,10 @@ pub(super) fn recurs(measure: Measure, value: f64, date: NaiveDate, earlier: &[S
         .any(|place| place(date).is_some() && months().filter(|month| has_it(month, place)).count() >= FEWEST_MONTHS)
 }
 
+pub(super) fn is_same_day_of_another_month(a: NaiveDate, b: NaiveDate) -> bool {
+    PLACES.into_iter().any(|place| place(a).is_some() && place(a) == place(b)) && a.month() != b.month()
+}
+
 /// The ways to count a day's place in its month: from the start or the end, in days or in working days.
 const PLACES: [fn(NaiveDate) -> Option<u32>; 4] = [
     |date| Some(date.day()),

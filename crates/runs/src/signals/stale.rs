@@ -108,7 +108,7 @@ impl Staleness<'_> {
         }
         let first = self.after_run(since, since)?.due_at;
         let second = self.after_run(first, first)?;
-        let longest = self.baseline.and_then(|baseline| baseline.longest_run).unwrap_or_default();
+        let longest = self.baseline.and_then(Baseline::longest_run).unwrap_or_default();
         let deadline =
             self.deadline(&second).max(since + LEAST_TIME_TO_SUCCEED) + declared.max_runtime.unwrap_or(3 * longest);
         let message = || format!("no success since {}, though it has run since", declared.zone().spell(well_at));

@@ -3,19 +3,15 @@
 use std::time::Duration;
 
 use runlog_core::text::lasting;
-use runlog_core::time::{HOUR, Timestamp};
+use runlog_core::time::Timestamp;
 
 use super::baselines::Baseline;
+use super::lengths::{Lengths, limit_after};
 use super::signal::{Signal, SignalKind};
 use crate::declared::Declared;
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
 use crate::model::run::Run;
-
-/// Without `max_runtime`, a run is stuck after this many times the longest recent success, and at least
-/// [`LEAST_MARGIN`] more than it.
-const TIMES_LONGEST: u32 = 3;
-const LEAST_MARGIN: Duration = HOUR;
 
 /// The stuck signal for an open run, if it is past its limit. The caller checks that the resource is not stuck already.
 pub(crate) fn signal(
@@ -30,13 +26,15 @@ pub(crate) fn signal(
         Some(Duration::ZERO) => return None,
         Some(limit) => (limit, None),
         None => {
-            let longest = longest_success(summary, baseline?)?;
-            ((TIMES_LONGEST * longest).max(longest + LEAST_MARGIN), Some(longest))
+            let longest =
+                Duration::from_secs(lengths(summary, baseline?)?.longest_like(started_at, declared.zone()).as_secs());
+            (limit_after(longest), Some(longest))
         }
     };
     let passed_at = Some(started_at + limit).filter(|at| *at <= now)?;
     let reason = longest.map_or("that is its max_runtime".to_owned(), |longest| {
-        format!("its longest recent success took {}", lasting(longest))
+        let has_longer = baseline.and_then(Baseline::longest_run) >= Some(limit);
+        format!("its longest {} success took {}", if has_longer { "usual" } else { "recent" }, lasting(longest))
     });
     let message = format!("still running after {}; {reason}", lasting(limit));
     // The signal must sort after the one for an earlier run.
@@ -44,8 +42,8 @@ pub(crate) fn signal(
     Some(Signal { kind: SignalKind::Stuck { started_at, message }, at })
 }
 
-/// In whole seconds. `None` until the resource has run often enough for its history to mean something.
-fn longest_success(summary: &Summary, baseline: &Baseline) -> Option<Duration> {
+/// `None` until the resource has run often enough for its history to mean something.
+fn lengths<'a>(summary: &Summary, baseline: &'a Baseline) -> Option<&'a Lengths> {
     let is_regular = baseline.seconds.is_some() || baseline.rhythm.is_some() || !summary.runs.steady_gaps().is_empty();
-    baseline.longest_run.filter(|_| is_regular).map(|longest| Duration::from_secs(longest.as_secs()))
+    baseline.lengths.as_ref().filter(|_| is_regular)
 }

@@ -22,7 +22,7 @@ pub(crate) fn signal(
     now: Timestamp,
 ) -> Option<Signal> {
     let sends_heartbeats = summary.obeys_pauses() || summary.last_heartbeat_at >= Some(run.started_at?);
-    let silent_for = match (declared.zombie_after, baseline.and_then(|baseline| baseline.longest_run)) {
+    let silent_for = match (declared.zombie_after, baseline.and_then(Baseline::longest_run)) {
         (Some(limit), _) => limit,
         _ if sends_heartbeats => HOUR,
         _ if run.context().is_stream => return None,
