@@ -236,6 +236,24 @@ async fn an_anomaly_says_what_was_usual_and_makes_health_a_warning() {
 }
 
 #[tokio::test]
+async fn the_few_weekend_runs_of_a_job_with_no_rhythm_say_what_is_usual_then() {
+    let starts = hours("06-01T00:00", "07-27T00:00").step_by(29);
+    let rows = |start: DateTime<Utc>, last_sunday| match start {
+        _ if is_weekday(&start) => 10_000,
+        _ if start > at("07-26T00:00") => last_sunday,
+        _ => 1500,
+    };
+    let weekends = ["06-13T12:00", "06-21T09:00", "07-04T15:00", "07-25T12:00", "07-26T12:00"].map(at);
+    let mut starts: Vec<_> = starts.filter(is_weekday).chain(weekends).collect();
+    starts.sort();
+    for (last_sunday, anomalies) in [(1400, 0), (0, 1)] {
+        let runs: Vec<_> = starts.iter().map(|start| (*start, 60, rows(*start, last_sunday))).collect();
+        let signals = replay("", &runs, "07-24T00:00", "07-27T01:00").await;
+        assert_eq!(signals.iter().filter(|signal| signal.contains("volume")).count(), anomalies, "{signals:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_permanent_change_becomes_usual() {
     let starts = hours("06-01T00:00", "08-01T00:00").filter(|time| time.hour() == 6);
     let runs: Vec<_> = starts.map(|start| (start, 60, if start < at("07-13T00:00") { 1000 } else { 9000 })).collect();

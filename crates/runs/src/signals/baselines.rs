@@ -23,7 +23,7 @@ use crate::storage::samples::Sample;
 use crate::storage::view::View;
 
 /// Raise it whenever the stored form or its meaning changes.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 /// The length of history that is learned from, ending at a resource's last run.
 pub(super) const LEARNING_WINDOW: Duration = Duration::from_hours(6 * 7 * 24);
 

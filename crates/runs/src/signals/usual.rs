@@ -23,6 +23,8 @@ const FEWEST_RUNS: usize = 5;
 pub(crate) struct Usual {
     /// The typical level for each hour of the week.
     typical: Vec<Option<Level>>,
+    /// The lowest and the highest level of the runs at hours that have too few for a typical one.
+    scattered: Option<[Level; 2]>,
     /// The standard deviation around `typical`, estimated from the upper quartile of the absolute residuals.
     deviation: f64,
     /// How far below and above `typical` a level must be to count as an anomaly.
@@ -84,11 +86,13 @@ impl Usual {
         let limit = (deviation * DEVIATIONS * (1.0 + 3.0 / (residuals.len() as f64).sqrt())).max(DOUBLE);
         let [below, above] =
             [-1.0, 1.0].map(|sign| widened_limit(residuals.iter().map(|residual| sign * f64::from(*residual)), limit));
-        Some(Self { typical, deviation, below, above })
+        let scattered = points.iter().filter(|point| typical[point.hour].is_none()).map(|point| point.level);
+        let scattered = scattered.minmax().into_option().map(Into::into);
+        Some(Self { typical, scattered, deviation, below, above })
     }
 
     /// Compares a run's value with what is usual at its hour. With `may_shift`, the job may have moved by an hour
-    /// either way. At an hour that the job has not run in, the value is compared with those of all hours.
+    /// either way. At an hour that the job has seldom or never run in, the value is compared with all its runs.
     pub(super) fn judge(&self, at: Timestamp, measured: f64, may_shift: bool) -> Judgement {
         let hour = hour_of_week(at);
         let mut typical = Vec::from_iter(self.typical[hour]);
@@ -98,6 +102,9 @@ impl Usual {
         let is_of_hour = !typical.is_empty();
         if !is_of_hour {
             typical.extend(self.typical.iter().flatten());
+        }
+        if self.typical[hour].is_none() {
+            typical.extend(self.scattered.into_iter().flatten());
         }
         let Some((least, most)) = typical.into_iter().map(f64::from).minmax().into_option() else {
             return Judgement::Unsure;
