@@ -23,7 +23,8 @@ const FEWEST_RUNS: usize = 5;
 pub(crate) struct Usual {
     /// The typical level for each hour of the week.
     typical: Vec<Option<Level>>,
-    /// The lowest and the highest level of the runs at hours that have too few for a typical one.
+    /// The second lowest and the second highest level of the runs at hours that have too few for a typical one. A single
+    /// run proves nothing, and may be the very one that is judged.
     scattered: Option<[Level; 2]>,
     /// The standard deviation around `typical`, estimated from the upper quartile of the absolute residuals.
     deviation: f64,
@@ -87,7 +88,8 @@ impl Usual {
         let [below, above] =
             [-1.0, 1.0].map(|sign| widened_limit(residuals.iter().map(|residual| sign * f64::from(*residual)), limit));
         let scattered = points.iter().filter(|point| typical[point.hour].is_none()).map(|point| point.level);
-        let scattered = scattered.minmax().into_option().map(Into::into);
+        let scattered = scattered.sorted_unstable().collect_vec();
+        let scattered = (scattered.len() >= 2).then(|| [scattered[1], scattered[scattered.len() - 2]]);
         Some(Self { typical, scattered, deviation, below, above })
     }
 
@@ -103,12 +105,12 @@ impl Usual {
         if !is_of_hour {
             typical.extend(self.typical.iter().flatten());
         }
-        if self.typical[hour].is_none() {
-            typical.extend(self.scattered.into_iter().flatten());
-        }
-        let Some((least, most)) = typical.into_iter().map(f64::from).minmax().into_option() else {
+        let Some((mut least, mut most)) = typical.into_iter().map(f64::from).minmax().into_option() else {
             return Judgement::Unsure;
         };
+        if let Some([low, high]) = self.scattered.filter(|_| self.typical[hour].is_none()) {
+            (least, most) = (least.min(low.into()), most.max(high.into()));
+        }
         let level = f64::from(level(measured));
         let share_of_limit = ((least - level) / self.below).max((level - most) / self.above);
         if share_of_limit > 1.0 {
