@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use runlog_core::error::Result;
+use runlog_core::event::schema;
 use runlog_core::table::{Change, DataFile, Table};
 use runlog_core::time::Day;
-use runlog_core::write::{COMPACT_TAG, Encoding, RowFilter, rewrite};
+use runlog_core::write::{COMPACT_TAG, Encoding, INDEXED_TAG, RowFilter, rewrite};
 
 use super::Maintained;
 use super::plan::{self, Candidate};
@@ -46,7 +47,8 @@ impl Compaction<'_> {
     }
 
     fn choose(&self, files: &Group) -> Group {
-        let describe = |file: &Arc<DataFile>| Candidate { size: file.size(), is_compact: file.has_tag(COMPACT_TAG) };
+        let tag = if self.table.name() == schema::TABLE { INDEXED_TAG } else { COMPACT_TAG };
+        let describe = |file: &Arc<DataFile>| Candidate { size: file.size(), is_compact: file.has_tag(tag) };
         let candidates: Vec<Candidate> = files.iter().map(describe).collect();
         plan::choose(&candidates, self.encoding.target_file_size)
             .into_iter()

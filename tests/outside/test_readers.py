@@ -2,7 +2,10 @@
 
 import json
 import os
+import random
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -44,6 +47,40 @@ def test_outside_readers_see_the_same_rows_and_types(runlog, compression, public
             assert comparable(DeltaTable(f"{runlog.store}/delta/{name}").to_pyarrow_table()) == expected
         runlog("maintain")
     assert DeltaTable(f"{runlog.store}/delta/{EVENTS}").protocol()[:2] == (1, 2)
+
+
+def test_outside_readers_pass_over_the_text_index(runlog):
+    runlog.configure("memory = '1MiB'")
+    workload = subprocess.run([sys.executable, SAMPLES.parent / "benches/events.py", "6000", "--days", "2"], capture_output=True, check=True, text=True)
+    runlog("append", input=workload.stdout)
+    runlog("maintain")
+    files = f"{runlog.store}/parquet/{EVENTS}/*/*.parquet"
+    indexed = duckdb.sql(f"SELECT DISTINCT file_name FROM parquet_kv_metadata('{files}') WHERE decode(key) LIKE 'runlog.text_index%'").fetchall()
+    assert len(indexed) == 2 and pyarrow.parquet.read_metadata(indexed[0][0]).num_row_groups > 1
+
+    ours = by_sql(runlog, EVENTS)
+    assert comparable(duckdb.sql(f"FROM '{files}'").to_arrow_table().select(ours.column_names))[1] == comparable(ours)[1]
+    assert comparable(polars.scan_parquet(files, hive_partitioning=True).collect().to_arrow()) == comparable(ours)
+    assert comparable(DeltaTable(f"{runlog.store}/delta/{EVENTS}").to_pyarrow_table()) == comparable(ours)
+    question = "SELECT count(*) FROM {} WHERE error_message ILIKE '%TIMED OUT%'"
+    # ClickHouse blocks SIGPIPE in its process, and the children of other tests would inherit that.
+    clickhouse = [sys.executable, "-c", "import chdb, sys; print(chdb.query(sys.argv[1], 'CSV'))", question.format(f"file('{files}', Parquet)")]
+    found = int(subprocess.run(clickhouse, capture_output=True, check=True).stdout)
+    assert found > 0 and runlog("sql", "--output", "csv", question.format(EVENTS)).stdout.split()[1] == str(found)
+
+
+def test_a_search_of_real_logs_finds_what_duckdb_does(runlog):
+    texts = outside_data("public/other/dbt_log.jsonl").read_text().splitlines()
+    event = {"event_type": "log", "occurred_at": "2026-03-01T00:00:00Z"}
+    runlog("append", input="".join(json.dumps(event | {"message": text, "event_id": os.urandom(1000).hex()}) + "\n" for text in texts))
+    runlog("maintain")
+    files = f"{runlog.store}/parquet/{EVENTS}/*/*.parquet"
+    assert duckdb.sql(f"FROM parquet_kv_metadata('{files}')").fetchall()
+    words = sorted({word for text in texts for word in re.findall("[A-Za-z0-9][A-Za-z0-9 .:-]{2,20}", text)})
+    terms = random.Random(1).sample(words, 30)
+    counts = " UNION ALL ".join(f"SELECT {number}, count(*) FROM {{0}} WHERE message ILIKE '%{term.swapcase()}%'" for number, term in enumerate(terms))
+    expected = [f"{number},{count}" for number, count in duckdb.sql(counts.format(f"'{files}'") + " ORDER BY 1").fetchall()]
+    assert runlog("sql", "--output", "csv", counts.format(EVENTS) + " ORDER BY 1").stdout.splitlines()[1:] == expected
 
 
 @pytest.mark.parametrize("case", [None, "cases/airflow/scheduler.jsonl"])

@@ -39,6 +39,7 @@ mod runs;
 mod secrets;
 #[cfg(feature = "serve")]
 mod server;
+mod shortcuts;
 mod signals;
 mod sources;
 mod sql;

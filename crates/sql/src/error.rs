@@ -80,6 +80,10 @@ fn in_our_terms(error: DataFusionError) -> Error {
         return ours.clone();
     }
     let text = error.strip_backtrace();
+    // When a condition fails while a file is being decoded, DataFusion keeps only this text of its error.
+    if let Some((_, cause)) = text.split_once("Error evaluating filter predicate: ") {
+        return Error::query(format!("the condition failed on a row: {cause}")).with_state("22000");
+    }
     if cause_of_type::<ParquetError>(&error).is_some() {
         return Error::corrupt("a data file", text);
     }

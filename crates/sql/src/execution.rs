@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
 use crate::error::{Result, SqlError};
-use crate::{functions, stop, weight};
+use crate::{functions, search, stop, weight};
 
 /// Sizes batches and sorts to fit the engine's memory.
 pub(crate) fn config(engine: &Engine) -> SessionConfig {
@@ -39,7 +39,7 @@ pub(crate) async fn start(
 ) -> Result<SendableRecordBatchStream> {
     let results = weight::growing_results(&plan)?;
     let plan = functions::share_growth(plan, results)?;
-    let plan = crate::with_large_stack(|| state.optimize(&plan))?;
+    let plan = crate::with_large_stack(|| search::with_matchers(state.optimize(&plan)?))?;
     let rows = weight::max_batch_rows(&plan)?.min(state.config().batch_size());
     *state.config_mut() = state.config().clone().with_batch_size(rows);
     let plan = match stop {

@@ -14,6 +14,7 @@
 //! | `optimizer` | Corrections to DataFusion's optimizer |
 //! | `schemas`, `snapshots`, `scope` | The tables, commits and destinations that a session sees |
 //! | `provider`, `reader`, `distant` | Choosing and reading a table's Parquet files |
+//! | `search`, `counts` | Finding constant text, and adding up metrics, without reading most of the text |
 //! | `weight`, `execution`, `stop` | Limiting a query's size, running it and cancelling it |
 //! | `rows`, `portable`, `output` | Results, as Arrow batches or encoded bytes |
 //! | `condition`, `commits` | Filters on one table's rows, built outside a query |
@@ -22,6 +23,7 @@
 pub mod ast;
 mod commits;
 mod condition;
+mod counts;
 mod dialect;
 mod distant;
 mod duplicate_columns;
@@ -41,6 +43,7 @@ mod rewrite;
 mod rows;
 mod schemas;
 mod scope;
+mod search;
 mod session;
 mod snapshots;
 mod stop;

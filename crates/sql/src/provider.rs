@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, BooleanArray, Date32Array, TimestampMicrosecondArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -25,6 +26,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::union::UnionExec;
 use object_store::memory::InMemory;
 use runlog_core::error::Error;
+use runlog_core::event::schema;
 use runlog_core::table::{DataFile, Derived, FileSet, Table};
 use runlog_core::time::{Day, Span, Timestamp};
 
@@ -32,6 +34,7 @@ use crate::commits::time_value;
 use crate::distant::DISTANT_URL;
 use crate::error::SqlError;
 use crate::reader::DataFileReaderFactory;
+use crate::search;
 use crate::snapshots::Snapshots;
 
 /// A table for someone else's DataFusion session. Each scan reads the latest commit.
@@ -39,15 +42,18 @@ pub fn latest_table_provider(table: &Table) -> Arc<dyn TableProvider> {
     Arc::new(Provider::new(table, Files::Latest))
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Provider {
     table: Table,
     schema: TableSchema,
     files: Files,
+    /// Limits the table to the files that have a tag, or to those that lack it.
+    tagged: Option<(&'static str, bool)>,
+    uses_index: bool,
 }
 
 /// Where a scan gets the table's files.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Files {
     Latest,
     Pinned(Arc<Snapshots>),
@@ -68,7 +74,18 @@ impl Provider {
             table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, is_nullable)));
         let schema =
             TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
-        Self { table: table.clone(), schema, files }
+        Self { table: table.clone(), schema, files, tagged: None, uses_index: table.name() == schema::TABLE }
+    }
+
+    /// The time that the text index saves tells what a file holds, also in the rows that a scope hides.
+    pub(crate) fn without_index(self) -> Self {
+        Self { uses_index: false, ..self }
+    }
+
+    /// The files with a tag and those without, if these are the events at one commit.
+    pub(crate) fn events_split_by(&self, tag: &'static str) -> Option<[Self; 2]> {
+        let can_split = self.table.name() == schema::TABLE && matches!(self.files, Files::Pinned(_));
+        can_split.then(|| [true, false].map(|has_tag| Self { tagged: Some((tag, has_tag)), ..self.clone() }))
     }
 
     /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows.
@@ -79,13 +96,24 @@ impl Provider {
         filters: &[Expr],
         row_filter: Option<Expr>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sought =
+            self.uses_index.then(|| crate::with_large_stack(|| search::sought(filters))).flatten().map(Arc::new);
         let mut scans = Vec::new();
         for FileSet { table, files } in self.file_sets().await.map_err(SqlError::from)? {
-            let mut files = may_match(state, &self.schema(), filters, files.iter().collect())?;
+            let files = files.iter().filter(|file| self.tagged.is_none_or(|(tag, has)| file.has_tag(tag) == has));
+            let mut files = may_match(state, &self.schema(), filters, files.collect())?;
+            let (store, runtime) = (table.store().clone(), state.runtime_env().clone());
+            let readers = DataFileReaderFactory { store, runtime, sought: sought.clone() };
+            // DataFusion takes longer to open a file than a disk takes to give its index. On a bucket the reader looks
+            // at the index instead, so that a query that ends early makes no requests for the rest.
+            if sought.is_some() && !table.store().is_distant() {
+                let keep = readers.have_rows(files.iter().map(|file| self.partitioned(file)).collect()).await?;
+                files = files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect();
+            }
             // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
             files.reverse();
             if !files.is_empty() {
-                let source = self.source(state, &table, filters, row_filter.clone())?;
+                let source = self.source(state, readers, filters, row_filter.clone())?;
                 scans.push(self.scan_of(state, &table, source, &files, projection)?);
             }
         }
@@ -107,11 +135,10 @@ impl Provider {
     fn source(
         &self,
         state: &dyn Session,
-        table: &Table,
+        readers: DataFileReaderFactory,
         filters: &[Expr],
         row_filter: Option<Expr>,
     ) -> Result<ParquetSource> {
-        let readers = DataFileReaderFactory { store: table.store().clone(), runtime: state.runtime_env().clone() };
         let mut source = ParquetSource::new(self.schema.clone())
             .with_parquet_file_reader_factory(Arc::new(readers))
             .with_pushdown_filters(filters.iter().any(is_selective))
@@ -156,8 +183,9 @@ impl Provider {
         let mut statistics = Statistics::new_unknown(self.schema.file_schema());
         for (field, column) in self.schema.file_schema().fields().iter().zip(&mut statistics.column_statistics) {
             if let Some(span) = file.span(field.name()).filter(|_| !field.is_nullable()) {
-                column.min_value = Precision::Inexact(time_value(span.first));
-                column.max_value = Precision::Inexact(time_value(span.last));
+                // DataFusion skips a file only by bounds that are called exact, and takes equal ones for a constant.
+                column.min_value = Precision::Exact(time_value(span.first));
+                column.max_value = Precision::Exact(time_value(span.last + Duration::from_micros(1)));
                 column.null_count = Precision::Exact(0);
             }
         }
@@ -169,7 +197,7 @@ impl Provider {
 
 /// Whether to apply the filter while decoding. That is faster only if it skips most pages of the other columns.
 fn is_selective(filter: &Expr) -> bool {
-    let is_key = |expr: &Expr| matches!(expr, Expr::Column(column) if matches!(column.name(), "run_id" | "resource_id" | "event_id" | "resource_name"));
+    let is_key = |expr| search::key_column(expr).is_some();
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, .. }) => is_key(left),
         Expr::InList(list) => !list.negated && is_key(&list.expr),

@@ -5,21 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::datasource::physical_plan::parquet::{ParquetFileMetrics, ParquetFileReaderFactory};
+use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::ObjectMeta;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::ChunkReader;
 use runlog_core::error::{Error, ErrorKind, cause_of_type};
+use runlog_core::search::{Probe, Sought};
 use runlog_core::store::Store;
+use runlog_core::task::threads;
+use tokio::task::yield_now;
 
 /// Enough for the footer of a file with a few row groups.
 const FOOTER_BYTES: usize = 16 << 10;
@@ -32,6 +37,39 @@ pub(crate) struct DataFileReaderFactory {
     pub store: Store,
     /// Holds the cache of Parquet footers.
     pub runtime: Arc<RuntimeEnv>,
+    /// The text that every row of the answer holds. Row groups without it are not read.
+    pub sought: Option<Arc<Sought>>,
+}
+
+impl DataFileReaderFactory {
+    /// For each file, whether it has a row group that its index does not rule out.
+    pub(crate) async fn have_rows(&self, files: Vec<PartitionedFile>) -> datafusion::error::Result<Vec<bool>> {
+        let look = |files: &[PartitionedFile]| {
+            let readers: Vec<_> =
+                files.iter().map(|file| self.reader(file.object_meta.clone(), Count::new())).collect();
+            SpawnedTask::spawn(async move {
+                let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Skip);
+                let mut have_rows = Vec::new();
+                for mut reader in readers {
+                    have_rows.push(reader.metadata(Some(&options)).await?.num_row_groups() > 0);
+                    // A read of a disk does not wait, and a query can be stopped only where it does.
+                    yield_now().await;
+                }
+                Ok::<_, ParquetError>(have_rows)
+            })
+        };
+        let tasks: Vec<_> = files.chunks(files.len().div_ceil(threads()).max(1)).map(look).collect();
+        let mut have_rows = Vec::new();
+        for task in tasks {
+            have_rows.extend(task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??);
+        }
+        Ok(have_rows)
+    }
+
+    fn reader(&self, file: ObjectMeta, bytes_scanned: Count) -> DataFileReader {
+        let Self { store, runtime, sought } = self.clone();
+        DataFileReader { store, runtime, sought, file, bytes_scanned, whole: None }
+    }
 }
 
 impl ParquetFileReaderFactory for DataFileReaderFactory {
@@ -43,16 +81,16 @@ impl ParquetFileReaderFactory for DataFileReaderFactory {
         metrics: &ExecutionPlanMetricsSet,
     ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
         let metrics = ParquetFileMetrics::new(partition, file.object_meta.location.as_ref(), metrics);
-        let Self { store, runtime } = self.clone();
-        Ok(Box::new(DataFileReader { store, runtime, file: file.object_meta, metrics, whole: None }))
+        Ok(Box::new(self.reader(file.object_meta, metrics.bytes_scanned)))
     }
 }
 
 struct DataFileReader {
     store: Store,
     runtime: Arc<RuntimeEnv>,
+    sought: Option<Arc<Sought>>,
     file: ObjectMeta,
-    metrics: ParquetFileMetrics,
+    bytes_scanned: Count,
     whole: Option<Bytes>,
 }
 
@@ -74,7 +112,7 @@ impl DataFileReader {
     }
 
     async fn read(&mut self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.metrics.bytes_scanned.add(ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize);
+        self.bytes_scanned.add(ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize);
         if let Some(whole) = self.whole().await? {
             return ranges
                 .iter()
@@ -87,7 +125,21 @@ impl DataFileReader {
         }
     }
 
+    /// The file's footer, less the row groups that its index rules out.
     async fn metadata(&mut self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
+        let footer = self.footer(options).await?;
+        let Some(sought) = self.sought.clone() else { return Ok(footer) };
+        let probe = Probe::new(&sought, &footer, self.file.size);
+        let filters = if probe.ranges.is_empty() { Vec::new() } else { self.read(&probe.ranges).await? };
+        let groups = probe.possible_row_groups(&filters);
+        if groups.len() == footer.num_row_groups() {
+            return Ok(footer);
+        }
+        let groups = groups.into_iter().map(|group| footer.row_group(group).clone()).collect();
+        Ok(Arc::new(ParquetMetaData::new(footer.file_metadata().clone(), groups)))
+    }
+
+    async fn footer(&mut self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
         if let Some(whole) = self.whole().await? {
             let metadata = ParquetMetaDataReader::new().parse_and_finish(&whole);
             let damaged = |cause| ParquetError::External(Box::new(Error::corrupt(&self.file.location, cause)));

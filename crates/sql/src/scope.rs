@@ -34,7 +34,10 @@ impl Scoped {
     pub(crate) fn new(table: Provider, column: Option<&'static str>, destinations: &[String]) -> Self {
         let values = destinations.iter().map(|destination| lit(ScalarValue::Utf8View(Some(destination.clone()))));
         let column = column.filter(|_| !destinations.is_empty());
-        Self { table, scope: column.map(|column| (column, col(column).in_list(values.collect(), false))) }
+        Self {
+            table: table.without_index(),
+            scope: column.map(|column| (column, col(column).in_list(values.collect(), false))),
+        }
     }
 }
 

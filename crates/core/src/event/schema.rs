@@ -12,7 +12,10 @@ pub const PARTITION: &str = "event_date";
 pub(crate) const OCCURRED_AT: usize = 0;
 pub(crate) const EVENT_TYPE: usize = 1;
 pub(crate) const RESOURCE_ID: usize = 4;
+pub(crate) const METRICS: usize = 9;
 pub(crate) const EVENT_ID: usize = 11;
+/// The first of [`COUNT_COLUMNS`].
+pub(crate) const COUNTS: usize = 19;
 pub(crate) const INGESTED_AT: usize = 22;
 
 /// The text columns, which follow `occurred_at` in this order.

@@ -12,6 +12,7 @@ pub use scan::Scanner;
 pub(crate) use shape::{Offsets, Shapes};
 pub use shape::{Sample, Slot};
 pub use strings::map_strings;
+pub(crate) use strings::strings;
 pub(crate) use syntax::SyntaxError;
 pub use tree::Node;
 pub(crate) use tree::{Nodes, Tree};

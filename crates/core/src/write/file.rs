@@ -5,21 +5,28 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 use parquet::arrow::ArrowSchemaConverter;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::column::{ColumnEncoder, Compressor};
+use super::counts::{self, EXACT_COUNTS_TAG};
 use super::dictionary::Dictionary;
 use super::encoding::{Compression, Encoding};
 use crate::error::Result;
 use crate::event::catalogue::{DESCRIBED, PAUSE_EVENTS, PAUSES_TAG, PROJECT_DESCRIBED};
-use crate::event::schema::{self, EVENT_ID, EVENT_TYPE, INGESTED_AT, OCCURRED_AT, RESOURCE_ID};
+use crate::event::schema::{
+    self, COUNT_COLUMNS, COUNTS, EVENT_ID, EVENT_TYPE, INGESTED_AT, METRICS, OCCURRED_AT, RESOURCE_ID,
+};
+use crate::search::{FileIndex, GroupIndex};
 use crate::table::{NewFile, Stats};
 use crate::time::Timestamp;
 
 /// The tag of a data file that holds the description of a resource or a project.
 pub(crate) const DESCRIPTIONS_TAG: &str = "runlog.descriptions";
+/// The tag of a file of events whose text is indexed, as far as its size allows.
+pub const INDEXED_TAG: &str = "runlog.indexed";
 /// Each file tag, and the event types that cause a file to get it.
 const TAGS: [(&str, &[&str]); 2] = [(PAUSES_TAG, &PAUSE_EVENTS), (DESCRIPTIONS_TAG, &[DESCRIBED, PROJECT_DESCRIBED])];
 
@@ -97,6 +104,12 @@ impl Columns {
         indexes.iter().map(value).collect()
     }
 
+    fn has_exact_counts(&self, indexes: &[RowIndex]) -> bool {
+        let metrics = self.texts(METRICS, indexes);
+        let mut columns = (COUNTS..).zip(COUNT_COLUMNS);
+        columns.all(|(column, (_, key))| counts::are_exact(key, &metrics, &self.numbers(column, indexes)))
+    }
+
     /// Orders rows by resource, then time: one resource's history is then a few pages, and its repeats compress.
     pub(super) fn sorted(&self, indexes: &[RowIndex]) -> Vec<RowIndex> {
         let keys = self.texts(RESOURCE_ID, indexes).into_iter().zip(self.numbers(OCCURRED_AT, indexes));
@@ -111,6 +124,7 @@ pub(super) struct FileEncoder {
     encoding: Encoding,
     stats: Stats,
     tags: Vec<&'static str>,
+    index: FileIndex,
 }
 
 impl FileEncoder {
@@ -120,11 +134,13 @@ impl FileEncoder {
         });
         let properties = WriterProperties::builder()
             .set_created_by(concat!("runlog version ", env!("CARGO_PKG_VERSION")).to_owned());
+        let compact_tags = encoding.compact.then_some([INDEXED_TAG, EXACT_COUNTS_TAG]);
         Ok(Self {
             writer: SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?,
             encoding,
             stats: Stats::default(),
-            tags: encoding.tags(),
+            tags: encoding.tags().into_iter().chain(compact_tags.into_iter().flatten()).collect(),
+            index: FileIndex::default(),
         })
     }
 
@@ -152,6 +168,10 @@ impl FileEncoder {
         self.stats.rows += indexes.len() as u64;
         let order = (!self.encoding.compact && indexes.len() > UNGROUPED_ROWS)
             .then(|| Dictionary::of(&source.texts(RESOURCE_ID, indexes)).grouped_rows());
+        if self.tags.contains(&EXACT_COUNTS_TAG) && !source.has_exact_counts(indexes) {
+            self.tags.retain(|tag| *tag != EXACT_COUNTS_TAG);
+        }
+        let mut text_index = self.encoding.compact.then(GroupIndex::default);
         for (index, column) in columns.into_iter().enumerate() {
             let encoder = ColumnEncoder::new(column.clone(), &mut compressor);
             let (bytes, chunk) = match &source.columns[index] {
@@ -160,10 +180,16 @@ impl FileEncoder {
                     let values = source.texts(index, indexes);
                     match column.name() {
                         "metrics" | "attributes" | "extra" | "event_id" => {
+                            if let Some(text_index) = &mut text_index {
+                                text_index.add_column(index, values.iter().flatten().copied());
+                            }
                             encoder.plain_text(&arranged(values, &order))?
                         }
                         name => {
                             let Dictionary { words, keys } = Dictionary::of(&values);
+                            if let Some(text_index) = &mut text_index {
+                                text_index.add_column(index, words.iter().copied());
+                            }
                             if index == EVENT_TYPE {
                                 let is_present = |name: &&str| words.contains(&name.as_bytes());
                                 let earned = TAGS.iter().filter(|(_, types)| types.iter().any(is_present));
@@ -192,11 +218,19 @@ impl FileEncoder {
             }
             group.append_column(&bytes, chunk)?;
         }
-        group.close()?;
+        let group_bytes = group.close()?.compressed_size() as usize;
+        if let Some(text_index) = text_index {
+            let (group, offset) = (self.writer.flushed_row_groups().len() - 1, self.size());
+            let filters = self.index.add(group, text_index, group_bytes, offset);
+            self.writer.write_all(&filters).map_err(ParquetError::from)?;
+        }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<NewFile> {
+    pub(super) fn finish(mut self) -> Result<NewFile> {
+        if let Some(entry) = self.index.into_footer_entry() {
+            self.writer.append_key_value_metadata(entry);
+        }
         Ok(NewFile { bytes: self.writer.into_inner()?.into(), stats: self.stats, tags: self.tags, origin: None })
     }
 }

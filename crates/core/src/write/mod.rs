@@ -1,6 +1,7 @@
 //! From Arrow batches to committed Parquet files.
 
 mod column;
+mod counts;
 mod cut_off;
 mod dictionary;
 mod duplicates;
@@ -16,8 +17,10 @@ mod rewrite;
 mod spill;
 mod staging;
 
+pub use counts::EXACT_COUNTS_TAG;
 pub use encoding::{COMPACT_TAG, Compression, Encoding};
 pub(crate) use file::DESCRIPTIONS_TAG;
+pub use file::INDEXED_TAG;
 pub use plain::write_plain;
 pub use rewrite::{RowFilter, rewrite};
 pub(crate) use staging::{Staged, Staging};

@@ -15,8 +15,12 @@ pub fn write_plain(batches: &[RecordBatch], encoding: Encoding) -> Result<NewFil
         Compression::Zstd => basic::Compression::ZSTD(Default::default()),
         Compression::Snappy => basic::Compression::SNAPPY,
     };
-    let properties = WriterProperties::builder().set_compression(compression).build();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(properties))?;
+    let mut properties = WriterProperties::builder().set_compression(compression);
+    // Times and counts seldom repeat, and a dictionary of them costs more than it saves.
+    for field in batches[0].schema_ref().fields().iter().filter(|field| field.data_type().is_primitive()) {
+        properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), false);
+    }
+    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(properties.build()))?;
     let mut stats = Stats::default();
     for batch in batches {
         writer.write(batch)?;

@@ -9,7 +9,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use runlog_core::json::path::{self, Finder, Step};
 use runlog_core::json::{JsonKind, Value};
 
@@ -87,6 +89,17 @@ pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
     functions
         .into_iter()
         .map(move |(name, address, output)| Extract { name, address, output, signature: signature() }.into())
+}
+
+/// The JSON and the key, if the expression gives one member of an object as text.
+pub(crate) fn member_as_text(expr: &Expr) -> Option<(&Expr, String)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let function = call.func.inner().downcast_ref::<Extract>()?;
+    let [json, Expr::Literal(address, _)] = &call.args[..] else { return None };
+    match (function.output, &function.steps([Ok(address.clone())].into_iter()).ok()??[..]) {
+        (Output::Text | Output::Scalar, [Step::Key(key) | Step::Either(key)]) => Some((json, key.clone())),
+        _ => None,
+    }
 }
 
 impl Extract {

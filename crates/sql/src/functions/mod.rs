@@ -15,6 +15,7 @@ use super::postgres;
 
 pub(super) use bounded::{can_grow, share_growth};
 pub(super) use dates::Unit;
+pub(super) use json::member_as_text;
 pub(super) use pattern::{strftime_pattern, with_missing_parts};
 
 pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
@@ -23,7 +24,8 @@ pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
         let own = own.into_iter().chain(json::functions()).chain(dates::functions()).chain(postgres::functions());
         // If two functions share a name, the later one wins.
         let all = SessionStateDefaults::default_scalar_functions().into_iter().chain(own.map(Arc::new));
-        all.map(bounded::bounded).collect()
+        // DataFusion would count a row's position without the row groups that `reader` leaves out.
+        all.filter(|function| function.name() != "file_row_index").map(bounded::bounded).collect()
     });
     ALL.clone()
 }

@@ -12,7 +12,7 @@
 //! | `offsets` | Keeps the order that an `OFFSET` counts by. |
 //! | `missing_sorts` | Puts back a sort that was skipped, where the plan would fail without it. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
-//! | `aggregate_aliases` | Speeds up distinct aggregates. |
+//! | `aggregate_aliases`, `nearby_duplicates` | Speed up distinct aggregates. |
 //! | `steps` | Builds the steps of a plan for the others. |
 //!
 //! `tests/outside/test_generated_sql.py` looks for such faults, and keeps a query for each that it has found.
@@ -23,6 +23,7 @@ mod correlation;
 mod duplicate_names;
 mod lists;
 mod missing_sorts;
+mod nearby_duplicates;
 mod offsets;
 mod scalar_subqueries;
 mod sort_keys;
@@ -46,9 +47,12 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use duplicate_names::StopAtDuplicateNames;
 use lists::KeepListsApart;
 use missing_sorts::AddMissingSorts;
+use nearby_duplicates::DropNearbyDuplicates;
 use offsets::OffsetsToFilters;
 use steps::Steps;
 use totals::StopAtTotals;
+
+use crate::counts::UseExactCounts;
 
 pub(super) fn configure(options: &mut ConfigOptions) {
     // For `SELECT min(a), max(b + 1)`, this would skip the rows that cannot lower `a` (apache/datafusion#24816).
@@ -108,7 +112,9 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
             | "decorrelate_lateral_join" => {}
             "push_down_limit" => rules.extend([rule, Arc::new(OffsetsToFilters) as _]),
             "push_down_filter" => rules.push(Arc::new(StopAtTotals(rule))),
-            "simplify_expressions" => rules.extend([Arc::new(KeepListsApart) as _, rule]),
+            "simplify_expressions" => {
+                rules.extend([Arc::new(KeepListsApart) as _, rule, Arc::new(UseExactCounts) as _])
+            }
             "single_distinct_aggregation_to_group_by" => rules.extend([Arc::new(UnnameAggregates) as _, rule]),
             _ => rules.push(rule),
         }
@@ -121,7 +127,9 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtDuplicateNames(rule))),
-            "SanityCheckPlan" => rules.extend([Arc::new(AddMissingSorts) as _, rule]),
+            "SanityCheckPlan" => {
+                rules.extend([Arc::new(AddMissingSorts) as _, rule, Arc::new(DropNearbyDuplicates) as _])
+            }
             "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
             _ => rules.push(rule),
         }
