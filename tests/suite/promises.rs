@@ -110,6 +110,8 @@ async fn only_a_success_of_the_same_thing_ends_trouble() {
             let events = match kind.checked_sub(KINDS_OF_NOISE) {
                 // These would take the job's next outcome for their own.
                 None if matches!(kind, 2 | 4) => vec![],
+                // A watched environment would soon be stale itself, so only the ignored one succeeds.
+                None if kind == 10 && settings.starts_with("every") => noise(kind, now).into_iter().take(1).collect(),
                 None => noise(kind, now),
                 Some(0) if is_ended_by_a_skip => vec![],
                 Some(0) => vec![completed("a", now).attribute("skipped", true)],
@@ -123,7 +125,7 @@ async fn only_a_success_of_the_same_thing_ends_trouble() {
             assert!(!matches!(&*pager.health("a").await, "healthy" | "running"), "seed {seed}: {story:?}");
         }
         // Every run that is open ends well, since one that hangs is trouble of its own.
-        let open = pager.rows("SELECT run_id FROM runs WHERE ended_at IS NULL AND started_at < now()").await;
+        let open = pager.rows("SELECT run_id FROM runs WHERE ended_at IS NULL AND started_at <= now()").await;
         let successes = open.iter().map(|id| completed("a", 59).run_id(id)).chain([completed("a", 60)]);
         assert_eq!(pager.at(60, successes).await, ["resolved a"], "seed {seed}: {story:?}");
     })
