@@ -21,9 +21,8 @@ from urllib.parse import urlencode
 from events import END
 from history import Store, fill, line
 from playwright.sync_api import Browser, sync_playwright
-from serve import serving
+from serve import NO_TIMERS, serving
 
-NO_TIMERS = "[serve]\nmonitor_every = '0s'\ndeliver_every = '0s'\nmaintain_every = '0s'\n"
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
 
 

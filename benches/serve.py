@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 CLIENTS = 64
+NO_TIMERS = "[serve]\nmonitor_every = '0s'\ndeliver_every = '0s'\nmaintain_every = '0s'\n"
 
 
 @contextmanager
