@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StringViewArray, TimestampMicrosecondArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -110,6 +110,8 @@ pub(super) struct InputColumn {
 
 #[derive(Debug)]
 enum Cells {
+    /// Text as most libraries hand it over. Making views of it would take a twentieth of an append.
+    Utf8(StringArray),
     Text(StringViewArray),
     Json(StringViewArray),
     /// The times of events, all valid. Only a row that cannot take the direct path needs their JSON.
@@ -122,7 +124,10 @@ enum Cells {
 
 impl InputColumn {
     fn new(field: &FieldRef, array: &ArrayRef) -> Result<Self> {
-        let cells = if array.data_type().is_string() {
+        let is_dictionary_of_text = matches!(array.data_type(), DataType::Dictionary(_, values) if values.is_string());
+        let cells = if let Some(cells) = array.as_string_opt() {
+            Cells::Utf8(cells.clone())
+        } else if array.data_type().is_string() || is_dictionary_of_text {
             Cells::Text(cast(array, &DataType::Utf8View)?.as_string_view().clone())
         } else if let Some(micros) = event_times(field, array) {
             Cells::Times { micros, given: (field.clone(), array.clone()), json: OnceLock::new() }
@@ -141,6 +146,7 @@ impl InputColumn {
     #[inline(always)]
     fn cell(&self, row: usize) -> Option<&str> {
         let cells = match &self.cells {
+            Cells::Utf8(cells) => return cells.is_valid(row).then(|| cells.value(row)),
             Cells::Text(cells) | Cells::Json(cells) => cells,
             Cells::Times { given: (field, array), json, .. } => {
                 json.get_or_init(|| as_json(field, array).expect("the zone and the times have been checked"))
@@ -154,7 +160,7 @@ impl InputColumn {
     pub(super) fn value(&self, row: usize) -> Result<Option<Value<'_>>, SyntaxError> {
         match (self.cell(row), &self.cells) {
             (None, _) => Ok(None),
-            (Some(text), Cells::Text(_)) => Ok(Some(Value::string(text))),
+            (Some(text), Cells::Utf8(_) | Cells::Text(_)) => Ok(Some(Value::string(text))),
             (Some(json), _) => Scanner::new(json).member_value().map(Value::non_null),
         }
     }
@@ -184,6 +190,7 @@ impl Columns {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let columns = columns.map(|(field, array)| InputColumn::new(field, array)).collect::<Result<Vec<_>>>()?;
         let size = |column: &InputColumn| match &column.cells {
+            Cells::Utf8(cells) => (cells.offsets()[cells.len()] - cells.offsets()[0]) as usize,
             Cells::Text(cells) | Cells::Json(cells) => cells.lengths().map(|length| length as usize).sum(),
             Cells::Times { micros, .. } => micros.len() * TIME_BYTES,
         };
@@ -204,7 +211,9 @@ impl Columns {
         for column in &self.columns {
             match (column.cell(row), &column.cells) {
                 (None, _) => {}
-                (Some(text), Cells::Text(_)) => record.fields.push((column.name.as_str().into(), Value::string(text))),
+                (Some(text), Cells::Utf8(_) | Cells::Text(_)) => {
+                    record.fields.push((column.name.as_str().into(), Value::string(text)))
+                }
                 (Some(json), _) => record.push_json(&column.name, json),
             }
         }

@@ -36,6 +36,12 @@ pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
         }
         at += 16;
     }
+    // Short texts, such as a cell of `attributes`, have many of their strings in their last 16 bytes.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(block) = bytes.last_chunk().filter(|_| at < bytes.len()) {
+        let left = bytes.len() - at;
+        return at + left.min((specials(block) >> (16 - left)).trailing_zeros() as usize);
+    }
     while bytes.get(at).is_some_and(|&byte| !is_special(byte)) {
         at += 1;
     }
@@ -106,7 +112,10 @@ mod tests {
             for position in 0..40 {
                 let mut bytes = [b'a'; 40];
                 bytes[position] = byte;
-                assert_eq!(next_special(&bytes, 0), if is_special(byte) { position } else { 40 });
+                for from in [0, 7, 24, 25, 39, 40] {
+                    let expected = if is_special(byte) && from <= position { position } else { 40 };
+                    assert_eq!(next_special(&bytes, from), expected);
+                }
             }
         }
     }
