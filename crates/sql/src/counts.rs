@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, ScalarValue, project_schema};
+use datafusion::common::{Column, ScalarValue};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -21,13 +21,12 @@ use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 use runlog_core::event::schema::COUNT_COLUMNS;
 use runlog_core::write::EXACT_COUNTS_TAG;
 
 use crate::functions::member_as_text;
-use crate::provider::Provider;
+use crate::provider::{Provider, union_of};
 
 const METRICS: &str = "metrics";
 const OTHER_METRICS: &str = "metrics without exact counts";
@@ -206,9 +205,6 @@ impl TableProvider for WithCounts {
             let columns = wanted.iter().map(column).collect::<Result<Vec<_>>>()?;
             scans.push(Arc::new(ProjectionExec::try_new(columns, scan)?));
         }
-        if scans.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
-        }
-        UnionExec::try_new(scans)
+        union_of(scans, &self.schema, projection)
     }
 }

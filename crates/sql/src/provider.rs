@@ -117,10 +117,7 @@ impl Provider {
                 scans.push(self.scan_of(state, &table, source, &files, projection)?);
             }
         }
-        if scans.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema(), projection)?)));
-        }
-        UnionExec::try_new(scans)
+        union_of(scans, &self.schema(), projection)
     }
 
     async fn file_sets(&self) -> Result<Vec<FileSet>, Error> {
@@ -193,6 +190,18 @@ impl Provider {
             .with_partition_values(vec![ScalarValue::Date32(file.day.map(Day::number))])
             .with_statistics(Arc::new(statistics))
     }
+}
+
+/// The rows of all the scans, of which there may be none.
+pub(crate) fn union_of(
+    scans: Vec<Arc<dyn ExecutionPlan>>,
+    schema: &SchemaRef,
+    projection: Option<&Vec<usize>>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    if scans.is_empty() {
+        return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(schema, projection)?)));
+    }
+    UnionExec::try_new(scans)
 }
 
 /// Whether to apply the filter while decoding. That is faster only if it skips most pages of the other columns.
