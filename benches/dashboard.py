@@ -15,6 +15,7 @@ import shutil
 import statistics
 import tempfile
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -57,14 +58,30 @@ def load(browser: Browser, url: str) -> float:
     return milliseconds / 1000
 
 
+def search(browser: Browser, url: str, term: str) -> float:
+    """From entering the term in a dashboard that is open, until every table has its answer."""
+    context = browser.new_context()
+    page = context.new_page()
+    page.goto(f"{url}#/search")
+    page.wait_for_function(LOADED)
+    began = page.evaluate("term => { location.hash = `#/search?q=${term}`; return performance.now() }", term)
+    ended = page.wait_for_function(f"term => document.querySelector('h1').innerText.includes(term) && ({LOADED})()", arg=term, timeout=300_000)
+    milliseconds: float = ended.json_value() - began
+    if page.get_by_role("alert").count() or not page.get_by_text("No error in this time range has this text").count():
+        raise SystemExit(f"the search for {term} failed, or found it")
+    context.close()
+    return milliseconds / 1000
+
+
 def measure(store: Store, runs: int) -> dict[str, float]:
     settings = store.folder.with_suffix(".toml")
     settings.write_text(NO_TIMERS)
     pages, medians = addresses(store), {}
     with serving(store.command("--config", str(settings))) as (_, server), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-background-networking"])
-        for name, address in pages.items():
-            times = [load(browser, f"http://{server}/{address}") for _ in range(runs)]
+        timers = {name: partial(load, browser, f"http://{server}/{address}") for name, address in pages.items()}
+        for name, timer in (timers | {"absent_term": partial(search, browser, f"http://{server}/", "segfault")}).items():
+            times = [timer() for _ in range(runs)]
             medians[name] = round(statistics.median(times), 2)
             print(f"{name:18} " + " ".join(f"{seconds:5.2f}" for seconds in times), flush=True)
     return medians

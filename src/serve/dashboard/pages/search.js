@@ -28,10 +28,13 @@ export function search() {
   if (!term) return [heading("Search"), note("Type a resource, a run id or some words of an error in the box above.")];
   const isResource = mentions(term, "concat(resource_type, '/', resource_id), resource_name, destination_id, owner");
   const [status, ...rest] = RUN;
-  // It reads every event in the range, so it does not hold up the others.
+  // The text index can look for this, and not for TYPE/ID.
+  const longestPart = term.split("/").reduce((one, other) => (other.length > one.length ? other : one));
+  const mayMatch = mentions(longestPart || term, "resource_type, resource_id, resource_name, destination_id");
   const withoutRuns = () => `SELECT * FROM (SELECT * FROM (
         SELECT destination_id, resource_type, resource_id, max(coalesce(resource_name, resource_id)) AS resource_name, '' AS owner
-        FROM audit_logs.observability_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"))} GROUP BY 1, 2, 3) WHERE ${isResource}) AS seen
+        FROM audit_logs.observability_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"), mayMatch)} GROUP BY 1, 2, 3)
+      WHERE ${isResource}) AS seen
     LEFT ANTI JOIN (${RESOURCES}) AS known ON known.resource_id = seen.resource_id AND (known.resource_type IS NOT DISTINCT FROM seen.resource_type)
       AND (seen.destination_id IS NULL OR seen.destination_id = known.destination_id)`;
   return [
