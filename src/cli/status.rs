@@ -8,7 +8,7 @@ use crate::{Log, Result};
 
 const BRIEF: &str = "health, resource_type || '/' || resource_id AS resource, destination_id AS destination,{environment} failure_streak AS failures,
     to_char(last_run_at, 'YYYY-MM-DD HH24:MI') AS last_run, to_char(last_success_at, 'YYYY-MM-DD HH24:MI') AS last_success,
-    CASE WHEN failure_streak > 0 THEN left(last_error, 80) END AS error";
+    CASE WHEN failure_streak > 0 THEN left(error_cause(last_error), 80) END AS error";
 const OPEN_INCIDENTS: &str =
     "SELECT incident_id AS open_incident, resource_type || '/' || resource_id AS root, destination_id AS destination,{environment}
     to_char(opened_at, 'YYYY-MM-DD HH24:MI') AS since,{people} affected, left(cause, 100) AS cause
