@@ -26,6 +26,7 @@
 //! | Log events one at a time without waiting for storage | [`Log::writer`], [`Writer::start_run`] |
 //! | Bind values to `$1`, `$2` and so on | [`Log::query_with`] |
 //! | Query as one tenant, or from your own DataFusion session | [`Log::scope`], [`Log::table_provider`] |
+//! | Fetch history from Airflow, Dagster, Prefect, dbt Cloud or Fivetran | [`Log::pull`] |
 //! | Keep account tables and count active rows | [`Log::import`], [`Log::record_usage`] |
 //! | Notice trouble and tell someone | [`Log::monitor`], [`Log::deliver`], [`Log::why`] |
 //! | Take an incident, or review the week | [`Log::acknowledge`], [`Log::report`] |
@@ -52,7 +53,9 @@ mod job;
 mod log;
 mod maintain;
 mod monitor;
+mod pull;
 mod report;
+mod retry;
 #[cfg(feature = "serve")]
 mod serve;
 pub mod settings;
@@ -61,6 +64,7 @@ pub use deliver::{DeliverOptions, Delivered};
 pub use job::{Run, Writer};
 pub use log::{Log, Scope};
 pub use maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Verified};
+pub use pull::{PullOptions, Pulled};
 pub use report::{Report, ReportOptions};
 pub use runlog_core::account::{AccountTable, Imported, Usage};
 pub use runlog_core::append::{AppendOptions, Appended, FollowOptions, Input, Outcome, WriterOptions};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use object_store::ObjectStore;
-use runlog_core::account::{Account, AccountTable, Imported, Usage};
+use runlog_core::account::{Account, AccountTable, Imported, Replacing, Usage};
 use runlog_core::append::{self, AppendOptions, Appended, Appender, FollowOptions, Input, WriterOptions};
 use runlog_core::clock::Clock;
 use runlog_core::error::Result;
@@ -17,10 +17,11 @@ use runlog_runs::{CheckOptions, Checked, Control, Declarations, Explanation, Mon
 use runlog_sql::{Parameter, Rows, parse_one};
 
 use crate::catalog::{self, Catalog};
-use crate::deliver::{DeliverOptions, Delivered, Deliverer};
+use crate::deliver::{DeliverOptions, Delivered, Deliverer, Sink};
 use crate::job::{StoreTarget, Writer};
 use crate::maintain::{EraseOptions, Erased, MaintainOptions, Maintained, Maintainer, Verified};
 use crate::monitor::{self, DeadMansSwitch};
+use crate::pull::{Pull, PullOptions, Pulled, Puller};
 use crate::report::{self, Report, ReportOptions};
 use crate::settings::{Settings, SettingsBuilder};
 
@@ -86,8 +87,9 @@ impl Log {
             .with_masking(values.mask_secrets);
         let options =
             catalog::Options { fivetran_schema: &values.fivetran_schema, tiers: &values.tier, query: &values.query };
-        let declarations = Declarations::new(&values.monitor, &values.resource)
-            .with_people(Teams::new(&values.team), values.sink.iter().map(|sink| sink.name.clone()).collect());
+        let parts = values.sink.iter().map(Sink::resource).chain(values.pull.iter().map(Pull::resource)).collect();
+        let declarations =
+            Declarations::new(&values.monitor, &values.resource).with_people(Teams::new(&values.team), parts);
         let runs = Runs::new(appender.table(), account.connectors(), encoding, declarations);
         let target = Arc::new(StoreTarget::new(Pauses { runs: runs.clone(), appender: appender.clone() }));
         let catalog = Catalog::new(appender.table().clone(), account, runs, &options);
@@ -138,6 +140,12 @@ impl Log {
         append::follow(self.appender(), input, options, follow, stop).await
     }
 
+    /// Fetches what is new from the tools in the settings, side by side. One that fails has its error in its own report.
+    /// What is reported is durable. It may be stopped at any moment, or run twice at once, and loses and doubles nothing.
+    pub async fn pull(&self, options: &PullOptions) -> Result<Vec<Pulled>> {
+        Puller { catalog: self.catalog(), appender: self.appender(), pulls: &self.settings().pull }.run(options).await
+    }
+
     /// Runs one read-only SQL statement on the latest commit, and streams its result.
     pub async fn query(&self, sql: &str) -> Result<Rows> {
         self.query_with(sql, &[]).await
@@ -176,7 +184,7 @@ impl Log {
     /// Merges rows into an account table, in one commit that is durable when this returns.
     /// For each key the row with the latest `_fivetran_synced` wins, and of equals the one imported last.
     pub async fn import(&self, table: AccountTable, input: Input, date_order: Option<DateOrder>) -> Result<Imported> {
-        self.catalog().account().import(table.spec, input, date_order, None).await
+        self.catalog().account().import(table.spec, input, date_order, Replacing::Nothing).await
     }
 
     /// Records primary keys, one on each line, as active. Returns how many lines had a key.

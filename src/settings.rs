@@ -29,6 +29,7 @@ use serde::Deserialize;
 use crate::deliver;
 pub use crate::deliver::{Sends, Sink, SinkKind};
 pub use crate::maintain::Maintain;
+pub use crate::pull::{Pull, PullKind};
 pub use runlog_core::account::Tier;
 use runlog_core::error::{Error, Result};
 pub use runlog_core::ingest::{Contract, ValueType};
@@ -81,6 +82,8 @@ pub struct SettingsBuilder {
     pub resource: BTreeMap<String, Thresholds>,
     /// Rules in SQL.
     pub alert: Vec<Alert>,
+    /// The tools whose history is fetched.
+    pub pull: Vec<Pull>,
     /// Where events are delivered.
     pub sink: Vec<Sink>,
     /// Whose incidents go to which sinks, by the team's name.
@@ -107,6 +110,7 @@ impl Default for SettingsBuilder {
             monitor: Thresholds::default(),
             resource: BTreeMap::new(),
             alert: Vec::new(),
+            pull: Vec::new(),
             sink: Vec::new(),
             team: BTreeMap::new(),
             token: Vec::new(),
@@ -163,6 +167,9 @@ pub struct Serve {
     pub query_timeout: Duration,
     /// Queries running at once; more wait their turn.
     pub max_queries: usize,
+    /// The time between passes of `pull`.
+    #[serde(with = "humantime_serde")]
+    pub pull_every: Duration,
     /// The time between passes of `monitor`.
     #[serde(with = "humantime_serde")]
     pub monitor_every: Duration,
@@ -184,6 +191,7 @@ impl Default for Serve {
             max_body: ByteSize::mib(32),
             query_timeout: Duration::from_secs(60),
             max_queries: 8,
+            pull_every: Duration::from_secs(60),
             monitor_every: Duration::from_secs(60),
             deliver_every: Duration::from_secs(10),
             maintain_every: Duration::from_secs(300),
@@ -270,6 +278,10 @@ impl SettingsBuilder {
         unique_names("sink", self.sink.iter().map(|sink| &sink.name))?;
         unique_names("alert", self.alert.iter().map(|alert| &alert.name))?;
         unique_names("token", self.token.iter().map(|token| &token.name))?;
+        unique_names("pull", self.pull.iter().map(|pull| &pull.name))?;
+        for pull in &self.pull {
+            pull.check().map_err(|cause| format!("pull {}: {cause}", pull.name))?;
+        }
         for sink in &self.sink {
             sink.check()?;
             if sink.kind == SinkKind::Email {

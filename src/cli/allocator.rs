@@ -31,6 +31,29 @@ pub(super) fn keep_freed_memory() {
     }
 }
 
+/// Has the calling thread's arena grow in huge pages, where the system allows them. Page faults are two fifths of a short
+/// query. Call it as a thread starts, after [`keep_freed_memory`]. Only a runtime's workers, which start first, get them.
+pub(super) fn use_huge_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+        use nix::libc::{MADV_HUGEPAGE, madvise};
+        const HUGE_PAGE: usize = 2 << 20;
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        if THREADS.fetch_add(1, Relaxed) >= runlog_core::task::threads() {
+            return;
+        }
+        let mut reserved = Vec::<u8>::with_capacity(15 * HUGE_PAGE);
+        let before_first = reserved.as_ptr().align_offset(HUGE_PAGE);
+        // SAFETY: the range is within the vector, and the advice changes none of its bytes.
+        unsafe { madvise(reserved.as_mut_ptr().add(before_first).cast(), 14 * HUGE_PAGE, MADV_HUGEPAGE) };
+        // The rest goes back to the arena. This part is never touched, so that what is allocated next is in a huge page.
+        reserved.shrink_to(before_first);
+        std::mem::forget(reserved);
+    }
+}
+
 /// A server has many threads, and each arena would keep the most that any pass or query had ever needed of it.
 /// Call it before any thread starts.
 #[cfg(feature = "serve")]

@@ -16,6 +16,7 @@ mod logs;
 mod maintain;
 mod monitor;
 mod print;
+mod pull;
 mod report;
 #[cfg(unix)]
 mod run;
@@ -80,6 +81,8 @@ enum Command {
     Demo,
     /// Append events from files or standard input, in one commit
     Append(append::Arguments),
+    /// Fetch history from Airflow, Dagster, Prefect, dbt Cloud or Fivetran
+    Pull(pull::Arguments),
     /// Run read-only SQL; with no query, start a shell
     Sql(sql::Arguments),
     /// Append one event
@@ -134,6 +137,7 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
     match command {
         Command::Demo => demo::run(&log.await?).await,
         Command::Append(arguments) => append::run(&log.await?, arguments).await,
+        Command::Pull(arguments) => pull::run(&log.await?, arguments).await,
         Command::Sql(arguments) => sql::run(&log.await?, arguments).await,
         Command::Emit(arguments) => emit::run(&log.await?, arguments).await,
         #[cfg(unix)]
@@ -169,9 +173,13 @@ pub fn main() -> ! {
 /// Like [`main`], within another program. The first argument is the command's name.
 pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ! {
     let arguments = Arguments::parse_from(arguments);
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
     match arguments.command {
-        Command::Append(_) | Command::Monitor(_) => allocator::reuse_freed_memory(),
-        Command::Sql(ref sql) if !sql.is_interactive() => allocator::keep_freed_memory(),
+        Command::Append(_) | Command::Pull(_) | Command::Monitor(_) => allocator::reuse_freed_memory(),
+        Command::Sql(ref sql) if !sql.is_interactive() => {
+            allocator::keep_freed_memory();
+            runtime.on_thread_start(allocator::use_huge_pages);
+        }
         #[cfg(feature = "serve")]
         Command::Serve(_) => allocator::return_freed_memory(),
         _ => {}
@@ -182,8 +190,7 @@ pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ! {
         _ => LogFormat::Text,
     };
     diagnostics::start(arguments.context.verbose, log_format);
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
-    let runtime = runtime.expect("the system can start threads");
+    let runtime = runtime.thread_stack_size(STACK_BYTES).enable_all().build().expect("the system can start threads");
     // Spawned, to run on a thread with the larger stack.
     let outcome = runtime.block_on(runlog_core::task::joined(runtime.spawn(run(arguments))));
     match (&outcome, log_format) {

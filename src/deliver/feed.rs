@@ -14,6 +14,7 @@ use runlog_core::secret::without_passwords;
 use runlog_core::table::Table;
 use runlog_core::text::digest;
 use runlog_core::time::{self, Timestamp};
+use runlog_runs::pulls::AS_HISTORY;
 use runlog_runs::{ResourceKey, SINK};
 use runlog_sql::{Condition, Encoder, Format, Rows, Session, appended_by, time_literal};
 use serde_json::json;
@@ -263,11 +264,14 @@ pub(super) fn filter(session: &Session, table: &Table, sink: &Sink) -> Result<Ex
 }
 
 /// A SQL condition for the events within the sink's `max_age`. Age is measured when the event arrived, or when the
-/// sink first ran, so that no event expires while a sink is down.
+/// sink first ran, so that no event expires while a sink is down. What a pull's backfill fetched is never young.
 fn is_young(sink: &Sink, first_ran: Option<Timestamp>) -> String {
     let Some(age) = sink.age_limit().and_then(|age| i64::try_from(age.as_micros()).ok()) else {
         return "true".to_owned();
     };
     let first_ran = first_ran.map_or(0, Timestamp::micros);
-    format!("greatest(CAST(ingested_at AS BIGINT), {first_ran}) - CAST(occurred_at AS BIGINT) <= {age}")
+    format!(
+        "(greatest(CAST(ingested_at AS BIGINT), {first_ran}) - CAST(occurred_at AS BIGINT) <= {age} \
+         AND (attributes ->> '{AS_HISTORY}') IS NULL)"
+    )
 }

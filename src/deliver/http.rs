@@ -3,17 +3,17 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use prost::Message;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use runlog_core::clock::{Clock, Stopwatch};
-use runlog_core::error::{Error, Result, causes};
+use runlog_core::error::{Error, Result};
 use runlog_core::secret;
 use runlog_core::task::lock;
 
-use super::retry::{Attempt, Reply, quote, with_retries};
+use super::reply::Reply;
 use super::sink::{Sink, SinkKind};
+use crate::retry::{Attempt, may_pass, quote, retry_after, unreachable, with_retries};
 
 pub(super) struct Endpoint {
     client: Client,
@@ -59,7 +59,7 @@ impl Endpoint {
             .user_agent(concat!("runlog/", env!("CARGO_PKG_VERSION")))
             .build();
         Ok(Self {
-            client: client.map_err(describe)?,
+            client: client.map_err(unreachable)?,
             url,
             secrets,
             clock: clock.clone(),
@@ -101,16 +101,16 @@ impl Endpoint {
 
     /// `request` is called for each try, so that signatures are fresh.
     pub(super) async fn post(&self, request: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Reply> {
-        with_retries(&self.clock, || self.try_post(request(self.client.post(self.url.clone())))).await
+        with_retries(&self.clock, || self.try_post(request(self.client.post(self.url.clone())))).await.map(Reply::from)
     }
 
-    async fn try_post(&self, request: RequestBuilder) -> Result<Attempt> {
+    async fn try_post(&self, request: RequestBuilder) -> Result<Attempt<Reply>> {
         self.keep_pace().await;
         let answer = request.send().await;
         *lock(&self.since_answer) = Some(self.clock.stopwatch());
         let mut response = match answer {
             Ok(response) => response,
-            Err(error) => return Ok(Attempt::Failed(describe(error), None)),
+            Err(error) => return Ok(Attempt::Failed(unreachable(error), None)),
         };
         if response.status().is_success() {
             return Ok(Attempt::Done(Reply::Accepted(response.chunk().await.ok().flatten().unwrap_or_default())));
@@ -120,7 +120,7 @@ impl Endpoint {
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
                 Ok(Attempt::Done(Reply::Refused(answer)))
             }
-            status if status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429) => {
+            _ if may_pass(&response) => {
                 Ok(Attempt::Failed(Error::unavailable(answer), retry_after(&response, self.clock.now())))
             }
             // A wrong address or secret is no fault of the event, which waits until it is put right.
@@ -133,15 +133,4 @@ impl Endpoint {
 pub(crate) async fn ping(url: &str, clock: &Clock) -> Result<()> {
     let endpoint = Endpoint::new(url.trim(), &Sink::new("ping", SinkKind::Webhook), None, clock)?;
     endpoint.post(|request| request.header(CONTENT_LENGTH, 0)).await?.require_accepted()
-}
-
-fn retry_after(response: &Response, now: DateTime<Utc>) -> Option<Duration> {
-    let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - now).to_std().ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until_date)
-}
-
-fn describe(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    Error::unavailable(format!("it cannot be reached: {}", causes(&error).last().unwrap_or(&error)))
 }

@@ -12,7 +12,7 @@ use runlog_core::time::Timestamp;
 
 use super::feed::Outgoing;
 use super::http::Endpoint;
-use super::retry::Reply;
+use super::reply::Reply;
 
 pub(super) async fn send(endpoint: &Endpoint, token: Option<&str>, events: &[Outgoing]) -> Result<Reply> {
     let scope = InstrumentationScope {

@@ -17,9 +17,10 @@ use super::feed::{Feed, Outgoing};
 use super::mutes::Mutes;
 use super::options::Delivered;
 use super::refusals::{Refusals, is_refusal};
-use super::retry::{Reply, deferred};
+use super::reply::Reply;
 use super::sink::Sink;
 use super::target::Target;
+use crate::retry::deferred;
 
 /// The time between saves of the cursor, which bounds what is sent again after a crash.
 const SAVE_EVERY: Duration = Duration::from_millis(500);

@@ -14,8 +14,9 @@ use runlog_core::text::excerpt;
 use url::Url;
 
 use super::email::Mail;
-use super::retry::{Attempt, Reply, quote, with_retries};
+use super::reply::Reply;
 use super::sink::Sink;
+use crate::retry::{Attempt, quote, with_retries};
 
 type Transport = AsyncSmtpTransport<Tokio1Executor>;
 
@@ -86,10 +87,10 @@ impl Mailer {
         }
         let message = builder.multipart(MultiPart::alternative_plain_html(mail.text, mail.html));
         let message = message.map_err(|error| Error::settings(error.to_string()))?;
-        with_retries(&self.clock, || self.try_send(message.clone())).await
+        with_retries(&self.clock, || self.try_send(message.clone())).await.map(Reply::from)
     }
 
-    async fn try_send(&self, message: Message) -> Result<Attempt> {
+    async fn try_send(&self, message: Message) -> Result<Attempt<Reply>> {
         // The client's own time limit covers only connecting.
         let error = match tokio::time::timeout(self.timeout, self.transport.send(message)).await {
             Ok(Ok(_)) => return Ok(Attempt::Done(Reply::Accepted(bytes::Bytes::new()))),

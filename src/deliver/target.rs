@@ -11,7 +11,7 @@ use super::feed::Outgoing;
 use super::http::Endpoint;
 use super::layout::Layout;
 use super::message::Bundle;
-use super::retry::Reply;
+use super::reply::Reply;
 use super::sink::{Sink, SinkKind};
 use super::smtp::Mailer;
 use super::{otlp, pagerduty, slack, teams, tenant, webhook};

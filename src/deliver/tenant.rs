@@ -1,7 +1,7 @@
 //! Delivery to another runlog store: a destination's events, and its account and usage rows.
 
 use hmac::{Hmac, KeyInit, Mac};
-use runlog_core::account::{Account, TABLES, Tier};
+use runlog_core::account::{Account, Replacing, TABLES, Tier};
 use runlog_core::append::{AppendOptions, Appender, Input};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::catalogue::INCIDENT_EVENTS;
@@ -12,7 +12,7 @@ use runlog_core::text::{digest, hex};
 use sha2::Sha256;
 
 use super::feed::Outgoing;
-use super::retry::Reply;
+use super::reply::Reply;
 use super::sink::Sink;
 use crate::catalog::Catalog;
 
@@ -133,7 +133,9 @@ impl Tenant {
         for spec in TABLES.iter().filter(|spec| spec.destination.is_some() && spec.is_importable()) {
             let sql = format!("SELECT * FROM \"{}\".{}", source.fivetran_schema(), spec.name);
             let rows = source.session(Some(vec![destination.clone()]))?.query(&sql).await?.batches().await?;
-            self.account.import(spec, Input::batches(rows).named(spec.name), None, Some(destination)).await?;
+            self.account
+                .import(spec, Input::batches(rows).named(spec.name), None, Replacing::Destination(destination))
+                .await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use sha2::Sha256;
 
 use super::feed::Outgoing;
 use super::http::Endpoint;
-use super::retry::Reply;
+use super::reply::Reply;
 
 pub(super) struct Signer {
     key: Hmac<Sha256>,

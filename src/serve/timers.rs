@@ -1,4 +1,4 @@
-//! Runs monitor, deliver and maintain now and then. Each is safe beside other servers and cron jobs doing the same.
+//! Runs pull, monitor, deliver and maintain now and then. Each is safe beside other servers and cron jobs doing the same.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,10 @@ use super::{Shared, Warn};
 use crate::deliver::DeliverOptions;
 use crate::log::Log;
 use crate::maintain::MaintainOptions;
+use crate::pull::PullOptions;
+
+/// How long after the server starts the monitor may wait for the pulls to catch up.
+const LONGEST_FIRST_PULL: Duration = Duration::from_mins(10);
 
 pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationToken) {
     let settings = shared.log.settings();
@@ -24,8 +28,29 @@ pub(super) fn start(shared: &Arc<Shared>, warn: &Warn, stopping: &CancellationTo
         warn: warn.clone(),
         stopping: stopping.clone(),
     };
-    timer("monitor".to_owned(), settings.serve.monitor_every)
-        .start(|log| async move { Ok(log.monitor(log.clock().now()).await?.failures) });
+    let mut first_pulls = Vec::new();
+    for pull in settings.pull.iter().filter(|_| !settings.serve.pull_every.is_zero()) {
+        let options = PullOptions::default().name(&pull.name);
+        let timer = timer(format!("pull {}", pull.name), settings.serve.pull_every);
+        let has_ended = first_pulls.push_mut(CancellationToken::new()).clone();
+        timer.early.notify_one();
+        timer.start(move |log| {
+            let (options, has_ended) = (options.clone(), has_ended.clone().drop_guard());
+            async move {
+                let _has_ended = has_ended;
+                Ok(log.pull(&options).await?.into_iter().filter_map(|report| report.error).collect())
+            }
+        });
+    }
+    // Otherwise the monitor would take the time that the server was down for the silence of the pulled jobs.
+    let deadline = shared.log.clock().timestamp() + LONGEST_FIRST_PULL;
+    timer("monitor".to_owned(), settings.serve.monitor_every).start(move |log| {
+        let pulls = futures::future::join_all(first_pulls.iter().cloned().map(CancellationToken::cancelled_owned));
+        async move {
+            log.clock().timeout(deadline.since(log.clock().timestamp()), pulls).await;
+            Ok(log.monitor(log.clock().now()).await?.failures)
+        }
+    });
     Timer {
         early: shared.committer.needs_upkeep.clone(),
         ..timer("maintain".to_owned(), settings.serve.maintain_every)

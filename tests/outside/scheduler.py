@@ -1,4 +1,4 @@
-"""A real Airflow 3 on loopback, whose only link to runlog is the OpenLineage transport."""
+"""A real Airflow 3 on loopback, with OpenLineage switched on."""
 
 import contextlib
 import json
@@ -11,6 +11,8 @@ import subprocess
 import requests
 from harness import eventually, service
 
+PASSWORD = "the-password-of-both-users"
+
 
 class Airflow:
     def __init__(self, home, port):
@@ -21,18 +23,19 @@ class Airflow:
 
     def call(self, method, path, **body):
         """Calls its REST API, which is seconds quicker than its command."""
-        token = requests.get(f"{self.url}/auth/token", timeout=120).json()["access_token"]
+        token = requests.post(f"{self.url}/auth/token", json={"username": "admin", "password": PASSWORD}, timeout=120).json()["access_token"]
         response = requests.request(method, f"{self.url}/api/v2/{path}", json=body, headers={"Authorization": f"Bearer {token}"}, timeout=120)
         assert response.ok, response.text
         return response.json()
 
 
 @contextlib.contextmanager
-def running_airflow(runlog, dags):
+def running_airflow(runlog, dags, transport=None):
     """Starts its three processes, in `runlog`'s folder and environment. `dags` is the text of a file of DAGs."""
     home, commands = runlog.folder / "airflow", service("AIRFLOW")
     (home / "dags").mkdir(parents=True)
     (home / "dags/dags.py").write_text(dags)
+    (home / "passwords.json").write_text(json.dumps({"admin": PASSWORD, "reader": PASSWORD}))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = {
@@ -40,7 +43,8 @@ def running_airflow(runlog, dags):
         "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
         "CORE__PARALLELISM": "2",
         "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
-        "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
+        "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,reader:viewer",
+        "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
         "API__BASE_URL": f"http://127.0.0.1:{port}",
         "API__HOST": "127.0.0.1",
         "API__PORT": str(port),
@@ -50,7 +54,7 @@ def running_airflow(runlog, dags):
         "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.2",
         "OPENLINEAGE__NAMESPACE": "etl",
-        "OPENLINEAGE__TRANSPORT": json.dumps({"type": "runlog.openlineage.RunlogTransport", "store": runlog.store}),
+        "OPENLINEAGE__TRANSPORT": json.dumps(transport or {"type": "runlog.openlineage.RunlogTransport", "store": runlog.store}),
     }
     env = runlog.env | {f"AIRFLOW__{name}": value for name, value in settings.items()}
     # Tasks must find the command under test before the one that the Python package installs.

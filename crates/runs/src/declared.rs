@@ -110,7 +110,7 @@ pub struct Declarations {
     depended_on: HashSet<String>,
     fingerprint: i64,
     teams: Teams,
-    sinks: Vec<String>,
+    parts: Vec<Resource>,
 }
 
 #[derive(Debug, Default)]
@@ -190,18 +190,19 @@ impl Declarations {
         })
     }
 
-    /// `sinks` has the names of all sinks.
+    /// `parts` has all the sinks and pulls.
     #[must_use]
-    pub fn with_people(self, teams: Teams, sinks: Vec<String>) -> Self {
-        Self { teams, sinks, ..self }
+    pub fn with_people(self, teams: Teams, parts: Vec<Resource>) -> Self {
+        Self { teams, parts, ..self }
     }
 
     pub fn teams(&self) -> &Teams {
         &self.teams
     }
 
-    pub(crate) fn has_sink(&self, name: &str) -> bool {
-        self.sinks.iter().any(|sink| sink == name)
+    /// Whether the resource is one of the sinks or the pulls.
+    pub(crate) fn has_part(&self, kind: &str, id: &str) -> bool {
+        self.parts.iter().any(|part| part.kind == kind && part.id == id)
     }
 
     /// The zone in which people are given times.

@@ -5,6 +5,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `pulls` | The names that a pull and the model share |
+//! | `self_watch` | Recording the failures of runlog's own sinks, rules and pulls |
 //! | `facts` | What an event reports, in terms that are the same for every tool |
 //! | `schedule`, `teams`, `declared`, `alert` | What the settings expect of resources, and whose they are |
 //! | `tools` | From each tool's stored events to facts |
@@ -15,7 +17,6 @@
 //! | `pattern`, `incidents` | From resources in trouble to incidents and their causes |
 //! | `pass`, `monitor` | Appending the signals and incidents that history calls for |
 //! | `acknowledge`, `control` | Taking an incident; pausing, muting and retiring |
-//! | `self_watch` | Recording the failures of runlog's own sinks and rules |
 
 mod acknowledge;
 mod alert;
@@ -28,6 +29,7 @@ mod model;
 mod monitor;
 mod pass;
 mod pattern;
+pub mod pulls;
 mod schedule;
 pub mod self_watch;
 mod signals;
@@ -39,6 +41,7 @@ pub use acknowledge::acknowledge;
 pub use alert::{ALERT, Alert, SINK};
 pub use control::{Admission, Control, Pauses};
 pub use declared::{Declarations, Thresholds};
+pub use facts::details::Timetable;
 pub use facts::key::ResourceKey;
 pub use facts::notice::{INCIDENT_TYPE, NoticeKind};
 pub use health::incident;
@@ -48,6 +51,7 @@ pub use incidents::check::{CheckOptions, Checked, Problem, check};
 pub use incidents::why::{Explanation, why};
 pub use monitor::{Monitor, PASSES};
 pub use pass::Monitored;
+pub use pulls::PULL;
 pub use schedule::{Schedule, Zone};
 pub use signals::cursor::monitor_warning;
 pub use signals::outlook::Outlook;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 use runlog_core::append::own_batches;
 use runlog_core::error::{Error, Result};
@@ -21,6 +21,7 @@ use crate::incidents::situation::Situation;
 use crate::incidents::{grouping, nesting, trouble};
 use crate::model::run::Run;
 use crate::model::ties::Tie;
+use crate::pulls::{self, PULL};
 use crate::signals::baselines::{Baseline, Baselines};
 use crate::signals::cursor::Cursor;
 use crate::signals::pass_time::PassTime;
@@ -31,7 +32,7 @@ use crate::storage::Runs;
 use crate::storage::history::add_notices;
 use crate::storage::samples::Sample;
 use crate::storage::view::View;
-use crate::tools;
+use crate::{self_watch, tools};
 
 /// How many resources' new runs are in memory at once.
 const RESOURCES_AT_ONCE: usize = 2000;
@@ -70,6 +71,8 @@ pub(crate) struct Pass<'a> {
     open: Vec<Run>,
     cursor: Option<Cursor>,
     baselines: Baselines,
+    /// The pulls that are failing or still fetching history, each with whether it is the latter.
+    lagging_pulls: HashMap<String, bool>,
 }
 
 impl<'a> Pass<'a> {
@@ -81,7 +84,22 @@ impl<'a> Pass<'a> {
         for key in lineage::never_seen(&summaries, declarations) {
             summaries.entry(key).or_default();
         }
-        Ok(Self { runs, view, time, summaries, open, cursor, baselines })
+        let mut lagging_pulls = HashMap::new();
+        for pull in summaries.values().filter_map(|it| it.links.pulled_by.as_ref()).map(|it| &it.value).unique() {
+            let is_failing =
+                declarations.has_part(PULL, pull) && self_watch::is_failing(&view.events, &Resource::new(PULL, pull))?;
+            let is_catching_up = pulls::is_catching_up(&view.events, pull, is_failing, time.clock)?;
+            if is_catching_up || is_failing {
+                lagging_pulls.insert(pull.clone(), is_catching_up);
+            }
+        }
+        Ok(Self { runs, view, time, summaries, open, cursor, baselines, lagging_pulls })
+    }
+
+    /// `Some` if the resource's latest runs may not have been fetched, so that its silence shows nothing. It holds whether
+    /// earlier ones may be missing too.
+    fn lag_of(&self, summary: &Summary) -> Option<bool> {
+        self.lagging_pulls.get(&summary.links.pulled_by.as_ref()?.value).copied()
     }
 
     /// The cursor to store once this pass has committed. `None` if the pass's time is before the last pass's or ahead
@@ -94,7 +112,7 @@ impl<'a> Pass<'a> {
 
     /// What is known and expected of an open run's resource. `None` if it gets no signals.
     fn watching(&self, run: &Run) -> Option<(&Summary, Declared<'a>, Option<&Baseline>)> {
-        let summary = self.summaries.get(&run.resource).filter(|summary| !summary.is_retired())?;
+        let summary = self.summaries.get(&run.resource).filter(|it| !it.is_retired() && self.lag_of(it).is_none())?;
         let declared = self.runs.declarations().of(&run.resource.resource()?);
         let baseline = self.baselines.of(&run.resource, &declared);
         Some((summary, declared, baseline))
@@ -105,7 +123,10 @@ impl<'a> Pass<'a> {
         let (mut silent, mut alive) = (Vec::new(), Vec::new());
         for run in self.open.iter().filter(|run| run.started_at.is_some()) {
             let Some((summary, declared, baseline)) = self.watching(run) else { continue };
-            match zombie::signal(run, summary, &declared, baseline, self.time.now) {
+            let will_be_told = summary.links.pulled_by.is_some()
+                && declared.zombie_after.is_none()
+                && tools::of(run.source.as_deref()).ends_every_run();
+            match zombie::signal(run, summary, &declared, baseline, self.time.now).filter(|_| !will_be_told) {
                 Some(signal) => silent.push((run, summary, signal)),
                 None => alive.push(run),
             }
@@ -210,6 +231,7 @@ impl<'a> Pass<'a> {
         let is_expected = |(key, resource, summary): &(&ResourceKey, Resource, &Summary)| {
             (summary.last_run_at().is_some() || named.get(resource) == Some(&false))
                 && !summary.is_paused()
+                && self.lag_of(summary).is_none()
                 && !found.stopped.contains(*key)
         };
         let expected = self.watched().filter(is_expected);
@@ -351,7 +373,9 @@ impl<'a> Pass<'a> {
         // Trouble that began after this pass's time is left to a later pass, unless an earlier one has found it.
         let current = grouping::current(summaries, &troubles, now);
         let in_incidents: HashSet<ResourceKey> = current.iter().flat_map(|group| group.stored_in_trouble()).collect();
-        troubles.retain(|key, trouble| !time.precedes(trouble.began) || in_incidents.contains(*key));
+        // So is trouble that the rest of a backfill may show to be over.
+        let is_premature = |key, began| time.precedes(began) || self.lag_of(&summaries[key]) == Some(true);
+        troubles.retain(|key, trouble| !is_premature(*key, trouble.began) || in_incidents.contains(*key));
         nesting::link(&mut troubles, summaries);
         // Trouble that happened while no monitor was running is still announced.
         let news_from = self.cursor.as_ref().map_or(now, |cursor| cursor.now.min(now)) - DAY;

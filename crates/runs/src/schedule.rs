@@ -10,6 +10,8 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use itertools::Itertools;
 use runlog_core::time::{DAY, MICROS_PER_SECOND, Timestamp};
 
+use crate::facts::details::Timetable;
+
 /// The lowest and highest minute, hour, day, month and weekday.
 const FIELD_BOUNDS: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
 
@@ -125,6 +127,21 @@ pub(crate) fn clocks_changed(time: Timestamp, within: Duration) -> bool {
         .map(|rules| Zone { rules })
         .iter()
         .any(|zone| zone.offset_micros(time - within) != zone.offset_micros(time))
+}
+
+impl Timetable {
+    /// `None` if the timetable has no set times, or any part of it cannot be read.
+    pub fn next_after(&self, after: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Cron { expressions, time_zone } => {
+                let zone = time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse).ok()?;
+                let next = |text: &String| Schedule::parse(text).ok()?.next_after(after, zone);
+                expressions.iter().map(next).min()?
+            }
+            Self::Every { seconds } => Some(after + Duration::from_secs(*seconds)),
+            Self::Other | Self::Off => None,
+        }
+    }
 }
 
 #[cfg(test)]

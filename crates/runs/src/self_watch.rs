@@ -1,4 +1,4 @@
-//! Recording that one of runlog's own parts, a sink or a rule, has failed or works again. The monitor makes an incident
+//! Recording that one of runlog's own parts, a sink, a rule or a pull, has failed or works again. The monitor makes an incident
 //! of the failure.
 
 use runlog_core::append::Appender;

@@ -11,6 +11,7 @@ use super::cell::Cell;
 use super::tables::{ColumnSpec, ColumnType, MONEY_DECIMALS, Spec};
 use crate::append::{Input, Opened, nothing_written};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::PULLED_BY;
 use crate::ingest::{self, DecimalMark, Record, same_key};
 use crate::json::{Object, Value};
 use crate::table::{Change, TransactionId, retry_on_conflict};
@@ -37,14 +38,24 @@ pub struct Imported {
     pub rows_stored: u64,
 }
 
+/// What becomes of the stored rows that an import does not have.
+#[derive(Debug, Clone, Copy)]
+pub enum Replacing<'a> {
+    Nothing,
+    /// This destination's rows are removed.
+    Destination(&'a str),
+    /// The rows that came from the pull of this name are marked as deleted.
+    Pulled(&'a str),
+}
+
 impl Account {
-    /// Merges rows into a table, in one durable commit. With `replacing`, they replace all of that destination's rows.
+    /// Merges rows into a table, in one durable commit.
     pub async fn import(
         &self,
         spec: &'static Spec,
         input: Input,
         order: Option<DateOrder>,
-        replacing: Option<&str>,
+        replacing: Replacing<'_>,
     ) -> Result<Imported> {
         let imported = async {
             if !spec.is_importable() {
@@ -61,7 +72,7 @@ impl Account {
         &self,
         spec: &Spec,
         incoming: &[AccountRow],
-        replacing: Option<&str>,
+        replacing: Replacing<'_>,
     ) -> Result<Option<Imported>> {
         let table = self.table(spec);
         let transaction = table.begin().await?;
@@ -72,7 +83,8 @@ impl Account {
                 stored.extend(spec.rows_in(&batch?));
             }
         }
-        let merged = spec.merge(&stored, incoming, replacing);
+        let deleted = spec.as_deleted(&stored, replacing);
+        let merged = spec.merge(&stored, deleted.iter().chain(incoming), replacing);
         let before: HashSet<&AccountRow> = stored.iter().collect();
         let rows_changed = merged.iter().filter(|row| !before.contains(**row)).count() as u64;
         let imported = Imported { rows_read: incoming.len() as u64, rows_changed, rows_stored: merged.len() as u64 };
@@ -110,17 +122,33 @@ impl Spec {
         self.columns.iter().position(|column| column.name == name)
     }
 
+    /// The stored rows of a pull, marked as deleted. Those that it still has then replace them.
+    fn as_deleted(&self, stored: &[AccountRow], replacing: Replacing<'_>) -> Vec<AccountRow> {
+        let (Replacing::Pulled(pull), Some(flag)) = (replacing, self.position("_fivetran_deleted")) else {
+            return Vec::new();
+        };
+        let is_pulled = |row: &&AccountRow| {
+            let extra = row.last().and_then(Cell::text).and_then(|extra| Value::parse(extra).ok());
+            extra.and_then(|extra| extra.get(PULLED_BY)).is_some_and(|name| name.is_text(pull))
+        };
+        let mut rows: Vec<AccountRow> = stored.iter().filter(is_pulled).cloned().collect();
+        rows.iter_mut().for_each(|row| row[flag] = Cell::Flag(true));
+        rows
+    }
+
     fn merge<'a>(
         &self,
         stored: &'a [AccountRow],
-        incoming: &'a [AccountRow],
-        replacing: Option<&str>,
+        incoming: impl Iterator<Item = &'a AccountRow>,
+        replacing: Replacing<'_>,
     ) -> Vec<&'a AccountRow> {
         let key: Vec<usize> = self.key.iter().filter_map(|name| self.position(name)).collect();
         let (synced, destination) =
             (self.position("_fivetran_synced"), self.destination.and_then(|name| self.position(name)));
-        let is_replaced =
-            |row: &AccountRow| replacing.is_some() && destination.is_some_and(|at| row[at].text() == replacing);
+        let is_replaced = |row: &AccountRow| match (replacing, destination) {
+            (Replacing::Destination(replaced), Some(at)) => row[at].text() == Some(replaced),
+            _ => false,
+        };
         let (mut merged, mut places) = (Vec::<&AccountRow>::new(), HashMap::new());
         for row in stored.iter().filter(|row| !is_replaced(row)).chain(incoming) {
             let place = *places.entry(key.iter().map(|&at| &row[at]).collect::<Vec<_>>()).or_insert(merged.len());

@@ -10,7 +10,7 @@ mod usage;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use import::Imported;
+pub use import::{Imported, Replacing};
 pub use repeats::redundant_rows_filter;
 pub(crate) use tables::Spec;
 pub use tables::{AccountTable, TABLES};

@@ -106,11 +106,19 @@ pub const INCIDENT_RESOLVED: &str = "incident.resolved";
 pub const INCIDENT_ACKNOWLEDGED: &str = "incident.acknowledged";
 pub const INCIDENT_EVENTS: [&str; 4] = [INCIDENT_OPENED, INCIDENT_UPDATED, INCIDENT_RESOLVED, INCIDENT_ACKNOWLEDGED];
 
-/// The events about runlog's own rules and sinks.
-pub(crate) const RULE_AND_SINK_EVENTS: [&str; 6] =
-    ["alert.firing", "alert.resolved", "alert.failed", "alert.recovered", "sink.failed", "sink.recovered"];
+/// The events about runlog's own rules, sinks and pulls.
+pub(crate) const OWN_PART_EVENTS: [&str; 8] = [
+    "alert.firing",
+    "alert.resolved",
+    "alert.failed",
+    "alert.recovered",
+    "sink.failed",
+    "sink.recovered",
+    "pull.failed",
+    "pull.recovered",
+];
 
-/// The `source` of the monitor's events. An appended event about an incident, a rule or a sink never has it.
+/// The `source` of the monitor's events. An appended event about an incident or a part of runlog never has it.
 pub const MONITOR_SOURCE: &str = "runlog";
 
 /// The event type of a vendor's test delivery to a webhook.
@@ -144,6 +152,7 @@ fn defaults(event_type: &str) -> (Severity, Option<Status>) {
         | "sync.auto_paused"
         | "alert.failed"
         | "sink.failed"
+        | "pull.failed"
         | "connection.auth_expired" => (Severity::Critical, None),
         "sync.rows_capped"
         | "event.delivery_failed"

@@ -10,4 +10,4 @@ pub use builder::Row;
 pub(crate) use builder::{BatchBuilder, counts_in};
 pub use catalogue::{Severity, Status};
 pub(crate) use passwords::mask_passwords;
-pub use typed::{DBT_BUILDS, ENVIRONMENT, Event, PARENT_RUN_ID, PERIOD_START, Resource};
+pub use typed::{DBT_BUILDS, ENVIRONMENT, Event, PARENT_RUN_ID, PERIOD_START, PULLED_BY, Resource};

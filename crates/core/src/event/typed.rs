@@ -19,6 +19,8 @@ pub const PARENT_RUN_ID: &str = "parent_run_id";
 pub const ENVIRONMENT: &str = "environment";
 /// The attribute that gives the start of the period whose data a run is for.
 pub const PERIOD_START: &str = "period_start";
+/// The attribute that names the pull which fetched an event.
+pub const PULLED_BY: &str = "pulled_by";
 /// The attribute of a wrapped dbt command's outcome that holds a few of its manifest's relations, by node.
 pub const DBT_BUILDS: &str = "dbt_builds";
 

@@ -1,4 +1,4 @@
-//! Only runlog itself may write incident, alert and sink events with the source `runlog`. Appended events of those
+//! Only runlog itself may write incident, alert, sink and pull events with the source `runlog`. Appended events of those
 //! types get the source `appended` instead, and are kept as plain events.
 
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 
 use crate::error::Result;
-use crate::event::catalogue::{INCIDENT_EVENTS, RULE_AND_SINK_EVENTS};
+use crate::event::catalogue::{INCIDENT_EVENTS, OWN_PART_EVENTS};
 
 fn is_reserved(event_type: &str) -> bool {
-    INCIDENT_EVENTS.contains(&event_type) || RULE_AND_SINK_EVENTS.contains(&event_type)
+    INCIDENT_EVENTS.contains(&event_type) || OWN_PART_EVENTS.contains(&event_type)
 }
 
 pub(super) fn mark_appended(events: RecordBatch) -> Result<RecordBatch> {

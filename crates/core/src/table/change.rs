@@ -32,7 +32,7 @@ impl TransactionId {
     }
 
     /// Deletes an id whose value is `expected`.
-    pub(crate) fn forget(name: impl Into<String>, expected: i64) -> Self {
+    pub fn forget(name: impl Into<String>, expected: i64) -> Self {
         Self::set(name, Some(expected), DELETED_ID_VALUE)
     }
 

@@ -201,7 +201,7 @@ impl Snapshot {
     }
 
     /// The rest of the name, and the value, of each id that starts with `prefix`.
-    pub(crate) fn transactions_starting<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = (&'a str, i64)>> {
+    pub fn transactions_starting<'a>(&'a self, prefix: &'a str) -> Result<impl Iterator<Item = (&'a str, i64)>> {
         Ok(self.transactions(prefix)?.map(move |id| (&id.name[prefix.len()..], id.value)))
     }
 

@@ -2,8 +2,8 @@
 
 use runlog_core::json::{JsonKind, Value};
 
-use super::details::Timetable;
-use super::fact::Fact;
+use super::details::{Timetable, is_pulled, text};
+use crate::pulls::{PULLED_BY, TASK_OF};
 
 #[derive(Debug, Default)]
 pub(crate) struct Dependencies {
@@ -18,17 +18,28 @@ pub(crate) struct Dependencies {
     pub is_test: bool,
     /// `None` unless the job is a whole workflow of a scheduler.
     pub timetable: Option<Timetable>,
+    /// The name of the pull that fetched the event.
+    pub pulled_by: Option<String>,
 }
 
 impl Dependencies {
-    /// Reads the attributes `reads` and `writes`, which any job may send.
-    pub(crate) fn from_attributes(fact: &Fact<'_>) -> Self {
-        // Few events have either key, and a search is much quicker than parsing.
-        let may_have_keys =
-            fact.attributes.is_some_and(|text| text.contains("\"reads\"") || text.contains("\"writes\""));
-        let Some(payload) = may_have_keys.then(|| fact.payload()).flatten() else { return Self::default() };
+    /// Reads the attributes `reads` and `writes`, which any job may send, and those that a pull adds.
+    pub(crate) fn from_attributes(attributes: Option<&str>) -> Self {
+        // Few events have any of them, and a search is much quicker than parsing.
+        let may_have_keys = |text: &&str| text.contains("\"reads\"") || text.contains("\"writes\"") || is_pulled(text);
+        let payload = attributes.filter(may_have_keys).and_then(|text| Value::parse(text).ok());
+        let Some(payload) = payload else { return Self::default() };
         let datasets = |key| payload.get(key).map(names).unwrap_or_default().iter().map(|name| dataset(name)).collect();
-        Self { reads: datasets("reads"), writes: datasets("writes"), ..Self::default() }
+        let pulled_by = payload.get(PULLED_BY).and_then(text).map(String::from);
+        let of_pull = |key| payload.get(key).filter(|_| pulled_by.is_some());
+        Self {
+            reads: datasets("reads"),
+            writes: datasets("writes"),
+            parent: of_pull(TASK_OF).and_then(text).map(String::from),
+            timetable: of_pull("schedule").and_then(|schedule| serde_json::from_str(&schedule.json()).ok()),
+            pulled_by,
+            ..Self::default()
+        }
     }
 }
 
@@ -37,8 +48,8 @@ pub(crate) fn names(list: Value<'_>) -> Vec<String> {
     if list.kind() == JsonKind::Array {
         return list.items().into_iter().filter_map(Value::non_null).map(|name| name.text().into_owned()).collect();
     }
-    let text = list.text();
-    let names = text.split(',').map(|name| name.trim_matches([' ', '[', ']', '\'']));
+    let listed = list.text();
+    let names = listed.split(',').map(|name| name.trim_matches([' ', '[', ']', '\'']));
     names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 

@@ -9,6 +9,7 @@ use runlog_core::time::{self, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::fact::Fact;
+use crate::pulls::{PULLED_AT, PULLED_BY};
 
 #[derive(Debug, Default)]
 pub(crate) struct Details<'a> {
@@ -24,6 +25,8 @@ pub(crate) struct Details<'a> {
     /// If the event is an outcome, whether the tool chose to do nothing.
     pub skipped: bool,
     pub is_dry_run: bool,
+    /// When the tool itself was found to have this outcome, if it was pulled.
+    pub pulled_at: Option<Timestamp>,
     /// Whether the event ends the run without giving a status. If the run reported an error earlier, it has failed.
     pub is_bare_end: bool,
     /// If the event is a success, a failure that the run reported at most this long before takes precedence.
@@ -68,7 +71,7 @@ pub(crate) enum TaskState {
 /// When a tool says that it runs a job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Timetable {
+pub enum Timetable {
     /// At every time of any of the expressions.
     Cron {
         expressions: Vec<String>,
@@ -79,6 +82,8 @@ pub(crate) enum Timetable {
     },
     /// By hand, on an event, or by a rule that cannot be read.
     Other,
+    /// Its schedules are switched off. It may still be run in other ways.
+    Off,
 }
 
 impl Link {
@@ -106,12 +111,19 @@ impl<'a> Details<'a> {
             "dry_run" => self.is_dry_run = is_true(value),
             "period_start" => (self.period_start, self.is_scheduled) = (instant(value), false),
             "parent_run_id" => self.parent_run_id = text(value),
+            PULLED_AT if is_pulled(attributes) => self.pulled_at = instant(value),
+            "scheduled" if is_pulled(attributes) => self.is_scheduled = is_true(value),
             "url" => self.url = text(value),
             "owner" => self.owner = text(value),
             other => read_other(&mut self, other, value),
         });
         self
     }
+}
+
+/// Whether the attributes may be those of a pulled event. A search is much quicker than parsing.
+pub(crate) fn is_pulled(attributes: &str) -> bool {
+    attributes.contains(PULLED_BY)
 }
 
 /// The value as a time. `None` if it is not one.

@@ -38,7 +38,7 @@ pub enum NoticeKind {
     Stuck,
     Late,
     Acknowledged,
-    /// One of runlog's own rules or sinks has failed.
+    /// One of runlog's own rules, sinks or pulls has failed.
     Broken,
     Mended,
 }
@@ -59,8 +59,8 @@ impl NoticeKind {
             "resource.muted" => Self::Muted,
             "alert.firing" if source == Some(MONITOR_SOURCE) => Self::Firing,
             "alert.resolved" if source == Some(MONITOR_SOURCE) => Self::Resolved,
-            "alert.failed" | "sink.failed" if source == Some(MONITOR_SOURCE) => Self::Broken,
-            "alert.recovered" | "sink.recovered" if source == Some(MONITOR_SOURCE) => Self::Mended,
+            "alert.failed" | "sink.failed" | "pull.failed" if source == Some(MONITOR_SOURCE) => Self::Broken,
+            "alert.recovered" | "sink.recovered" | "pull.recovered" if source == Some(MONITOR_SOURCE) => Self::Mended,
             INCIDENT_ACKNOWLEDGED if source == Some(MONITOR_SOURCE) => Self::Acknowledged,
             DESCRIBED => Self::Described,
             PROJECT_DESCRIBED => Self::ProjectDescribed,

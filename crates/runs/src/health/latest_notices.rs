@@ -45,7 +45,7 @@ pub struct LatestNotices {
     pub firing: Option<Dated<Firing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) late: Option<Dated<MissedDeadline>>,
-    /// The error of one of runlog's own rules or sinks.
+    /// The error of one of runlog's own rules, sinks or pulls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) broken: Option<Dated<String>>,
 }

@@ -132,15 +132,13 @@ pub(crate) fn removed_nodes(summaries: &SortedSummaries) -> HashMap<ResourceKey,
     let (mut removed, mut present) = (HashMap::new(), BTreeSet::new());
     for (project, summary) in summaries {
         let Some(nodes) = &summary.latest.nodes else { continue };
-        present.extend(nodes.value.iter().map(|id| (&project.destination, &project.environment, id.as_str())));
+        present.extend(nodes.value.iter().map(|id| tools::described_resource(project, id)));
         for id in summary.latest.nodes_ever.difference(&nodes.value) {
             removed.insert(tools::described_resource(project, id), nodes.at);
         }
     }
     // A package's nodes can be in several projects.
-    removed.retain(|key, _| {
-        !present.contains(&(&key.destination, &key.environment, key.id.as_deref().unwrap_or_default()))
-    });
+    removed.retain(|key, _| !present.contains(key));
     removed
 }
 

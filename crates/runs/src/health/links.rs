@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::latest::{Dated, keep_latest};
 use crate::facts::dependencies::Dependencies;
-use crate::facts::details::Timetable;
+use crate::facts::details::{Timetable, is_pulled};
 use crate::facts::fact::Fact;
+use crate::facts::notice::{Notice, NoticeKind};
 use crate::tools;
 
 /// The most datasets kept for reads, and for writes; the oldest go first. A job that writes a dated path has a new one
@@ -36,6 +37,9 @@ pub(crate) struct Links {
     /// Set only for a whole workflow of a scheduler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timetable: Option<Dated<Timetable>>,
+    /// The name of the pull that fetches the resource's runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pulled_by: Option<Dated<String>>,
 }
 
 impl Links {
@@ -43,27 +47,43 @@ impl Links {
         self.reads.is_empty() && self.writes.is_empty() && self.after.is_none() && self.parent.is_none()
     }
 
-    pub(crate) fn add(&mut self, fact: &Fact<'_>) {
-        if fact.attributes.is_none() {
-            return;
+    /// Whether the resource is a pulled task, which runs only when its workflow chooses.
+    pub(crate) fn is_pulled_task(&self) -> bool {
+        self.pulled_by.is_some() && self.parent.is_some()
+    }
+
+    pub(crate) fn add_fact(&mut self, fact: &Fact<'_>) {
+        if fact.attributes.is_some() {
+            self.add(tools::of(fact.source).dependencies(fact), fact.at);
         }
-        let Dependencies { reads, writes, after, parent, is_test, timetable } =
-            tools::of(fact.source).dependencies(fact);
+    }
+
+    pub(super) fn add_notice(&mut self, notice: &Notice<'_>) {
+        if notice.kind == NoticeKind::Described && notice.attributes.is_some_and(is_pulled) {
+            self.add(Dependencies::from_attributes(notice.attributes), notice.at);
+        }
+    }
+
+    fn add(&mut self, dependencies: Dependencies, at: Timestamp) {
+        let Dependencies { reads, writes, after, parent, is_test, timetable, pulled_by } = dependencies;
         self.is_test |= is_test;
         if let Some(timetable) = timetable {
-            keep_latest(&mut self.timetable, fact.at, timetable);
+            keep_latest(&mut self.timetable, at, timetable);
         }
         for name in reads {
-            note_seen(&mut self.reads, name, fact.at);
+            note_seen(&mut self.reads, name, at);
         }
         for name in writes {
-            note_seen(&mut self.writes, name, fact.at);
+            note_seen(&mut self.writes, name, at);
         }
         if let Some(after) = after {
-            keep_latest(&mut self.after, fact.at, after);
+            keep_latest(&mut self.after, at, after);
         }
         if let Some(parent) = parent {
-            keep_latest(&mut self.parent, fact.at, parent);
+            keep_latest(&mut self.parent, at, parent);
+        }
+        if let Some(pull) = pulled_by {
+            keep_latest(&mut self.pulled_by, at, pull);
         }
     }
 }

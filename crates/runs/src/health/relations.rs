@@ -6,6 +6,7 @@ use super::latest::Dated;
 use super::latest_notices::Description;
 use super::summary::{SortedSummaries, Summary};
 use crate::facts::key::ResourceKey;
+use crate::facts::notice::NoticeKind;
 use crate::tools;
 
 /// The most runs that one is followed out through.
@@ -57,9 +58,22 @@ pub(crate) fn around(key: &ResourceKey, summaries: &SortedSummaries) -> impl Ite
     std::iter::successors(outer(key), outer).take(MAX_NESTING)
 }
 
-/// Whether the resource has not run because its tool has passed over what it runs inside.
+/// Whether the resource has not run because its tool has passed over what it runs inside, or has stopped that.
 pub(crate) fn is_inside_skipped(key: &ResourceKey, summaries: &SortedSummaries) -> bool {
-    around(key, summaries).any(|outer| summaries.get(&outer).is_some_and(Summary::was_last_skipped))
+    let is_stopped = |outer: &Summary| {
+        let awaits_first_run = outer.counts_from(NoticeKind::Resumed) > outer.last_began_at();
+        outer.is_switched_off() || outer.is_paused() || outer.is_retired() || awaits_first_run
+    };
+    let is_skipped =
+        |outer: &Summary| outer.was_last_skipped() || (outer.links.pulled_by.is_some() && is_stopped(outer));
+    around(key, summaries).any(|outer| summaries.get(&outer).is_some_and(is_skipped))
+}
+
+/// Whether someone has paused the resource, or the pulled workflow that it is a task of.
+pub(crate) fn is_paused_by_hand(key: &ResourceKey, summary: &Summary, summaries: &SortedSummaries) -> bool {
+    let workflow = || summaries.get(&parent(key, summary)?);
+    summary.is_paused_by_hand()
+        || (summary.links.is_pulled_task() && workflow().is_some_and(Summary::is_paused_by_hand))
 }
 
 /// The resources with a test that is failing or has warned.

@@ -10,7 +10,7 @@ use super::latest::Dated;
 use super::latest_notices::{MissedDeadline, MissedRun, StuckRun};
 use super::runs_summary::{OutcomeTimes, TaskReport};
 use super::summary::Summary;
-use crate::facts::details::TaskState;
+use crate::facts::details::{TaskState, Timetable};
 use crate::facts::notice::NoticeKind;
 use crate::model::outcome::{Setback, Verdict};
 
@@ -69,6 +69,12 @@ impl Summary {
     pub(crate) fn last_well_at(&self) -> Option<Timestamp> {
         let worked_at = self.last_worked_at().map(|at| self.misdated.as_stored(at));
         worked_at.max(self.runs.skips.last().copied()).max(self.reported_at(TaskState::Skipped))
+    }
+
+    /// Whether its tool has switched its schedules off, and it has not run in some other way since.
+    pub(crate) fn is_switched_off(&self) -> bool {
+        let timetable = self.links.timetable.as_ref();
+        timetable.is_some_and(|latest| latest.value == Timetable::Off && Some(latest.at) > self.last_began_at())
     }
 
     pub(crate) fn was_last_skipped(&self) -> bool {

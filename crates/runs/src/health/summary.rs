@@ -91,6 +91,7 @@ impl Summary {
             times.pop_first();
         }
         self.latest.add(notice);
+        self.links.add_notice(notice);
         self.incident.add(notice);
         self.misdated.add_notice(notice);
     }
@@ -98,7 +99,7 @@ impl Summary {
     /// Adding the same fact twice changes nothing.
     pub(crate) fn add_fact(&mut self, fact: &Fact<'_>) {
         let tool = tools::of(fact.source);
-        self.links.add(fact);
+        self.links.add_fact(fact);
         self.is_stream |= tool.is_streaming(fact);
         self.has_inferred_environment |= fact.has_inferred_environment;
         match fact.role {
@@ -213,7 +214,7 @@ impl Summary {
         self.last(NoticeKind::Firing) > self.last(NoticeKind::Resolved)
     }
 
-    /// The error of one of runlog's own rules or sinks, if it has not worked since.
+    /// The error of one of runlog's own rules, sinks or pulls, if it has not worked since.
     pub(crate) fn broken(&self) -> Option<&Dated<String>> {
         self.latest.broken.as_ref().filter(|broken| Some(broken.at) > self.last(NoticeKind::Mended))
     }

@@ -144,8 +144,8 @@ impl<'a> Situation<'a> {
             .before
             .as_ref()
             .map_or(self.news_from, |before| self.news_from.max(before.at.min(self.time.clock) - DAY));
-        incident.historical &=
-            !self.has_new_pause(group, &incident) && troubles().all(|trouble| trouble.latest < news_from);
+        incident.historical &= !self.has_new_pause(group, &incident)
+            && troubles().all(|trouble| trouble.latest < news_from && !trouble.is_pulled);
         self.note_mute(&mut incident, &group.root, &group.origins);
         let news = self.announce(group, &mut incident);
         let is_held = incident.historical || (incident.announced_at.is_none() && news.is_none());

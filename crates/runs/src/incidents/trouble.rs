@@ -8,12 +8,13 @@ use runlog_core::secret::without_passwords;
 use runlog_core::text::digest;
 use runlog_core::time::{DAY, Timestamp};
 
-use crate::alert::{self, Alert, SINK};
+use crate::alert::{self, Alert};
 use crate::declared::Declarations;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
 use crate::health::incident::TroubleKind;
 use crate::health::latest_notices::PausedBy;
+use crate::health::relations;
 use crate::health::summary::{SortedSummaries, Summary};
 use crate::model::outcome::Setback;
 
@@ -43,12 +44,14 @@ pub(crate) struct Trouble<'a> {
     pub due_to: Option<&'a ResourceKey>,
     /// Trouble that someone has paused explains other trouble, but neither opens an incident nor keeps one open.
     pub is_paused: bool,
+    /// Whether the tool itself has been asked, so that the trouble still holds, however old its last event is.
+    pub is_pulled: bool,
 }
 
 pub(crate) type Troubles<'a> = BTreeMap<&'a ResourceKey, Trouble<'a>>;
 
-/// The trouble of every resource that has any. Retired resources are left out. So are alert rules, sinks, and jobs
-/// that have never run, once they are removed from the settings.
+/// The trouble of every resource that has any. Retired resources are left out. So are alert rules, sinks, pulls, and
+/// jobs that have never run, once they are removed from the settings.
 pub(crate) fn all<'a>(
     summaries: &'a SortedSummaries,
     alerts: &[Alert],
@@ -60,7 +63,7 @@ pub(crate) fn all<'a>(
         let (Some(kind), Some(id), false) = (&key.kind, &key.id, summary.is_retired()) else { continue };
         let declared = || key.resource().map(|resource| declarations.of(&resource)).unwrap_or_default();
         let rule = || alert::of(key, alerts);
-        let is_our_own = || rule().is_some() || (kind == SINK && declarations.has_sink(id));
+        let is_our_own = || rule().is_some() || declarations.has_part(kind, id);
         let trouble = failing(id, summary)
             .or_else(|| disabled(summary))
             .or_else(|| stuck(summary))
@@ -71,7 +74,10 @@ pub(crate) fn all<'a>(
             .or_else(|| stale(summary).filter(|_| summary.last_run_at().is_some() || declared().due.is_some()))
             .or_else(|| summary.anomaly().map(|odd| new_warning(TroubleKind::Anomaly, odd.at, &odd.value)))
             .or_else(|| failed_backfill(id, summary).filter(|trouble| now < trouble.latest + BACKFILL_TROUBLE));
-        troubles.extend(trouble.map(|trouble| (key, Trouble { is_paused: summary.is_paused_by_hand(), ..trouble })));
+        if let Some(trouble) = trouble {
+            let is_paused = relations::is_paused_by_hand(key, summary, summaries);
+            troubles.insert(key, Trouble { is_paused, is_pulled: summary.links.pulled_by.is_some(), ..trouble });
+        }
     }
     add_awaited(&mut troubles, summaries);
 
@@ -209,5 +215,6 @@ fn new_warning(kind: TroubleKind, at: Timestamp, cause: &str) -> Trouble<'static
         setback: None,
         due_to: None,
         is_paused: false,
+        is_pulled: false,
     }
 }

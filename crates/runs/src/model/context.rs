@@ -35,6 +35,9 @@ pub(crate) struct RunContext {
     pub is_stream: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub is_dry_run: bool,
+    /// Whether the run's ending is its tool's own record, which settling leaves alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_pulled: bool,
     /// Whether the run's ending is only the monitor's guess.
     #[serde(skip_serializing_if = "is_default")]
     pub is_zombie: bool,

@@ -26,6 +26,8 @@ pub(super) struct RunBuilder {
     is_seen: bool,
     /// Whether the run has started again since its last outcome.
     has_restarted: bool,
+    /// When its outcome was fetched, if that was pulled.
+    pulled_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -59,13 +61,21 @@ impl RunBuilder {
     pub(crate) fn begin(resource: ResourceRef<'_>, run_id: Option<&str>, at: Timestamp) -> Self {
         let run_id = run_id.map(str::to_owned);
         let run = Run { resource: resource.into(), run_id, attempt: 1, first_event_at: at, ..Run::default() };
-        Self { run, row_count: None, rejected_rows: None, reported: None, is_seen: false, has_restarted: false }
+        Self {
+            run,
+            row_count: None,
+            rejected_rows: None,
+            reported: None,
+            is_seen: false,
+            has_restarted: false,
+            pulled_at: None,
+        }
     }
 
     /// Continues a stored open run. Its row holds all the state that is needed.
     pub(crate) fn resume(run: Run) -> Self {
         let (row_count, rejected_rows) = (run.row_count.map(i128::from), run.rejected_rows.map(i128::from));
-        Self { run, row_count, rejected_rows, reported: None, is_seen: true, has_restarted: false }
+        Self { run, row_count, rejected_rows, reported: None, is_seen: true, has_restarted: false, pulled_at: None }
     }
 
     /// Whether the run's id is unique in its destination, and not just within its resource.
@@ -114,7 +124,7 @@ impl RunBuilder {
                 self.run.started_at = self.run.started_at.or(Some(fact.at));
                 self.has_restarted = true;
             }
-            Role::End(ending) => self.end(fact, ending, details),
+            Role::End(ending) => self.reconcile(fact, ending, details),
             _ => {}
         }
     }
@@ -186,6 +196,34 @@ impl RunBuilder {
         self.note(fact.at, fact.name.filter(|_| !self.is_seen));
     }
 
+    /// A pulled outcome is what the tool said when it was fetched, so it replaces all that was known before then. It keeps
+    /// the error, the rows and the task states of a pushed outcome that agrees with it.
+    fn reconcile(&mut self, fact: &Fact<'_>, ending: RunEnding, mut details: Details<'_>) {
+        let agrees = self.reported.is_some() && self.run.ending == Some(ending);
+        let is_pulled = details.pulled_at.is_some();
+        if details.pulled_at.or(Some(fact.at)) < self.pulled_at {
+            if agrees && !is_pulled {
+                replace(&mut self.run.error_message, fact.error_message.as_deref());
+                self.reported = self.reported.map(|it| Totals { row_count: fact.row_count.or(it.row_count), ..it });
+                if !details.task_states.is_empty() {
+                    self.run.context_mut().task_states = details.task_states;
+                }
+            }
+            return;
+        }
+        self.pulled_at = details.pulled_at;
+        if self.run.context.is_some() || (is_pulled && self.run.parent_run_id.is_some()) {
+            self.run.context_mut().is_pulled = is_pulled;
+        }
+        if !(agrees && is_pulled) {
+            return self.end(fact, ending, details);
+        }
+        details.task_states = self.run.context().task_states.clone();
+        let error_message = self.run.error_message.clone().map(Into::into).or(fact.error_message.clone());
+        let row_count = self.reported.and_then(|totals| totals.row_count).or(fact.row_count);
+        self.end(&Fact { error_message, row_count, ..fact.clone() }, ending, details);
+    }
+
     /// The last outcome wins, unless it is a success that keeps an earlier failure.
     fn end(&mut self, fact: &Fact<'_>, ending: RunEnding, details: Details<'_>) {
         let has_failed = self.reported.is_some() && self.run.ending == Some(RunEnding::Failed);
@@ -203,7 +241,8 @@ impl RunBuilder {
         if self.run.ending == Some(RunEnding::Failed) && self.run.error_message.is_none() {
             self.run.error_message = earlier_error;
         }
-        let will_retry = details.will_retry || Some(self.run.attempt) <= self.run.context().retries;
+        let will_retry =
+            details.will_retry || (details.pulled_at.is_none() && Some(self.run.attempt) <= self.run.context().retries);
         self.run.retried = ending == RunEnding::Failed && will_retry;
         self.run.skipped = matches!(ending, RunEnding::Completed | RunEnding::Cancelled) && details.skipped;
         if self.run.context.is_some() || !details.task_states.is_empty() || fact.batch_ended_at.is_some() {

@@ -66,7 +66,7 @@ fn settle_one(run: &mut Run, relatives: &Relatives, parent: Option<(&Run, bool)>
     let context = run.context();
     let tries = if context.is_rerun { run.attempt - relatives.first_attempt + 1 } else { run.attempt };
     let (has_limit, has_retries_left) = (context.retries.is_some(), Some(tries) <= context.retries);
-    if has_limit && has_failed(run) && !context.is_zombie {
+    if has_limit && has_failed(run) && !context.is_zombie && !context.is_pulled {
         run.retried = has_retries_left;
     }
     if let Some(at) = relatives.restarted_at.filter(|_| has_no_outcome(run)) {
@@ -83,6 +83,7 @@ fn settle_one(run: &mut Run, relatives: &Relatives, parent: Option<(&Run, bool)>
         run.context_mut().parent = Some(resource);
     }
     if let Some(at) = parent.ended_at.filter(|at| run.last_seen_at <= *at && parent.ending != Some(RunEnding::Deferred))
+        && !run.context().is_pulled
     {
         let state = run.resource.id.as_ref().and_then(|id| parent.context().task_states.get(id)).copied();
         if let Some(state) = state {
@@ -175,8 +176,9 @@ fn relatives(runs: &[Run]) -> HashMap<usize, Relatives> {
         let link = |is_kind: fn(Link) -> bool| Tie::by_link(run).filter(|_| run.context().link.is_some_and(is_kind));
         let candidates = others(Tie::as_child(run).or(link(|link| matches!(link, Link::Inside(_)))));
         let restarts = others(link(|link| matches!(link, Link::Workflow(_)))).map(|other| &runs[other]);
-        let restarts =
-            restarts.filter(|other| other.resource == run.resource && other.first_event_at > run.last_seen_at);
+        // A pull can give one start to two ids, of which only the later ever ends.
+        let is_later = |other: &Run| (other.first_event_at, other.ended_at.is_some()) > (run.last_seen_at, false);
+        let restarts = restarts.filter(|other| other.resource == run.resource && is_later(other));
         let attempts = &attempts[&(run.resource.borrowed(), run.parent_run_id.as_deref())];
         let relatives = Relatives {
             parent: candidates.max_by_key(|other| (likeness(&runs[*other], run), &runs[*other])),

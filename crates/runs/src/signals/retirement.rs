@@ -49,11 +49,23 @@ pub(crate) fn signal(
         return retired(
             if summary.links.parent.is_some() {
                 "no longer in its workflow"
+            } else if summary.links.pulled_by.is_some() {
+                "its tool no longer has it"
             } else {
                 "no longer in its project's manifest"
             },
             at,
         );
+    }
+    if summary.links.is_pulled_task() {
+        let key = relations::parent(key, summary)?;
+        let (workflow, at) = (summaries.get(&key)?, summary.last_run_at()? + WEEK);
+        if workflow.is_retired() || removed.contains_key(&key) {
+            return retired("its workflow is retired", now);
+        }
+        let has_done_without =
+            workflow.last_began_at() > Some(at) && workflow.last_success_at() >= workflow.last_began_at();
+        return retired("no longer in its workflow", at).filter(|_| has_done_without);
     }
     if let Some(description) = relations::description(key, summaries) {
         return retired("its project's manifest no longer runs it", description.at)

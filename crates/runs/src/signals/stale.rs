@@ -10,12 +10,11 @@ use super::pass_time::PassTime;
 use super::rhythm::Rhythm;
 use super::signal::{Signal, SignalKind};
 use crate::declared::{Declared, Due, EARLY_START_TOLERANCE};
-use crate::facts::details::Timetable;
 use crate::facts::notice::NoticeKind;
 use crate::health::idle::MAX_RUN_AGE;
 use crate::health::misdated::CLOCK_SKEW;
 use crate::health::summary::Summary;
-use crate::schedule::{Schedule, Zone, clocks_changed};
+use crate::schedule::clocks_changed;
 
 const SCHEDULE_GRACE: Duration = Duration::from_mins(30);
 
@@ -131,8 +130,11 @@ impl Staleness<'_> {
             let grace = if matches!(due, Due::On(_)) { SCHEDULE_GRACE } else { Duration::ZERO };
             return Some(ExpectedRun { due_at: declared.next_due(began, last)?, grace, is_learned: false });
         }
+        if summary.is_switched_off() || summary.links.is_pulled_task() {
+            return None;
+        }
         let timetable = summary.links.timetable.as_ref().map(|latest| &latest.value);
-        let reported = |after| next_in(timetable?, after);
+        let reported = |after| timetable?.next_after(after);
         if let Some(due_at) = declared.next_working(last.max(began + EARLY_START_TOLERANCE), reported) {
             return Some(ExpectedRun { due_at, grace: SCHEDULE_GRACE, is_learned: false });
         }
@@ -169,18 +171,5 @@ impl Staleness<'_> {
             grace,
             is_learned: false,
         })
-    }
-}
-
-/// `None` if the timetable has no set times, or any part of it cannot be read.
-fn next_in(timetable: &Timetable, after: Timestamp) -> Option<Timestamp> {
-    match timetable {
-        Timetable::Cron { expressions, time_zone } => {
-            let zone = time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse).ok()?;
-            let next = |text: &String| Schedule::parse(text).ok()?.next_after(after, zone);
-            expressions.iter().map(next).min()?
-        }
-        Timetable::Every { seconds } => Some(after + Duration::from_secs(*seconds)),
-        Timetable::Other => None,
     }
 }

@@ -1,15 +1,39 @@
-//! The facets that Airflow adds to its OpenLineage events, and what it tells a job that runs inside a task.
+//! Airflow's pulled runs, the facets that it adds to its OpenLineage events, and what it tells a job that runs inside a
+//! task.
 
 use std::collections::BTreeMap;
 
 use runlog_core::json::{JsonKind, Value};
 use twox_hash::XxHash64;
 
+use super::tool::{Generic, Runner, Tool};
 use crate::facts::dependencies::names;
 use crate::facts::details::{Details, Link, TaskState, Timetable, attempt, count, instant, text};
+use crate::facts::fact::Fact;
 
 /// Airflow does not retry a task that raises one of these, whatever its limit.
 const FINAL_EXCEPTIONS: [&str; 3] = ["AirflowFailException", "AirflowSensorTimeout", "AirflowTaskTerminated"];
+
+pub(super) struct Airflow;
+
+impl Tool for Airflow {
+    fn details<'a>(&self, fact: &Fact<'a>) -> Details<'a> {
+        Details::default().with_attributes(fact, |details, key, value| match key {
+            "airflow" if value.get("task_id").is_some() => details.link = hash_of_try(value).map(Link::Task),
+            "airflow" => details.link = hash(&["dag_id", "run_id"].map(|key| value.get(key))).map(Link::Workflow),
+            "rerun" => details.is_rerun = true,
+            _ => {}
+        })
+    }
+
+    fn ends_every_run(&self) -> bool {
+        true
+    }
+
+    fn runner(&self, fact: &Fact<'_>) -> Runner {
+        Generic.runner(fact)
+    }
+}
 
 /// Its `producer` is `https://github.com/apache/airflow/tree/providers-openlineage/VERSION`.
 pub(super) fn is_producer(producer: &str) -> bool {
@@ -43,11 +67,15 @@ fn add_run<'a>(facet: Value<'a>, details: &mut Details<'a>) {
 
 /// Reads `attributes.airflow`, in which runlog's recorder keeps the task that its job runs inside.
 pub(super) fn add_enclosing_task<'a>(task: Value<'a>, details: &mut Details<'a>) {
-    details.link = hash(&["dag_id", "run_id", "task_id", "try_number"].map(|key| task.get(key))).map(Link::Inside);
+    details.link = hash_of_try(task).map(Link::Inside);
     if details.period_start.is_none() {
         details.period_start = task.get("logical_date").and_then(instant);
         details.is_scheduled = task.get("run_id").is_some_and(|id| id.text().starts_with("scheduled__"));
     }
+}
+
+fn hash_of_try(task: Value<'_>) -> Option<u64> {
+    hash(&["dag_id", "run_id", "task_id", "try_number"].map(|key| task.get(key)))
 }
 
 fn hash(parts: &[Option<Value<'_>>]) -> Option<u64> {

@@ -79,9 +79,10 @@ fn is_freshness_check(fact: &Fact<'_>) -> bool {
         && fact.payload().is_some_and(|result| result.get(AGE).is_some())
 }
 
-/// The resource that a description of `describer` names by this id. The id begins with the resource's type.
-pub(crate) fn described_resource(describer: &ResourceKey, id: &str) -> ResourceKey {
-    describer.neighbour(dbt::type_of(id), id)
+/// The resource that a description of `describer` names: by dbt's id, which begins with its type, or as `TYPE/ID`.
+pub(crate) fn described_resource(describer: &ResourceKey, name: &str) -> ResourceKey {
+    let (kind, id) = name.split_once('/').filter(|(kind, _)| !kind.contains('.')).unwrap_or((dbt::type_of(name), name));
+    describer.neighbour(kind, id)
 }
 
 /// Whether the resource reads the table that its description names. Only a source does; all others write theirs.

@@ -1,4 +1,4 @@
-//! dbt Cloud's webhooks.
+//! dbt Cloud's webhooks and pulled runs.
 
 use super::tool::Tool;
 use crate::facts::details::{Details, instant};
@@ -13,5 +13,14 @@ impl Tool for DbtCloud {
                 details.started_at = instant(value);
             }
         })
+    }
+
+    fn ends_every_run(&self) -> bool {
+        true
+    }
+
+    /// So a webhook, which names no environment, joins the pulled run that does.
+    fn has_unique_run_ids(&self) -> bool {
+        true
     }
 }

@@ -51,7 +51,7 @@ impl Tool for Fivetran {
 
     fn dependencies(&self, fact: &Fact<'_>) -> Dependencies {
         if !fact.source_event.is_some_and(|event| TABLE_EVENTS.contains(&event)) {
-            return Dependencies::from_attributes(fact);
+            return Dependencies::from_attributes(fact.attributes);
         }
         Dependencies { writes: Vec::from_iter(fact.payload().and_then(written_table)), ..Dependencies::default() }
     }

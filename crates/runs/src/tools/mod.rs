@@ -34,6 +34,7 @@ use tool::{Generic, Tool};
 pub(crate) fn of(source: Option<&str>) -> &'static dyn Tool {
     match source {
         Some("airbyte") => &airbyte::Airbyte,
+        Some("airflow") => &airflow::Airflow,
         Some("bobsled") => &bobsled::Bobsled,
         Some(dbt::SOURCE) => &dbt::Dbt,
         Some("dbt_cloud") => &dbt_cloud::DbtCloud,

@@ -1,11 +1,13 @@
 //! Reading facts and notices from stored events.
 
 use arrow::array::RecordBatch;
+use runlog_core::event::{Status, catalogue};
 use runlog_core::time::Timestamp;
 
 use crate::facts::columns::{numbers, resources, run_ids, texts, times};
 use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::{INCIDENT_TYPE, Notice, NoticeKind};
+use crate::pulls::{CONFIRMED, CONFIRMS};
 
 /// The columns of the events that facts and notices are read from.
 pub(crate) const EVENT_COLUMNS: &[&str] = &[
@@ -59,7 +61,7 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             (other, None) if resource(row).id.is_some() && notice_kind(other, source(row)).is_none() => Role::Step,
             _ => return None,
         };
-        let fact = Fact {
+        let mut fact = Fact {
             at: at(row)?,
             role,
             resource: resource(row),
@@ -79,8 +81,22 @@ pub(crate) fn facts_in(batch: &RecordBatch) -> impl Iterator<Item = Fact<'_>> {
             batch_ended_at: None,
             has_inferred_environment: false,
         };
+        if event_type(row) == Some(CONFIRMED) {
+            as_confirmed(&mut fact);
+        }
         super::of(fact.source).correct(fact, extra(row))
     })
+}
+
+/// Turns the step into the outcome that it confirms.
+fn as_confirmed(fact: &mut Fact<'_>) -> Option<()> {
+    let outcome = fact.payload()?.get(CONFIRMS)?;
+    let event_type = outcome.get("event_type")?.text();
+    let given = outcome.get("severity").and_then(|severity| severity.text().parse().ok());
+    let (severity, status) = catalogue::with_defaults(&event_type, given, None);
+    fact.role = Role::End(RunEnding::of_status(status.map(Status::as_str)));
+    fact.severity = Some(severity.as_str());
+    Some(())
 }
 
 /// For each row, its notice if it is one.

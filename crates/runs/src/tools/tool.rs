@@ -7,7 +7,7 @@ use runlog_core::json::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::facts::dependencies::Dependencies;
-use crate::facts::details::Details;
+use crate::facts::details::{Details, is_pulled};
 use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::NoticeKind;
 
@@ -43,7 +43,7 @@ pub(crate) trait Tool {
     }
 
     fn dependencies(&self, fact: &Fact<'_>) -> Dependencies {
-        Dependencies::from_attributes(fact)
+        Dependencies::from_attributes(fact.attributes)
     }
 
     /// The kind of notice that one of the tool's own event types is, if any.
@@ -66,6 +66,11 @@ pub(crate) trait Tool {
         false
     }
 
+    /// Whether the tool notices a run that has died, so that a pull will bring its end.
+    fn ends_every_run(&self) -> bool {
+        false
+    }
+
     /// Whether steps report details too.
     fn has_details_in_steps(&self) -> bool {
         false
@@ -81,8 +86,8 @@ pub(crate) trait Tool {
 pub(super) struct Generic;
 
 impl Tool for Generic {
-    fn runner(&self, _fact: &Fact<'_>) -> Runner {
-        Runner::Unknown
+    fn runner(&self, fact: &Fact<'_>) -> Runner {
+        if fact.attributes.is_some_and(is_pulled) { Runner::OtherTool } else { Runner::Unknown }
     }
 }
 
