@@ -36,12 +36,6 @@ pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
         }
         at += 16;
     }
-    // Short texts, such as a cell of `attributes`, have many of their strings in their last 16 bytes.
-    #[cfg(target_arch = "x86_64")]
-    if let Some(block) = bytes.last_chunk().filter(|_| at < bytes.len()) {
-        let left = bytes.len() - at;
-        return at + left.min((specials(block) >> (16 - left)).trailing_zeros() as usize);
-    }
     while bytes.get(at).is_some_and(|&byte| !is_special(byte)) {
         at += 1;
     }
