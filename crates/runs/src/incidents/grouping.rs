@@ -95,6 +95,17 @@ struct Placer<'a, 'b> {
     failures: BTreeMap<(Place<'a>, Timestamp), usize>,
     /// The group of each failure placed so far, by the id of its run and by that of its parent.
     by_run: HashMap<(Place<'a>, &'b str), usize>,
+    /// The group of each failure placed so far, by [`fault_of`].
+    by_fault: HashMap<(Place<'a>, Fault<'b>), usize>,
+}
+
+/// The id of the run around a failure, its time and its cause.
+type Fault<'b> = (&'b str, Timestamp, &'b str);
+
+/// One step that builds several things fails them all at once. Its error may name any of them, so their signatures differ.
+fn fault_of<'b>(trouble: &'b Trouble<'_>) -> Option<Fault<'b>> {
+    let parent = trouble.setback.as_ref()?.parent_run_id.as_deref()?;
+    Some((parent, trouble.latest, &*trouble.cause)).filter(|_| trouble.kind == TroubleKind::Failing)
 }
 
 /// Places each resource in one of the `groups`, or in a new one.
@@ -121,7 +132,7 @@ pub(crate) fn place<'a>(
     for (origin, members) in newcomers {
         let group =
             placer.returns_to(origin).or_else(|| placer.blocked_by(origin)).or_else(|| placer.same_error(origin));
-        let group = group.unwrap_or(placer.groups.len());
+        let group = group.or_else(|| placer.same_fault(origin)).unwrap_or(placer.groups.len());
         placer.add(group, origin, members);
     }
     placer.finish()
@@ -147,6 +158,7 @@ impl<'a, 'b> Placer<'a, 'b> {
             alike: HashMap::new(),
             failures: BTreeMap::new(),
             by_run: HashMap::new(),
+            by_fault: HashMap::new(),
         }
     }
 
@@ -209,6 +221,12 @@ impl<'a, 'b> Placer<'a, 'b> {
             .next()
     }
 
+    fn same_fault(&self, origin: &'a ResourceKey) -> Option<usize> {
+        let troubles = self.troubles;
+        let trouble = Some(&troubles[origin]).filter(|trouble| trouble.has_groupable_cause)?;
+        self.by_fault.get(&(place_of(origin), fault_of(trouble)?)).copied()
+    }
+
     fn add(&mut self, group: usize, origin: &'a ResourceKey, members: Vec<&'a ResourceKey>) {
         if group == self.groups.len() {
             self.groups.push(IncidentGroup {
@@ -222,6 +240,7 @@ impl<'a, 'b> Placer<'a, 'b> {
         let (troubles, place) = (self.troubles, place_of(origin));
         let trouble = &troubles[origin];
         self.alike.entry((place, &trouble.signature)).or_default().insert(trouble.began, group);
+        self.by_fault.extend(fault_of(trouble).map(|fault| ((place, fault), group)));
         if trouble.kind == TroubleKind::Failing && trouble.failures > 0 {
             self.failures.insert((place, trouble.latest), group);
         }
