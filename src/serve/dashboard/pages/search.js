@@ -30,7 +30,7 @@ export function search() {
   const [status, ...rest] = RUN;
   // The text index can look for this, and not for TYPE/ID.
   const longestPart = term.split("/").reduce((one, other) => (other.length > one.length ? other : one));
-  const mayMatch = mentions(longestPart || term, "resource_type, resource_id, resource_name, destination_id");
+  const mayMatch = longestPart ? mentions(longestPart, "resource_type, resource_id, resource_name, destination_id") : "true";
   const withoutRuns = () => `SELECT * FROM (SELECT * FROM (
         SELECT destination_id, resource_type, resource_id, max(coalesce(resource_name, resource_id)) AS resource_name, '' AS owner
         FROM audit_logs.observability_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"), mayMatch)} GROUP BY 1, 2, 3)
