@@ -8,6 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use runlog_core::task::lock;
 use runlog_core::text::{counted, digest};
+use runlog_runs::has_been_monitored;
 
 use super::{print, values};
 use crate::job::non_blank;
@@ -81,6 +82,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         return Err(Error::settings("the settings have no [[pull]]")
             .with_hint("name a tool and its address, as in `runlog pull airflow https://airflow.example.com`"));
     }
+    let is_by_hand = arguments.kind.is_some();
     // It draws nothing unless standard error is a terminal.
     let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}").expect("the template is valid");
     let progress = ProgressBar::no_length().with_style(style);
@@ -106,10 +108,13 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
             None => print::note(&report),
         }
     }
-    if has_backfilled {
+    // A store that has a monitor is left to it, since this command may not have its settings.
+    if has_backfilled && !has_been_monitored(log.catalog().runs()).await? {
         let incidents = log.monitor(log.clock().now()).await?.incidents;
         let opened = incidents.iter().filter(|(event_type, _)| event_type == "incident.opened").count();
         print::note(format_args!("opened {}; see `runlog status`", counted(opened as u64, "incident")));
+    } else if is_by_hand && failures.is_empty() {
+        print::note("incidents follow at the next pass of `runlog monitor`");
     }
     let last = failures.pop();
     failures.iter().for_each(print::error);

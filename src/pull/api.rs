@@ -253,7 +253,9 @@ impl Api {
         let asked_at = self.clock.now();
         let mut response = match builder.header(ACCEPT, request.accept).headers(credentials).send().await {
             Ok(response) => response,
-            Err(error) => return Ok(Attempt::Failed(unreachable(error), None)),
+            Err(error) => {
+                return Ok(Attempt::Failed(unreachable(error).at(self.root.origin().ascii_serialization()), None));
+            }
         };
         self.note_clock(&response, asked_at);
         if !response.status().is_success() {
@@ -291,8 +293,9 @@ impl Api {
             Some(target) => format!("it redirects to {}", target.origin().ascii_serialization()),
             None => String::from_utf8_lossy(&response.chunk().await.ok().flatten().unwrap_or_default()).into_owned(),
         };
-        let answer = format!("it answered {status} to {}: {}", request.url.path(), self.quote(&reason));
-        let answer = answer.trim_end_matches([':', ' ']);
+        let reason = Some(self.quote(&reason)).filter(|reason| !status.to_string().ends_with(reason));
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let answer = format!("it answered {status} to {}{reason}", request.url.path());
         if may_pass(&response) {
             let asked = retry_after(&response, self.clock.now()).map(|wait| wait.max(Duration::from_secs(1)));
             let usual = (status == StatusCode::TOO_MANY_REQUESTS).then_some(USUAL_WAIT);

@@ -416,6 +416,68 @@ def test_a_backfill_of_100000_runs_stays_within_the_memory_setting(runlog, cloud
     for minutes in range(100_000, 0, -1):
         cloud.run(minutes % 100, ago(minutes=minutes))
     code, errors, peak = peak_memory(runlog, "pull")
-    assert code == 0 and "pulled 100000 runs" in errors, errors
+    assert code == 0 and "pulled 100,000 runs" in errors, errors
     assert peak < 256 << 20
     assert rows(runlog, "SELECT count(*) AS a, count(DISTINCT run_id) AS b FROM runs WHERE status = 'completed'") == [(100_000, 100_000)]
+
+
+def test_a_schedule_that_is_switched_off_expects_nothing_until_it_is_on_again(runlog, cloud):
+    cloud.job(1, "Hourly", cron="0 * * * *")
+    for hours in range(80, 4, -1):
+        build(cloud, 1, ago(hours=hours).replace(minute=0))
+    cloud.jobs[1]["triggers"]["schedule"] = False
+    assert "opened 0 incidents" in runlog("pull").stderr
+    cloud.jobs[1]["triggers"]["schedule"] = True
+    runlog("pull")
+    assert runlog("monitor").stdout == ""
+    assert "resource.stale dbt_job/1" in later(runlog, hours=2)
+    del cloud.jobs[1]
+    cloud.job(2, "Another")
+    runlog("pull")
+    later(runlog, hours=3)
+    assert (health(runlog)["1"], open_incidents(runlog)) == ("retired", [])
+
+
+def test_assets_that_one_step_fails_together_are_one_incident(runlog):
+    common = {"occurred_at": ago(minutes=1).isoformat(), "event_type": "run.failed", "resource_type": "asset", "attributes": {"parent_run_id": "run"}}
+    errors = {"orders": "ValueError: orders broke", "users": "ValueError: orders broke", "other": "KeyError: region"}
+    runlog("append", input="\n".join(json.dumps(common | {"resource_id": id, "run_id": id, "error_message": error}) for id, error in errors.items()))
+    runlog("monitor")
+    assert open_incidents(runlog) == ["orders", "other"]
+
+
+def test_a_pull_leaves_a_store_that_has_a_monitor_to_it(runlog, cloud):
+    cloud.job(1, "Nightly")
+    cloud.run(1, ago(hours=1), 20)
+    runlog("emit", "run.completed", "--resource", "cron/backup")
+    runlog("monitor")
+    assert "runlog monitor" in runlog("pull", "dbt_cloud", cloud.url, "--secret-env", "DBT").stderr
+    assert open_incidents(runlog) == []
+    assert "incident.opened dbt_job/1" in runlog("monitor").stdout
+
+
+def test_a_pulled_task_follows_its_workflow(runlog):
+    """The events are those that a pull of an orchestrator makes."""
+
+    def add(job, event_type, days):
+        task_of = {"task_of": job.split(".")[0]} if "." in job else {}
+        event = {"occurred_at": ago(days=days).isoformat(), "event_type": event_type, "resource_type": "job", "resource_id": job, "source": "airflow"}
+        events.append(json.dumps(event | {"run_id": f"{job}{days}", "error_message": job, "attributes": {"pulled_by": "any"} | task_of}))
+
+    events = []
+    for workflow in ["paused", "gone", "changed", "broken"]:
+        add(f"{workflow}.task", "run.failed", 20)
+        add(workflow, "run.failed", 20)
+    add("paused", "resource.paused", 1)
+    add("gone", "resource.retired", 1)
+    add("gone", "resource.described", 2)
+    for days in range(19, -1, -1):
+        add("changed", "run.completed", days)
+        if days > 3:
+            add("changed.sometimes", "run.completed", days)
+    add("broken", "run.completed", 16)
+    runlog("append", input="\n".join(events))
+    runlog("monitor")
+    tasks = {"paused.task": "failing", "gone.task": "retired", "changed.task": "retired", "changed.sometimes": "healthy", "broken.task": "failing"}
+    assert health(runlog).items() >= tasks.items()
+    assert [root for root in open_incidents(runlog) if not root.startswith("broken")] == []

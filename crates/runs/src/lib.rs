@@ -53,7 +53,7 @@ pub use monitor::{Monitor, PASSES};
 pub use pass::Monitored;
 pub use pulls::PULL;
 pub use schedule::{Schedule, Zone};
-pub use signals::cursor::monitor_warning;
+pub use signals::cursor::{has_been_monitored, monitor_warning};
 pub use signals::outlook::Outlook;
 pub use signals::pass_time::{PassTime, apart};
 pub use signals::signal::auto_resumed;

@@ -15,6 +15,10 @@ use crate::storage::Runs;
 
 const LONG_AGO: Duration = Duration::from_mins(15);
 
+pub async fn has_been_monitored(runs: &Runs) -> Result<bool> {
+    Ok(Cursor::load(runs.events().store(), &*runs.events().latest().await?).await?.is_some())
+}
+
 /// What to tell people if the monitor has not made a pass for a long time.
 pub async fn monitor_warning(runs: &Runs, events: &Snapshot) -> Result<Option<String>> {
     let when = match Cursor::load(runs.events().store(), events).await?.map(|last| runs.events().now().since(last.now))
