@@ -1,12 +1,12 @@
 //! Airflow 3's REST API. Runs get the ids that its OpenLineage provider gives them, so that one that is also pushed is
 //! one run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
-use std::io::{BufRead, BufReader, Read};
+mod task_log;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use itertools::Itertools;
-use runlog_core::cause::gives_a_reason;
 use runlog_core::error::Result;
 use runlog_core::event::PERIOD_START;
 use runlog_core::task::blocking;
@@ -21,7 +21,7 @@ use super::api::{Api, Position, Request, all_pages, each};
 use super::cursor::Sweep;
 use super::description::{Description, names};
 use super::recorder::Recorder;
-use super::run::{Ending, ToolRun, traceback};
+use super::run::{Ending, ToolRun};
 use super::section::Pull;
 
 const PAGE: usize = 100;
@@ -29,7 +29,6 @@ const PAGE: usize = 100;
 const DAG_RUNS_AT_ONCE: usize = 12;
 /// How many of a DAG run's ids are looked for at once.
 const IDS_AT_ONCE: usize = 4;
-const OUTPUT_LINES: usize = 20;
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -37,6 +36,14 @@ struct Page<T> {
     #[serde(alias = "assets", alias = "dag_versions")]
     items: Vec<T>,
     total_entries: usize,
+}
+
+impl<T> Page<T> {
+    /// The items of the page that starts at `offset`, and whether more follow.
+    fn into_items(self, offset: usize) -> (Vec<T>, bool) {
+        let has_more = offset + self.items.len() < self.total_entries;
+        (self.items, has_more)
+    }
 }
 
 #[derive(Deserialize)]
@@ -122,27 +129,6 @@ struct Try {
     end_date: Option<DateTime<Utc>>,
 }
 
-#[derive(Deserialize)]
-struct LogLine {
-    event: String,
-    logger: Option<String>,
-    error_detail: Option<Vec<Exception>>,
-}
-
-#[derive(Deserialize)]
-struct Exception {
-    exc_type: String,
-    exc_value: String,
-    frames: Vec<Frame>,
-}
-
-#[derive(Deserialize)]
-struct Frame {
-    filename: String,
-    lineno: i64,
-    name: String,
-}
-
 /// A run of a DAG, which Airflow starts again under a new id each time that it is cleared.
 struct Clearings<'a> {
     dag_run: &'a DagRun,
@@ -194,8 +180,7 @@ impl Airflow<'_> {
 
     async fn page<T: DeserializeOwned + Send + 'static>(&self, list: Request, offset: usize) -> Result<(Vec<T>, bool)> {
         let page: Page<T> = self.api.json(list.with("limit", PAGE).with("offset", offset)).await?;
-        let has_more = offset + page.items.len() < page.total_entries;
-        Ok((page.items, has_more))
+        Ok(page.into_items(offset))
     }
 
     async fn all<T: DeserializeOwned + Send + 'static>(&self, list: impl Fn() -> Request) -> Result<Vec<T>> {
@@ -392,9 +377,7 @@ impl Airflow<'_> {
         let page = |offset| async move {
             let list = self.request(&path).with("order_by", "id").with("limit", PAGE).with("offset", offset);
             let page: Option<Page<TaskInstance>> = self.api.json_if_found(list).await?;
-            let Page { items, total_entries } = page.unwrap_or(Page { items: Vec::new(), total_entries: 0 });
-            let has_more = offset + items.len() < total_entries;
-            Ok((items, has_more))
+            Ok(page.map(|page| page.into_items(offset)).unwrap_or_default())
         };
         let mut all = Vec::new();
         for task in all_pages(page).await? {
@@ -455,7 +438,7 @@ impl Airflow<'_> {
     /// Logs are often gone, or kept where the API cannot reach them. The run is then recorded without its error.
     async fn add_error(&self, run: &mut ToolRun, log: Request) -> Result<()> {
         match self.api.download(&log.with("full_content", true).accept("application/x-ndjson")).await {
-            Ok(Some(log)) => run.error = blocking(move || error_in(log)).await,
+            Ok(Some(log)) => run.error = blocking(move || task_log::error_in(log)).await,
             Ok(None) => {}
             Err(error) if self.api.not_before().is_some() => return Err(error),
             Err(error) => tracing::info!(task = run.name, error = error.message(), "a log could not be read"),
@@ -494,33 +477,6 @@ fn in_order(mut listed: Vec<Try>, latest: &Try) -> Vec<(Try, bool)> {
     }
     let last = listed.len() - 1;
     listed.into_iter().enumerate().map(|(at, attempt)| (attempt, at < last || has_run)).collect()
-}
-
-/// The exception that failed a try. If it gives no reason, as when a command exits with a code, the last of the output
-/// follows it.
-fn error_in(log: impl Read) -> Option<String> {
-    let (mut output, mut error) = (VecDeque::new(), None);
-    for line in BufReader::new(log).split(b'\n').map_while(std::io::Result::ok) {
-        let Ok(LogLine { event, logger, error_detail }) = serde_json::from_slice(&line) else { continue };
-        let is_output = |logger: String| ["Subprocess", "task.std", "PodManager"].iter().any(|it| logger.contains(it));
-        match error_detail.into_iter().flatten().next() {
-            Some(Exception { exc_type, exc_value, frames }) if event == "Task failed with exception" => {
-                let exception = format!("{exc_type}: {exc_value}");
-                let frame = |it: &Frame| format!("  File \"{}\", line {}, in {}\n", it.filename, it.lineno, it.name);
-                error = Some(match gives_a_reason(&exception) {
-                    true => traceback(&frames.iter().map(frame).collect_vec(), &exception),
-                    false => [&exception].into_iter().chain(&output).join("\n"),
-                });
-            }
-            _ if event == "Output:" => output.clear(),
-            _ if logger.is_some_and(is_output) && !event.starts_with("Command exited with") => {
-                output.push_back(event);
-                output.drain(..output.len().saturating_sub(OUTPUT_LINES));
-            }
-            _ => {}
-        }
-    }
-    error
 }
 
 /// Reads the summary of a timetable: cron expressions, or a `timedelta` as Python prints it. The API gives only Airflow's
