@@ -40,6 +40,7 @@
 
 #![warn(missing_docs)]
 
+mod answers;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
@@ -53,6 +54,7 @@ mod job;
 mod log;
 mod maintain;
 mod monitor;
+mod own_tables;
 mod pull;
 mod report;
 mod retry;

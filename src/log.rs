@@ -16,6 +16,7 @@ use runlog_core::write::Encoding;
 use runlog_runs::{CheckOptions, Checked, Control, Declarations, Explanation, Monitored, Pauses, Runs, Teams};
 use runlog_sql::{Parameter, Rows, parse_one};
 
+use crate::answers::{Answers, Occasion};
 use crate::catalog::{self, Catalog};
 use crate::deliver::{DeliverOptions, Delivered, Deliverer, Sink};
 use crate::job::{StoreTarget, Writer};
@@ -184,7 +185,11 @@ impl Log {
     /// Merges rows into an account table, in one commit that is durable when this returns.
     /// For each key the row with the latest `_fivetran_synced` wins, and of equals the one imported last.
     pub async fn import(&self, table: AccountTable, input: Input, date_order: Option<DateOrder>) -> Result<Imported> {
-        self.catalog().account().import(table.spec, input, date_order, Replacing::Nothing).await
+        let imported = self.catalog().account().import(table.spec, input, date_order, Replacing::Nothing).await?;
+        if let Err(error) = Box::pin(self.answers().store(Occasion::Import)).await {
+            tracing::info!(error = error.message(), "the computed tables are left for the next monitor or maintain");
+        }
+        Ok(imported)
     }
 
     /// Records primary keys, one on each line, as active. Returns how many lines had a key.
@@ -193,13 +198,17 @@ impl Log {
         self.catalog().account().record_usage(usage, keys).await
     }
 
-    /// Appends the signals and incidents that history calls for at `now` and does not have yet, and brings the stored
-    /// `runs` and `resource_health` up to date. All is durable when this returns, and each signal is written
+    /// Appends the signals and incidents that history calls for at `now` and does not have yet, and brings the tables
+    /// that other engines read up to date. All is durable when this returns, and each signal is written
     /// once, however many monitors run. Rules run last, each within its time limit. A good pass calls `ping_url`.
     pub async fn monitor(&self, now: DateTime<Utc>) -> Result<Monitored> {
         let settings = self.settings();
         let switch = DeadMansSwitch { settings: &settings.monitor, sinks: &settings.sink };
-        monitor::run(self.catalog(), self.appender(), &settings.alert, switch, now).await
+        let mut monitored = monitor::run(self.catalog(), self.appender(), &settings.alert, switch, now).await?;
+        // Last, so that no alert waits for it or fails with it.
+        let stored = Box::pin(self.answers().store(Occasion::Monitor)).await;
+        monitored.failures.extend(stored.err().map(|error| error.at("storing the tables for other engines")));
+        Ok(monitored)
     }
 
     /// Follows lineage from a resource's trouble to its cause, and finds what waits on it. `resource` is `TYPE/ID`,
@@ -264,11 +273,11 @@ impl Log {
         self.deliverer().forget(name).await
     }
 
-    /// Applies retention, brings `runs` and `resource_health` up to date, compacts, checkpoints, deletes what has
+    /// Applies retention, brings the tables that other engines read up to date, compacts, checkpoints, deletes what has
     /// expired and repairs the published tree.
     /// Each step is its own durable commit, so stopping at any point is harmless.
     pub async fn maintain(&self, options: MaintainOptions) -> Result<Maintained> {
-        self.maintainer().run(options).await
+        Box::pin(self.maintainer().run(options)).await
     }
 
     /// Counts the rows that match a SQL condition and, if confirmed, removes them from every file.
@@ -276,7 +285,7 @@ impl Log {
     /// When this returns `Ok` no file of the store holds them. After an error, repeat it. A
     /// `warehouse.rows_erased` event records the count, but neither the condition nor any value.
     pub async fn erase(&self, condition: &str, options: &EraseOptions) -> Result<Erased> {
-        self.maintainer().erase(condition, options).await
+        Box::pin(self.maintainer().erase(condition, options)).await
     }
 
     /// Reads every commit and live file, checks sizes, checksums and row counts, and compares the
@@ -309,6 +318,10 @@ impl Log {
         self.target().pauses()
     }
 
+    pub(crate) fn answers(&self) -> Answers<'_> {
+        Answers { catalog: self.catalog(), encoding: self.appender().encoding(), tiers: &self.settings().tier }
+    }
+
     fn deliverer(&self) -> Deliverer<'_> {
         let settings = self.settings();
         Deliverer {
@@ -326,6 +339,7 @@ impl Log {
         Maintainer {
             catalog: self.catalog(),
             appender: self.appender(),
+            answers: self.answers(),
             settings: &settings.maintain,
             sinks: &settings.sink,
         }

@@ -14,7 +14,7 @@ from ._handler import Handler
 from ._process import warn_unstored
 from ._result import Result
 from ._run import Run
-from ._values import as_lines, as_stream, parameter
+from ._values import as_lines, as_stream, as_table, parameter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -214,17 +214,19 @@ class Log:
             given = as_lines([data] if isinstance(data, Mapping) else data)
         return Appended(*self._client.append(given, batch_id, source, on_error == "quarantine"))
 
-    def sql(self, query: str, parameters: Sequence[Any] = ()) -> Result:
+    def sql(self, query: str, parameters: Sequence[Any] = (), *, tables: Mapping[str, ArrowStream | str | os.PathLike[str]] | None = None) -> Result:
         """Runs one read-only statement on the latest commit, which includes what this log has recorded.
 
         Args:
             query: The SQL, with $1, $2 and so on for its parameters.
             parameters: A value for each: None, a bool, number, str, date, datetime or timedelta, or a list of one of those.
+            tables: Your own tables to join, by name: each a frame with Arrow's stream protocol, or a file's path or URL.
         """
         if isinstance(parameters, (str, bytes, Mapping)):
             raise TypeError("parameters must be a list, with a value for each of $1, $2 and so on")
+        own = [(name, as_table(table)) for name, table in (tables or {}).items()]
         self.flush()
-        return Result(self._client.query(query, [parameter(value) for value in parameters]))
+        return Result(self._client.query(query, [parameter(value) for value in parameters], own))
 
     def check(self, *names: str, max_age: datetime.timedelta | None = None) -> Checked:
         """Whether these resources or tables, all upstream of them, and their tests are well, in this log's environment.

@@ -92,6 +92,15 @@ def as_stream(table: Any) -> object:
     return table.__arrow_c_stream__()
 
 
+def as_table(table: Any) -> object:
+    """The capsule of a frame's Arrow stream, or a file's path or URL."""
+    if hasattr(table, "__arrow_c_stream__"):
+        return as_stream(table)
+    if isinstance(table, (str, os.PathLike)):
+        return os.path.expanduser(os.fsdecode(table))
+    raise TypeError(f"a table must be a frame or the path of a file, and not a {type(table).__name__}")
+
+
 def _without_null_type(kind: Any) -> Any:
     """Polars exports a column of nothing but None with a buffer that Arrow's specification does not allow."""
     polars = sys.modules["polars"]

@@ -9,7 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCapsule, PyString};
 use runlog::chrono::DateTime;
-use runlog::client::{self, LogRecord, Options, RunOptions};
+use runlog::client::{self, LogRecord, Options, RunOptions, TableSource};
 use runlog::{AppendOptions, Input, OnError, Outcome, Resource, Severity, Source};
 
 use crate::process::{LONGEST_RECORDING, Owned, Process, lock};
@@ -225,11 +225,22 @@ impl Client {
         Ok((outcome, done.events, done.skipped, done.quarantined, done.files_skipped, done.warnings))
     }
 
-    fn query(&self, py: Python<'_>, sql: String, parameters: Vec<Bound<'_, PyAny>>) -> PyResult<Table> {
+    fn query(
+        &self,
+        py: Python<'_>,
+        sql: String,
+        parameters: Vec<Bound<'_, PyAny>>,
+        tables: Vec<(String, Bound<'_, PyAny>)>,
+    ) -> PyResult<Table> {
+        let source = |given: &Bound<'_, PyAny>| match given.cast::<PyCapsule>() {
+            Ok(capsule) => stream::import(capsule).map(TableSource::Batches),
+            Err(_) => given.extract().map(TableSource::File),
+        };
+        let tables = tables.into_iter().map(|(name, given)| Ok((name, source(&given)?))).collect::<PyResult<_>>()?;
         let parameters = parameters.iter().map(values::parameter).collect::<PyResult<Vec<_>>>()?;
         let Started { process, client, .. } = self.started()?;
         process
-            .wait(py, Duration::MAX, async move { client.query(&sql, &parameters).await })?
+            .wait(py, Duration::MAX, async move { client.query(&sql, &parameters, tables).await })?
             .map(Table::from)
             .map_err(raised)
     }

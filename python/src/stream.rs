@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use runlog::arrow::array::{RecordBatch, RecordBatchIterator};
+use runlog::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use runlog::arrow::error::ArrowError;
 use runlog::arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
 use runlog::client::Table;
@@ -13,7 +13,7 @@ use crate::raised;
 
 const NAME: &CStr = c"arrow_array_stream";
 
-/// Reads a stream to its end, without the GIL.
+/// Reads a stream to its end, without the GIL. There is at least one batch.
 pub(crate) fn import(capsule: &Bound<'_, PyCapsule>) -> PyResult<Vec<RecordBatch>> {
     let (py, pointer) = (capsule.py(), capsule.pointer_checked(Some(NAME))?);
     let unreadable = |error: ArrowError| raised(error.into());
@@ -25,6 +25,9 @@ pub(crate) fn import(capsule: &Bound<'_, PyCapsule>) -> PyResult<Vec<RecordBatch
     while let Some(batch) = py.detach(|| reader.next()) {
         py.check_signals()?;
         batches.push(batch.map_err(unreadable)?);
+    }
+    if batches.is_empty() {
+        batches.push(RecordBatch::new_empty(reader.schema()));
     }
     Ok(batches)
 }

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::{col, lit};
 use runlog_core::error::Result;
-use runlog_core::event::{Severity, schema};
+use runlog_core::event::Severity;
 use runlog_core::table::{CommitSummary, Table};
 use runlog_core::time::{Day, Timestamp};
 use runlog_sql::{Rows, Session, appended_by, literal, time_literal};
+
+use super::PLACED_EVENTS;
 
 /// Each further look for the latest events covers this many times as many.
 const WIDENING: u64 = 16;
@@ -76,20 +78,20 @@ impl LogFilter {
             rows += more;
             if rows >= next_try {
                 let recent = col("occurred_at").gt_eq(time_literal(day.start()));
-                let (found, result) = session.query_filtered(schema::TABLE, recent, &sql).await?.counted().await?;
+                let (found, result) = session.query_filtered(PLACED_EVENTS, recent, &sql).await?.counted().await?;
                 if found == limit {
                     return Ok(result);
                 }
                 next_try = rows.saturating_mul(WIDENING);
             }
         }
-        Ok(session.query_filtered(schema::TABLE, lit(true), &sql).await?)
+        Ok(session.query_filtered(PLACED_EVENTS, lit(true), &sql).await?)
     }
 
     /// Every event that matches, oldest first; with `commits`, only of those.
     pub(crate) async fn all(&self, session: &Session, commits: Option<&[CommitSummary]>) -> Result<Rows> {
         let sql = in_order(&self.matching(session).await?);
-        Ok(session.query_filtered(schema::TABLE, commits.map_or(lit(true), appended_by), &sql).await?)
+        Ok(session.query_filtered(PLACED_EVENTS, commits.map_or(lit(true), appended_by), &sql).await?)
     }
 
     async fn matching(&self, session: &Session) -> Result<String> {

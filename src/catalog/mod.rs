@@ -16,6 +16,9 @@ use runlog_sql::{Engine, MemoryShare, Query, Relation, Session, Source};
 /// The default schema.
 pub(crate) const AUDIT_LOGS: &str = "audit_logs";
 
+/// The events, with the destinations and names of their Fivetran connections.
+pub(crate) const PLACED_EVENTS: &str = "placed_events";
+
 /// What the settings say of SQL.
 pub(crate) struct Options<'a> {
     pub fivetran_schema: &'a str,
@@ -34,18 +37,22 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn new(events: Table, account: Account, runs: Runs, options: &Options<'_>) -> Self {
-        let stored = |schema: &str, name: &str, table: &Table, destination_column| Relation {
-            schema: schema.to_owned(),
-            name: name.to_owned(),
-            source: Source::Table { table: table.clone(), destination_column },
-        };
-        let mut relations = vec![stored(AUDIT_LOGS, events.name(), &events, Some("destination_id"))];
+        let relation =
+            |schema: &str, name: &str, source| Relation { schema: schema.to_owned(), name: name.to_owned(), source };
+        let mut relations = Vec::new();
+        for (name, is_placed) in [(events.name(), false), (PLACED_EVENTS, true)] {
+            let source = Source::Events { table: events.clone(), connectors: account.connectors().clone(), is_placed };
+            relations.push(relation(AUDIT_LOGS, name, source));
+        }
         for derived in runs.in_sql() {
-            let name = derived.table().name().to_owned();
-            relations.push(Relation { schema: AUDIT_LOGS.to_owned(), name, source: Source::Derived(derived) });
+            relations.push(relation(AUDIT_LOGS, derived.table().name(), Source::Derived(derived)));
         }
         for spec in TABLES {
-            relations.push(stored(options.fivetran_schema, &spec.sql_name(), account.table(spec), spec.destination));
+            let source = Source::Table { table: account.table(spec).clone(), destination_column: spec.destination };
+            relations.push(relation(options.fivetran_schema, &spec.sql_name(), source));
+        }
+        for derived in [account.computed_mar(), account.connection_places()] {
+            relations.push(relation(options.fivetran_schema, derived.table().name(), Source::Derived(derived)));
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
         let engine = Engine::new(relations, AUDIT_LOGS, options.query, events.clock().clone());

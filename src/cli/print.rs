@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use futures::TryStreamExt;
 use runlog_core::text::printable;
 
-use crate::{Appended, Error, Format, Log, Result, Rows};
+use crate::{Appended, Error, Format, Result, Rows};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Output {
@@ -29,15 +29,6 @@ impl From<Output> for Format {
             Output::Parquet => Self::Parquet,
         }
     }
-}
-
-/// Runs SQL, within a destination's scope if one is given, and prints the result.
-pub(super) async fn query(log: &Log, destination: Option<&str>, sql: &str, output: Output) -> Result<()> {
-    let result = match destination {
-        Some(destination) => log.scope([destination]).query(sql).await?,
-        None => log.query(sql).await?,
-    };
-    rows(result, output).await
 }
 
 pub(super) async fn rows(rows: Rows, output: Output) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The SQL shell.
 
-use runlog_sql::{is_terminated, literal};
+use runlog_sql::{OwnTable, Session, is_terminated, literal};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -39,69 +39,83 @@ fn take(statement: &mut String, line: &str) -> Typed {
     }
 }
 
-/// Runs piped statements in turn, and stops at the first that fails.
-pub(super) async fn run_script(log: &Log, destination: Option<&str>, output: Output, script: &str) -> Result<()> {
-    let mut statement = String::new();
-    for line in script.lines() {
-        match take(&mut statement, line) {
-            Typed::More => {}
-            Typed::Help => print::note(HELP),
-            Typed::Quit => return Ok(()),
-            Typed::Sql(sql) => print::query(log, destination, &sql, output).await?,
-        }
-    }
-    if runlog_sql::parse(&statement)?.is_empty() {
-        Ok(())
-    } else {
-        print::query(log, destination, &statement, output).await
-    }
+pub(super) struct Shell<'a> {
+    pub log: &'a Log,
+    pub destination: Option<String>,
+    pub tables: Vec<OwnTable>,
+    pub output: Output,
 }
 
-pub(super) async fn run(log: &Log, destination: Option<&str>, output: Output) -> Result<()> {
-    // Fails at once if there is no store.
-    log.query("SELECT 1").await?;
-    let broken = |error: ReadlineError| Error::unavailable(format!("the terminal failed: {error}"));
-    let mut editor = DefaultEditor::new().map_err(broken)?;
-    let history = std::env::home_dir().map(|home| home.join(".runlog_history"));
-    // The shell works without its history, so failures to read and write that are ignored.
-    if let Some(path) = &history {
-        let _ = editor.load_history(path);
+impl Shell<'_> {
+    fn session(&self) -> Result<Session> {
+        Ok(self.log.catalog().session(self.destination.clone().map(|only| vec![only]))?.with_tables(&self.tables)?)
     }
-    print::note(format_args!("{}\n{HELP}", log.location()));
 
-    let mut statement = String::new();
-    loop {
-        let prompt = if statement.trim().is_empty() { "runlog> " } else { "   ...> " };
-        let line = match tokio::task::block_in_place(|| editor.readline(prompt)) {
-            Ok(line) => line,
-            Err(ReadlineError::Interrupted) => {
-                statement.clear();
-                continue;
+    /// Runs one statement on the latest commit, and prints its result.
+    pub(super) async fn print(&self, sql: &str) -> Result<()> {
+        print::rows(self.session()?.query(sql).await?, self.output).await
+    }
+
+    /// Runs piped statements in turn, and stops at the first that fails.
+    pub(super) async fn run_script(&self, script: &str) -> Result<()> {
+        let mut statement = String::new();
+        for line in script.lines() {
+            match take(&mut statement, line) {
+                Typed::More => {}
+                Typed::Help => print::note(HELP),
+                Typed::Quit => return Ok(()),
+                Typed::Sql(sql) => self.print(&sql).await?,
             }
-            Err(ReadlineError::Eof) => return Ok(()),
-            Err(error) => return Err(broken(error)),
-        };
-        let typed = format!("{statement}{line}");
-        let sql = match take(&mut statement, &line) {
-            Typed::More => continue,
-            Typed::Help => {
-                print::note(HELP);
-                continue;
-            }
-            Typed::Quit => return Ok(()),
-            Typed::Sql(sql) => sql,
-        };
-        let _ = editor.add_history_entry(typed.trim());
-        if let Some(path) = &history {
-            let _ = editor.append_history(path);
         }
-        let stopwatch = log.clock().stopwatch();
-        tokio::select! {
-            shown = print::query(log, destination, &sql, output) => match shown {
-                Ok(()) => print::note(format_args!("({} ms)", stopwatch.elapsed().as_millis())),
-                Err(error) => print::error(&error),
-            },
-            _ = tokio::signal::ctrl_c() => print::note("cancelled"),
+        if runlog_sql::parse(&statement)?.is_empty() { Ok(()) } else { self.print(&statement).await }
+    }
+
+    pub(super) async fn run(&self) -> Result<()> {
+        // Fails at once if there is no store.
+        self.session()?.query("SELECT 1").await?;
+        let broken = |error: ReadlineError| Error::unavailable(format!("the terminal failed: {error}"));
+        let mut editor = DefaultEditor::new().map_err(broken)?;
+        let history = std::env::home_dir().map(|home| home.join(".runlog_history"));
+        // The shell works without its history, so failures to read and write that are ignored.
+        if let Some(path) = &history {
+            let _ = editor.load_history(path);
+        }
+        print::note(format_args!("{}\n{HELP}", self.log.location()));
+
+        let mut statement = String::new();
+        loop {
+            let prompt = if statement.trim().is_empty() { "runlog> " } else { "   ...> " };
+            let line = match tokio::task::block_in_place(|| editor.readline(prompt)) {
+                Ok(line) => line,
+                Err(ReadlineError::Interrupted) => {
+                    statement.clear();
+                    continue;
+                }
+                Err(ReadlineError::Eof) => return Ok(()),
+                Err(error) => return Err(broken(error)),
+            };
+            let typed = format!("{statement}{line}");
+            let sql = match take(&mut statement, &line) {
+                Typed::More => continue,
+                Typed::Help => {
+                    print::note(HELP);
+                    continue;
+                }
+                Typed::Quit => return Ok(()),
+                Typed::Sql(sql) => sql,
+            };
+            let _ = editor.add_history_entry(typed.trim());
+            if let Some(path) = &history {
+                let _ = editor.append_history(path);
+            }
+            let stopwatch = self.log.clock().stopwatch();
+            tokio::select! {
+                shown = self.print(&sql) => match shown {
+                    Ok(()) => print::note(format_args!("({} ms)", stopwatch.elapsed().as_millis())),
+                    Err(error) => print::error(&error),
+                },
+                _ = tokio::signal::ctrl_c() => print::note("cancelled"),
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use runlog_core::append::{AppendOptions, Appended, Input};
 use runlog_core::clock::Clock;
-use runlog_core::error::Result;
+use runlog_core::error::{Error, Result};
 
 use runlog_core::{secret, store};
 use runlog_runs::{Admission, CheckOptions, Checked, ResourceKey};
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::remote::Remote;
 use crate::job::{Masks, Recorder, Target};
 use crate::log::Log;
+use crate::own_tables::{self, TableSource};
 use crate::settings::Settings;
 
 /// Where the events are, and how to reach them.
@@ -119,16 +120,26 @@ impl ClientConnection {
         }
     }
 
-    pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Parameter],
+        tables: Vec<(String, TableSource)>,
+    ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
         self.settings.as_ref().map_err(Clone::clone)?;
         let destination = self.options.destination.clone();
         let log = match self.opened().await? {
             Opened::Store(log) => log,
+            Opened::Server(_) if !tables.is_empty() => {
+                return Err(Error::query("a server takes no tables of yours")
+                    .with_hint("open the store itself, or pass a list as a parameter, as in `resource_id = ANY($1)`"));
+            }
             Opened::Server(remote) => return remote.query(sql, parameters, destination.as_deref()).await,
         };
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
-        let session = log.catalog().session(destination.map(|only| vec![only]))?;
+        let tables = own_tables::read(tables, &log.settings().query).await?;
+        let session = log.catalog().session(destination.map(|only| vec![only]))?.with_tables(&tables)?;
         let rows = session.run(parse_one(sql)?, parameters, Some(stop)).await?;
         let portable = Portable::new(&rows.labelled_schema());
         let batches = rows.and_then(|batch| std::future::ready(portable.convert(&batch))).try_collect().await?;

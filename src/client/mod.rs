@@ -18,6 +18,7 @@ pub use self::run::{ClientRun, LogRecord, RunOptions};
 use self::run::{Origin, Recording};
 pub use crate::job::{Admitted, period_start};
 use crate::job::{enclosing_run, non_blank};
+pub use crate::own_tables::TableSource;
 use runlog_core::append::{AppendOptions, Appended, Input, as_own_lines};
 use runlog_core::error::Result;
 use runlog_core::event::{Resource, Status};
@@ -128,9 +129,14 @@ impl Client {
         Ok(serde_json::to_string(&self.connection.check(names, max_age).await?).expect("it has a JSON form"))
     }
 
-    /// Like [`Log::query_with`](crate::Log::query_with). Dropping the future stops the query.
-    pub async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Table> {
-        let (schema, batches) = self.connection.query(sql, parameters).await?;
+    /// Like [`Log::query_with`](crate::Log::query_with), with tables of the caller's own. Dropping the future stops the query.
+    pub async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Parameter],
+        tables: Vec<(String, TableSource)>,
+    ) -> Result<Table> {
+        let (schema, batches) = self.connection.query(sql, parameters, tables).await?;
         Ok(Table { schema, batches })
     }
 }

@@ -202,7 +202,8 @@ impl Deliverer<'_> {
         let store = events.store();
         let masks_passwords = self.appender.rules(&AppendOptions::default())?.masks_passwords;
         let mut cursor = Cursor::load(store, &sink.name).await?;
-        let session = self.catalog.session(sink.destination.clone().map(|destination| vec![destination]))?;
+        let session =
+            self.catalog.session(sink.destination.clone().map(|destination| vec![destination]))?.with_stored_names();
         let snapshot = session.snapshot(events).await?;
         cursor.belong_to(snapshot.table_id());
         let newest = snapshot.version.unwrap_or(0).max(cursor.done.unwrap_or(0));

@@ -27,23 +27,30 @@ pub(super) struct Compaction<'a> {
     pub filter: Option<RowFilter>,
 }
 
+/// The names of the files that were replaced, and of those that replaced them.
+#[derive(Debug, Default)]
+pub(super) struct Merged {
+    pub old: Vec<String>,
+    pub new: Vec<String>,
+}
+
 impl Compaction<'_> {
-    /// Compacts every day, or those from `first_day` on.
-    pub(super) async fn run(&self, first_day: Option<Day>, dry_run: bool, done: &mut Maintained) -> Result<()> {
-        let mut days: BTreeMap<Option<Day>, Group> = BTreeMap::new();
+    /// Compacts every day, or those from `first_day` on. Files of different origins are kept apart.
+    pub(super) async fn run(&self, first_day: Option<Day>, dry_run: bool, done: &mut Maintained) -> Result<Merged> {
+        let (mut days, mut merged) = (BTreeMap::<_, Group>::new(), Merged::default());
         for file in self.table.latest().await?.files().filter(|file| file.day >= first_day) {
-            days.entry(file.day).or_default().push(file.clone());
+            days.entry((file.day, file.origin())).or_default().push(file.clone());
         }
         let groups: Vec<Group> =
             days.values().map(|files| self.choose(files)).filter(|group| !group.is_empty()).collect();
         for groups in groups.chunks(DAYS_PER_COMMIT) {
-            let written = if dry_run { Some(self.estimate(groups)) } else { self.merge(groups).await? };
+            let written = if dry_run { Some(self.estimate(groups)) } else { self.merge(groups, &mut merged).await? };
             if let Some(written) = written {
                 done.files_merged += groups.iter().map(|group| group.len() as u64).sum::<u64>();
                 done.files_written += written;
             }
         }
-        Ok(())
+        Ok(merged)
     }
 
     fn choose(&self, files: &Group) -> Group {
@@ -63,7 +70,7 @@ impl Compaction<'_> {
     }
 
     /// Returns how many files it wrote, or `None` if another process replaced one of the old ones first.
-    async fn merge(&self, groups: &[Group]) -> Result<Option<u64>> {
+    async fn merge(&self, groups: &[Group], merged: &mut Merged) -> Result<Option<u64>> {
         let table = self.table;
         let transaction = table.begin().await?;
         let mut change =
@@ -85,7 +92,12 @@ impl Compaction<'_> {
             table.discard(&change.add).await;
             return if table.was_replaced(&error, &change.remove).await? { Ok(None) } else { Err(error) };
         }
-        let written = change.add.len() as u64;
-        Ok(transaction.commit(change).await?.map(|_| written))
+        let new: Vec<String> = change.add.iter().map(|file| file.name.clone()).collect();
+        if transaction.commit(change).await?.is_none() {
+            return Ok(None);
+        }
+        merged.old.extend(groups.iter().flatten().map(|file| file.name.clone()));
+        merged.new.extend_from_slice(&new);
+        Ok(Some(new.len() as u64))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use itertools::Itertools;
-use runlog_core::account::AccountTable;
+use runlog_core::account::{AccountTable, Connections};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::event::Event;
 use runlog_core::table::{Change, DataFile, Fetched, Snapshot, Table, TransactionId, layout, retry_on_conflict};
@@ -17,6 +17,7 @@ use runlog_sql::Condition;
 
 use super::Maintainer;
 use super::quotes::{Subjects, has_quotes};
+use crate::answers::Occasion;
 use crate::monitor::MONITOR_COUNTERS;
 
 /// What [`Log::erase`](crate::Log::erase) works on. By default it only counts events.
@@ -61,7 +62,10 @@ impl Maintainer<'_> {
             Some(table) => self.catalog.account().table(table.spec),
             None => self.catalog.events(),
         };
-        let condition = Condition::parse(&self.catalog.session(None)?, table, condition)?;
+        let mut condition = Condition::parse(&self.catalog.session(None)?, table, condition)?;
+        if options.table.is_none() {
+            condition = condition.on_events_placed_by(Connections::latest(self.catalog.account().connectors()).await?);
+        }
         self.catalog.existing_tables().await?;
         let mut erased = Erased::default();
         if table.latest().await?.version.is_none() {
@@ -84,6 +88,10 @@ impl Maintainer<'_> {
                 }
                 // The derived tables hold rules' rows, and the names of imported connections.
                 self.catalog.runs().purge().await?;
+            }
+            self.answers.store(Occasion::Erase).await?;
+            for answer in self.answers.existing().await? {
+                answer.purge().await?;
             }
             table.clean_temporary_files(true).await?;
             for cache in [layout::old_monitor_cache(), layout::monitor_baselines()] {

@@ -16,6 +16,7 @@ pub use erase::{EraseOptions, Erased};
 use serde::Deserialize;
 pub use verify::Verified;
 
+use crate::answers::{Answers, Occasion};
 use crate::catalog::Catalog;
 use crate::deliver::{Backlogs, Sink};
 use runlog_core::account::redundant_rows_filter;
@@ -74,7 +75,7 @@ impl MaintainOptions {
         Self { retain: Some(age), ..self }
     }
 
-    /// Derives `runs` and `resource_health` again from all events, as `verify` advises if it finds them wrong.
+    /// Derives `runs` and the other derived tables again from all events, as `verify` advises if it finds them wrong.
     pub fn rebuild(self, rebuild: bool) -> Self {
         Self { rebuild, ..self }
     }
@@ -115,6 +116,7 @@ pub struct Maintained {
 pub(crate) struct Maintainer<'a> {
     pub catalog: &'a Catalog,
     pub appender: &'a Appender,
+    pub answers: Answers<'a>,
     pub settings: &'a Maintain,
     /// Events are kept until these sinks have received them.
     pub sinks: &'a [Sink],
@@ -132,16 +134,16 @@ impl Maintainer<'_> {
             self.keep_events(options, &mut done).await?;
         }
         for table in tables.iter().filter(|table| table.name() != events.name()) {
-            self.compaction(table).run(None, options.dry_run, &mut done).await?;
-            self.clean(table, None, options.dry_run, &mut done).await?;
+            self.keep_account_table(table, options.dry_run, &mut done).await?;
         }
         if !options.dry_run {
             self.report(&done).await?;
             if has_events {
                 // This pass's own commits would otherwise be left for every query to read.
                 runs.refresh().await?;
-                runs.clean().await?;
+                runs.clean(self.settings.keep_replaced).await?;
             }
+            self.keep_answers(options.rebuild).await?;
         }
         tracing::info!(
             dry_run = options.dry_run,
@@ -179,6 +181,33 @@ impl Maintainer<'_> {
         }
         self.compaction(events).run(first_day, options.dry_run, done).await?;
         self.clean(events, backlogs.first_commit(), options.dry_run, done).await
+    }
+
+    async fn keep_account_table(&self, table: &Table, dry_run: bool, done: &mut Maintained) -> Result<()> {
+        let account = self.catalog.account();
+        let is_counted = table.name() == account.active_keys().name() && !dry_run;
+        if is_counted {
+            account.store_counts().await?;
+        }
+        let merged = self.compaction(table).run(None, dry_run, done).await?;
+        if is_counted && !merged.old.is_empty() {
+            account.note_merged(&merged.old, &merged.new).await?;
+        }
+        self.clean(table, None, dry_run, done).await
+    }
+
+    async fn keep_answers(&self, rebuild: bool) -> Result<()> {
+        let tables = self.answers.existing().await?;
+        for table in &tables {
+            if rebuild || table.is_damaged().await? {
+                table.destroy().await?;
+            }
+        }
+        self.answers.store(Occasion::Maintain).await?;
+        for table in tables {
+            table.reopen().clean_derived(self.settings.keep_replaced).await?;
+        }
+        Ok(())
     }
 
     fn compaction<'t>(&self, table: &'t Table) -> compact::Compaction<'t> {

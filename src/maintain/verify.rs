@@ -31,13 +31,15 @@ impl Maintainer<'_> {
                 verified.rows += file.stats.rows;
             }
         }
-        let derived = match self.derived_problems(verified.problems.is_empty()).await {
+        let mut derived_tables = self.answers.existing().await?;
+        derived_tables.push(self.catalog.runs().table());
+        let derived = match self.derived_problems(&derived_tables, verified.problems.is_empty()).await {
             Err(error) if error.kind() == ErrorKind::Corrupt => vec![error.message().to_owned()],
             problems => problems?,
         };
         let advice = "`runlog maintain --rebuild` repairs that";
         verified.problems.extend(derived.into_iter().map(|problem| format!("{problem}; {advice}")));
-        for table in self.catalog.runs().tables() {
+        for table in derived_tables {
             match published_problems(&table).await {
                 // The damage has been reported above.
                 Err(error) if error.kind() == ErrorKind::Corrupt => {}
@@ -48,13 +50,16 @@ impl Maintainer<'_> {
     }
 
     /// The tables can be compared with the events only if both can be read.
-    async fn derived_problems(&self, events_are_sound: bool) -> Result<Vec<String>> {
+    async fn derived_problems(&self, tables: &[Table], events_are_sound: bool) -> Result<Vec<String>> {
         let mut problems = Vec::new();
-        for table in self.catalog.runs().tables() {
-            problems.extend(stored_problems(&table).await?);
+        for table in tables {
+            problems.extend(stored_problems(table).await?);
         }
         if problems.is_empty() && events_are_sound {
             problems = self.catalog.runs().differences().await?;
+        }
+        if problems.is_empty() && events_are_sound {
+            problems = self.answers.differences().await?;
         }
         Ok(problems)
     }

@@ -4,7 +4,7 @@
   SELECT watched.*,
          TRY_CAST(metrics ->> 'cost' AS float8) AS cost,
          TRY_CAST(coalesce(metrics ->> 'bytes_billed', attributes -> 'adapter_response' ->> 'bytes_billed') AS float8) AS bytes
-  FROM audit_logs.observability_events AS outcome JOIN watched
+  FROM audit_logs.placed_events AS outcome JOIN watched
     ON occurred_at = ended_at AND outcome.resource_type = watched.resource_type AND outcome.resource_id = watched.resource_id
     AND coalesce(outcome.destination_id, '') = coalesce(watched.destination_id, '')
     AND coalesce(outcome.run_id, '') = coalesce(watched.run_id, '')

@@ -100,5 +100,5 @@ impl Figures {
 }
 
 async fn rows<T: DeserializeOwned>(session: &Session, sql: &str, parameters: &[Parameter]) -> Result<Vec<T>> {
-    Box::pin(session.run(parse_one(sql)?, parameters, None)).await?.deserialize().await
+    session.run(parse_one(sql)?, parameters, None).await?.deserialize().await
 }

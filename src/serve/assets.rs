@@ -17,7 +17,6 @@ const FILES: &[(&str, &str)] = files![
     "columns.js",
     "controls.js",
     "dom.js",
-    "fivetran.js",
     "format.js",
     "header.js",
     "icon.svg",

@@ -130,7 +130,6 @@ async fn me(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<imp
         "name": caller.name,
         "may_append": caller.may(Permission::Append),
         "destinations": (!caller.may(Permission::Admin)).then_some(&caller.destinations),
-        "fivetran_schema": shared.log.catalog().fivetran_schema(),
     })))
 }
 

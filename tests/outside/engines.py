@@ -1,4 +1,4 @@
-"""A Trino coordinator and worker over MinIO, and Spark over the published tree, against `runlog sql`. Run `.ci/engines`."""
+"""A Trino cluster over MinIO, Spark over the published tree, and DuckDB's Delta reader, against `runlog sql`. Run `.ci/engines`."""
 
 import os
 import socket
@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 import trino
-from harness import SAMPLES, eventually, on_s3
+from connected import check_every_table, fill, in_a_process, statements
+from harness import eventually, on_s3
 from pyspark.sql import SparkSession
 
-# Each is valid in all three dialects, and returns only text, whole numbers and booleans.
+# Each is valid in all the dialects, and returns only text, whole numbers and booleans.
 QUERIES = [
     "SELECT source, event_type, severity, count(*), sum(row_count), count(DISTINCT run_id), max(attributes) "
     "FROM audit_logs.observability_events GROUP BY 1, 2, 3",
@@ -33,17 +34,29 @@ def as_ours(sql):
     return sql
 
 
-def check(runlog, ask, engine):
-    runlog("demo")
-    runlog("append", SAMPLES / "runlog.jsonl", SAMPLES / "fivetran_log.csv", SAMPLES / "bobsled.jsonl")
-    for statement in runlog("connect", engine).stdout.split(";\n")[:-1]:
+def check(runlog, ask, *arguments, **options):
+    fill(runlog)
+    for statement in statements(runlog, *arguments):
         ask(statement)
-    for _before_and_after_maintain in range(2):
-        for sql in QUERIES:
-            expected = sorted((tuple(row.values()) for row in runlog.sql(as_ours(sql))), key=repr)
-            assert expected and sorted(map(tuple, ask(sql)), key=repr) == expected, sql
-        runlog("emit", "run.failed", "--resource", "job/late", "--at", "2026-02-01")
-        runlog("maintain")
+    check_every_table(runlog, ask, **options)
+    for sql in QUERIES:
+        expected = sorted((tuple(row.values()) for row in runlog.sql(as_ours(sql))), key=repr)
+        assert expected and sorted(map(tuple, ask(sql)), key=repr) == expected, sql
+
+
+@pytest.mark.parametrize("is_on_s3", [False, True])
+def test_duckdbs_delta_reader_agrees(runlog, is_on_s3):
+    # DuckDB checks its own signature on each extension that it loads.
+    program = """
+import duckdb, pathlib, sysconfig
+database = duckdb.connect(config={"autoinstall_known_extensions": False})
+for name in ("httpfs", "aws", "delta"):
+    database.load_extension(str(next(pathlib.Path(sysconfig.get_path("purelib")).rglob(f"{name}.duckdb_extension"))))
+def ask(sql):
+    return database.execute(sql).fetchall()
+"""
+    runlog = on_s3(runlog) if is_on_s3 else runlog
+    check(runlog, in_a_process(runlog, os.environ["RUNLOG_TEST_DUCKDB"], program), "duckdb")
 
 
 def free_port():
@@ -99,7 +112,7 @@ def test_trino_agrees(runlog):
             return False
 
     eventually(both_are_up, 300)
-    check(runlog, ask, "trino")
+    check(runlog, ask, "trino", is_to_the_millisecond=True)
 
 
 def test_spark_agrees(runlog, monkeypatch):
@@ -108,7 +121,7 @@ def test_spark_agrees(runlog, monkeypatch):
     monkeypatch.chdir(runlog.folder)
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "4", "spark.driver.host": "127.0.0.1"}
     with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate() as spark:
-        check(runlog, lambda sql: spark.sql(sql).collect(), "spark")
+        check(runlog, lambda sql: spark.sql(sql).collect(), "spark", "--files")
 
 
 def test_sparks_exports_load_whole(runlog, monkeypatch):

@@ -35,6 +35,23 @@ def records(first, count=3):
     return [{"occurred_at": NOON, "event_type": "run.completed", "run_id": str(n), "metrics": {"rows": n}} for n in range(first, first + count)]
 
 
+def test_frames_and_files_are_joined_in_a_store_and_refused_by_a_server(log, request, tmp_path):
+    log.append(records(0))
+    notes = {"Run": ["0", "2"], "at": [NOON, NOON], "size": [1, 200], "nothing": [None, None]}
+    query = f"SELECT run, size + size AS twice FROM {EVENTS} JOIN notes ON run_id = run AND occurred_at = at WHERE nothing IS NULL AND size > $1"
+    pyarrow.parquet.write_table(arrow := pyarrow.table(notes), tmp_path / "notes.parquet")
+    if request.node.callspec.params["log"] == "server":
+        with pytest.raises(package.BadQuery, match="a server takes no tables"):
+            log.sql(query, [1], tables={"notes": tmp_path / "notes.parquet"})
+        return
+    narrow = pandas.DataFrame(notes).astype({"Run": "category", "size": "uint8"})
+    for table in (arrow, narrow, polars.DataFrame(notes), duckdb.sql("FROM arrow"), tmp_path / "notes.parquet"):
+        assert list(log.sql(query, [1], tables={"notes": table})) == [{"run": "2", "twice": 400}]
+    assert list(log.sql(query, [1], tables={"notes": pyarrow.Table.from_batches([], arrow.schema)})) == []
+    with pytest.raises(TypeError, match="a frame or the path"):
+        log.sql(query, [1], tables={"notes": notes})
+
+
 def test_every_kind_of_table_is_stored_alike_and_once(log, runlog, tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records(15)), tmp_path / "events.parquet")
     of_duckdb = pyarrow.Table.from_pylist(records(12))  # noqa: F841

@@ -38,8 +38,8 @@ def test_outside_readers_see_the_same_rows_and_types(runlog, compression, public
         runlog("append", "--batch-id", number, input=lines([number]))
     for _before_and_after_maintain in range(2):
         database, frames = duckdb.connect(), {}
-        database.execute(runlog("connect", "duckdb").stdout)
-        exec(runlog("connect", "polars").stdout, frames)
+        database.execute(runlog("connect", "duckdb", "--files").stdout)
+        exec(runlog("connect", "polars", "--files").stdout, frames)
         for name, sql_name, frame in [(EVENTS, f"audit_logs.{EVENTS}", "events"), ("connector", "fivetran_log.connector", "connector")]:
             expected = comparable(by_sql(runlog, sql_name))
             assert comparable(database.sql(f"FROM {sql_name}").to_arrow_table()) == expected
@@ -86,8 +86,8 @@ def test_a_search_of_real_logs_finds_what_duckdb_does(runlog):
 @pytest.mark.parametrize("case", [None, "cases/airflow/scheduler.jsonl"])
 def test_outside_readers_see_the_same_runs_and_health(runlog, case):
     runlog("append", *SAMPLES.glob("*.json*"), *([outside_data(case)] if case else []))
-    database, frames, for_polars = duckdb.connect(), {}, runlog("connect", "polars").stdout
-    database.execute(runlog("connect", "duckdb").stdout)
+    database, frames, for_polars = duckdb.connect(), {}, runlog("connect", "polars", "--files").stdout
+    database.execute(runlog("connect", "duckdb", "--files").stdout)
     # An open run has no date, and moves when it ends.
     for event_type, refresh in [("run.started", "maintain"), ("run.failed", "monitor"), ("run.completed", "maintain")]:
         runlog("emit", event_type, "--resource", "job/a", "--run-id", "a")

@@ -80,7 +80,8 @@ fn the_demo_fills_every_view_and_answers_every_query_in_the_manual() {
         .sql("SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE table_type = 'VIEW'")
         .lines()
     {
-        assert_eq!(shell.sql(&format!("SELECT count(*) > 0 FROM {view}")), "true", "{view}");
+        let needs_rate_card = view.ends_with("computed_usage_cost") || view.ends_with("computed_credits_used");
+        assert_eq!(shell.sql(&format!("SELECT count(*) = 0 FROM {view}")), needs_rate_card.to_string(), "{view}");
     }
     let questions =
         ["cookbook.md", "dbt.md", "airflow.md", "fivetran.md"].map(|name| blocks(&page(name), "sql")).concat();

@@ -4,6 +4,7 @@
 
 mod account;
 mod airflow;
+mod answers;
 mod bounds;
 mod check;
 mod cli;

@@ -123,6 +123,12 @@ impl Error {
         self.kind
     }
 
+    /// Whether something that was stored is missing or cannot be read.
+    #[doc(hidden)]
+    pub fn is_damage(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Corrupt | ErrorKind::NotFound)
+    }
+
     /// The place and the cause, without the hint.
     pub fn message(&self) -> &str {
         &self.message

@@ -14,7 +14,7 @@
 //! | `ingest` | Turn bytes, Arrow batches and typed events into batches of events |
 //! | `write` | Split by day, encode Parquet, and drop duplicate ids |
 //! | `append` | Inputs and their identities, folders, `Appender`, a writer's buffer, and following |
-//! | `account` | Account tables and active rows |
+//! | `account` | Account tables, active rows, and the connections that place events |
 
 pub mod account;
 pub mod append;

@@ -182,6 +182,10 @@ impl Declarations {
         declarations
     }
 
+    pub fn are_default(&self) -> bool {
+        self.fingerprint == Self::new(&Thresholds::default(), &BTreeMap::new()).fingerprint
+    }
+
     /// Whether an environment is only recorded in `runs`. Production never is, nor by default is one that nobody named.
     pub(crate) fn ignores(&self, environment: Option<&str>, is_inferred: bool) -> bool {
         environment.is_some_and(|name| match &self.ignored_environments {
@@ -211,7 +215,7 @@ impl Declarations {
     }
 
     /// A hash of all the sections.
-    pub(crate) fn fingerprint(&self) -> i64 {
+    pub fn fingerprint(&self) -> i64 {
         self.fingerprint
     }
 

@@ -57,6 +57,6 @@ pub use signals::cursor::{has_been_monitored, monitor_warning};
 pub use signals::outlook::Outlook;
 pub use signals::pass_time::{PassTime, apart};
 pub use signals::signal::auto_resumed;
-pub use storage::Runs;
 pub use storage::upkeep::RetainedNotices;
+pub use storage::{Runs, StoredSummaries, SummaryTable};
 pub use teams::{Team, Teams};

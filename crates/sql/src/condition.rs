@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use runlog_core::account::Connections;
 use runlog_core::table::{DataFile, Snapshot, Table};
 use runlog_core::time::Day;
 
@@ -27,6 +28,7 @@ pub struct Condition {
     fixed: Expr,
     physical: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
+    connections: Option<Arc<Connections>>,
 }
 
 impl Condition {
@@ -52,7 +54,12 @@ impl Condition {
         let corrected = postgres::corrected(expr.clone(), &columns, |expr| simplifier.coerce(expr, &columns))?;
         let fixed = simplifier.simplify(corrected)?;
         let physical = state.create_physical_expr(fixed.clone(), &columns)?;
-        Ok(Self { expr, state: Arc::new(state), fixed, physical, schema })
+        Ok(Self { expr, state: Arc::new(state), fixed, physical, schema, connections: None })
+    }
+
+    /// Makes [`Self::matches`] see each event with its connection's destination and name.
+    pub fn on_events_placed_by(self, connections: Connections) -> Self {
+        Self { connections: Some(Arc::new(connections)), ..self }
     }
 
     /// The live files whose times do not rule out a match.
@@ -68,7 +75,8 @@ impl Condition {
 
     /// Which rows of a batch from this day's file match. As in `WHERE`, NULL is no match.
     pub fn matches(&self, batch: &RecordBatch, day: Option<Day>) -> Result<BooleanArray> {
-        let mut columns = batch.columns().to_vec();
+        let placed = self.connections.as_ref().map(|connections| connections.place(batch));
+        let mut columns = placed.as_ref().unwrap_or(batch).columns().to_vec();
         if columns.len() < self.schema.fields().len() {
             columns.push(Arc::new(Date32Array::from(vec![day.map(Day::number); batch.num_rows()])));
         }

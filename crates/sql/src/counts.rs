@@ -26,7 +26,7 @@ use runlog_core::event::schema::COUNT_COLUMNS;
 use runlog_core::write::EXACT_COUNTS_TAG;
 
 use crate::functions::member_as_text;
-use crate::provider::{Provider, union_of};
+use crate::provider::{Provider, ScanFiles, union_of};
 
 const METRICS: &str = "metrics";
 const OTHER_METRICS: &str = "metrics without exact counts";

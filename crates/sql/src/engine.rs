@@ -74,6 +74,13 @@ pub enum Source {
         /// The column that a scope filters on. If there is none, a scoped session sees no rows of the table.
         destination_column: Option<&'static str>,
     },
+    /// The events as they are stored, or with `is_placed`, as their Fivetran connections place them. A scope always goes
+    /// by where they are placed.
+    Events {
+        table: Table,
+        connectors: Table,
+        is_placed: bool,
+    },
     /// A stored table, and what has happened since it was written.
     Derived(Arc<dyn Derived>),
     View {
@@ -105,8 +112,8 @@ impl Engine {
     /// The stored tables, in the order that they were given.
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
         self.relations.iter().filter_map(|relation| match &relation.source {
-            Source::Table { table, .. } => Some(table),
-            Source::Derived(_) | Source::View { .. } => None,
+            Source::Table { table, .. } | Source::Events { table, is_placed: false, .. } => Some(table),
+            Source::Events { .. } | Source::Derived(_) | Source::View { .. } => None,
         })
     }
 

@@ -13,6 +13,7 @@
 //! | `functions` | The scalar functions that we add or limit |
 //! | `optimizer` | Corrections to DataFusion's optimizer |
 //! | `schemas`, `snapshots`, `scope` | The tables, commits and destinations that a session sees |
+//! | `placed`, `own_table` | The events as their connections place them, and a user's own rows |
 //! | `provider`, `reader`, `distant` | Choosing and reading a table's Parquet files |
 //! | `search`, `counts` | Finding constant text, and adding up metrics, without reading most of the text |
 //! | `weight`, `execution`, `stop` | Limiting a query's size, running it and cancelling it |
@@ -33,7 +34,9 @@ mod execution;
 mod functions;
 mod optimizer;
 mod output;
+mod own_table;
 mod parameter;
+mod placed;
 mod pool;
 mod portable;
 pub mod postgres;
@@ -56,6 +59,7 @@ pub use dialect::{is_terminated, literal, parse, parse_one};
 pub use engine::{Engine, MemoryShare, Query, Relation, Source};
 pub use error::{Result, SqlError};
 pub use output::{Encoder, Format};
+pub use own_table::OwnTable;
 pub use parameter::{BOUND_QUERY, BoundQuery, Parameter};
 pub use portable::Portable;
 pub use provider::latest_table_provider;

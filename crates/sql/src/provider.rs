@@ -25,8 +25,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::union::UnionExec;
 use object_store::memory::InMemory;
+use runlog_core::account::Connections;
 use runlog_core::error::Error;
 use runlog_core::event::schema;
+use runlog_core::search::Sought;
 use runlog_core::table::{DataFile, Derived, FileSet, Table};
 use runlog_core::time::{Day, Span, Timestamp};
 
@@ -50,6 +52,21 @@ pub(crate) struct Provider {
     /// Limits the table to the files that have a tag, or to those that lack it.
     tagged: Option<(&'static str, bool)>,
     uses_index: bool,
+    /// What fills in the rows after they are read, which the index knows nothing of.
+    connections: Option<Arc<Connections>>,
+}
+
+/// A table that a scope can be put around.
+#[async_trait]
+pub(crate) trait ScanFiles: TableProvider {
+    /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows, and may let others through.
+    async fn scan_files(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>>;
 }
 
 /// Where a scan gets the table's files.
@@ -74,7 +91,14 @@ impl Provider {
             table.definition().partition.map(|name| Arc::new(Field::new(name, DataType::Date32, is_nullable)));
         let schema =
             TableSchema::builder(Arc::new(columns)).with_table_partition_cols(Vec::from_iter(partition)).build();
-        Self { table: table.clone(), schema, files, tagged: None, uses_index: table.name() == schema::TABLE }
+        Self {
+            table: table.clone(),
+            schema,
+            files,
+            tagged: None,
+            uses_index: table.name() == schema::TABLE,
+            connections: None,
+        }
     }
 
     /// The time that the text index saves tells what a file holds, also in the rows that a scope hides.
@@ -88,36 +112,19 @@ impl Provider {
         can_split.then(|| [true, false].map(|has_tag| Self { tagged: Some((tag, has_tag)), ..self.clone() }))
     }
 
-    /// Scans the files that `filters` do not rule out. Only `row_filter` is run on rows.
-    pub(crate) async fn scan_files(
-        &self,
-        state: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        row_filter: Option<Expr>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let sought =
-            self.uses_index.then(|| crate::with_large_stack(|| search::sought(filters))).flatten().map(Arc::new);
-        let mut scans = Vec::new();
-        for FileSet { table, files } in self.file_sets().await.map_err(SqlError::from)? {
-            let files = files.iter().filter(|file| self.tagged.is_none_or(|(tag, has)| file.has_tag(tag) == has));
-            let mut files = may_match(state, &self.schema(), filters, files.collect())?;
-            let (store, runtime) = (table.store().clone(), state.runtime_env().clone());
-            let readers = DataFileReaderFactory { store, runtime, sought: sought.clone() };
-            // DataFusion takes longer to open a file than a disk takes to give its index. On a bucket the reader looks
-            // at the index instead, so that a query that ends early makes no requests for the rest.
-            if sought.is_some() && !table.store().is_distant() {
-                let keep = readers.have_rows(files.iter().map(|file| self.partitioned(file)).collect()).await?;
-                files = files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect();
-            }
-            // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
-            files.reverse();
-            if !files.is_empty() {
-                let source = self.source(state, readers, filters, row_filter.clone())?;
-                scans.push(self.scan_of(state, &table, source, &files, projection)?);
-            }
-        }
-        union_of(scans, &self.schema(), projection)
+    pub(crate) fn placed_by(self, connections: Arc<Connections>) -> Self {
+        Self { connections: Some(connections), ..self }
+    }
+
+    fn sought(&self, filters: &[Expr]) -> Option<Sought> {
+        let rows = || self.connections.iter().flat_map(|connections| connections.rows());
+        let destinations: Vec<_> = rows().filter_map(|(id, row)| Some((id, row.destination.as_deref()?))).collect();
+        let names: Vec<_> = rows().filter_map(|(id, row)| Some((id, row.name.as_deref()?))).collect();
+        Some(
+            search::sought(filters)?
+                .or_filled_in("destination_id", &destinations)
+                .or_filled_in("resource_name", &names),
+        )
     }
 
     async fn file_sets(&self) -> Result<Vec<FileSet>, Error> {
@@ -189,6 +196,39 @@ impl Provider {
         partitioned
             .with_partition_values(vec![ScalarValue::Date32(file.day.map(Day::number))])
             .with_statistics(Arc::new(statistics))
+    }
+}
+
+#[async_trait]
+impl ScanFiles for Provider {
+    async fn scan_files(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        row_filter: Option<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sought = self.uses_index.then(|| crate::with_large_stack(|| self.sought(filters))).flatten().map(Arc::new);
+        let mut scans = Vec::new();
+        for FileSet { table, files } in self.file_sets().await.map_err(SqlError::from)? {
+            let files = files.iter().filter(|file| self.tagged.is_none_or(|(tag, has)| file.has_tag(tag) == has));
+            let mut files = may_match(state, &self.schema(), filters, files.collect())?;
+            let (store, runtime) = (table.store().clone(), state.runtime_env().clone());
+            let readers = DataFileReaderFactory { store, runtime, sought: sought.clone() };
+            // DataFusion takes longer to open a file than a disk takes to give its index. On a bucket the reader looks
+            // at the index instead, so that a query that ends early makes no requests for the rest.
+            if sought.is_some() && !table.store().is_distant() {
+                let keep = readers.have_rows(files.iter().map(|file| self.partitioned(file)).collect()).await?;
+                files = files.into_iter().zip(keep).filter_map(|(file, keep)| keep.then_some(file)).collect();
+            }
+            // Newest first: "the latest N" is the commonest question, and it can then skip the older files.
+            files.reverse();
+            if !files.is_empty() {
+                let source = self.source(state, readers, filters, row_filter.clone())?;
+                scans.push(self.scan_of(state, &table, source, &files, projection)?);
+            }
+        }
+        union_of(scans, &self.schema(), projection)
     }
 }
 

@@ -21,23 +21,20 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
 
-use crate::provider::Provider;
+use crate::provider::ScanFiles;
 
 #[derive(Debug)]
 pub(crate) struct Scoped {
-    table: Provider,
+    table: Arc<dyn ScanFiles>,
     /// The destination column and the condition on it. `None` shows no rows, as for an account-wide table.
     scope: Option<(&'static str, Expr)>,
 }
 
 impl Scoped {
-    pub(crate) fn new(table: Provider, column: Option<&'static str>, destinations: &[String]) -> Self {
+    pub(crate) fn new(table: Arc<dyn ScanFiles>, column: Option<&'static str>, destinations: &[String]) -> Self {
         let values = destinations.iter().map(|destination| lit(ScalarValue::Utf8View(Some(destination.clone()))));
         let column = column.filter(|_| !destinations.is_empty());
-        Self {
-            table: table.without_index(),
-            scope: column.map(|column| (column, col(column).in_list(values.collect(), false))),
-        }
+        Self { table, scope: column.map(|column| (column, col(column).in_list(values.collect(), false))) }
     }
 }
 

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::distant::ReadManyFiles;
 use crate::engine::{Engine, MemoryShare};
 use crate::error::{Result, SqlError};
+use crate::own_table::OwnTable;
 use crate::parameter::{self, Parameter};
 use crate::rows::Rows;
 use crate::schemas::{self, Resolver};
@@ -78,6 +79,25 @@ impl Session {
         Self { is_for_server: true, ..self }
     }
 
+    /// Gives events only the destinations of their connections. A name can change, and a sink's events must not.
+    pub fn with_stored_names(self) -> Self {
+        *runlog_core::task::lock(&self.resolver.placed_columns) = &["destination_id"];
+        self
+    }
+
+    /// Adds the user's own tables. No scope limits them.
+    pub fn with_tables(self, tables: &[OwnTable]) -> Result<Self> {
+        for (position, table) in tables.iter().enumerate() {
+            let is_given_twice = tables[..position].iter().any(|earlier| earlier.name == table.name);
+            if is_given_twice || self.resolver.engine.find(self.resolver.engine.default_schema, &table.name).is_some() {
+                let message = format!("there is already a table named {}", table.name);
+                return Err(SqlError::query(message).with_hint("give yours another name"));
+            }
+            self.resolver.add(&table.name, table.rows.clone());
+        }
+        Ok(self)
+    }
+
     pub fn context(&self) -> &SessionContext {
         &self.context
     }
@@ -112,7 +132,7 @@ impl Session {
 
     /// Like [`Self::query`], for SQL that reads `filtered`: the rows of `table` that match `filter`.
     pub async fn query_filtered(&self, table: &str, filter: Expr, sql: &str) -> Result<Rows> {
-        self.resolver.set_filtered(self.context.table(table).await?.filter(filter)?.into_view());
+        self.resolver.add("filtered", self.context.table(table).await?.filter(filter)?.into_view());
         self.query(sql).await
     }
 
@@ -129,14 +149,15 @@ impl Session {
     ) -> Result<Rows> {
         let values = parameter::values(&statement, parameters)?;
         let types: Vec<DataType> = values.iter().map(ScalarValue::data_type).collect();
-        let mut plan = self.plan(statement, &types).await?;
+        // These futures are large, and every caller's stack frame would hold them.
+        let mut plan = Box::pin(self.plan(statement, &types)).await?;
         if !values.is_empty() {
             plan = plan.with_param_values(values)?;
         }
         if !self.is_for_server {
             self.require_store().await?;
         }
-        self.execute(plan, stop).await
+        Box::pin(self.execute(plan, stop)).await
     }
 
     /// Fails unless the store exists, which it does once any of its tables has been written.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use runlog_core::account::Connections;
 use runlog_core::error::Result;
 use runlog_core::table::{Derived, FileSet, Snapshot, Table};
 use runlog_core::task::lock;
@@ -12,6 +13,7 @@ use runlog_core::task::lock;
 pub(crate) struct Snapshots {
     stored: Mutex<HashMap<&'static str, Arc<Snapshot>>>,
     derived: Mutex<HashMap<&'static str, Vec<FileSet>>>,
+    connections: Mutex<Option<Arc<Connections>>>,
 }
 
 impl Snapshots {
@@ -32,7 +34,16 @@ impl Snapshots {
         Ok(lock(&self.derived).entry(name).or_insert(files).clone())
     }
 
+    pub(crate) async fn connections(&self, connectors: &Table) -> Result<Arc<Connections>> {
+        if let Some(pinned) = &*lock(&self.connections) {
+            return Ok(pinned.clone());
+        }
+        let latest = Connections::latest(connectors).await?;
+        Ok(lock(&self.connections).get_or_insert(Arc::new(latest)).clone())
+    }
+
     pub(crate) fn clear(&self) {
+        lock(&self.connections).take();
         lock(&self.stored).clear();
         lock(&self.derived).clear();
     }

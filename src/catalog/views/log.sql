@@ -14,5 +14,5 @@ SELECT extra ->> 'id' AS id,
        extra ->> 'transformation_id' AS transformation_id,
        run_id AS sync_id,
        destination_id
-FROM audit_logs.observability_events
+FROM audit_logs.placed_events
 WHERE source = 'fivetran'

@@ -7,6 +7,6 @@ SELECT occurred_at, destination_id, resource_type, resource_id,
        attributes ->> 'type' AS change_type,
        author,
        attributes AS details
-FROM audit_logs.observability_events
+FROM audit_logs.placed_events
 WHERE event_type IN ('create_schema', 'create_table', 'drop_table', 'alter_table', 'change_schema_config')
    OR starts_with(event_type, 'change_schema_config_via_')

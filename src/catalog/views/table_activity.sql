@@ -6,7 +6,7 @@ WITH events AS (
          coalesce(attributes ->> 'operationType', attributes ->> 'operation_type') AS operation,
          event_type = 'run.started' AS is_start,
          event_type <> 'run.zombie' AND (status IS NOT NULL OR event_type = 'run.deferred') AS is_end
-  FROM audit_logs.observability_events
+  FROM audit_logs.placed_events
   WHERE event_type <> 'run.heartbeat' AND (row_count IS NOT NULL OR run_id IS NULL)
 ),
 numbered AS (

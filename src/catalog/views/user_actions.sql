@@ -2,5 +2,5 @@
 SELECT occurred_at, author, event_type AS action, destination_id, resource_type, resource_id,
        coalesce(resource_name, resource_id) AS resource_name,
        triggered_by, message, source, source_event, attributes AS details
-FROM audit_logs.observability_events
+FROM audit_logs.placed_events
 WHERE author <> '' OR triggered_by = 'manual'

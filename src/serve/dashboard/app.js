@@ -3,7 +3,6 @@
 import { Refusal, abandonRequests, forgetAnswers } from "./api.js";
 import { dropDetachedCharts, recolourCharts } from "./charts.js";
 import { el, failure, heading, redraw, settled } from "./dom.js";
-import { completeAddress } from "./fivetran.js";
 import { MINUTE } from "./format.js";
 import { brand, headerParts, searchShortcut } from "./header.js";
 import { audit } from "./pages/audit.js";
@@ -113,7 +112,6 @@ async function draw({ isFresh = false, isUnasked = false } = {}) {
   main.setAttribute("aria-busy", "true");
   try {
     await identify();
-    if (["resource", "run"].includes(pageName()) && shown?.subject !== subject()) await completeAddress();
   } catch (error) {
     if (!isCurrent()) return;
     if (error instanceof Refusal && error.status === 403) askForToken("That token may not read.");

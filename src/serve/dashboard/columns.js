@@ -137,7 +137,7 @@ const payloadOf = (event) => details([...phrases(event.metrics), ...phrases(even
  */
 export const eventTable = (condition, ...more) => ({
   rows: async () => `SELECT *, coalesce(error_message, message) AS said, coalesce(attributes, extra) AS payload
-    FROM audit_logs.observability_events WHERE ${await condition()}`,
+    FROM audit_logs.placed_events WHERE ${await condition()}`,
   fields: `${EVENT_FIELDS}, author, said, metrics, payload, attributes`,
   computed: `error_cause(said) AS cause, ${environmentIn("attributes")} AS environment`,
   order: "occurred_at DESC",

@@ -3,7 +3,7 @@
 import { hasToken, send, setToken } from "./api.js";
 import { el, failure } from "./dom.js";
 
-/** @typedef {{name: string | null, may_append: boolean, destinations: string[] | null, fivetran_schema: string}} Reader */
+/** @typedef {{name: string | null, may_append: boolean, destinations: string[] | null}} Reader */
 
 const LAST_READER = "runlog.reader";
 const DRAFT = "runlog.draft";

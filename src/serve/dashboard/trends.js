@@ -67,7 +67,7 @@ async function chartOf(resource, measure) {
     samples(resource),
     stateNow(resource),
     query(`SELECT occurred_at, event_type, event_id, destination_id, resource_type, resource_id, message, metrics ->> 'measured' AS measured
-      FROM audit_logs.observability_events WHERE ${all(isOwn, isAnomaly, inRange("occurred_at"))} ORDER BY occurred_at`),
+      FROM audit_logs.placed_events WHERE ${all(isOwn, isAnomaly, inRange("occurred_at"))} ORDER BY occurred_at`),
   ]);
   const reported = rows.filter((row) => row[measure.column] !== null);
   if (reported.length === 0) return empty("No completed run in this time range reported this.");

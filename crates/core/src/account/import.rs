@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::PULLED_BY;
 use crate::ingest::{self, DecimalMark, Record, same_key};
 use crate::json::{Object, Value};
-use crate::table::{Change, TransactionId, retry_on_conflict};
+use crate::table::{Change, DataFile, TransactionId, retry_on_conflict};
 use crate::task::blocking;
 use crate::text::excerpt;
 use crate::time::{self, DateOrder};
@@ -68,6 +68,27 @@ impl Account {
         imported.await.map_err(nothing_written)
     }
 
+    /// Creates a table with no rows if it does not exist, so that another engine can refer to it.
+    pub async fn create(&self, spec: &Spec) -> Result<()> {
+        let transaction = self.table(spec).begin().await?;
+        if transaction.snapshot().version.is_none() {
+            let mut change = Change::write([TransactionId::increment(IMPORTS, None)]);
+            change.add.push(self.upload(spec, &[]).await?);
+            transaction.commit(change).await?;
+        }
+        Ok(())
+    }
+
+    /// Even no rows get a file, since a glob that matches none is an error to most engines.
+    async fn upload(&self, spec: &Spec, rows: &[&AccountRow]) -> Result<DataFile> {
+        let table = self.table(spec);
+        let to_array =
+            |(at, column): (usize, &ColumnSpec)| Cell::to_array(column.kind, rows.iter().map(|row| &row[at]));
+        let columns = spec.columns.iter().enumerate().map(to_array).collect();
+        let batch = RecordBatch::try_new(table.definition().schema.clone(), columns)?;
+        table.upload(None, write_plain(&[batch], self.encoding.compact())?).await
+    }
+
     async fn try_import(
         &self,
         spec: &Spec,
@@ -96,13 +117,7 @@ impl Account {
         let mut change = Change::new("MERGE");
         change.remove.extend(snapshot.files().cloned());
         change.transaction_ids.push(TransactionId::increment(IMPORTS, snapshot.transaction_value(IMPORTS)?));
-        if !merged.is_empty() {
-            let to_array =
-                |(at, column): (usize, &ColumnSpec)| Cell::to_array(column.kind, merged.iter().map(|row| &row[at]));
-            let columns = spec.columns.iter().enumerate().map(to_array).collect();
-            let batch = RecordBatch::try_new(table.definition().schema.clone(), columns)?;
-            change.add.push(table.upload(None, write_plain(&[batch], self.encoding.compact())?).await?);
-        }
+        change.add.push(self.upload(spec, &merged).await?);
         let Some(committed) = transaction.commit(change).await? else { return Ok(None) };
         match committed.unpublished {
             Some(error) => Err(error.with_kind(ErrorKind::OutcomeUnknown).at("imported, but not yet published")),

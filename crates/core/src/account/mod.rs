@@ -1,6 +1,8 @@
 //! Account metadata and usage: Fivetran's tables, imported or computed.
 
 mod cell;
+mod connections;
+mod counts;
 mod import;
 mod repeats;
 mod tables;
@@ -10,6 +12,7 @@ mod usage;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use connections::{Connection, Connections, PLACED_COLUMNS, PLACING_COLUMNS};
 pub use import::{Imported, Replacing};
 pub use repeats::redundant_rows_filter;
 pub(crate) use tables::Spec;
@@ -27,12 +30,13 @@ use crate::write::Encoding;
 pub struct Account {
     tables: Arc<HashMap<&'static str, Table>>,
     encoding: Encoding,
+    last_counts: Arc<tokio::sync::Mutex<counts::Counts>>,
 }
 
 impl Account {
     pub fn new(store: &Store, clock: &Clock, encoding: Encoding, publish: Option<bool>) -> Self {
         let open = |spec: &Spec| (spec.name, Table::new(store.clone(), clock.clone(), spec.definition(publish)));
-        Self { tables: Arc::new(TABLES.iter().map(open).collect()), encoding }
+        Self { tables: Arc::new(TABLES.iter().map(open).collect()), encoding, last_counts: Arc::default() }
     }
 
     pub fn connectors(&self) -> &Table {

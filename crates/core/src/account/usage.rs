@@ -1,4 +1,4 @@
-//! Recording active rows. Only hashes of keys are stored, and they are counted when queried, so
+//! Recording active rows. Only hashes of keys are stored, and they are counted afterwards, so
 //! that no order or overlap of recordings can count a key twice.
 
 use std::io::{BufRead, BufReader, Read};
@@ -10,7 +10,6 @@ use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 
 use super::Account;
-use super::tables::ACTIVE_KEYS;
 use crate::append::{Input, nothing_written};
 use crate::error::{Error, Result};
 use crate::ingest::{self, MAX_RECORD};
@@ -59,10 +58,15 @@ impl Usage {
         self.at.format("%Y-%m").to_string()
     }
 
+    /// A digest of the table and the month.
+    fn salt(&self) -> String {
+        digest(self.names.iter().map(String::as_str).chain([&*self.month()]))
+    }
+
     /// The distinct hashes of up to a file's worth of keys, and how many keys that was.
     fn hash_some(&self, lines: &mut impl BufRead) -> Result<(Vec<u128>, u64)> {
         // The table and month are hashed in, so that one key cannot be traced across them.
-        let salted = Sha256::new_with_prefix(digest(self.names.iter().map(String::as_str).chain([&*self.month()])));
+        let salted = Sha256::new_with_prefix(self.salt());
         let (mut hashes, mut line) = (Vec::new(), Vec::new());
         while hashes.len() < KEYS_PER_FILE {
             line.clear();
@@ -98,7 +102,10 @@ impl Usage {
         }
         let batches =
             hashes.chunks(KEYS_PER_BATCH).map(|some| RecordBatch::try_new(schema.clone(), self.columns(some)));
-        Ok(Some((write_plain(&batches.collect::<Result<Vec<_>, _>>()?, encoding)?, read)))
+        let file = write_plain(&batches.collect::<Result<Vec<_>, _>>()?, encoding)?;
+        // By this, keys are compared and compacted only with those of their own table and month.
+        let origin = Some(twox_hash::XxHash64::oneshot(0, self.salt().as_bytes()) as i64);
+        Ok(Some((NewFile { origin, ..file }, read)))
     }
 
     fn columns(&self, hashes: &[u128]) -> Vec<ArrayRef> {
@@ -122,7 +129,7 @@ impl Account {
             if usage.names.iter().any(|name| name.trim().is_empty()) {
                 return Err(Error::input("the destination, connector, schema and table must not be empty"));
             }
-            let table = self.table(&ACTIVE_KEYS);
+            let table = self.active_keys();
             let (transaction, mut change) = (table.begin().await?, Change::new("WRITE"));
             match self.upload_keys(usage, keys, &mut change).await {
                 Ok(0) => Ok(0),
@@ -138,7 +145,7 @@ impl Account {
 
     /// Adds the files to `change`, and returns how many keys were read.
     async fn upload_keys(&self, usage: &Usage, keys: Input, change: &mut Change) -> Result<u64> {
-        let (table, opened) = (self.table(&ACTIVE_KEYS), keys.open().await?);
+        let (table, opened) = (self.active_keys(), keys.open().await?);
         let bytes = ingest::into_bytes(&opened.name, opened.content)?;
         let mut lines = BufReader::new(decoded(blocking(|| ingest::decompressed(bytes)).await?));
         let mut total = 0;

@@ -15,9 +15,9 @@ use super::file::SharedFile;
 use super::folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Event;
-use crate::ingest::{ByteStream, Content, Rules, Source};
+use crate::ingest::{ByteStream, Content, Rules, Source, read_table};
 use crate::store::{self, Store};
-use crate::task::lock;
+use crate::task::{blocking, lock};
 
 /// Something to append. Bytes may be JSON Lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd.
 #[warn(missing_docs)]
@@ -100,6 +100,13 @@ impl Input {
             Some(url) if store::is_url(url) => Self::url(url),
             _ => Self::path(argument),
         }
+    }
+
+    /// Reads the input as a table of any columns, in at least one batch. It is refused past `max_bytes` of memory.
+    #[doc(hidden)]
+    pub async fn read_table(self, max_bytes: usize) -> Result<Vec<RecordBatch>> {
+        let Opened { name, content, .. } = self.open().await?;
+        blocking(move || read_table(&name, content, max_bytes)).await
     }
 
     pub(super) fn name(&self) -> &str {

@@ -146,6 +146,16 @@ impl Container {
         matches!(&self.format, Format::Csv(csv) if !csv.is_separated_by_commas())
     }
 
+    /// The names of the columns, if the input is CSV.
+    pub(super) fn csv_header(&self) -> Option<&[String]> {
+        if let Format::Csv(csv) = &self.format { Some(&csv.header) } else { None }
+    }
+
+    /// The rows with their own types, if the input is Parquet or Arrow.
+    pub(super) fn batches(&mut self) -> Option<impl Iterator<Item = Result<RecordBatch>>> {
+        if let Format::Batches(batches) = &mut self.format { Some(batches.whole()) } else { None }
+    }
+
     /// Whether everything has been read from the source, so that what is left is small.
     pub(super) fn is_small(&self) -> bool {
         match &self.format {

@@ -131,7 +131,7 @@ impl Header {
         let width = self.names.iter().filter(|name| !name.is_empty()).count();
         let height = MAX_TITLE_ROWS - self.rows_above;
         let order = if self.is_known { [height, width] } else { [width, height] };
-        (self.is_known, order, std::cmp::Reverse(self.separator))
+        (self.is_known, order, self.names.len(), self.separator == b',', std::cmp::Reverse(self.separator))
     }
 }
 
@@ -144,7 +144,7 @@ pub(super) struct Csv {
     input: Buffered,
     splitter: Splitter,
     backslash_splitter: Splitter,
-    header: Vec<String>,
+    pub header: Vec<String>,
     /// Whether the header was recognised. If not, a row that equals the header may be data.
     is_header_known: bool,
     at: usize,

@@ -72,7 +72,7 @@ impl Reader {
     }
 }
 
-fn decimal_mark(container: &Container) -> DecimalMark {
+pub(super) fn decimal_mark(container: &Container) -> DecimalMark {
     if container.may_have_decimal_commas() { DecimalMark::Unknown } else { DecimalMark::Point }
 }
 
@@ -115,9 +115,16 @@ pub(crate) fn for_each_record(
     name: &str,
     content: Content,
     is_header: &dyn Fn(&[String]) -> bool,
+    visit: impl FnMut(&Record<'_>, DecimalMark) -> Result<()>,
+) -> Result<()> {
+    visit_records(name, Container::open(content, is_header).map_err(|error| error.at(name))?, visit)
+}
+
+pub(super) fn visit_records(
+    name: &str,
+    mut container: Container,
     mut visit: impl FnMut(&Record<'_>, DecimalMark) -> Result<()>,
 ) -> Result<()> {
-    let mut container = Container::open(content, is_header).map_err(|error| error.at(name))?;
     let mark = decimal_mark(&container);
     let mut visit = |record: &Record<'_>| visit(record, mark);
     let (mut chunk, mut before) = (Chunk::default(), 0);

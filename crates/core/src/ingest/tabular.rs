@@ -29,11 +29,13 @@ pub(super) struct Batches {
     source: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
     /// What is left of the batch being handed over.
     rest: Option<RecordBatch>,
+    /// A file's columns, which it has even without rows.
+    schema: Option<SchemaRef>,
 }
 
 impl Batches {
     pub(super) fn in_memory(batches: Vec<RecordBatch>) -> Self {
-        Self { source: Box::new(batches.into_iter().map(Ok)), rest: None }
+        Self { source: Box::new(batches.into_iter().map(Ok)), rest: None, schema: None }
     }
 
     pub(super) fn in_parquet(file: File) -> Result<Self> {
@@ -45,8 +47,14 @@ impl Batches {
         let widths =
             builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
         let rows = (BATCH_BYTES / widths.max().unwrap_or(1).max(1)) as usize;
+        let schema = Some(builder.schema().clone());
         let reader = builder.with_batch_size(rows.clamp(1, BATCH_ROWS)).build().map_err(not_parquet)?;
-        Ok(Self { source: Box::new(reader.map(|batch| batch.map_err(not_parquet))), rest: None })
+        Ok(Self { source: Box::new(reader.map(|batch| batch.map_err(not_parquet))), rest: None, schema })
+    }
+
+    /// The batches as they are. A file gives at least one.
+    pub(super) fn whole(&mut self) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.schema.take().map(|schema| Ok(RecordBatch::new_empty(schema))).into_iter().chain(&mut self.source)
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Columns>> {

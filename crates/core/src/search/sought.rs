@@ -9,7 +9,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::grams::{GRAM_LENGTHS, StoredFilter, hashes};
 use super::index::FileIndex;
-use super::text::fold;
+use super::text::{any_reading, fold};
 
 /// Further grams of a long term would rule out no more.
 const MAX_GRAMS: usize = 128;
@@ -27,7 +27,7 @@ pub struct SoughtText {
     column: String,
     /// The whole value, if the column must equal the text.
     value: Option<String>,
-    is_ascii: bool,
+    folded: String,
     hashes: [Vec<usize>; GRAM_LENGTHS.len()],
 }
 
@@ -40,6 +40,23 @@ impl Sought {
     /// The column must be this text.
     pub fn value(column: &str, text: &str) -> Self {
         Self::Text(SoughtText { value: Some(text.to_owned()), ..SoughtText::new(column, text) })
+    }
+
+    /// For rows in which `column` is filled in after they are read. Each of `filled` is a resource's id, and the value
+    /// that its rows may get.
+    pub fn or_filled_in(self, column: &str, filled: &[(&str, &str)]) -> Self {
+        let each = |parts: Vec<Self>| parts.into_iter().map(|part| part.or_filled_in(column, filled)).collect();
+        match self {
+            Self::All(parts) => Self::All(each(parts)),
+            Self::Any(parts) => Self::Any(each(parts)),
+            Self::Text(text) if text.column == column => {
+                let resources = filled.iter().filter(|(_, value)| text.is_in(value));
+                let mut parts: Vec<Self> = resources.map(|(id, _)| Self::text("resource_id", id)).collect();
+                parts.push(Self::Text(text));
+                Self::Any(parts)
+            }
+            other => other,
+        }
     }
 
     fn is_possible(&self, may_hold: &mut impl FnMut(&SoughtText) -> bool) -> bool {
@@ -65,7 +82,15 @@ impl SoughtText {
         let mut folded = String::new();
         fold(text, &mut folded);
         let hashes = GRAM_LENGTHS.map(|length| hashes(&folded, length).take(MAX_GRAMS).collect());
-        Self { column: column.to_owned(), value: None, is_ascii: folded.is_ascii(), hashes }
+        Self { column: column.to_owned(), value: None, folded, hashes }
+    }
+
+    fn is_in(&self, value: &str) -> bool {
+        any_reading(value, &mut |reading| {
+            let mut folded = String::new();
+            fold(reading, &mut folded);
+            folded.contains(&self.folded)
+        })
     }
 
     fn grams(&self) -> impl Iterator<Item = (FilterKind, &Vec<usize>)> {
@@ -128,7 +153,7 @@ impl<'a> Probe<'a> {
             let value = text.value.as_deref().zip(values.get(&(group, column, FilterKind::Values)));
             nulls != Some(rows.num_rows() as u64)
                 && value.is_none_or(|(value, filter)| filter.check(value))
-                && (!(text.is_ascii || self.folds_as_now) || text.grams().all(may_have_grams))
+                && (!(text.folded.is_ascii() || self.folds_as_now) || text.grams().all(may_have_grams))
         };
         let groups = 0..self.footer.num_row_groups();
         groups.filter(|group| self.sought.is_possible(&mut |text| may_hold(*group, text))).collect()

@@ -108,7 +108,7 @@ impl Table {
     }
 
     /// Whether every live file exists with its recorded size, and the log ends in a readable commit.
-    pub async fn looks_intact(&self) -> Result<bool> {
+    pub(super) async fn looks_intact(&self) -> Result<bool> {
         let snapshot = self.latest().await?;
         let root = self.layout().delta_root();
         let listed = self.store().list(root).await?;

@@ -198,6 +198,14 @@ pub(crate) fn descriptions_index() -> Path {
     Path::from("state/descriptions")
 }
 
+pub(crate) fn active_row_counts() -> Path {
+    Path::from("state/active-rows")
+}
+
+pub fn published_answers() -> Path {
+    Path::from("state/answers")
+}
+
 pub fn summaries_folder() -> Path {
     Path::from("state/resources")
 }

@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex};
 use arrow::datatypes::SchemaRef;
 pub(crate) use change::Committed;
 pub use change::{Change, TransactionId};
-pub use derived::{Derived, FileSet};
+pub use derived::{Derived, FILES_SAMPLED, FileSet, Replacement, fingerprint};
 pub use effect::CommitSummary;
 pub(crate) use file::Stats;
 pub use file::{DataFile, NewFile};

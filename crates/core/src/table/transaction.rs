@@ -249,9 +249,10 @@ impl Transaction {
 
     fn compose(&self, change: &Change, switch_publish_to: Option<bool>) -> Commit {
         let now = self.table.now();
-        let mut actions = Vec::new();
+        // BigQuery looks for the protocol only in the last commit.
+        let mut actions = vec![Protocol::OURS.into()];
         match (&self.snapshot.metadata, switch_publish_to) {
-            (None, _) => actions.extend([Protocol::OURS.into(), Metadata::new(self.table.definition(), now).into()]),
+            (None, _) => actions.push(Metadata::new(self.table.definition(), now).into()),
             // A derived table's files are all replaced when its columns change.
             (Some(metadata), publish) => {
                 let changed = metadata.with_new_columns(self.table.definition());

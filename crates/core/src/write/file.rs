@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
+use itertools::{chain, izip};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
@@ -19,6 +20,7 @@ use crate::event::catalogue::{DESCRIBED, PAUSE_EVENTS, PAUSES_TAG, PROJECT_DESCR
 use crate::event::schema::{
     self, COUNT_COLUMNS, COUNTS, EVENT_ID, EVENT_TYPE, INGESTED_AT, METRICS, OCCURRED_AT, RESOURCE_ID,
 };
+use crate::ingest::fivetran;
 use crate::search::{FileIndex, GroupIndex};
 use crate::table::{NewFile, Stats};
 use crate::time::Timestamp;
@@ -27,6 +29,8 @@ use crate::time::Timestamp;
 pub(crate) const DESCRIPTIONS_TAG: &str = "runlog.descriptions";
 /// The tag of a file of events whose text is indexed, as far as its size allows.
 pub const INDEXED_TAG: &str = "runlog.indexed";
+/// The tag of a file in which no event has its destination only in `extra`.
+pub const PLAIN_DESTINATIONS_TAG: &str = "runlog.plain_destinations";
 /// Each file tag, and the event types that cause a file to get it.
 const TAGS: [(&str, &[&str]); 2] = [(PAUSES_TAG, &PAUSE_EVENTS), (DESCRIPTIONS_TAG, &[DESCRIBED, PROJECT_DESCRIBED])];
 
@@ -110,6 +114,14 @@ impl Columns {
         columns.all(|(column, (_, key))| counts::are_exact(key, &metrics, &self.numbers(column, indexes)))
     }
 
+    fn has_destination_in_extra(&self, indexes: &[RowIndex]) -> bool {
+        let cells = |name| self.texts(1 + schema::text_column(name), indexes).into_iter();
+        izip!(cells("destination_id"), cells("source"), cells("extra")).any(|(destination, source, extra)| {
+            let text = |cell: Option<_>| str::from_utf8(cell?).ok();
+            destination.is_none() && fivetran::destination_in_extra(text(source), text(extra)).is_some()
+        })
+    }
+
     /// Orders rows by resource, then time: one resource's history is then a few pages, and its repeats compress.
     pub(super) fn sorted(&self, indexes: &[RowIndex]) -> Vec<RowIndex> {
         let keys = self.texts(RESOURCE_ID, indexes).into_iter().zip(self.numbers(OCCURRED_AT, indexes));
@@ -139,7 +151,7 @@ impl FileEncoder {
             writer: SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?,
             encoding,
             stats: Stats::default(),
-            tags: encoding.tags().into_iter().chain(compact_tags.into_iter().flatten()).collect(),
+            tags: chain!(encoding.tags(), [PLAIN_DESTINATIONS_TAG], compact_tags.into_iter().flatten()).collect(),
             index: FileIndex::default(),
         })
     }
@@ -194,6 +206,12 @@ impl FileEncoder {
                                 let is_present = |name: &&str| words.contains(&name.as_bytes());
                                 let earned = TAGS.iter().filter(|(_, types)| types.iter().any(is_present));
                                 self.tags.extend(earned.map(|(tag, _)| *tag));
+                            }
+                            if name == "source"
+                                && words.contains(&fivetran::SOURCE.as_bytes())
+                                && source.has_destination_in_extra(indexes)
+                            {
+                                self.tags.retain(|tag| *tag != PLAIN_DESTINATIONS_TAG);
                             }
                             let keys = arranged(keys, &order);
                             encoder.dictionary_text(Dictionary { words, keys }, name == "run_id")?

@@ -20,7 +20,7 @@ mod staging;
 pub use counts::EXACT_COUNTS_TAG;
 pub use encoding::{COMPACT_TAG, Compression, Encoding};
 pub(crate) use file::DESCRIPTIONS_TAG;
-pub use file::INDEXED_TAG;
+pub use file::{INDEXED_TAG, PLAIN_DESTINATIONS_TAG};
 pub use plain::write_plain;
 pub use rewrite::{RowFilter, rewrite};
 pub(crate) use staging::{Staged, Staging};

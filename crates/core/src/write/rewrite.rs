@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use itertools::Itertools;
 
 use super::encoding::Encoding;
 use super::file::{Columns, FileEncoder, RowIndex};
@@ -77,7 +78,7 @@ impl Merger {
 }
 
 /// Uploads the rows of one day's files, less those that `keep` leaves out, as new files.
-/// With `ingested_at`, the rows get that time. On an error nothing is left behind.
+/// They keep an origin that all the files share. With `ingested_at`, the rows get that time. On an error nothing is left behind.
 pub async fn rewrite(
     table: &Table,
     files: &[Arc<DataFile>],
@@ -86,6 +87,7 @@ pub async fn rewrite(
     keep: RowFilter,
 ) -> Result<Vec<DataFile>> {
     let day = files.first().and_then(|file| file.day);
+    let origin = files.iter().map(|file| file.origin()).all_equal_value().ok().flatten();
     let is_events = table.name() == schema::TABLE;
     let mut merger =
         Merger { encoding, ingested_at, is_events, batches: Vec::new(), bytes: 0, open: None, done: Vec::new() };
@@ -101,11 +103,11 @@ pub async fn rewrite(
             };
             merger = blocking(merge).await?;
             for file in std::mem::take(&mut merger.done) {
-                uploaded.push(table.upload(day, file).await?);
+                uploaded.push(table.upload(day, NewFile { origin, ..file }).await?);
             }
         }
         for file in blocking(move || merger.finish()).await? {
-            uploaded.push(table.upload(day, file).await?);
+            uploaded.push(table.upload(day, NewFile { origin, ..file }).await?);
         }
         Ok(())
     }

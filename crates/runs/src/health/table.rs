@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use arrow::datatypes::{FieldRef, SchemaRef};
 
 use hashbrown::{HashMap, HashSet};
@@ -141,6 +141,16 @@ impl SummaryRows {
     pub(crate) fn filter(&self, is_kept: impl Fn(usize) -> bool) -> Result<Self> {
         let kept: BooleanArray = (0..self.len()).map(|row| Some(is_kept(row))).collect();
         Ok(Self { batch: filter_record_batch(&self.batch, &kept)? })
+    }
+
+    /// The rows in the order of their keys, so that the same rows make the same file.
+    pub(crate) fn sorted(&self) -> Result<Self> {
+        let (resource, mut rows) = (resources(&self.batch), Vec::from_iter(0..self.len() as u64));
+        rows.sort_by_key(|row| {
+            let key = resource(*row as usize);
+            (key.destination, key.kind, key.id, key.environment)
+        });
+        Ok(Self { batch: take_record_batch(&self.batch, &UInt64Array::from(rows))? })
     }
 
     /// For each row, whether a pass needs nothing of it.

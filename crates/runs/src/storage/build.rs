@@ -27,9 +27,9 @@ use crate::model::families::Families;
 use crate::model::outcome::Outcomes;
 use crate::model::run::{self, Run};
 use crate::model::run_builder::LOOK_BACK;
-use crate::tools::connections::Connections;
 use crate::tools::dbt_schemas::{Artifacts, Inferred};
 use crate::tools::read::{EVENT_COLUMNS, facts_in, notices_in};
+use runlog_core::account::Connections;
 
 /// The rows of one partition, of the events or of `runs`.
 struct Partition {

@@ -12,8 +12,8 @@ use runlog_core::time::{Span, Timestamp};
 
 use crate::facts::columns::{resources, run_ids, times};
 use crate::facts::key::EventGroup;
-use crate::tools::connections::{self, Connections};
 use crate::tools::read::EVENT_COLUMNS;
+use runlog_core::account::{Connections, PLACING_COLUMNS};
 
 /// The events at one version. Those that `new_commits` added are not in the stored tables yet.
 pub(super) struct Events<'a> {
@@ -66,7 +66,7 @@ impl Events<'_> {
             };
             (0..batch.num_rows()).map(is_wanted).collect()
         };
-        let columns = [&["occurred_at", "run_id", "ingested_at"], &connections::COLUMNS[..]].concat();
+        let columns = [&["occurred_at", "run_id", "ingested_at"], &PLACING_COLUMNS[..]].concat();
         let files = self.snapshot.files().filter(|file| overlaps(file)).cloned().collect();
         Ok(self.placed(&read(self.table, files, &columns, is_wanted).await?))
     }

@@ -8,8 +8,10 @@
 //! | `build`, `shares` | Deriving from all events |
 //! | `update`, `reassemble`, `related`, `lookup` | Deriving from the stored tables and the new events |
 //! | `view`, `derived`, `history`, `samples`, `pause_state` | Reading the tables as of now |
+//! | `answers` | The tables that are worked out from the summaries |
 //! | `refresh`, `upkeep` | Writing, checking and cleaning them |
 
+mod answers;
 mod build;
 mod cutoff;
 mod derived;
@@ -34,9 +36,9 @@ use std::sync::{Arc, Mutex};
 use runlog_core::table::{Definition, Table};
 use runlog_core::write::Encoding;
 
+pub use self::answers::{StoredSummaries, SummaryTable};
 use self::view::View;
 use crate::declared::Declarations;
-use crate::health::table as health;
 use crate::model::run;
 
 /// A store's derived tables.
@@ -44,9 +46,8 @@ use crate::model::run;
 pub struct Runs {
     events: Table,
     connectors: Table,
-    /// These two tables may be deleted at any time, so each use reopens them.
+    /// It may be deleted at any time, so each use reopens it.
     runs: Table,
-    health: Table,
     encoding: Encoding,
     declarations: Arc<Declarations>,
     /// The last view that was computed, so that a dashboard's queries share the work.
@@ -55,15 +56,12 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(events: &Table, connectors: &Table, encoding: Encoding, declarations: Declarations) -> Self {
-        let open = |name, schema, partition| {
-            let definition = Definition { name, schema, partition, publish: None, is_derived: true };
-            Table::new(events.store().clone(), events.clock().clone(), definition)
-        };
+        let (schema, partition) = (run::to_batch(&[]).schema(), Some(run::PARTITION));
+        let definition = Definition { name: run::TABLE, schema, partition, publish: None, is_derived: true };
         Self {
             events: events.clone(),
             connectors: connectors.clone(),
-            runs: open(run::TABLE, run::to_batch(&[]).schema(), Some(run::PARTITION)),
-            health: open(health::TABLE, health::SummaryRows::health_schema(), None),
+            runs: Table::new(events.store().clone(), events.clock().clone(), definition),
             encoding,
             declarations: Arc::new(declarations),
             cached: Arc::default(),
@@ -78,8 +76,8 @@ impl Runs {
         &self.declarations
     }
 
-    /// `runs` and `resource_health`.
-    pub fn tables(&self) -> [Table; 2] {
-        [self.runs.reopen(), self.health.reopen()]
+    /// The stored `runs`.
+    pub fn table(&self) -> Table {
+        self.runs.reopen()
     }
 }

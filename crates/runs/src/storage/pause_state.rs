@@ -11,15 +11,15 @@ use super::Runs;
 use super::cutoff::Cutoff;
 use super::events::{self, Events};
 use super::provenance::Provenance;
-use super::view::is_damage;
 use crate::facts::columns::resources;
 use crate::facts::key::ResourceKey;
 use crate::facts::notice::NoticeKind;
 use crate::health::summary::Summary;
 use crate::health::table::SummaryRows;
-use crate::tools::connections::{Connections, may_be_connection};
+use crate::tools::connections::{ConnectionsFingerprint, locate, may_be_connection};
 use crate::tools::environments;
 use crate::tools::read::notices_in;
+use runlog_core::account::Connections;
 
 /// About how many requests it takes to read the stored summaries.
 const STORED_REQUESTS: usize = 4;
@@ -57,13 +57,13 @@ impl Runs {
     pub(crate) async fn pauses_of(&self, resource: &ResourceKey) -> Result<PauseState> {
         let connections = async {
             if may_be_connection(resource.borrowed()) {
-                Connections::load(&self.connectors).await
+                Connections::latest(&self.connectors).await
             } else {
                 Ok(Connections::default())
             }
         };
         let (snapshot, connections) = tokio::try_join!(self.events.latest(), connections)?;
-        let (resource, state) = connections.locate(resource);
+        let (resource, state) = locate(&connections, resource);
         let mut pauses = self.pauses_in(&snapshot, &resource, &connections).await?;
         pauses.own.imported = state;
         Ok(pauses)
@@ -81,7 +81,7 @@ impl Runs {
         if tagged.len() > STORED_REQUESTS {
             match self.stored_pauses(resource, connections, &snapshot, cutoff, tagged.len()).await {
                 Ok(Some(pauses)) => return Ok(pauses),
-                Err(error) if !is_damage(&error) => return Err(error),
+                Err(error) if !error.is_damage() => return Err(error),
                 Ok(None) | Err(_) => {}
             }
         }
@@ -110,7 +110,8 @@ impl Runs {
         let provenance =
             provenance.filter(|provenance| provenance.leads_to(snapshot) && cutoff.follows(provenance.cutoff));
         let is_placed_alike = |provenance: &Provenance| {
-            !may_be_connection(resource.borrowed()) || provenance.connections.places == connections.fingerprint().places
+            !may_be_connection(resource.borrowed())
+                || provenance.connections.places == ConnectionsFingerprint::of(connections).places
         };
         let provenance = provenance.filter(is_placed_alike);
         let (Some(provenance), Some(version)) = (provenance, snapshot.version) else { return Ok(None) };

@@ -1,8 +1,8 @@
 //! What a commit of a derived table records besides its files. It is part of the storage format.
 //!
 //! One commit of `runs` updates all derived state atomically: it names the commit of the events that it covers, and the
-//! files in `state/` that hold every resource's health and summary. `resource_health` is a copy of those for other
-//! engines, written afterwards.
+//! files in `state/` that hold every resource's health and summary. What other engines read of those is written
+//! afterwards.
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;

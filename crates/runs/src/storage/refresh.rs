@@ -5,45 +5,39 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use runlog_core::error::{ErrorKind, Result};
-use runlog_core::table::{Change, FileSet, NewFile, Table, Transaction, retry_on_conflict};
-use runlog_core::write::write_plain;
+use runlog_core::table::{Change, FileSet, Snapshot, Transaction, retry_on_conflict};
 
 use super::Runs;
 use super::files::RunsWriter;
 use super::provenance::Provenance;
-use super::view::{Derivation, Purpose, Sources, View, is_damage};
-use crate::tools::connections::Connections;
+use super::view::{Derivation, Purpose, Sources, View};
+use crate::tools::connections::ConnectionsFingerprint;
+use runlog_core::account::Connections;
 
 impl Runs {
-    /// Stores the tables as of the latest commit of the events. They are durable when this returns.
+    /// Stores `runs` and the summaries as of the latest commit of the events. They are durable when this returns.
     pub async fn refresh(&self) -> Result<Arc<View>> {
         self.refresh_for(Purpose::Storing).await
     }
 
     pub(crate) async fn refresh_for(&self, purpose: Purpose) -> Result<Arc<View>> {
-        // The derived tables are published if the events table is.
-        let publishes = self.events.existing().await?.publishes();
-        let publish = self.events.definition().publish.unwrap_or(publishes);
-        let view = retry_on_conflict("storing runs", || Box::pin(self.store_runs(publish, purpose))).await?;
-        retry_on_conflict("storing health", || self.store_health(&view, publish)).await?;
-        Ok(view)
+        let publish = self.publishes_with(&*self.events.existing().await?);
+        retry_on_conflict("storing runs", || Box::pin(self.store_runs(publish, purpose))).await
     }
 
-    /// Like [`Self::refresh`], for a caller who may lack write access. Returns whether the tables are stored.
-    pub async fn refresh_if_possible(&self) -> Result<bool> {
-        match self.refresh().await {
-            Err(error) if matches!(error.kind(), ErrorKind::BadSettings | ErrorKind::Unavailable) => {
-                Ok(self.health.reopen().latest().await?.version.is_some()
-                    && self.runs.reopen().latest().await?.version.is_some())
-            }
-            stored => stored.map(|_| true),
-        }
+    /// Derived tables are published if the events table is.
+    pub async fn publishes(&self) -> Result<bool> {
+        Ok(self.publishes_with(&*self.events.latest().await?))
+    }
+
+    fn publishes_with(&self, events: &Snapshot) -> bool {
+        self.events.definition().publish.unwrap_or(events.publishes())
     }
 
     async fn store_runs(&self, publish: bool, purpose: Purpose) -> Result<Option<Arc<View>>> {
-        let transaction = begin(&self.runs, publish).await?;
+        let transaction = self.runs.begin_derived(publish).await?;
         let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
-        let connections = Connections::load(&self.connectors).await?;
+        let connections = Connections::latest(&self.connectors).await?;
         let sources = self.sources(table.clone(), stored.clone(), None, connections).await?;
         let mut output = RunsWriter::new(table.clone(), self.encoding);
         let mut derived = match self.derive(&sources, purpose, &mut output).await {
@@ -93,7 +87,8 @@ impl Runs {
                 }
             },
         };
-        let provenance = Provenance::new(&sources.events, sources.cutoff, sources.connections.fingerprint(), file);
+        let provenance =
+            Provenance::new(&sources.events, sources.cutoff, ConnectionsFingerprint::of(&sources.connections), file);
         let kept: HashSet<&str> = derived.kept.iter().map(|file| file.name.as_str()).collect();
         let change = Change {
             add: output.uploaded.clone(),
@@ -116,51 +111,5 @@ impl Runs {
         // With a checkpoint of each version, a reader never has commits to replay.
         table.checkpoint(&table.latest().await?).await?;
         Ok(Some(provenance))
-    }
-
-    /// Copies the view's health to `resource_health`, unless a later view has been stored.
-    /// `None` if another process committed first.
-    async fn store_health(&self, view: &View, publish: bool) -> Result<Option<()>> {
-        let transaction = begin(&self.health, publish).await?;
-        let (table, stored) = (transaction.table().clone(), transaction.snapshot().clone());
-        let (Some(provenance), old) = (view.provenance, Provenance::of(&stored)?) else { return Ok(Some(())) };
-        if old == Some(provenance) && stored.publishes() == publish {
-            return Ok(Some(()));
-        }
-        // Read after this table's snapshot, so that an older view can never replace a newer.
-        if Provenance::of(&*self.runs.reopen().latest().await?)? != Some(provenance) {
-            return Ok(Some(()));
-        }
-        let mut change = Change { transaction_ids: provenance.transaction_ids(&stored)?, ..Change::new("MERGE") };
-        // There is a file for each file of summaries.
-        let (active, copied): (_, HashSet<_>) =
-            (provenance.resources.active, stored.files().filter_map(|file| file.origin()).collect());
-        let mut current = HashSet::new();
-        for file in view.resources.part_files().chain([active]).collect::<Vec<_>>() {
-            current.insert(Some(file.id));
-            if !copied.contains(&file.id) {
-                let rows = if file == active {
-                    view.resources.active.health()?
-                } else {
-                    view.resources.read_file(file).await?.health()?
-                };
-                let copy = NewFile { origin: Some(file.id), ..write_plain(&[rows], self.encoding)? };
-                change.add.push(table.upload(None, copy).await?);
-            }
-        }
-        change.remove.extend(stored.files().filter(|file| !current.contains(&file.origin())).cloned());
-        Ok(transaction.commit(change).await?.map(drop))
-    }
-}
-
-/// Begins a transaction. A table whose log is damaged is deleted and created again.
-async fn begin(table: &Table, publish: bool) -> Result<Transaction> {
-    match table.publishing(publish).begin().await {
-        Err(error) if is_damage(&error) => {
-            tracing::info!(target: "runlog::runs", table = table.name(), error = error.message(), "deleting a damaged derived table");
-            table.destroy().await?;
-            table.publishing(publish).begin().await
-        }
-        begun => begun,
     }
 }

@@ -21,7 +21,8 @@ use crate::declared::Declarations;
 use crate::facts::columns::{BatchBuilder, numbers};
 use crate::facts::key::{ResourceKey, ResourceRef};
 use crate::health::table::{SummaryMap, SummaryRows};
-use crate::tools::connections::{Connections, may_be_connection};
+use crate::tools::connections::{may_be_connection, states};
+use runlog_core::account::Connections;
 
 /// When the parts have more rows than this on average, their number is doubled.
 const PART_ROWS: usize = 4096;
@@ -177,11 +178,11 @@ impl ResourceSummaries {
 
     /// Makes the imported states exactly those of `connections`.
     pub(super) async fn update_states(&mut self, connections: &Connections) -> Result<()> {
-        let mut syncs = self.load(&connections.states().map(|(key, _)| key).collect()).await?;
+        let mut syncs = self.load(&states(connections).map(|(key, _)| key).collect()).await?;
         let mut before = self.active.summaries(may_be_connection)?;
         before.retain(|_, summary| summary.imported.take().is_some());
         syncs.extend(before);
-        for (key, state) in connections.states() {
+        for (key, state) in states(connections) {
             syncs.entry(key).or_default().imported = Some(state);
         }
         self.update(&syncs)

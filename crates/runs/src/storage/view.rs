@@ -15,7 +15,8 @@ use super::provenance::Provenance;
 use super::summaries::ResourceSummaries;
 use super::update::{StoredTables, Updated, update};
 use crate::health::table::SummaryRows;
-use crate::tools::connections::Connections;
+use crate::tools::connections::ConnectionsFingerprint;
+use runlog_core::account::Connections;
 
 /// An update holds the new events in memory. With more than this many, the tables are rebuilt a day at a time.
 const MAX_NEW_EVENTS: u64 = 1_000_000;
@@ -60,10 +61,6 @@ pub(crate) struct Derivation {
     pub is_same: bool,
 }
 
-pub(super) fn is_damage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound)
-}
-
 impl Runs {
     /// The tables as of this commit of the events, or a later one. Nothing is written to the store.
     pub async fn view(&self, events: Arc<Snapshot>) -> Result<Arc<View>> {
@@ -73,9 +70,9 @@ impl Runs {
 
     async fn try_view(&self, events: Option<Arc<Snapshot>>) -> Result<Option<Arc<View>>> {
         let table = self.runs.reopen();
-        let (stored, connections) = tokio::join!(table.latest(), Connections::load(&self.connectors));
+        let (stored, connections) = tokio::join!(table.latest(), Connections::latest(&self.connectors));
         let stored = match stored {
-            Err(error) if is_damage(&error) || error.kind() == ErrorKind::Unsupported => Arc::default(),
+            Err(error) if error.is_damage() || error.kind() == ErrorKind::Unsupported => Arc::default(),
             stored => stored?,
         };
         let sources = self.sources(table, stored, events, connections?).await?;
@@ -105,7 +102,7 @@ impl Runs {
         let view = self.view(events).await?;
         let (first, rest) = match view.resources.map_idle(&idle).await {
             // A part is damaged, or has been replaced and deleted since the view was made.
-            Err(error) if is_damage(&error) => {
+            Err(error) if error.is_damage() => {
                 lock(&self.cached).take();
                 let (events, _) = Cutoff::cut(&self.events.latest().await?, self.events.now(), None);
                 let built =
@@ -137,7 +134,7 @@ impl Runs {
         };
         let provenance = provenance.filter(|provenance| provenance.leads_to(&events));
         let (events, cutoff) = Cutoff::cut(&events, self.events.now(), provenance.map(|provenance| provenance.cutoff));
-        let places = connections.fingerprint().places;
+        let places = ConnectionsFingerprint::of(&connections).places;
         let provenance = provenance
             .filter(|provenance| cutoff.follows(provenance.cutoff) && provenance.connections.places == places);
         Ok(Sources { provenance, events, cutoff, connections: Arc::new(connections), table, stored })
@@ -145,8 +142,9 @@ impl Runs {
 
     fn cached_for(&self, sources: &Sources) -> Option<Arc<View>> {
         let Sources { events, provenance, connections, .. } = sources;
-        let view =
-            lock(&self.cached).clone().filter(|view| view.connections.fingerprint() == connections.fingerprint())?;
+        let view = lock(&self.cached)
+            .clone()
+            .filter(|view| ConnectionsFingerprint::of(&view.connections) == ConnectionsFingerprint::of(connections))?;
         let is_same_commit = view.events.version == events.version && view.events.table_id() == events.table_id();
         // As days pass, the same commit can have more files that count.
         (view.provenance == *provenance && is_same_commit && view.events.files().count() == events.files().count())
@@ -168,7 +166,7 @@ impl Runs {
         match self.derive_from_stored(sources, purpose, output).await {
             Ok(Some(derived)) => return Ok(Some(derived)),
             Ok(None) => {}
-            Err(error) if is_damage(&error) => {
+            Err(error) if error.is_damage() => {
                 if self.has_moved(sources, &error).await? {
                     return Ok(None);
                 }
@@ -212,7 +210,7 @@ impl Runs {
         let Some(Updated { kept, changed }) = update(&events, &base, purpose != Purpose::Reading, output).await? else {
             return Ok(None);
         };
-        let has_new_states = provenance.connections != sources.connections.fingerprint();
+        let has_new_states = provenance.connections != ConnectionsFingerprint::of(&sources.connections);
         if !changed.is_empty() {
             resources.update(&changed)?;
         }

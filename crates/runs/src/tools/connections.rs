@@ -1,23 +1,12 @@
-//! Fivetran's imported `connector` table. It supplies each connection's name and destination, which Fivetran's log
-//! lacks.
+//! What Fivetran's imported `connector` table says of resources: where they are, and whether they are paused or deleted.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, StringArray};
-use runlog_core::error::Result;
-use runlog_core::table::Table;
+use runlog_core::account::{Connection, Connections};
+use runlog_core::ingest::fivetran::SYNC;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use super::fivetran::{self, SYNC};
-use crate::facts::columns::{flags, resources, texts, times};
 use crate::facts::key::{ResourceKey, ResourceRef};
-
-/// The columns of the events that [`Connections::place`] reads.
-pub(crate) const COLUMNS: [&str; 6] =
-    ["resource_type", "resource_id", "resource_name", "destination_id", "source", "extra"];
 
 /// A connection's state when it was last synced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,11 +16,10 @@ pub(crate) struct ConnectionState {
     pub is_deleted: bool,
 }
 
-#[derive(Debug)]
-struct ConnectorRow {
-    destination: Option<String>,
-    name: Option<String>,
-    state: ConnectionState,
+impl ConnectionState {
+    fn of(connection: &Connection) -> Self {
+        Self { at: connection.synced_at, is_paused: connection.is_paused, is_deleted: connection.is_deleted }
+    }
 }
 
 /// Hashes of what the derived tables depend on.
@@ -43,108 +31,34 @@ pub(crate) struct ConnectionsFingerprint {
     pub states: i64,
 }
 
-/// The rows of the `connector` table, by connection id. A connection that was moved has a row for each destination.
-#[derive(Debug, Default)]
-pub struct Connections {
-    by_id: BTreeMap<String, Vec<ConnectorRow>>,
+impl ConnectionsFingerprint {
+    pub(crate) fn of(connections: &Connections) -> Self {
+        let (mut places, mut states) = (Vec::new(), Vec::new());
+        for (id, row) in connections.rows() {
+            places.push((id, &row.destination, &row.name, connections.find(id, None).map(|home| &home.destination)));
+            states.push(ConnectionState::of(row));
+        }
+        Self { places: hash(&places), states: hash(&states) }
+    }
 }
 
-impl Connections {
-    pub(crate) async fn load(table: &Table) -> Result<Self> {
-        let mut connections = Self::default();
-        for file in table.latest_of_short_log().await?.files() {
-            for batch in table.fetch(file).await?.batches(None)? {
-                connections.add(&batch?, file.written_at());
-            }
-        }
-        Ok(connections)
+/// The resource in the destination where its events are placed, and its state if it is a connection.
+pub(crate) fn locate(connections: &Connections, resource: &ResourceKey) -> (ResourceKey, Option<ConnectionState>) {
+    let id = resource.id.as_deref().filter(|_| may_be_connection(resource.borrowed()));
+    match id.and_then(|id| connections.find(id, resource.destination.as_deref())) {
+        Some(found) => (
+            ResourceKey { destination: found.destination.clone(), ..resource.clone() },
+            Some(ConnectionState::of(found)),
+        ),
+        None => (resource.clone(), None),
     }
+}
 
-    fn add(&mut self, batch: &RecordBatch, imported_at: Timestamp) {
-        let [id, name, destination] =
-            ["connector_id", "connector_name", "destination_id"].map(|name| texts(batch, name));
-        let [is_paused, is_deleted] = ["paused", "_fivetran_deleted"].map(|name| flags(batch, name));
-        let synced = times(batch, "_fivetran_synced");
-        for row in 0..batch.num_rows() {
-            let Some(id) = id(row) else { continue };
-            let at = synced(row).unwrap_or(imported_at);
-            self.by_id.entry(id.to_owned()).or_default().push(ConnectorRow {
-                destination: destination(row).map(str::to_owned),
-                name: name(row).map(str::to_owned),
-                state: ConnectionState { at, is_paused: is_paused(row), is_deleted: is_deleted(row) },
-            });
-        }
-    }
-
-    /// The row for a resource. If the resource has no destination, this is the only row with its id, or else the only
-    /// one that is not deleted.
-    fn find(&self, resource: ResourceRef<'_>) -> Option<&ConnectorRow> {
-        let rows = self.by_id.get(resource.id.filter(|_| resource.kind == Some(SYNC))?)?;
-        if resource.destination.is_some() {
-            return rows.iter().find(|row| row.destination.as_deref() == resource.destination);
-        }
-        let mut candidates = rows.iter().filter(|row| rows.len() == 1 || !row.state.is_deleted);
-        candidates.next().filter(|_| candidates.next().is_none())
-    }
-
-    /// The resource in the destination where its events are placed, and its state if it is a connection.
-    pub(crate) fn locate(&self, resource: &ResourceKey) -> (ResourceKey, Option<ConnectionState>) {
-        match self.find(resource.borrowed()) {
-            Some(found) => {
-                (ResourceKey { destination: found.destination.clone(), ..resource.clone() }, Some(found.state))
-            }
-            None => (resource.clone(), None),
-        }
-    }
-
-    pub(crate) fn states(&self) -> impl Iterator<Item = (ResourceKey, ConnectionState)> {
-        self.by_id.iter().flat_map(|(id, rows)| {
-            let key = |row: &ConnectorRow| ResourceKey {
-                destination: row.destination.clone(),
-                kind: Some(SYNC.to_owned()),
-                id: Some(id.clone()),
-                environment: None,
-            };
-            rows.iter().map(move |row| (key(row), row.state))
-        })
-    }
-
-    pub(crate) fn fingerprint(&self) -> ConnectionsFingerprint {
-        let (mut places, mut states) = (Vec::new(), Vec::new());
-        for (id, rows) in &self.by_id {
-            let home = self.find(ResourceRef { kind: Some(SYNC), id: Some(id), ..ResourceRef::default() });
-            for row in rows {
-                places.push((id, &row.destination, &row.name, home.map(|home| &home.destination)));
-                states.push(row.state);
-            }
-        }
-        ConnectionsFingerprint { places: hash(&places), states: hash(&states) }
-    }
-
-    /// Fills in the destination and the name of events that lack them.
-    pub(crate) fn place(&self, events: &RecordBatch) -> RecordBatch {
-        let resource = resources(events);
-        let [name, source, extra] = ["resource_name", "source", "extra"].map(|column| texts(events, column));
-        let from_extra = |row: usize| {
-            let lacks_destination = source(row) == Some(fivetran::SOURCE) && resource(row).destination.is_none();
-            extra(row).filter(|_| lacks_destination).and_then(fivetran::destination_in_extra)
-        };
-        if self.by_id.is_empty() && (0..events.num_rows()).all(|row| from_extra(row).is_none()) {
-            return events.clone();
-        }
-        let (mut destinations, mut names) = (Vec::new(), Vec::new());
-        for row in 0..events.num_rows() {
-            let destination = resource(row).destination.or_else(|| from_extra(row));
-            let connection = self.find(ResourceRef { destination, ..resource(row) });
-            destinations.push(destination.or_else(|| connection?.destination.as_deref()));
-            names.push(name(row).or_else(|| connection?.name.as_deref()));
-        }
-        let (schema, mut columns) = (events.schema(), events.columns().to_vec());
-        for (name, cells) in [("destination_id", destinations), ("resource_name", names)] {
-            columns[schema.index_of(name).expect("it was read above")] = Arc::new(StringArray::from(cells));
-        }
-        RecordBatch::try_new(schema, columns).expect("the columns keep their types and lengths")
-    }
+pub(crate) fn states(connections: &Connections) -> impl Iterator<Item = (ResourceKey, ConnectionState)> {
+    connections.rows().map(|(id, row)| {
+        let (kind, id) = (Some(SYNC.to_owned()), Some(id.to_owned()));
+        (ResourceKey { destination: row.destination.clone(), kind, id, environment: None }, ConnectionState::of(row))
+    })
 }
 
 /// Whether the imported table can say anything of this resource.

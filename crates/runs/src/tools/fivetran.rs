@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use runlog_core::ingest::fivetran;
+use runlog_core::ingest::fivetran::{self, SYNC};
 use runlog_core::json::Value;
 
 use super::tool::Tool;
@@ -11,9 +11,6 @@ use crate::facts::details::{Details, text};
 use crate::facts::fact::{Fact, Role, RunEnding};
 use crate::facts::notice::NoticeKind;
 
-pub(super) const SOURCE: &str = "fivetran";
-/// The resource type of a connection.
-pub(super) const SYNC: &str = "sync";
 /// The events that name a table which the sync writes.
 const TABLE_EVENTS: [&str; 4] = ["records_modified", "write_to_table_start", "write_to_table_end", "create_table"];
 
@@ -77,10 +74,4 @@ fn written_table(payload: Value<'_>) -> Option<String> {
         return Some(dataset(&table));
     }
     Some(dataset(&format!("{}.{table}", payload.get("schema")?.text())))
-}
-
-/// A stored webhook can have its destination in `extra`, and not in `destination_id`.
-pub(super) fn destination_in_extra(extra: &str) -> Option<&str> {
-    let extra = Value::parse(extra).ok()?;
-    Some(extra.get("destination_group_id").or(extra.get("group_id"))?.raw().trim_matches('"'))
 }

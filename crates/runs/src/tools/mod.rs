@@ -38,7 +38,7 @@ pub(crate) fn of(source: Option<&str>) -> &'static dyn Tool {
         Some("bobsled") => &bobsled::Bobsled,
         Some(dbt::SOURCE) => &dbt::Dbt,
         Some("dbt_cloud") => &dbt_cloud::DbtCloud,
-        Some(fivetran::SOURCE) => &fivetran::Fivetran,
+        Some(runlog_core::ingest::fivetran::SOURCE) => &fivetran::Fivetran,
         Some("openlineage") => &openlineage::OpenLineage,
         Some("runlog") => &runlog::Runlog,
         _ => &Generic,

@@ -40,8 +40,8 @@ export function event() {
     heading(parameter("event") ?? "Event"),
     table({
       name: "",
-      title: "As stored",
-      rows: () => `SELECT * FROM audit_logs.observability_events WHERE ${isNamed}`,
+      title: "In full",
+      rows: () => `SELECT * FROM audit_logs.placed_events WHERE ${isNamed}`,
       fields: COLUMNS,
       computed: `${environmentIn("attributes")} AS environment`,
       order: "ingested_at",

@@ -6,7 +6,6 @@ import { now, query } from "../api.js";
 import { REACH, RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
 import { controls } from "../controls.js";
 import { badge, block, el, explained, heading, loading, note, panel, tiles } from "../dom.js";
-import { isInDestination } from "../fivetran.js";
 import { ago, count, duration, indented, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
@@ -132,10 +131,7 @@ function timeline(incident) {
     "event_type IN ('sync.recovered', 'alert.resolved', 'run.volume_normal', 'run.duration_normal')",
   );
   async function condition() {
-    const [isThen, isThere] = await Promise.all([
-      during("occurred_at", incident),
-      isInDestination(incident.destination_id, `connector_id IN (SELECT resource_id FROM (${members()}))`),
-    ]);
+    const [isThen, isThere] = [await during("occurred_at", incident), is("destination_id", incident.destination_id)];
     const isMember = `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`;
     const isShown = `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${all(matters, mayBeIn(incident.environment))} END`;
     return all(isThen, isThere, isMember, isShown);

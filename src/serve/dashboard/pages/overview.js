@@ -3,13 +3,11 @@
 import { get, now, query } from "../api.js";
 import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
-import { watchedEnvironments } from "../controls.js";
 import { block, el, empty, heading, loading, panel, tiles } from "../dom.js";
 import { count } from "../format.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
 import { reader } from "../session.js";
-import { all, any, is } from "../sql.js";
 import { table } from "../table.js";
 import { incidentTable } from "./incident.js";
 
@@ -18,14 +16,13 @@ const MOST_BARS = 92;
 
 /** Runs by outcome, in each step of the range. */
 async function outcomes() {
-  const isWatched = any(...(await watchedEnvironments()).map((name) => is("environment", name)));
-  const ended = `FROM audit_logs.runs WHERE ${all("status IS NOT NULL AND NOT retried AND NOT skipped", isWatched, inRange("ended_at"))}`;
+  const ended = `FROM audit_logs.outcomes WHERE ${inRange("ended_at")}`;
   const { since, until } = range();
   const first = since ?? Date.parse((await query(`SELECT min(ended_at) AS first ${ended}`))[0].first);
   const last = until === null ? now() : until - 1;
   const step = stepFor(last - first || 0, MOST_BARS);
   const rows = await query(`SELECT ${stepOf("ended_at", step)} AS start, status,
-    count(*) AS runs, sum(CAST(row_count AS DECIMAL(38, 0))) AS written ${ended} GROUP BY 1, 2`);
+    count(*) AS runs, count(succeeded) AS rated, sum(succeeded) AS succeeded, sum(CAST(row_count AS DECIMAL(38, 0))) AS written ${ended} GROUP BY 1, 2`);
   return { first, last, step, rows };
 }
 
@@ -35,15 +32,14 @@ async function figures() {
       FROM audit_logs.resource_health`),
     outcomes(),
   ]);
-  const runs = (/** @type {string} */ status) => rows.reduce((sum, row) => sum + (row.status === status ? row.runs : 0), 0);
-  const [completed, failed, cancelled] = Object.keys(COLOURS).map(runs);
+  const sum = (/** @type {string} */ field) => rows.reduce((total, row) => total + BigInt(row[field] ?? 0), 0n);
   // Rounded down, so that one failure never reads as 100%.
-  const rate = Math.floor((1000 * completed) / (completed + failed)) / 10;
+  const rate = sum("rated") > 0 && `${(Number((1000n * sum("succeeded")) / sum("rated")) / 10).toFixed(1)}%`;
   return tiles([
     { label: "Need attention now", value: `${count(troubled)} of ${count(known)}`, state: troubled > 0 && "failing" },
-    { label: "Runs", value: count(completed + failed + cancelled) },
-    { label: "Success rate", value: completed + failed > 0 && `${rate.toFixed(1)}%` },
-    { label: "Rows moved", value: count(rows.reduce((sum, row) => sum + BigInt(row.written ?? 0), 0n)) },
+    { label: "Runs", value: count(sum("runs")) },
+    { label: "Success rate", value: rate },
+    { label: "Rows moved", value: count(sum("written")) },
   ]);
 }
 

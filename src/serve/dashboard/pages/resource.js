@@ -5,13 +5,12 @@ import { query } from "../api.js";
 import { RUN, RUN_FIELDS, eventTable, whereabouts } from "../columns.js";
 import { controls, isMuted, stateNow, watchedEnvironments } from "../controls.js";
 import { el, explained, folded, heading, loading, panel, tiles } from "../dom.js";
-import { isEventOf } from "../fivetran.js";
 import { ago, count, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink } from "../links.js";
 import { hereFromTheTop, namedResource, parameter } from "../place.js";
 import { inRange, rangePicker } from "../range.js";
-import { all, any, is, isResource, literal } from "../sql.js";
+import { all, any, is, isResource, isResourceInAnyEnvironment, literal } from "../sql.js";
 import { choiceFilter, table, textFilter } from "../table.js";
 import { trends } from "../trends.js";
 import { titleOf } from "./incident.js";
@@ -92,7 +91,7 @@ function runs(resource) {
 function log(resource) {
   const names = [resource.resource_type, resource.resource_id].map((name) => literal(name ?? ""));
   const isListed = all("source = 'bobsled'", `lists_resource(extra, ${names})`, is("destination_id", resource.destination_id));
-  const condition = async () => all(any(await isEventOf(resource), isListed), inRange("occurred_at"));
+  const condition = () => all(any(isResourceInAnyEnvironment(resource), isListed), inRange("occurred_at"));
   return table({ ...eventTable(condition), name: "", title: "Log", none: () => "No events in this time range." });
 }
 

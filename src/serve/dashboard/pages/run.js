@@ -5,21 +5,17 @@
 import { now, query } from "../api.js";
 import { REACH, RESOURCE, RUN, RUN_FIELDS, eventTable, placeOf, stateOf, statesOf } from "../columns.js";
 import { el, explained, heading, loading, note, panel, svg, tiles } from "../dom.js";
-import { isEventOf } from "../fivetran.js";
 import { count, duration, time } from "../format.js";
 import { resourceLink, toolLink } from "../links.js";
 import { namedResource, parameter } from "../place.js";
 import { all, any, instant, is, isResource, isResourceInAnyEnvironment, literal, mayBeIn } from "../sql.js";
 import { table } from "../table.js";
 
-/**
- * The run's id and resource. An OpenLineage job can change its name on the way.
- * @param {string} isOwn The condition for its resource.
- */
-function hasNamedId(isOwn) {
+/** The run's id and resource. An OpenLineage job can change its name on the way. */
+function hasNamedId() {
   const [resource, id] = [namedResource(), parameter("run")];
   const isRenamed = id !== null && all("source = 'openlineage'", is("destination_id", resource.destination_id));
-  return all(is("run_id", id), any(isOwn, isRenamed));
+  return all(is("run_id", id), any(isResourceInAnyEnvironment(resource), isRenamed));
 }
 
 /** With no time in the URL, it is the latest of that id. An event may not name its run's environment, so the URL's is only preferred. */
@@ -30,7 +26,7 @@ async function namedRun() {
     at && `first_event_at <= ${literal(at)} AND last_event_at >= ${literal(at)}`,
   );
   const [run] = await query(`SELECT *, error_cause(error_message) AS cause
-    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(isResourceInAnyEnvironment(namedResource())), isThen)}
+    FROM (SELECT * FROM audit_logs.runs WHERE ${all(hasNamedId(), isThen)}
       ORDER BY CASE WHEN ${is("environment", parameter("environment"))} THEN 0 ELSE 1 END, first_event_at DESC LIMIT 1)`);
   return /** @type {Row | undefined} */ (run);
 }
@@ -140,8 +136,8 @@ async function family(run) {
 }
 
 /** @param {Row | undefined} run */
-async function events(run) {
-  const [at, hasId] = [parameter("at"), hasNamedId(await isEventOf(namedResource()))];
+function events(run) {
+  const [at, hasId] = [parameter("at"), hasNamedId()];
   if (!run) return all(hasId, parameter("run") === null && "false", at && near("occurred_at", at, at));
   const [first, last] = [literal(run.first_event_at), literal(run.last_event_at)];
   // Without ids, a retry can start at the instant that a failure ends. That outcome and that start are the neighbours'.

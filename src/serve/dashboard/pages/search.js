@@ -33,10 +33,10 @@ export function search() {
   const mayMatch = longestPart ? mentions(longestPart, "resource_type, resource_id, resource_name, destination_id") : "true";
   const withoutRuns = () => `SELECT * FROM (SELECT * FROM (
         SELECT destination_id, resource_type, resource_id, max(coalesce(resource_name, resource_id)) AS resource_name, '' AS owner
-        FROM audit_logs.observability_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"), mayMatch)} GROUP BY 1, 2, 3)
+        FROM audit_logs.placed_events WHERE ${all("resource_id IS NOT NULL", inRange("occurred_at"), mayMatch)} GROUP BY 1, 2, 3)
       WHERE ${isResource}) AS seen
     LEFT ANTI JOIN (${RESOURCES}) AS known ON known.resource_id = seen.resource_id AND (known.resource_type IS NOT DISTINCT FROM seen.resource_type)
-      AND (seen.destination_id IS NULL OR seen.destination_id = known.destination_id)`;
+      AND (seen.destination_id IS NOT DISTINCT FROM known.destination_id)`;
   return [
     heading(`Search for ${term}`, null, rangePicker()),
     table({

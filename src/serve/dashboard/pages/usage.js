@@ -5,7 +5,6 @@
 import { query } from "../api.js";
 import { bars } from "../charts.js";
 import { el, empty, heading, loading, panel, tiles } from "../dom.js";
-import { fivetranTable } from "../fivetran.js";
 import { count } from "../format.js";
 import { hereFromTheTop, parameter } from "../place.js";
 import { literal } from "../sql.js";
@@ -24,40 +23,19 @@ function cost({ cents, unpriced }) {
   return unpriced > 0 ? `${money(Number(cents) / 100)} + unknown` : money(Number(cents) / 100);
 }
 
-const costTable = () => fivetranTable("usage_cost");
-
 const months = () =>
-  query(`SELECT measured_month, sum(paid) AS paid, sum(free) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
-      SELECT measured_month, paid_mar AS paid, free_mar AS free, CAST(NULL AS DECIMAL(38, 6)) AS cost FROM audit_logs.usage_monthly
-      UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, NULL AS cost FROM audit_logs.model_runs_monthly
-      UNION ALL SELECT measured_month, NULL AS paid, NULL AS free, amount AS cost FROM ${costTable()})
+  query(`SELECT measured_month, sum(paid_mar) AS paid, sum(free_mar) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
+      SELECT measured_month, paid_mar, free_mar, cost FROM audit_logs.cost_by_table
+      UNION ALL SELECT measured_month, NULL AS paid_mar, NULL AS free_mar, NULL AS cost FROM audit_logs.model_runs_monthly)
     WHERE measured_month IS NOT NULL GROUP BY 1 ORDER BY 1`);
 
 /** @returns {Promise<string>} */
 const month = async () => parameter("month") ?? (await months()).at(-1)?.measured_month ?? "";
 
-/**
- * A row for each table, with its share of its destination's cost by paid rows, and one for each cost that has no paid rows.
- * Rounding the running total, and not each share, makes the cents add up to the bill.
- */
-async function shares() {
-  const inMonth = `measured_month = ${literal(await month())}`;
-  const names = Object.keys(NAMES).join(", ");
-  const soFar = (/** @type {string} */ end) => `round(coalesce(sum(share) OVER (ORDER BY ${names} ROWS BETWEEN UNBOUNDED PRECEDING AND ${end}), 0))`;
-  return `WITH used AS (
-      SELECT ${names}, paid_mar, free_mar, sum(paid_mar) OVER (PARTITION BY destination_id) AS all_paid
-      FROM audit_logs.usage_monthly WHERE ${inMonth}),
-    billed AS (SELECT destination_id AS payer, CAST(sum(amount) * 100 AS DOUBLE) AS bill FROM ${costTable()} WHERE ${inMonth} GROUP BY 1),
-    shared AS (
-      SELECT ${names}, paid_mar AS paid, free_mar AS free, bill * coalesce(CAST(paid_mar AS DOUBLE) / nullif(all_paid, 0), 0) AS share
-      FROM used LEFT JOIN billed ON payer IS NOT DISTINCT FROM destination_id
-      UNION ALL
-      SELECT payer, '(cost with no paid rows)' AS connector_name, NULL AS schema_name, NULL AS table_name, NULL AS paid, NULL AS free, bill
-      FROM billed LEFT ANTI JOIN (SELECT destination_id FROM used WHERE all_paid <> 0) AS paying ON payer IS NOT DISTINCT FROM destination_id
-      WHERE bill <> 0)
-    SELECT ${names}, paid, free, CASE WHEN share IS NULL THEN 1 ELSE 0 END AS unpriced,
-      CASE WHEN share IS NOT NULL THEN CAST(${soFar("CURRENT ROW")} - ${soFar("1 PRECEDING")} AS BIGINT) END AS cents FROM shared`;
-}
+const shares = async () => `SELECT destination_id, schema_name, table_name, paid_mar AS paid, free_mar AS free,
+    CASE WHEN paid_mar IS NULL THEN '(cost with no paid rows)' ELSE connector_name END AS connector_name,
+    CAST(cost * 100 AS BIGINT) AS cents, CASE WHEN cost IS NULL THEN 1 ELSE 0 END AS unpriced
+  FROM audit_logs.cost_by_table WHERE measured_month = ${literal(await month())}`;
 
 /**
  * @param {string} title

@@ -13,6 +13,10 @@ use crate::ingest::{DecimalMark, Rules, numbers};
 use crate::json::{JsonKind, Object, Scanner, Value, quote};
 use crate::time::DateOrder;
 
+pub const SOURCE: &str = "fivetran";
+/// The resource type of a connection.
+pub const SYNC: &str = "sync";
+
 fields! {
     struct Envelope {
         event = "event",
@@ -68,8 +72,8 @@ pub(super) fn read<'a>(record: &Record<'a>, rules: &Rules, rows: &mut Vec<Row<'a
 }
 
 fn complete<'a>(row: &mut Row<'a>, record: &Record<'a>) -> Result<()> {
-    row.source = Some("fivetran".into());
-    row.resource_type = row.resource_id.is_some().then_some("sync".into());
+    row.source = Some(SOURCE.into());
+    row.resource_type = row.resource_id.is_some().then_some(SYNC.into());
     let transformation = filled(record.get("transformation_id"));
     interpret(row)?;
     if let Some(event_type) = row.source_event.as_deref().and_then(transformation_event_type) {
@@ -220,6 +224,12 @@ fn interpret(row: &mut Row<'_>) -> Result<()> {
     }
     (row.author, row.message) = (owned(actor), owned(message));
     Ok(())
+}
+
+/// A stored webhook can have its destination in `extra`, and not in `destination_id`.
+pub(crate) fn destination_in_extra<'a>(source: Option<&str>, extra: Option<&'a str>) -> Option<&'a str> {
+    let extra = Value::parse(extra.filter(|extra| source == Some(SOURCE) && extra.contains("group_id"))?).ok()?;
+    Some(extra.get("destination_group_id").or(extra.get("group_id"))?.raw().trim_matches('"'))
 }
 
 fn is_failure(status: &str) -> bool {

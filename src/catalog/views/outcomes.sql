@@ -1,0 +1,5 @@
+-- The runs that count towards a success rate: those that ended in a watched environment, and were not retried or skipped.
+SELECT *, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END AS succeeded
+FROM audit_logs.runs
+WHERE status IS NOT NULL AND NOT retried AND NOT skipped
+  AND coalesce(environment, '') IN (SELECT coalesce(environment, '') FROM audit_logs.resource_health)
