@@ -4,9 +4,9 @@
 Usage: dashboard.py EVENTS.jsonl --runlog PATH [--months 10] [--runs 5]
 EVENTS is the output of events.py. Needs chromium, GNU time, and: pip install duckdb playwright
 
-The history repeats EVENTS in each month up to today. It is monitored and maintained, and then gets a new failure, so the
-pages must be fresh. Each load is of the whole page in a new browser context, until nothing on it is loading. The last
-line is the median seconds as JSON.
+The history repeats EVENTS in each month up to today, and has 3 million active keys. It is monitored and maintained, and
+then gets a new failure and new keys, so the pages must be fresh. Each load is of the whole page in a new browser context,
+until nothing on it is loading. The last line is the median seconds as JSON.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from history import Store, fill, line
 from playwright.sync_api import Browser, sync_playwright
 from serve import NO_TIMERS, serving
 
+KEYS, TABLES = 3_000_000, 10
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
 
 
@@ -44,6 +45,8 @@ def addresses(store: Store) -> dict[str, str]:
         "log": "#/log",
         "overview_all_time": "#/?range=all",
         "search_all_time": "#/search?q=revoked",
+        "usage": "#/usage",
+        "review": "#/review",
     }
 
 
@@ -87,12 +90,20 @@ def measure(store: Store, runs: int) -> dict[str, float]:
     return medians
 
 
+def record_keys(store: Store, table: int, keys: range) -> None:
+    place = ["--destination", "analytics", "--connector", "orders", "--schema", "raw", "--table", f"table_{table}"]
+    store.run("usage", "record", *place, text="".join(f"{key}\n" for key in keys))
+
+
 def prepare(store: Store, events: Path, months: int) -> None:
     now = datetime.now(UTC)
     fill(store, events, months, days_later=(now - END).days)
+    for table in range(TABLES):
+        record_keys(store, table, range(KEYS // TABLES))
     store.run("monitor")
     store.run("maintain")
     store.run("append", text=line(now.isoformat(), "run.failed", "new", "new"))
+    record_keys(store, 0, range(-1000, 1000))
 
 
 def main() -> None:

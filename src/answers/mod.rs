@@ -62,23 +62,32 @@ impl Answers<'_> {
         let store = self.catalog.events().store();
         let (versions, before) = tokio::try_join!(self.versions(), Progress::load(store))?;
         let has_settings = !self.tiers.is_empty() || !self.catalog.runs().declarations().are_default();
-        // These two are often typed where the settings are not, and must not blank the costs and the owners.
-        let lacks_settings =
-            before.had_settings && !has_settings && matches!(occasion, Occasion::Connect | Occasion::Import);
-        let mut progress = Progress { had_settings: has_settings || lacks_settings, ..before.clone() };
-        let mut due = all(self.catalog);
-        due.retain(|answer| self.is_due(answer, occasion, &versions, &before));
+        // These are often typed where the settings are not, and must not blank the costs and the owners.
+        let lacks_settings = before.had_settings
+            && !has_settings
+            && matches!(occasion, Occasion::Connect | Occasion::Import | Occasion::Erase);
+        let tiers = if lacks_settings { &before.tiers } else { self.tiers };
+        let catalog = if lacks_settings { &self.catalog.with_tiers(tiers) } else { self.catalog };
+        let answers = Answers { catalog, tiers, encoding: self.encoding };
+
+        let mut progress =
+            Progress { had_settings: has_settings || lacks_settings, tiers: tiers.to_vec(), ..before.clone() };
+        let mut due = all(catalog);
+        due.retain(|answer| answers.is_due(answer, occasion, &versions, &before));
         if due.iter().any(|answer| answer.inputs == Inputs::Usage) {
-            self.prepare_usage().await?;
+            answers.prepare_usage().await?;
         }
         for answer in due {
-            let goes_by_settings = answer.inputs != Inputs::Connections;
-            if lacks_settings && goes_by_settings && answer.table.latest().await?.version.is_some() {
+            let can_wait =
+                lacks_settings && occasion != Occasion::Erase && matches!(answer.inputs, Inputs::Summaries(_));
+            if can_wait && answer.table.latest().await?.version.is_some() {
                 continue;
             }
-            retry_on_conflict(answer.table.name(), || Box::pin(self.replace(&answer, versions.publish, occasion)))
-                .await?;
-            progress.inputs.extend(self.inputs_of(&answer, &versions).map(|it| (answer.table.name().to_owned(), it)));
+            let replace = || Box::pin(answers.replace(&answer, versions.publish, occasion));
+            retry_on_conflict(answer.table.name(), replace).await?;
+            progress
+                .inputs
+                .extend(answers.inputs_of(&answer, &versions).map(|it| (answer.table.name().to_owned(), it)));
         }
         if progress == before { Ok(()) } else { progress.save(store).await }
     }
@@ -97,7 +106,7 @@ impl Answers<'_> {
     fn inputs_of(&self, answer: &Answer, versions: &Versions) -> Option<String> {
         let inputs = match answer.inputs {
             Inputs::Summaries(_) => {
-                format!("{} {}", versions.summaries?.id(), self.catalog.runs().declarations().fingerprint())
+                format!("{} {}", versions.summaries?.id(), self.catalog.runs().declarations().fingerprint_with_teams())
             }
             Inputs::Usage => format!("{} {:?}", versions.usage.as_ref()?, self.tiers),
             Inputs::Connections => versions.connections.clone()?,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use runlog_core::account::Tier;
 use runlog_core::error::Result;
 use runlog_core::store::Store;
 use runlog_core::table::layout;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Progress {
     /// Whether there were settings that bear on the answers.
     pub had_settings: bool,
+    /// Their rate card.
+    pub tiers: Vec<Tier>,
     /// A digest of each table's inputs and of those settings, by the table's name.
     pub inputs: BTreeMap<String, String>,
 }

@@ -66,7 +66,7 @@ pub(crate) fn all(catalog: &Catalog) -> Vec<Answer> {
     };
     let increments = ["measured_date", "free_type", "sync_type", "incremental_rows", "updated_at"];
     let (month, synced) = (&["destination_id", "measured_month"], &["_fivetran_synced"]);
-    let mut answers = Vec::from(SummaryTable::ALL.map(of_summaries));
+    let mut answers = Vec::from(SummaryTable::STORED.map(of_summaries));
     answers.extend([
         of_usage(AUDIT_LOGS, "usage_monthly", &[&TABLE_MONTH, &["paid_mar", "free_mar", "total_mar"]]),
         of_usage(AUDIT_LOGS, "cost_by_table", &[&TABLE_MONTH, &["paid_mar", "free_mar", "cost"]]),

@@ -1,5 +1,6 @@
 //! Every table and view of a store, by name.
 
+mod functions;
 mod logs;
 mod views;
 
@@ -32,6 +33,7 @@ pub(crate) struct Catalog {
     account: Account,
     runs: Runs,
     fivetran_schema: String,
+    query: Query,
     engine: Arc<Engine>,
 }
 
@@ -55,8 +57,21 @@ impl Catalog {
             relations.push(relation(options.fivetran_schema, derived.table().name(), Source::Derived(derived)));
         }
         relations.extend(views::all(options.fivetran_schema, options.tiers));
-        let engine = Engine::new(relations, AUDIT_LOGS, options.query, events.clock().clone());
-        Self { events, account, runs, fivetran_schema: options.fivetran_schema.to_owned(), engine: Arc::new(engine) }
+        let engine = Engine::new(relations, functions::all(), AUDIT_LOGS, options.query, events.clock().clone());
+        Self {
+            events,
+            account,
+            runs,
+            fivetran_schema: options.fivetran_schema.to_owned(),
+            query: options.query.clone(),
+            engine: Arc::new(engine),
+        }
+    }
+
+    /// The same tables, with another rate card.
+    pub(crate) fn with_tiers(&self, tiers: &[Tier]) -> Self {
+        let options = Options { fivetran_schema: &self.fivetran_schema, tiers, query: &self.query };
+        Self::new(self.events.clone(), self.account.clone(), self.runs.clone(), &options)
     }
 
     pub(crate) fn events(&self) -> &Table {

@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use runlog_core::task::lock;
 use runlog_core::text::{counted, digest};
-use runlog_runs::has_been_monitored;
+use runlog_runs::last_monitored;
 
 use super::{print, values};
 use crate::job::non_blank;
@@ -109,7 +109,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
         }
     }
     // A store that has a monitor is left to it, since this command may not have its settings.
-    if has_backfilled && !has_been_monitored(log.catalog().runs()).await? {
+    if has_backfilled && last_monitored(log.catalog().runs()).await?.is_none() {
         let incidents = log.monitor(log.clock().now()).await?.incidents;
         let opened = incidents.iter().filter(|(event_type, _)| event_type == "incident.opened").count();
         print::note(format_args!("opened {}; see `runlog status`", counted(opened as u64, "incident")));

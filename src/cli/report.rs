@@ -24,6 +24,9 @@ pub(super) struct Arguments {
     /// Only this destination
     #[arg(long, value_name = "ID")]
     destination: Option<String>,
+    /// Only this environment, such as production
+    #[arg(long, value_name = "NAME")]
+    environment: Option<String>,
     #[arg(long, short, default_value = "text")]
     output: Output,
 }
@@ -33,6 +36,7 @@ pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
     options = arguments.since.into_iter().fold(options, ReportOptions::since);
     options = arguments.until.into_iter().fold(options, ReportOptions::until);
     options = arguments.destination.into_iter().fold(options, ReportOptions::destination);
+    options = arguments.environment.as_deref().into_iter().fold(options, ReportOptions::environment);
     let report = log.report(&options).await?;
     match arguments.output {
         Output::Text => print::line(report),

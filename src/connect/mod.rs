@@ -6,6 +6,7 @@ mod location;
 mod tables;
 
 use runlog_core::error::{Error, ErrorKind, Result};
+use runlog_core::table::Change;
 
 use self::dialect::Dialect;
 use self::engines::{BigQuery, ClickHouse, DuckDb, Redshift, Snowflake, Spark, Trino, polars};
@@ -60,6 +61,12 @@ pub(crate) async fn statements(answers: &Answers<'_>, engine: Engine, reads_file
     let location = Location::new(catalog.events().store().location());
     let dialect = engine.dialect(&location, reads_files)?;
     let refreshed = async {
+        // A table that was last written without the protocol in each commit needs one more commit for BigQuery.
+        if engine == Engine::Bigquery {
+            for table in catalog.tables_in_use().await? {
+                table.begin().await?.commit(Change::new("WRITE")).await?;
+            }
+        }
         catalog.runs().refresh().await?;
         answers.store(Occasion::Connect).await
     };

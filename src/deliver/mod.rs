@@ -43,6 +43,8 @@ mod webhook;
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "serve")]
+pub(crate) use self::stories::teams_told;
 pub(crate) use backlog::Backlogs;
 pub(crate) use coverage::without_sink;
 pub(crate) use http::ping;

@@ -193,7 +193,7 @@ impl Sink {
         self.tells_people() && self.kind != SinkKind::Webhook
     }
 
-    pub(super) fn sends_incidents(&self) -> bool {
+    pub(crate) fn sends_incidents(&self) -> bool {
         let by_default = matches!(self.kind, SinkKind::Pagerduty | SinkKind::Email | SinkKind::Teams);
         self.send.map_or(by_default, |send| send == Sends::Incidents)
     }

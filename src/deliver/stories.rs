@@ -46,3 +46,14 @@ pub(super) async fn erased(session: &Session, table: &Table, cursor: &Cursor) ->
     let erased: Vec<IncidentId> = session.run(parse_one(sql)?, &[ids], None).await?.deserialize().await?;
     Ok(erased.into_iter().map(|row| row.id).collect())
 }
+
+/// The teams that a sink has told of an open incident. `None` if the sink has had nothing of it.
+#[cfg(feature = "serve")]
+pub(crate) async fn teams_told(
+    store: &runlog_core::store::Store,
+    sink: &Sink,
+    incident: &str,
+) -> Result<Option<Vec<String>>> {
+    let story = Cursor::load(store, &sink.name).await?.stories.and_then(|mut stories| stories.remove(incident));
+    Ok(story.map(|story| story.teams.into_keys().collect()))
+}

@@ -183,6 +183,10 @@ impl Maintainer<'_> {
             let condition = condition.clone();
             self.rewrite_files(table, files, change, move |batch, day| without_matches(&batch, &condition, day))
                 .await?;
+            let spec = options.table.map(|table| table.spec).filter(|spec| spec.is_importable());
+            if let Some(spec) = spec.filter(|_| change.add.is_empty()) {
+                change.add.push(self.catalog.account().upload_empty(spec).await?);
+            }
         }
         Ok(rows)
     }

@@ -71,14 +71,14 @@ impl Totals {
 }
 
 impl Writer<'_> {
-    pub(super) fn write(&self, figures: &Figures, destination: Option<&str>) -> Content {
+    pub(super) fn write(&self, figures: &Figures, places: &[String]) -> Content {
         let incidents = figures.incidents.iter().filter(|it| self.is_wanted(&self.teams_of_incident(it))).collect_vec();
         let outcomes = figures.outcomes.iter().filter(|it| self.is_wanted(&self.teams_of(&it.owner))).collect_vec();
         let mut totals = Totals::default();
         incidents.iter().for_each(|incident| totals.add_incident(incident));
         outcomes.iter().for_each(|outcomes| totals.add_outcomes(outcomes));
 
-        let whose = self.wanted.iter().map(String::as_str).chain(destination).join(", ");
+        let whose = self.wanted.iter().chain(places).join(", ");
         let whose =
             if whose.is_empty() { "Pipelines".to_owned() } else { format!("Pipelines of {}", cell(&whose, 100)) };
         let [since, until] = [self.period.start, self.period.end].map(|time| self.zone.spell(time));
@@ -103,20 +103,16 @@ impl Writer<'_> {
         }
     }
 
-    /// If the settings have no teams, the first owner stands for one.
     fn teams_of<'a>(&'a self, owners: &'a Option<String>) -> Vec<&'a str> {
-        let owners = owners.as_deref().unwrap_or_default();
-        let first = owners.split(',').map(str::trim).find(|owner| !owner.is_empty());
-        let teams = if self.teams.is_empty() { Vec::from_iter(first) } else { self.teams.of(owners) };
-        if teams.is_empty() { vec![NO_TEAM] } else { teams }
+        or_no_team(self.teams.or_owner(owners.as_deref().unwrap_or_default()))
     }
 
-    /// An incident from before its team was in the settings goes by its first owner that has one.
+    /// An incident from before its team was in the settings goes by its owners.
     fn teams_of_incident<'a>(&'a self, incident: &'a IncidentFigures) -> Vec<&'a str> {
-        let mut owners = incident.owners.iter().flat_map(|owners| owners.split(','));
         let recorded = incident.team.as_ref().map(|names| names.split(", ").collect());
-        let of_first = || owners.find_map(|owner| Some(self.teams.of(owner)).filter(|teams| !teams.is_empty()));
-        recorded.or_else(of_first).unwrap_or_else(|| self.teams_of(&incident.owners))
+        or_no_team(
+            recorded.unwrap_or_else(|| self.teams.of_first_owner(incident.owners.as_deref().unwrap_or_default())),
+        )
     }
 
     fn is_wanted(&self, teams: &[&str]) -> bool {
@@ -162,6 +158,7 @@ impl Writer<'_> {
                 Row {
                     cells: [&[cell(name, 60)][..], &counts, &times, &[runs]].concat(),
                     detail: None,
+                    incident: None,
                     size: totals.incidents as f64,
                     sentence: format!("{}: {}", cell(name, 60), totals.in_words()),
                 }
@@ -197,6 +194,7 @@ impl Writer<'_> {
                     ended,
                 ],
                 detail: Some(cause),
+                incident: Some((incident.incident_id.clone(), incident.root.destination_id.clone())),
                 size: lasted(incident).as_secs_f64(),
             }
         });
@@ -217,7 +215,7 @@ impl Writer<'_> {
             let sentence =
                 format!("{name} ({team}) recovered {} times; {failed} tries failed", HumanCount(*recoveries));
             let cells = vec![name, team, HumanCount(*recoveries).to_string(), failed];
-            Some(Row { cells, detail: None, size: *recoveries as f64, sentence })
+            Some(Row { cells, detail: None, incident: None, size: *recoveries as f64, sentence })
         });
         let columns = &["Resource", "Team", "Recoveries", "Failed tries"];
         section("Flaky", "What failed and then succeeded more than once, retries included.", columns, rows)
@@ -237,12 +235,17 @@ impl Writer<'_> {
             Some(Row {
                 cells: vec![name, team, before, now, format!("×{times:.1}")],
                 detail: None,
+                incident: None,
                 size: times,
                 sentence,
             })
         });
         section(title, note, &["Resource", "Team", "Before", "Now", "Change"], rows)
     }
+}
+
+fn or_no_team(teams: Vec<&str>) -> Vec<&str> {
+    if teams.is_empty() { vec![NO_TEAM] } else { teams }
 }
 
 fn section(

@@ -33,6 +33,7 @@ pub(super) struct Subject {
 pub(super) struct IncidentFigures {
     #[serde(flatten)]
     pub root: Subject,
+    pub incident_id: String,
     pub trouble: String,
     pub cause: Option<String>,
     pub owners: Option<String>,
@@ -46,6 +47,7 @@ pub(super) struct IncidentFigures {
 
 #[derive(Deserialize)]
 pub(super) struct Outcomes {
+    pub environment: Option<String>,
     pub owner: Option<String>,
     pub ended_at: Timestamp,
     pub runs: u64,
@@ -71,13 +73,22 @@ pub(super) struct Growth {
 }
 
 impl Figures {
+    pub(super) fn keep_to(&mut self, environment: &Option<String>) {
+        self.incidents.retain(|it| it.root.environment == *environment);
+        self.outcomes.retain(|it| it.environment == *environment);
+        self.flaky.retain(|it| it.subject.environment == *environment);
+        for grown in [&mut self.slower, &mut self.dearer] {
+            grown.retain(|it| it.subject.environment == *environment);
+        }
+    }
+
     pub(super) async fn read(
         catalog: &Catalog,
-        destination: Option<String>,
+        destinations: Option<Vec<String>>,
         period: Range<Timestamp>,
         zone: Zone,
     ) -> Result<Self> {
-        let session = catalog.session(destination.map(|destination| vec![destination]))?;
+        let session = catalog.session(destinations)?;
         let earlier = (period.start - period.end.since(period.start)).max(Timestamp::default());
         let [earlier, since, until] =
             [earlier, period.start, period.end].map(|time| Parameter::from(time.to_datetime()));

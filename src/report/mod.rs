@@ -24,7 +24,7 @@ use runlog_core::time::{Timestamp, WEEK};
 
 use self::content::Writer;
 use self::figures::Figures;
-use self::section::Content;
+pub(crate) use self::section::Content;
 use crate::catalog::Catalog;
 
 /// What [`Log::report`](crate::Log::report) covers. By default that is the last seven days, of everyone.
@@ -35,6 +35,8 @@ pub struct ReportOptions {
     until: Option<DateTime<Utc>>,
     teams: Vec<String>,
     destination: Option<String>,
+    /// The inner `None` is production.
+    environment: Option<Option<String>>,
 }
 
 impl ReportOptions {
@@ -57,6 +59,11 @@ impl ReportOptions {
     /// Covers only this destination.
     pub fn destination(self, destination: impl Into<String>) -> Self {
         Self { destination: Some(destination.into()), ..self }
+    }
+
+    /// Covers only this environment, which may be `production`.
+    pub fn environment(self, name: &str) -> Self {
+        Self { environment: Some(runlog_runs::environment_named(name)), ..self }
     }
 }
 
@@ -93,20 +100,34 @@ impl fmt::Display for Report {
 }
 
 pub(crate) async fn make(catalog: &Catalog, options: &ReportOptions) -> Result<Report> {
-    let declarations = catalog.runs().declarations();
-    let (teams, zone) = (declarations.teams(), declarations.zone());
+    let teams = catalog.runs().declarations().teams();
     if let Some(unknown) = options.teams.iter().find(|name| !teams.is_empty() && !teams.names().contains(name.as_str()))
     {
         let error = Error::input(format!("the settings have no team {}", excerpt(unknown)));
         return Err(error.with_hint(format!("they have {}", teams.names().join(", "))));
     }
+    Ok(Report { content: content(catalog, options, options.destination.clone().map(|only| vec![only])).await? })
+}
+
+/// The report of these destinations, or of all. A team that is unknown has an empty one.
+pub(crate) async fn content(
+    catalog: &Catalog,
+    options: &ReportOptions,
+    destinations: Option<Vec<String>>,
+) -> Result<Content> {
+    let declarations = catalog.runs().declarations();
+    let (teams, zone) = (declarations.teams(), declarations.zone());
     let until = options.until.map_or(catalog.events().now(), Timestamp::from);
     let since = options.since.map_or(until - WEEK, Timestamp::from);
     if since >= until {
         return Err(Error::input("a report must begin before it ends"));
     }
     catalog.events().existing().await?;
-    let figures = Figures::read(catalog, options.destination.clone(), since..until, zone).await?;
-    let writer = Writer { teams, wanted: &options.teams, zone, period: since..until };
-    Ok(Report { content: writer.write(&figures, options.destination.as_deref()) })
+    let mut figures = Figures::read(catalog, destinations.clone(), since..until, zone).await?;
+    let mut places = destinations.unwrap_or_default();
+    if let Some(environment) = &options.environment {
+        figures.keep_to(environment);
+        places.push(environment.clone().unwrap_or("production".to_owned()));
+    }
+    Ok(Writer { teams, wanted: &options.teams, zone, period: since..until }.write(&figures, &places))
 }

@@ -1,7 +1,9 @@
 //! A report's content, with no markup.
 
-#[derive(Debug, Clone)]
-pub(super) struct Content {
+use serde::Serialize;
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Content {
     pub title: String,
     /// The whole in two or three sentences.
     pub summary: String,
@@ -9,15 +11,15 @@ pub(super) struct Content {
     pub sections: Vec<Section>,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Chart {
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Chart {
     pub title: String,
     /// Each bar's label and value, in order of time.
     pub bars: Vec<(String, u64)>,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Section {
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Section {
     pub title: &'static str,
     /// What counts, in a sentence.
     pub note: &'static str,
@@ -27,11 +29,13 @@ pub(super) struct Section {
     pub more: usize,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Row {
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Row {
     pub cells: Vec<String>,
     /// A line under the first cell.
     pub detail: Option<String>,
+    /// The id and the destination of the incident that the row is about.
+    pub incident: Option<(String, Option<String>)>,
     /// The length of its bar, in any unit.
     pub size: f64,
     /// The row as one line, for a chat.

@@ -14,14 +14,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use runlog_core::error::Error;
 use runlog_core::task::lock;
-use runlog_runs::monitor_warning;
 use runlog_sql::{BOUND_QUERY, Format};
+use serde_json::json;
 
 use super::body::{self, Limits, Received};
 use super::metrics::Counter;
 use super::queries::Task;
 use super::refusal::{Refusal, text_of};
-use super::{Shared, assets, resources, routes};
+use super::{Shared, assets, resources, routes, state};
 use crate::settings::Permission;
 
 const QUERY: Limits = Limits { bytes: 1 << 20, time: body::TIMEOUT };
@@ -47,7 +47,9 @@ pub(super) fn routes(shared: Arc<Shared>) -> Router {
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/v1/monitor", get(monitor))
+        .route("/v1/monitor", get(state::monitor))
+        .route("/v1/told", get(state::told))
+        .route("/v1/report", get(resources::report))
         .route("/", get(assets::page))
         .route("/static/{*name}", get(assets::file))
         .layer(middleware::from_fn_with_state(shared.clone(), guard))
@@ -110,23 +112,15 @@ async fn metrics(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Resul
 
 /// Anyone may ask, so the answer names only the kinds of timer.
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    match lock(&shared.failing_timers).iter().filter_map(|name| name.split(' ').next()).unique().join(", ") {
+    match lock(&shared.failing_timers).keys().filter_map(|name| name.split(' ').next()).unique().join(", ") {
         failing if failing.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
         failing => (StatusCode::SERVICE_UNAVAILABLE, format!("failing: {failing}\n")),
     }
 }
 
-async fn monitor(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
-    let caller = shared.caller(&headers, Permission::Read)?;
-    let _request = caller.share.requests.try_acquire().map_err(|_| body::overloaded())?;
-    let (runs, events) = (shared.log.catalog().runs(), shared.log.catalog().events().latest().await?);
-    let warning = if events.version.is_some() { monitor_warning(runs, &events).await? } else { None };
-    Ok(Json(serde_json::json!({"warning": warning})))
-}
-
 async fn me(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
     let caller = shared.caller(&headers, Permission::Read)?;
-    Ok(Json(serde_json::json!({
+    Ok(Json(json!({
         "name": caller.name,
         "may_append": caller.may(Permission::Append),
         "destinations": (!caller.may(Permission::Admin)).then_some(&caller.destinations),
@@ -180,6 +174,11 @@ async fn sql(
     let parts = parts.inspect(move |_| {
         let _ = (&request, &memory);
     });
-    // A later failure breaks the connection, so a client cannot take part of a result for the whole.
+    // A later failure breaks the connection, so a client cannot take part of a result for the whole. The dashboard's
+    // own format can say what went wrong instead, in an object on its last line.
+    let parts = parts.map(move |part| match part {
+        Err(error) if format == Format::TextRows => Ok(format!("\n{}\n", json!({"error": error.message()})).into()),
+        part => part,
+    });
     Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(held).chain(parts))).into_response())
 }

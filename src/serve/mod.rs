@@ -16,11 +16,12 @@ mod refusal;
 mod resources;
 mod routes;
 mod shares;
+mod state;
 mod timers;
 mod transport;
 mod viewer;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
@@ -65,7 +66,7 @@ struct Shared {
     queries: Queries,
     metrics: Arc<Metrics>,
     /// The names of the timers whose last pass failed.
-    failing_timers: Mutex<BTreeSet<String>>,
+    failing_timers: Mutex<BTreeMap<String, String>>,
 }
 
 impl Server {

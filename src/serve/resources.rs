@@ -1,5 +1,6 @@
 //! The routes about one resource: what is expected of it, whether it is well or may run, and pausing, resuming,
-//! muting or retiring it. An incident is muted and acknowledged as a resource of the type `incident`.
+//! muting or retiring it. An incident is muted and acknowledged as a resource of the type `incident`. The report is
+//! of them all.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use super::Shared;
 use super::access::Caller;
 use super::body::{self, Limits};
 use super::refusal::{Refusal, text_of};
+use crate::report::{self, Content, ReportOptions};
 use crate::settings::Permission;
 
 const REQUEST: Limits = Limits { bytes: 64 << 10, time: body::TIMEOUT };
@@ -136,6 +138,32 @@ pub(super) async fn check(
     options.destination = destination_for(options.destination, &caller)?;
     let (_request, log) = (caller.share.requests.try_acquire().map_err(|_| body::overloaded())?, shared.log.clone());
     let work = async move { log.check(&Vec::from_iter(names.iter().map(String::as_str)), &options).await };
+    apart(&shared, &caller, work).await.map(Json)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reviewed {
+    since: Option<DateTime<Utc>>,
+    until: Option<DateTime<Utc>>,
+    team: Option<String>,
+    environment: Option<String>,
+}
+
+/// What `runlog report` says, of all that the caller may read.
+pub(super) async fn report(
+    State(shared): State<Arc<Shared>>,
+    Query(Reviewed { since, until, team, environment }): Query<Reviewed>,
+    headers: HeaderMap,
+) -> Result<Json<Content>, Refusal> {
+    let caller = shared.caller(&headers, Permission::Read)?;
+    let mut options = since.into_iter().fold(ReportOptions::default(), ReportOptions::since);
+    options = until.into_iter().fold(options, ReportOptions::until);
+    options = team.into_iter().fold(options, ReportOptions::team);
+    options = environment.as_deref().into_iter().fold(options, ReportOptions::environment);
+    let destinations = (!caller.may(Permission::Admin)).then(|| caller.destinations.clone());
+    let (_request, log) = (caller.share.requests.try_acquire().map_err(|_| body::overloaded())?, shared.log.clone());
+    let work = async move { Box::pin(report::content(log.catalog(), &options, destinations)).await };
     apart(&shared, &caller, work).await.map(Json)
 }
 

@@ -101,9 +101,11 @@ impl Timer {
                     Ok(Err(error)) => vec![error],
                     Err(crash) => vec![Error::unavailable(crash.to_string())],
                 };
-                match failures.is_empty() {
-                    true => lock(&self.shared.failing_timers).remove(&self.name),
-                    false => lock(&self.shared.failing_timers).insert(self.name.clone()),
+                match failures.first() {
+                    None => lock(&self.shared.failing_timers).remove(&self.name),
+                    Some(first) => {
+                        lock(&self.shared.failing_timers).insert(self.name.clone(), first.message().to_owned())
+                    }
                 };
                 self.shared.metrics.add(Counter::TimerFailures, failures.len() as u64);
                 for failure in failures {

@@ -21,7 +21,8 @@ b4,2026-03-01 08:00:03,,crm_main,INFO,{},transformation_start,t1
 """
 # The vendors' examples ask for recent failures and counts with these forms, and for the LOG by its name in capitals.
 EXAMPLES = [
-    "SELECT resource_name, error_message FROM audit_logs.observability_events WHERE status = 'failed' AND occurred_at >= CURRENT_TIMESTAMP - INTERVAL '24' HOUR",
+    "SELECT resource_name, error_message FROM audit_logs.observability_events WHERE status = 'failed' "
+    "AND occurred_at >= CURRENT_TIMESTAMP - INTERVAL '24' HOUR",
     "SELECT status, COUNT(*) AS runs FROM audit_logs.observability_events WHERE occurred_at >= CURRENT_TIMESTAMP - INTERVAL '7' DAY "
     "AND resource_id = 'late' GROUP BY status",
     "SELECT connector_id, message_data FROM fivetran_log.log WHERE message_event IN ('create_schema', 'create_table', 'drop_table', 'alter_table')",

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from browser import tour
 from harness import PROJECT, eventually, service
 from scheduler import running_airflow
 from trial.pager import Incident, Pager
@@ -267,3 +268,7 @@ def test_renamed_model(shop, pager):
     pager.expect(resolves=old)
     assert pager.latest(old)["closed_by"] == "retire"
     assert (shop.health()[old], shop.health()[shop.model("turnover")]) == ("retired", "healthy")
+
+
+def test_the_dashboard_shows_all_of_this(module_runlog, page):
+    tour(page, module_runlog)

@@ -59,7 +59,8 @@ def test_fivetrans_events_stay_with_the_destination_of_their_connection(runlog, 
     follow(page, "Its latest failed run")
     assert column(page, "Timeline", "Event")[-1] == "run.failed"
 
-    visit(page, "#/resource?type=sync&id=crm_main&tab=log&range=all")
+    follow(page, "salesforce", page.locator(".tiles"))
+    follow(page, "Events")
     assert page.title() == "salesforce · runlog"
     assert page.locator(".heading").get_by_role("button").all_inner_texts() == ["Mute", "Retire"]
     assert len(column(page, "Log", "Event")) == len(runlog.sql("SELECT 1 FROM observability_events WHERE resource_id = 'crm_main'"))
@@ -72,7 +73,7 @@ def test_an_incident_on_a_mapped_task_shows_the_shard_that_failed_and_the_recove
     follow(page, "load was failing")
     assert column(page, "Timeline", "Event")[0] == "run.failed" and column(page, "Timeline", "Event").count("run.completed") == 2
     follow(page, "Its latest failed run")
-    assert column(page, "Parent, attempts and children", "Relation") == ["This run", "Sibling", "Sibling"]
+    assert column(page, "Runs around it and inside it", "Relation") == ["This run\nrunlog", "Sibling\nrunlog", "Sibling\nrunlog"]
 
 
 def test_each_environment_has_its_own_runs_health_lineage_and_buttons(runlog, page):
@@ -94,11 +95,12 @@ def test_each_environment_has_its_own_runs_health_lineage_and_buttons(runlog, pa
     assert [point["y"] for point in chart(page, "Rows")[1]["Rows"]] == [2]
     expect(panel(page, "Lineage").get_by_role("link", name="report, failing")).to_have_attribute("href", re.compile("environment=eu"))
     inspect(page, "environment")
+    page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Pause").click()
     expect(page.get_by_text("Paused by hand")).to_be_visible()
     assert runlog.sql("SELECT environment FROM resource_health WHERE paused") == [{"environment": "eu"}]
     follow(page, "load-1")
-    assert column(page, "Parent, attempts and children", "Resource") == ["nightly\ndag in acme (eu)", "load\njob in acme (eu)"]
+    assert column(page, "Runs around it and inside it", "Resource") == ["nightly\ndag in acme (eu)", "load\njob in acme (eu)"]
 
     visit(page, "#/resource?type=job&id=load&destination=acme")
     assert column(page, "Runs", "Status") == ["completed", "completed"] and page.locator(".banner").count() == 0
@@ -158,7 +160,7 @@ def test_a_missed_deadline_leads_to_the_resource_and_its_deadline(runlog, page):
     page.goto(runlog.serve()[1])
     follow(page, "report is late")
     follow(page, "report", page.locator(".tiles"))
-    assert tile(page, "Ready by") == [deadline, "UTC"]
+    assert f"{deadline} (UTC)" in tile(page, "Next deadline")[1]
     inspect(page, "deadline")
 
 
@@ -220,7 +222,8 @@ def test_a_bad_token_gets_the_form_again_and_an_empty_store_says_how_to_fill_it(
     sign_in(page, "acme")
     assert column(page, "Latest errors", "Error") == ["no space left"]
     inspect(page, "empty")
-    advice = panel(page, "Resources").locator("pre").inner_text()
+    expect(page.locator("h2").first).to_have_text("No runs yet")
+    advice = panel(page, "No runs yet").locator("pre").inner_text()
     subprocess.run(advice, shell=True, check=True, env=runlog.env | {"TOKEN": "acme-secret", "no_proxy": "*"})
     page.reload()
     settled(page)

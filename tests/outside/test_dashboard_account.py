@@ -7,7 +7,7 @@ from decimal import Decimal
 import account
 import pytest
 from account import CAUSE, LONG_NAME, MONTH, NOW
-from browser import chart, column, follow, inspect, panel, position, settled, sign_in, tile, type_in, visit
+from browser import chart, column, follow, inspect, panel, position, settled, sign_in, tile, title, type_in, visit
 from harness import Runlog
 from playwright.sync_api import expect
 
@@ -35,10 +35,6 @@ def admin(page, served):
 def number(served, sql):
     [row] = served.sql(sql)
     return f"{next(iter(row.values())):,}"
-
-
-def title(page):
-    return page.locator("h1 > span").first.inner_text()
 
 
 def test_the_overviews_totals_are_those_of_sql_in_any_range(admin, served):
@@ -104,13 +100,13 @@ def test_an_incident_leads_to_its_cause_and_all_that_it_affects(admin):
 def test_a_resource_shows_its_lineage_schedule_and_error_whatever_the_range(admin):
     visit(admin, f"{ORDERS}&since=2020-01-01&until=2020-01-02")
     expect(panel(admin, "Last error").locator(".cause")).to_have_text(CAUSE)
-    assert tile(admin, "Next run expected")[1] == "0 6 1 1 * (Europe/Berlin)"
+    assert tile(admin, "Next run expected")[1].endswith("-01-01 05:00:00\n0 6 1 1 * (Europe/Berlin)")
     assert admin.locator(".tiles time[datetime$='-01-01T05:00:00Z']").count() == 1
     nodes = panel(admin, "Lineage").locator("svg a")
     states = nodes.evaluate_all("nodes => nodes.map(node => node.dataset.state)")
     assert sorted(states) == ["failing"] * 3 + ["healthy"] * 37
     assert nodes.evaluate_all("nodes => nodes.every(node => node.getBBox().width === node.querySelector('rect').getBBox().width)")
-    expect(panel(admin, "Lineage")).to_contain_text("The nearest 40 of 48")
+    expect(panel(admin, "Lineage")).to_contain_text("40 of 48")
     nodes.nth(1).press("Enter")
     settled(admin)
     assert admin.title() == f"{LONG_NAME} · runlog"
@@ -140,8 +136,8 @@ def test_rows_stand_against_the_usual_range_with_anomalies_marked(admin, served)
 
 def test_a_run_shows_its_parent_attempts_and_children_on_one_axis(admin):
     visit(admin, "#/run?type=task&id=load&destination=acme&run=try-2")
-    family = "Parent, attempts and children"
-    assert column(admin, family, "Relation") == ["Parent", "Attempt 1", "Attempt 2, this run", "Child"]
+    family = "Runs around it and inside it"
+    assert [text.split("\n")[0] for text in column(admin, family, "Relation")] == ["Around it", "Attempt 1", "Attempt 2, this run", "Inside it"]
     assert column(admin, family, "Status") == ["completed", "retried", "completed", "completed"]
     starts = panel(admin, family).locator("rect").evaluate_all("bars => bars.map(bar => parseFloat(bar.getAttribute('x')))")
     assert [round(start * 60 / 99) for start in starts] == [0, 5, 30, 40]

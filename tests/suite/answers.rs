@@ -131,7 +131,7 @@ async fn each_answer_is_stored_by_a_pass_and_again_only_when_it_changes() {
 }
 
 #[tokio::test]
-async fn an_import_replaces_computed_rows_at_once_unless_it_lacks_the_settings() {
+async fn an_import_replaces_computed_rows_at_once_and_keeps_to_the_last_rate_card() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, log) = (folder.path(), on_disk(folder.path(), SETTINGS).await);
     fill(&log, "acme").await;
@@ -140,9 +140,38 @@ async fn an_import_replaces_computed_rows_at_once_unless_it_lacks_the_settings()
     import(&on_disk(folder, "").await, "credits_used", "destination_id,measured_month,credits_consumed\nb,2026-01,1")
         .await;
     assert_eq!(published(folder, "computed_usage_cost"), ["acme|2026-03|3.000000|NULL", "zeta|2026-03|3.000000|NULL"]);
+    let log = on_disk(folder, "").await;
     import(&log, "usage_cost", "destination_id,measured_month,amount\nacme,2026-03,9").await;
     assert_eq!(published(folder, "computed_usage_cost"), ["zeta|2026-03|3.000000|NULL"]);
     assert_eq!(published(folder, "usage_cost"), ["acme|2026-03|9.000000|NULL|NULL"]);
+    log.erase("true", &EraseOptions::default().table("usage_cost".parse().unwrap()).confirmed(true)).await.unwrap();
+    assert_eq!((published(folder, "usage_cost").len(), published(folder, "computed_usage_cost").len()), (0, 2));
+}
+
+#[tokio::test]
+async fn an_incident_that_follows_its_connection_shows_the_tenant_nobody_else() {
+    let log = memory(
+        "[resource.'job/internal']\nafter = ['sync/c1']\nowner = 'secret team'\n[resource.'sync/c2']\nafter = ['sync/c1']",
+    );
+    let failure = |name: &str| Event::new("run.failed").resource(&name.parse().unwrap()).occurred_at(hour(1));
+    log.append(["sync/c1", "sync/c2", "job/internal"].map(failure)).await.unwrap();
+    log.monitor(hour(2)).await.unwrap();
+    let id = one(&log, "SELECT incident_id FROM incidents WHERE affected = 2").await;
+    import(&log, "connector", "connector_id,destination_id\nc1,acme\nc2,beta").await;
+    for _before_and_after_a_pass in 0..2 {
+        let of_tenant = async |sql: &str| cells(log.scope(["acme"]).query(sql).await.unwrap()).await.unwrap().concat();
+        assert_eq!(of_tenant("SELECT incident_id FROM incidents WHERE resolved_at IS NULL").await, [id.as_str()]);
+        for table in ["incidents", "incident_resources", "incident_teams", "observability_events", "event_log"] {
+            let seen = of_tenant(&format!("SELECT * FROM {table}")).await.join(" ");
+            assert!(
+                ["internal", "secret", "\"c2\"", " c2 "].iter().all(|other| !seen.contains(other)),
+                "{table}: {seen}"
+            );
+        }
+        log.monitor(hour(2)).await.unwrap();
+    }
+    let open = "SELECT resource_id, destination_id FROM incidents WHERE resolved_at IS NULL ORDER BY 1";
+    assert_eq!(rows(&log, open).await, ["c1|acme", "c2|beta", "internal|NULL"]);
 }
 
 #[tokio::test]
@@ -178,7 +207,16 @@ async fn a_tenant_has_its_own_rows_and_no_others_in_every_new_table() {
     fill(&log, "acme").await;
     fill(&log, "zeta").await;
     log.monitor(hour(2)).await.unwrap();
-    let views = ["placed_events", "outcomes", "success_rates", "fivetran_log.log", "fivetran_log.computed_mar"];
+    let views = [
+        "placed_events",
+        "event_log",
+        "resources",
+        "incident_teams",
+        "outcomes",
+        "success_rates",
+        "fivetran_log.log",
+        "fivetran_log.computed_mar",
+    ];
     for name in ANSWERS.into_iter().chain(views) {
         let mut own = rows(&log, &format!("SELECT * FROM {name} WHERE destination_id = 'acme'")).await;
         let seen = cells(log.scope(["acme"]).query(&format!("SELECT * FROM {name}")).await.unwrap()).await.unwrap();

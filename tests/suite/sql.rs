@@ -149,8 +149,8 @@ async fn populate(log: &Log, tenant: &str) {
 
 #[tokio::test]
 async fn a_scope_sees_what_a_store_of_its_own_would_hold() {
-    let rate_card = "[[tier]]\ncost_per_million = 1000000\ncredits_per_million = 1";
-    let (shared, alone) = (memory(rate_card), memory(rate_card));
+    let settings = "monitor.owner = 'data'\n[team.data]\n[[tier]]\ncost_per_million = 1000000\ncredits_per_million = 1";
+    let (shared, alone) = (memory(settings), memory(settings));
     for (log, tenant) in [(&shared, "o'neil"), (&shared, "secret tenant"), (&alone, "o'neil")] {
         populate(log, tenant).await;
     }
@@ -165,7 +165,7 @@ async fn a_scope_sees_what_a_store_of_its_own_would_hold() {
     assert!(tables.len() > 25);
     for table in tables {
         let sql =
-            format!("SELECT * {} FROM {table}", if table.ends_with("_events") { "EXCEPT (ingested_at)" } else { "" });
+            format!("SELECT * {} FROM {table}", if table.contains("event") { "EXCEPT (ingested_at)" } else { "" });
         let (mut seen, mut expected) = (
             cells(scope.query(&sql).await.unwrap()).await.unwrap(),
             cells(alone.query(&sql).await.unwrap()).await.unwrap(),

@@ -182,8 +182,13 @@ impl Declarations {
         declarations
     }
 
+    /// It changes with any setting that bears on the rows of `resource_health` or `lineage`.
+    pub fn fingerprint_with_teams(&self) -> i64 {
+        self.fingerprint ^ self.teams.fingerprint()
+    }
+
     pub fn are_default(&self) -> bool {
-        self.fingerprint == Self::new(&Thresholds::default(), &BTreeMap::new()).fingerprint
+        self.fingerprint_with_teams() == Self::new(&Thresholds::default(), &BTreeMap::new()).fingerprint
     }
 
     /// Whether an environment is only recorded in `runs`. Production never is, nor by default is one that nobody named.
@@ -215,7 +220,7 @@ impl Declarations {
     }
 
     /// A hash of all the sections.
-    pub fn fingerprint(&self) -> i64 {
+    pub(crate) fn fingerprint(&self) -> i64 {
         self.fingerprint
     }
 

@@ -398,7 +398,7 @@ impl<'a> Pass<'a> {
                 revision.incident.url = run.url.clone();
             }
             let event = revision.incident.describe(Event::at(revision.at, revision.event_type)).triggered_by("system");
-            found.events.push(revision.root.place(event));
+            found.events.push(revision.root.place(event.or_attribute("changes", revision.changes)));
             found.report.incidents.push((revision.event_type.to_owned(), revision.incident.root().resource()));
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
+use twox_hash::XxHash64;
 use wildmatch::WildMatch;
 
 /// People who own resources, and where they are told of incidents.
@@ -46,6 +48,12 @@ impl Teams {
         Self { teams: sections.iter().map(known).collect() }
     }
 
+    /// It changes when an owner's teams may.
+    pub(crate) fn fingerprint(&self) -> i64 {
+        let owners = self.teams.iter().map(|team| format!("{}={}", team.name, team.owners.iter().join(","))).join(";");
+        if self.is_empty() { 0 } else { XxHash64::oneshot(0, owners.as_bytes()) as i64 }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.teams.is_empty()
     }
@@ -59,6 +67,17 @@ impl Teams {
         let owners: Vec<String> = owners.split(',').map(plain).filter(|owner| !owner.is_empty()).collect();
         let owns = |team: &&KnownTeam| team.owners.iter().any(|it| owners.iter().any(|owner| it.matches(owner)));
         self.teams.iter().filter(owns).map(|team| team.name.as_str()).collect()
+    }
+
+    /// Like [`Self::of`], except that if the settings have no teams, the first owner stands for one.
+    pub fn or_owner<'a>(&'a self, owners: &'a str) -> Vec<&'a str> {
+        let first = owners.split(',').map(str::trim).find(|owner| !owner.is_empty());
+        if self.is_empty() { Vec::from_iter(first) } else { self.of(owners) }
+    }
+
+    /// The teams that are to mend an incident with these owners, if it recorded none: those of the first that has any.
+    pub fn of_first_owner<'a>(&'a self, owners: &'a str) -> Vec<&'a str> {
+        owners.split(',').map(|owner| self.or_owner(owner)).find(|teams| !teams.is_empty()).unwrap_or_default()
     }
 
     /// The teams that name this sink, and have another that `works`, on which they can be told of it.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytesize::ByteSize;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::ScalarUDF;
 use runlog_core::clock::Clock;
 use runlog_core::table::{Derived, Table};
 use serde::Deserialize;
@@ -91,6 +92,8 @@ pub enum Source {
 #[derive(Debug)]
 pub struct Engine {
     pub(crate) relations: Vec<Relation>,
+    /// Those that the caller adds to the dialect's.
+    pub(crate) functions: Vec<Arc<ScalarUDF>>,
     pub(crate) default_schema: &'static str,
     pub(crate) memory: usize,
     pub(crate) clock: Clock,
@@ -100,9 +103,23 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(relations: Vec<Relation>, default_schema: &'static str, settings: &Query, clock: Clock) -> Self {
+    pub fn new(
+        relations: Vec<Relation>,
+        functions: Vec<Arc<ScalarUDF>>,
+        default_schema: &'static str,
+        settings: &Query,
+        clock: Clock,
+    ) -> Self {
         let memory = settings.counted_bytes() as usize;
-        Self { relations, default_schema, memory, clock, settings: settings.clone(), runtime: OnceLock::new() }
+        Self {
+            relations,
+            functions,
+            default_schema,
+            memory,
+            clock,
+            settings: settings.clone(),
+            runtime: OnceLock::new(),
+        }
     }
 
     pub(crate) fn find(&self, schema: &str, name: &str) -> Option<&Relation> {

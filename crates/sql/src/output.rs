@@ -189,7 +189,8 @@ fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, arrow::error::ArrowError> 
 }
 
 fn csv(batch: &RecordBatch, header: bool, for_spreadsheet: bool) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
+    // A spreadsheet may split cells at a semicolon too. The writer quotes any cell that holds its comment mark.
+    let mut writer = csv::WriterBuilder::new().comment(for_spreadsheet.then_some(b';')).from_writer(Vec::new());
     let mut write = |cell: &str, is_number: bool, is_last: bool| {
         let is_formula = for_spreadsheet
             && !is_number

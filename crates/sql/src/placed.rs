@@ -12,11 +12,13 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::TableType;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{ColumnarValue, Expr, TableProviderFilterPushDown, Volatility, col, create_udf, lit};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, TableProviderFilterPushDown, Volatility, col, create_udf, lit, when,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use runlog_core::account::{Connections, PLACED_COLUMNS, PLACING_COLUMNS};
 use runlog_core::table::Table;
 use runlog_core::write::PLAIN_DESTINATIONS_TAG;
@@ -25,6 +27,8 @@ use crate::error::SqlError;
 use crate::provider::{Provider, ScanFiles, union_of};
 use crate::snapshots::Snapshots;
 
+const EVENT_TYPE: &str = "event_type";
+
 #[derive(Debug)]
 pub(crate) struct Placed {
     pub events: Provider,
@@ -32,6 +36,8 @@ pub(crate) struct Placed {
     pub snapshots: Arc<Snapshots>,
     /// Those of [`PLACED_COLUMNS`] to fill in.
     pub columns: &'static [&'static str],
+    /// An incident from before its root was placed may name anyone's resources, so a scope leaves its events as stored.
+    pub is_scoped: bool,
 }
 
 /// Some files of events, and what placing them takes.
@@ -67,8 +73,13 @@ impl Placed {
         };
         let (name, types) = (format!("placed_{column}"), vec![DataType::Utf8View; PLACING_COLUMNS.len()]);
         let argument = |name| if inputs.contains(&name) { col(name) } else { lit(ScalarValue::Utf8View(None)) };
-        create_udf(&name, types, DataType::Utf8View, Volatility::Immutable, Arc::new(place))
-            .call(PLACING_COLUMNS.map(argument).into())
+        let function = create_udf(&name, types, DataType::Utf8View, Volatility::Immutable, Arc::new(place));
+        let placed = function.call(PLACING_COLUMNS.map(argument).into());
+        if !self.is_scoped {
+            return placed;
+        }
+        let is_of_incident = col(EVENT_TYPE).like(lit(ScalarValue::Utf8View(Some("incident.%".to_owned()))));
+        when(is_of_incident, col(column)).otherwise(placed).expect("both have one type")
     }
 
     /// A filter on the stored rows that keeps all those that pass `filter` once they are placed.
@@ -102,7 +113,10 @@ impl ScanFiles for Placed {
                 scans.push(files.scan_files(state, projection, filters, row_filter.clone()).await?);
                 continue;
             }
-            let read = names.iter().chain(inputs).unique().map(|name| schema.index_of(name)).try_collect()?;
+            let read = chain!(&names, inputs, self.is_scoped.then_some(&EVENT_TYPE))
+                .unique()
+                .map(|name| schema.index_of(name))
+                .try_collect()?;
             let row_filter = row_filter.clone().and_then(|filter| self.before_placing(filter));
             let scan = files.scan_files(state, Some(&read), filters, row_filter).await?;
             let stored = DFSchema::try_from(scan.schema())?;

@@ -96,7 +96,7 @@ impl Provider {
             schema,
             files,
             tagged: None,
-            uses_index: table.name() == schema::TABLE,
+            uses_index: table.definition().partition.is_some(),
             connections: None,
         }
     }
@@ -280,7 +280,7 @@ impl TableProvider for Provider {
     }
 }
 
-/// The files whose days and times allow the filters to be true.
+/// The files whose days, times and counts of NULLs allow the filters to be true.
 pub(crate) fn may_match<'f>(
     state: &dyn Session,
     schema: &SchemaRef,
@@ -289,8 +289,8 @@ pub(crate) fn may_match<'f>(
 ) -> Result<Vec<&'f Arc<DataFile>>> {
     let is_time =
         |column: &&Column| schema.field_with_name(column.name()).is_ok_and(|field| field.data_type().is_temporal());
-    let is_on_time = |filter: &&Expr| filter.column_refs().iter().any(is_time);
-    let Some(filter) = conjunction(filters.iter().filter(is_on_time).cloned()) else { return Ok(files) };
+    let may_skip = |filter: &&Expr| matches!(filter, Expr::IsNotNull(_)) || filter.column_refs().iter().any(is_time);
+    let Some(filter) = conjunction(filters.iter().filter(may_skip).cloned()) else { return Ok(files) };
     let filter = datafusion::logical_expr::expr_rewriter::unnormalize_col(filter);
     let filter = state.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?)?;
     let predicate = PruningPredicateBuilder::new().with_file_schema(schema.clone()).try_build(filter)?;
@@ -337,7 +337,10 @@ impl PruningStatistics for FileTimeBounds<'_> {
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {
-        None
+        // A file that another engine wrote may have no count.
+        Some(Arc::new(
+            self.files.iter().map(|file| Some(file.stats.rows).filter(|rows| *rows > 0)).collect::<UInt64Array>(),
+        ))
     }
 
     fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {

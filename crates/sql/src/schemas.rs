@@ -73,7 +73,10 @@ impl Resolver {
                     return Ok(Arc::new(events));
                 }
                 let (connectors, columns) = (connectors.clone(), *lock(&self.placed_columns));
-                Ok(self.scoped(Placed { events, connectors, snapshots, columns }, Some("destination_id")))
+                Ok(self.scoped(
+                    Placed { events, connectors, snapshots, columns, is_scoped: self.destinations.is_some() },
+                    Some("destination_id"),
+                ))
             }
             Source::Derived(derived) => {
                 let files = Files::Derived(derived.clone(), self.snapshots.clone());

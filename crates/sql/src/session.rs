@@ -58,7 +58,7 @@ impl Session {
             .with_runtime_env(engine.runtime(share)?)
             .with_catalog_list(catalogs.clone())
             .with_expr_planners(planners)
-            .with_scalar_functions(functions::all())
+            .with_scalar_functions([functions::all(), engine.functions.clone()].concat())
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
             .with_aggregate_functions(postgres::aggregates())
             .with_window_functions(SessionStateDefaults::default_window_functions())

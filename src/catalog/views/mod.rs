@@ -20,7 +20,7 @@ macro_rules! views {
 }
 
 const VIEWS: &[View] = views! {
-    "audit_logs": "schema_changes", "table_activity", "user_actions", "errors",
+    "audit_logs": "resources", "event_log", "schema_changes", "table_activity", "user_actions", "errors",
         "daily_activity", "outcomes", "success_rates", "usage_monthly", "cost_by_table", "model_runs_monthly";
     "fivetran_log": "log", "connection", "incremental_mar", "active_volume", "usage_cost", "credits_used",
         "computed_incremental_mar", "computed_active_volume", "computed_usage_cost", "computed_credits_used",

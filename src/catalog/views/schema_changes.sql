@@ -8,5 +8,5 @@ SELECT occurred_at, destination_id, resource_type, resource_id,
        author,
        attributes AS details
 FROM audit_logs.placed_events
-WHERE event_type IN ('create_schema', 'create_table', 'drop_table', 'alter_table', 'change_schema_config')
+WHERE event_type IN ('create_schema', 'create_table', 'drop_table', 'alter_table', 'change_schema_config', 'schema.changed')
    OR starts_with(event_type, 'change_schema_config_via_')

@@ -23,7 +23,7 @@ impl Dialect for BigQuery<'_> {
             ),
         };
         format!(
-            "-- <LOCATION> is {region}. First make a connection, and let the identity that it shows read the store:
+            "-- Run these in <PROJECT>. <LOCATION> is {region}. First make a connection, and let the identity that it shows read the store:
 --   bq mk --connection --location=<LOCATION> {options} runlog
 --   bq show --connection <PROJECT>.<LOCATION>.runlog"
         )

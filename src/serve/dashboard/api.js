@@ -67,26 +67,39 @@ export async function send(path, { body, headers = {}, signal = requests.signal 
 export const withinDrawing = (signal) => AbortSignal.any([signal, requests.signal]);
 
 /**
+ * The lines of a result as they come: its columns, and then its rows. It throws if the query fails on the way.
+ * @param {string} sql
+ * @param {AbortSignal} [signal]
+ */
+export async function* resultLines(sql, signal) {
+  const response = await send("v1/sql", { body: sql, headers: { Accept: "application/vnd.runlog.rows" }, signal });
+  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
+  try {
+    for (let pending = "", part = await reader.read(); !part.done; part = await reader.read()) {
+      const lines = (pending + part.value).split("\n");
+      pending = lines.pop() ?? "";
+      const failure = lines.find((line) => line.startsWith("{"));
+      if (failure) throw new Error(JSON.parse(failure).error);
+      yield lines;
+    }
+  } finally {
+    await reader.cancel().catch(() => null);
+  }
+}
+
+/**
  * The columns, and the first `most` rows with each value as the server spells it.
  * @param {string} sql
  * @param {AbortSignal} [signal]
  * @returns {Promise<{fields: Field[], rows: (string | null)[][]}>}
  */
 export async function textRows(sql, most = Infinity, signal) {
-  const response = await send("v1/sql", { body: sql, headers: { Accept: "application/vnd.runlog.rows" }, signal });
-  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
   const lines = [];
-  let pending = "";
-  while (lines.length <= most) {
-    const { value, done } = await reader.read();
-    if (done) break;
-    const parts = value.split("\n");
-    parts[0] = pending + parts[0];
-    pending = parts.pop() ?? "";
-    for (const line of parts) lines.push(line);
+  for await (const some of resultLines(sql, signal)) {
+    for (const line of some) lines.push(line);
+    if (lines.length > most) break;
   }
-  await reader.cancel();
-  const [fields, ...rows] = lines.slice(0, most + 1).map((line) => JSON.parse(line));
+  const [fields, ...rows] = lines.slice(0, most + 1).filter(Boolean).map((line) => JSON.parse(line));
   return { fields, rows };
 }
 

@@ -2,36 +2,52 @@
 
 import { Refusal, abandonRequests, forgetAnswers } from "./api.js";
 import { dropDetachedCharts, recolourCharts } from "./charts.js";
-import { el, failure, heading, redraw, settled } from "./dom.js";
+import { el, failure, heading, ifAny, redraw, settled } from "./dom.js";
 import { MINUTE } from "./format.js";
 import { brand, headerParts, searchShortcut } from "./header.js";
+import { narrowingPickers } from "./narrowing.js";
 import { audit } from "./pages/audit.js";
 import { sqlConsole } from "./pages/console.js";
 import { event, log } from "./pages/event.js";
 import { incident, incidents } from "./pages/incident.js";
 import { overview } from "./pages/overview.js";
 import { resource } from "./pages/resource.js";
+import { review } from "./pages/review.js";
 import { run } from "./pages/run.js";
 import { search } from "./pages/search.js";
+import { state, stateBanner } from "./pages/state.js";
+import { tablePage } from "./pages/table.js";
 import { usage } from "./pages/usage.js";
 import { pageName, subject } from "./place.js";
 import { forgetReader, identify, reader, signInForm } from "./session.js";
 import { swap } from "./swap.js";
+import { showTurnedPage } from "./table.js";
 
 /** @type {Map<string, () => Node[]>} */
-const PAGES = new Map(Object.entries({ "": overview, incidents, incident, resource, run, log, event, search, audit, usage, sql: sqlConsole }));
+const PAGES = new Map(
+  Object.entries({ "": overview, incidents, incident, review, resource, table: tablePage, run, log, event, search, audit, usage, sql: sqlConsole, state }),
+);
 /** Their queries are the reader's own, and may read all of history. */
 const NEVER_REFRESHED = ["sql", "search"];
+/** They show no resources, so no team or environment can narrow them. */
+const NEVER_NARROWED = ["sql", "state"];
+/** After this long without an answer the reader is told, and after the second the page is asked for again. */
+const [SLOW, HUNG] = [15_000, 2 * MINUTE];
 const [header] = document.getElementsByTagName("header");
 const [main] = document.getElementsByTagName("main");
 const outOfDate = /** @type {HTMLElement} */ (document.getElementById("out-of-date"));
 
 /** Counts drawings, so that one that has been overtaken can tell. */
 let drawings = 0;
+let drawingSince = 0;
 /** @type {{subject: string, hash: string} | null} */
 let shown = null;
 
-const drawPage = () => PAGES.get(pageName())?.() ?? [heading("There is no such page")];
+const drawPage = () => [
+  ifAny(stateBanner),
+  ifAny(async () => !NEVER_NARROWED.includes(pageName()) && narrowingPickers()),
+  ...(PAGES.get(pageName())?.() ?? [heading("There is no such page")]),
+];
 
 function nameTab() {
   document.title = `${main.querySelector("h1 span")?.textContent ?? "Loading"} · runlog`;
@@ -81,6 +97,7 @@ async function showAnother(isCurrent, scroll) {
   scrollTo(0, 0);
   nameTab();
   await settled();
+  if (isCurrent()) outOfDate.textContent = "";
   if (isCurrent() && scroll > 0 && scrollY === 0) scrollTo(0, scroll);
 }
 
@@ -102,6 +119,7 @@ async function showAgain(isCurrent, isUnasked) {
   shown = { subject: subject(), hash: location.hash };
   swap(header, headerParts());
   swap(main, [...next.childNodes]);
+  showTurnedPage();
 }
 
 async function draw({ isFresh = false, isUnasked = false } = {}) {
@@ -110,6 +128,10 @@ async function draw({ isFresh = false, isUnasked = false } = {}) {
   abandonRequests();
   noteScroll();
   main.setAttribute("aria-busy", "true");
+  drawingSince = Date.now();
+  setTimeout(() => {
+    if (isCurrent() && main.hasAttribute("aria-busy")) outOfDate.textContent = "The server is slow to answer, so this page may be out of date.";
+  }, SLOW);
   try {
     await identify();
   } catch (error) {
@@ -138,7 +160,7 @@ async function draw({ isFresh = false, isUnasked = false } = {}) {
 
 /** It waits while text is selected, which a new drawing would lose. */
 function refresh() {
-  const isIdle = shown && !main.hasAttribute("aria-busy") && getSelection()?.isCollapsed;
+  const isIdle = shown && (!main.hasAttribute("aria-busy") || Date.now() - drawingSince >= HUNG) && getSelection()?.isCollapsed;
   if (isIdle && !document.hidden && !NEVER_REFRESHED.includes(pageName())) draw({ isFresh: true, isUnasked: true });
 }
 

@@ -4,6 +4,9 @@
 
 /** Longer text, or any with a line break, is folded. */
 const SHORT_TEXT = 140;
+/** A terminal's codes for colours and the like. */
+// eslint-disable-next-line no-control-regex
+const TERMINAL_CODE = /\x1b\[[0-9;?]*[A-Za-z]/g;
 /** @type {Set<Promise<void>>} */
 const unsettled = new Set();
 
@@ -18,7 +21,8 @@ function filled(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...children.filter((child) => child != null && child !== false));
+  const shown = children.filter((child) => child != null && child !== false);
+  element.append(...shown.map((child) => (typeof child === "string" ? child.replace(TERMINAL_CODE, "") : child)));
   return element;
 }
 
@@ -47,6 +51,23 @@ export const note = (...children) => el("p", { class: "note" }, ...children);
 /** @param {string | null} state A health, status or severity. */
 export const badge = (state) => (state ? el("span", { class: "badge", "data-state": state }, state) : null);
 
+/** @param {...Child} children */
+export const banner = (...children) => el("div", { class: "banner" }, ...children);
+
+/**
+ * A choice that the address holds.
+ * @param {Record<string, any>} attributes
+ * @param {string[][]} options Values and their labels.
+ * @param {string} chosen
+ * @param {(value: string, event: Event) => unknown} choose
+ */
+export function picker(attributes, options, chosen, choose) {
+  const change = (/** @type {Event} */ event) => choose(select.value, event);
+  const offered = options.map(([value, label]) => el("option", { value, selected: value === chosen }, label));
+  const select = el("select", { ...attributes, "data-chosen": chosen, change }, ...offered);
+  return select;
+}
+
 /** Draws the page again from fresh answers, keeping the reader's place. */
 export const redraw = () => dispatchEvent(new Event("runlog:redraw"));
 
@@ -62,9 +83,10 @@ export function failure(error, retry) {
 /**
  * Shows a placeholder, then the content, or what went wrong.
  * @param {() => Promise<Child | Child[]>} load
+ * @param {Child} placeholder
  */
-export function loading(load) {
-  const box = el("div", { "aria-busy": "true" }, el("p", { class: "empty loading" }, "Loading…"));
+export function loading(load, placeholder = el("p", { class: "empty loading" }, "Loading…")) {
+  const box = el("div", { "aria-busy": "true" }, placeholder);
   async function fill() {
     const content = await load().catch((error) => failure(error, redraw));
     box.replaceChildren();
@@ -74,6 +96,12 @@ export function loading(load) {
   unsettled.add(filling);
   return box;
 }
+
+/**
+ * For a part that is often not there, and so has no placeholder.
+ * @param {() => Promise<Child | Child[]>} load
+ */
+export const ifAny = (load) => loading(load, null);
 
 /** Waits until nothing is loading. */
 export async function settled() {

@@ -46,6 +46,16 @@ export function ago(instant) {
   return el("time", { datetime: instant, title: instant }, minutes === 0 ? "just now" : text);
 }
 
+/**
+ * Such as "a, b and 3 more".
+ * @param {(Node | string)[]} first
+ * @param {number} total
+ */
+export function listed(first, total = first.length) {
+  const parts = total > first.length ? [...first, `${count(total - first.length)} more`] : first;
+  return parts.flatMap((part, at) => (at === 0 ? [part] : [at === parts.length - 1 ? " and " : ", ", part]));
+}
+
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\}|\[\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 
 /**
@@ -80,7 +90,9 @@ export function phrases(json, shown = []) {
   if (json === null) return [];
   /** @type {(path: string, value: any) => string[]} */
   const flat = (path, value) => {
-    if (value === null || shown.includes(path)) return [];
+    if (shown.includes(path)) return [];
+    // An edit that clears a value leaves one of these.
+    if (value === null || (typeof value === "object" && Object.keys(value).length === 0)) return path ? [`${path}: ${JSON.stringify(value)}`] : [];
     if (typeof value !== "object") return [path ? `${path}: ${value}` : value];
     if (Array.isArray(value) && value.length > 0 && value.every((item) => typeof item === "string")) return flat(path, value.join(", "));
     return Object.entries(value).flatMap(([key, inner]) => flat(path ? `${path}.${key}` : key, inner));

@@ -1,10 +1,10 @@
 // The bar above every page: where to go, the search box, and who is signed in.
 
-import { el } from "./dom.js";
-import { href, pageName, parameter, queryString } from "./place.js";
+import { el, redraw } from "./dom.js";
+import { href, pageName, parameter } from "./place.js";
 import { reader, signOut } from "./session.js";
 
-const LISTED = { "": "Overview", incidents: "Incidents", log: "Log", audit: "Audit", usage: "Usage", sql: "SQL" };
+const LISTED = { "": "Overview", incidents: "Incidents", review: "Review", log: "Log", audit: "Audit", usage: "Usage", sql: "SQL", state: "State" };
 
 export const brand = () => el("a", { class: "brand", href: href("") }, el("img", { src: "static/icon.svg", alt: "" }), "runlog");
 
@@ -14,12 +14,14 @@ function searchBox() {
     type: "search",
     value: pageName() === "search" && parameter("q"),
     placeholder: "Search (press /)",
-    "aria-label": "Search for a resource, run id or error",
+    "aria-label": "Search for a table, resource, incident, run id or error",
     "aria-keyshortcuts": "/ Control+K",
   });
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    location.hash = `#/search?${queryString({ q: field.value.trim() })}`;
+    const address = href("search", { range: null, since: null, until: null, q: field.value.trim() });
+    if (location.hash === address) redraw();
+    else location.hash = address;
   };
   return el("form", { role: "search", submit }, field);
 }

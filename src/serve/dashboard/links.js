@@ -11,6 +11,7 @@ export const resourceValues = (row) => ({ type: row.resource_type, id: row.resou
 /** @param {Row} row */
 export function resourceLink(row) {
   const name = row.resource_name || row.resource_id;
+  if (row.resource_type === "incident") return incidentLink({ ...row, incident_id: row.resource_id }, name);
   return row.resource_id && el("a", { class: "clamped", href: href("resource", resourceValues(row)), title: name }, name);
 }
 
@@ -39,6 +40,10 @@ export function eventLink(event, text) {
  */
 export const incidentLink = (row, text) =>
   el("a", { class: "clamped", href: href("incident", { id: row.incident_id, destination: row.destination_id }), title: text }, text);
+
+/** @param {Row} row Of `datasets`. */
+export const tableLink = (row) =>
+  el("a", { class: "clamped", href: href("table", { name: row.dataset, destination: row.destination_id, environment: row.environment }) }, row.dataset);
 
 /**
  * A run's page in its own tool. An event chose the address, so only the web's schemes make a link.

@@ -1,9 +1,11 @@
-// Where the reader is. The page, its subject, the time range and every table's state live in the URL.
+// Where the reader is. The page, its subject, the time range, the team and every table's state live in the URL.
 
 /** @typedef {Record<string, string | null | undefined>} Values */
 
 /** A change to one of these leads to another thing. Any other changes the view of the same one. */
-const SUBJECT = ["type", "id", "destination", "environment", "run", "began", "at", "from", "event", "event_id", "q"];
+const SUBJECT = ["type", "id", "destination", "environment", "run", "began", "at", "from", "event", "event_id", "q", "name"];
+/** These stay in the address from page to page. */
+const KEPT = ["range", "since", "until", "team", "env"];
 
 export const pageName = () => location.hash.slice(2).split("?")[0];
 const parameters = () => new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
@@ -26,12 +28,12 @@ export const queryString = (values) =>
   String(new URLSearchParams(/** @type {string[][]} */ (Object.entries(values).filter(([, value]) => value != null))));
 
 /**
- * The address of a page, keeping the time range.
+ * The address of a page, keeping the time range, the team and the environment.
  * @param {string} page
  * @param {Values} values
  */
 export function href(page, values = {}) {
-  const given = queryString({ range: parameter("range"), since: parameter("since"), until: parameter("until"), ...values });
+  const given = queryString({ ...Object.fromEntries(KEPT.map((name) => [name, parameter(name)])), ...values });
   return given ? `#/${page}?${given}` : `#/${page}`;
 }
 

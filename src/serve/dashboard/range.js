@@ -1,10 +1,10 @@
 // The one time range: a length up to now, or from and to.
 
 import { now } from "./api.js";
-import { el } from "./dom.js";
+import { el, picker } from "./dom.js";
 import { DAY } from "./format.js";
-import { hereFromTheTop, pageName, parameter } from "./place.js";
-import { all, instant } from "./sql.js";
+import { hereFromTheTop, pageName, parameter, subject } from "./place.js";
+import { all, instant, storable } from "./sql.js";
 
 /** @type {Map<string, {label: string, days?: number}>} */
 const RANGES = new Map([
@@ -18,12 +18,22 @@ const RANGES = new Map([
 ]);
 /** What is looked for, or rare, is not hidden for being old. */
 const OF_ALL_TIME = ["search", "incidents"];
+/** @type {string | null} */
+let longQuiet = null;
+
+/**
+ * A page whose subject has done nothing in the usual range opens on all time.
+ * @param {string | null | undefined} lastActive
+ */
+export function openOn(lastActive) {
+  longQuiet = lastActive && Date.parse(lastActive) < now() - 7 * DAY ? subject() : null;
+}
 
 function rangeName() {
   if (parameter("since") || parameter("until")) return "custom";
   const name = parameter("range") ?? "";
   if (RANGES.has(name)) return name;
-  return OF_ALL_TIME.includes(pageName()) ? "all" : "7d";
+  return OF_ALL_TIME.includes(pageName()) || longQuiet === subject() ? "all" : "7d";
 }
 
 /** @param {number} milliseconds */
@@ -49,7 +59,8 @@ export function range() {
   const [since, until] = [bound("since"), bound("until")];
   if (Number.isNaN(since) || Number.isNaN(until)) throw new Error("The time range needs times such as 2026-03-01T06:00, in UTC.");
   if (since !== null && until !== null && since >= until) throw new Error("The time range must end after it begins.");
-  return { since, until };
+  const within = (/** @type {number | null} */ at) => (at === null ? null : Date.parse(storable(at)));
+  return { since: within(since), until: within(until) };
 }
 
 /** @param {string} column */
@@ -74,11 +85,10 @@ function bounds() {
 
 export function rangePicker() {
   const shown = rangeName();
-  const change = () => {
-    const since = picker.value === "custom" ? toMinute(now() - (RANGES.get(shown)?.days ?? 7) * DAY) : null;
-    location.hash = hereFromTheTop({ range: picker.value, since, until: null });
+  const change = (/** @type {string} */ name) => {
+    const since = name === "custom" ? toMinute(now() - (RANGES.get(shown)?.days ?? 7) * DAY) : null;
+    location.hash = hereFromTheTop({ range: name, since, until: null });
   };
-  const options = [...RANGES].map(([value, { label }]) => el("option", { value, selected: value === shown }, label));
-  const picker = el("select", { id: "range", "aria-label": "Time range", change }, ...options);
-  return el("div", { class: "filters" }, picker, shown === "custom" && bounds());
+  const options = [...RANGES].map(([value, { label }]) => [value, label]);
+  return el("div", { class: "filters" }, picker({ id: "range", "aria-label": "Time range" }, options, shown, change), shown === "custom" && bounds());
 }

@@ -5,8 +5,15 @@
 /** @param {string} text */
 export const literal = (text) => `'${text.replaceAll("'", "''")}'`;
 
+/** No event is outside these years. */
+const [FIRST, LAST] = [Date.UTC(1900, 0), Date.UTC(2262, 0)];
+const MOST_WORDS = 12;
+
 /** @param {number} milliseconds */
-export const instant = (milliseconds) => literal(new Date(milliseconds).toISOString());
+export const storable = (milliseconds) => new Date(Math.min(Math.max(milliseconds, FIRST), LAST)).toISOString();
+
+/** @param {number} milliseconds */
+export const instant = (milliseconds) => literal(storable(milliseconds));
 
 /**
  * A column that has this value, or is NULL if there is none.
@@ -35,25 +42,37 @@ export const isResource = (resource) => all(isResourceInAnyEnvironment(resource)
 export const isInPlaceOf = ({ destination_id, environment }) => all(is("destination_id", destination_id), is("environment", environment));
 
 /**
- * The environment that an event names, spelled as the other tables have it. Not every event outside production names one.
- * @param {string} attributes The column that holds its attributes.
- */
-export const environmentIn = (attributes) =>
-  `nullif(nullif(nullif(lower(trim(${attributes} ->> 'environment')), ''), 'prod'), 'production')`;
-
-/**
  * The events that are not known to be of another environment.
  * @param {string | null} environment
  */
 export function mayBeIn(environment) {
-  const named = environmentIn("attributes");
+  const named = "environment_of(attributes)";
   // A start or an outcome that names none is production's, unless dbt's target or schema says otherwise.
   const mayLeaveItOut = "source = 'dbt' OR (status IS NULL AND event_type <> 'run.started')";
   return any(is(named, environment), environment !== null && all(is(named, null), mayLeaveItOut));
 }
 
 /**
- * @param {string} term
+ * The words of a search, or its phrases in quotes. What a page adds to the stored text, as in
+ * `job in acme (eu)` or `properties.table: a, b`, is left out, so that anything on the screen can be typed.
+ * @param {string} typed
+ */
+export function wordsOf(typed) {
+  const bare = (/** @type {string} */ word) => (word.endsWith(":") ? word.slice(0, -1).split(".") : word.replace(/^[(·]|[),]$/g, ""));
+  const found = [...typed.matchAll(/"([^"]+)"(?!\S)|\S+/g)].flatMap(([word, phrase]) => phrase ?? bare(word));
+  const words = found.filter((word) => !["", "in", "by"].includes(word));
+  return words.length > 0 ? words.slice(0, MOST_WORDS) : [typed];
+}
+
+/**
+ * @param {string} word
  * @param {string} columns
  */
-export const mentions = (term, columns) => `mentions(${literal(term)}, ${columns})`;
+export const hasWord = (word, columns) => `mentions(${literal(word)}, ${columns})`;
+
+/**
+ * Each word is in one of the columns.
+ * @param {string} typed
+ * @param {string} columns
+ */
+export const mentions = (typed, columns) => all(...wordsOf(typed).map((word) => hasWord(word, columns)));

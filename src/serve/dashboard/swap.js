@@ -58,6 +58,8 @@ export function swap(root, nodes) {
     const next = successors.get(identity);
     if (next && next !== old) giveTo(next);
   }
+  // The reader may have changed one, and then gone back before the page had followed.
+  for (const select of root.querySelectorAll("select")) select.value = select.dataset.chosen ?? select.value;
   // If what had the focus is gone, the nearest thing before it gets it.
   if (focused >= 0 && document.activeElement === document.body) {
     const nearest = states.slice(0, focused).findLast(({ identity }) => successors.has(identity));

@@ -3,7 +3,7 @@
 /** @import {Row} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 import { query } from "./api.js";
-import { el, empty, loading, panel } from "./dom.js";
+import { el, empty, loading, panel, picker } from "./dom.js";
 import { count } from "./format.js";
 import { here, parameter } from "./place.js";
 import { all, mentions } from "./sql.js";
@@ -35,10 +35,15 @@ import { all, mentions } from "./sql.js";
  * @property {string} [computed] Expressions worked out for the shown rows only.
  * @property {string} [totals] Aggregates over all the rows that pass the filters.
  * @property {number} [size] Of a page.
+ * @property {boolean} [isUncounted] For "the latest" of rows that only a scan of all history could count.
+ *
+ * @typedef {Pick<Table, "name" | "title" | "columns" | "size"> & Partial<Pick<Table, "order" | "fields">>} Layout
  */
 
 /** The server holds every row up to the page asked for. Past this many, sort the other way to see the end. */
 const MOST_SKIPPED = 100_000;
+/** @type {string | undefined} The title of the table whose page the reader has just turned. */
+let turned;
 
 /**
  * @param {string} columns
@@ -60,7 +65,7 @@ export const choiceFilter = (field, label, values) => ({
 });
 
 /**
- * @param {Table} spec
+ * @param {Layout} spec
  * @param {string} name
  */
 const key = (spec, name) => (spec.name ? `${spec.name}.${name}` : name);
@@ -77,7 +82,7 @@ function chosen(spec, filter) {
 
 /**
  * The fields to sort by. All of them take part, so that rows that tie keep their places from page to page.
- * @param {Table} spec
+ * @param {Layout} spec
  */
 function sorting(spec) {
   const terms = new Map();
@@ -101,8 +106,7 @@ function filterForm(spec) {
     const [name, value] = [key(spec, filter.name), chosen(spec, filter)];
     const common = { id: name, name, "aria-label": `${filter.label}: ${spec.title}` };
     if (!filter.options) return el("input", { ...common, type: "search", value, placeholder: filter.label, search: apply });
-    const options = filter.options.map(([offered, label]) => el("option", { value: offered, selected: offered === value }, label));
-    return el("select", { ...common, change: apply }, ...options);
+    return picker(common, filter.options, value, (_, event) => apply(event));
   };
   // Without a button, Enter does not submit a form that has two fields.
   const form = el("form", { class: "filters", submit: apply }, ...(spec.filters ?? []).map(field), el("button", { hidden: true }, "Filter"));
@@ -110,7 +114,7 @@ function filterForm(spec) {
 }
 
 /**
- * @param {Table} spec
+ * @param {Layout} spec
  * @param {Column} column
  * @param {Row} first
  */
@@ -125,7 +129,7 @@ function columnHead(spec, { title, sort, kind, head }, first) {
 }
 
 /**
- * @param {Table} spec
+ * @param {Layout} spec
  * @param {Row[]} rows
  * @param {Row | undefined} totals
  */
@@ -144,30 +148,41 @@ function grid(spec, rows, totals) {
 }
 
 /**
- * @param {Table} spec
- * @param {{page: number, size: number, total: number}} position
+ * @param {Layout} spec
+ * @param {{page: number, size: number, total: number, isExact?: boolean}} position An inexact total is the rows known of.
  */
-function pager(spec, { page, size, total }) {
+function pager(spec, { page, size, total, isExact = true }) {
   const last = Math.max(Math.ceil(total / size), 1);
+  const click = () => (turned = spec.title);
   // A link that leads nowhere stays in place, so that the focus does.
   const link = (/** @type {string} */ text, /** @type {number} */ to) => {
-    const target = to === page ? { role: "link", tabindex: -1, "aria-disabled": "true" } : { href: here({ [key(spec, "page")]: String(to) }) };
+    const target = to === page ? { role: "link", tabindex: -1, "aria-disabled": "true" } : { href: here({ [key(spec, "page")]: String(to) }), click };
     return el("a", { id: key(spec, text), ...target }, text);
   };
   const shown = page > last ? "None" : `${count((page - 1) * size + 1)}–${count(Math.min(page * size, total))}`;
   return el("nav", { class: "pager", "aria-label": `Pages: ${spec.title}` },
-    el("span", {}, `${shown} of ${count(total)}`),
+    el("span", {}, isExact ? `${shown} of ${count(total)}` : `${shown}, and there are more`),
     link("First", 1),
     link("Previous", Math.min(Math.max(page - 1, 1), last)),
     link("Next", Math.max(Math.min(page + 1, last), page)),
-    total <= MOST_SKIPPED && link("Last", last),
+    isExact && total <= MOST_SKIPPED && link("Last", last),
   );
 }
+
+/** Brings the top of the table whose page was turned into view, once that page is drawn. */
+export function showTurnedPage() {
+  const section = [...document.querySelectorAll("section")].find((one) => one.ariaLabel === turned);
+  if (section && section.getBoundingClientRect().top < 0) section.scrollIntoView();
+  turned = undefined;
+}
+
+/** @param {Layout} spec */
+const pageOf = (spec) => Number(/^[1-9]\d{0,8}$/.exec(parameter(key(spec, "page")) ?? "") ?? 1);
 
 /** @param {Table} spec */
 async function content(spec) {
   const { size = 25, filters = [] } = spec;
-  const page = Number(/^[1-9]\d{0,8}$/.exec(parameter(key(spec, "page")) ?? "") ?? 1);
+  const page = pageOf(spec);
   const conditions = filters.filter((filter) => chosen(spec, filter)).map((filter) => filter.condition(chosen(spec, filter)));
   const order = sorting(spec).map(({ field, direction }) => `${field} ${direction} NULLS LAST`).join(", ");
   const source = `FROM (${await spec.rows()}) WHERE ${all(...conditions)}`;
@@ -178,7 +193,11 @@ async function content(spec) {
     spec.totals ? query(`SELECT ${spec.totals} ${source}`) : [],
   ]);
   if (rows.length === 0 && page === 1) return conditions.length > 0 ? empty("Nothing matches the filter.") : empty(...[spec.none()].flat());
-  const pages = async () => pager(spec, { page, size, total: (await query(`SELECT count(*) AS total ${source}`))[0].total });
+  async function pages() {
+    const hasMore = rows.length > size;
+    if (rows.length > 0 && (spec.isUncounted || !hasMore)) return pager(spec, { page, size, total: (page - 1) * size + rows.length, isExact: !hasMore });
+    return pager(spec, { page, size, total: (await query(`SELECT count(*) AS total ${source}`))[0].total });
+  }
   return [
     rows.length > 0 ? grid(spec, rows.slice(0, size), totals) : empty("This page is past the end."),
     (rows.length > size || page > 1) && loading(pages),
@@ -187,3 +206,16 @@ async function content(spec) {
 
 /** @param {Table} spec */
 export const table = (spec) => panel(spec.title, loading(() => content(spec)), spec.filters && filterForm(spec));
+
+/**
+ * A table of rows that are at hand, and in order.
+ * @param {Layout} spec
+ * @param {Row[]} rows
+ * @param {{none?: string, tools?: Child, below?: Child}} parts
+ */
+export function listing(spec, rows, { none = "None.", tools, below } = {}) {
+  const [page, size] = [pageOf(spec), spec.size ?? 25];
+  const shown = rows.slice((page - 1) * size, page * size);
+  const body = shown.length > 0 ? grid(spec, shown, undefined) : empty(rows.length > 0 ? "This page is past the end." : none);
+  return panel(spec.title, el("div", {}, body, rows.length > size && pager(spec, { page, size, total: rows.length }), below), tools);
+}

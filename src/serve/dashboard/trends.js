@@ -7,15 +7,15 @@ import { stateNow } from "./controls.js";
 import { el, empty, loading, note, panel } from "./dom.js";
 import { HOUR, count, counted, duration } from "./format.js";
 import { eventLink } from "./links.js";
-import { inRange } from "./range.js";
-import { all, environmentIn, is, isResource, isResourceInAnyEnvironment } from "./sql.js";
+import { inRange, range } from "./range.js";
+import { all, any, hasWord, is, isResource, isResourceInAnyEnvironment } from "./sql.js";
 
 const MOST_POINTS = 1000;
 const WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 /** `scale` turns the monitor's unit into the column's. */
 const MEASURES = [
-  { title: "Rows", column: "row_count", usual: "usual_rows", signal: "run.volume_anomaly", scale: 1, format: count },
-  { title: "Duration", column: "duration_ms", usual: "usual_seconds", signal: "run.duration_anomaly", scale: 1000, format: duration },
+  { title: "Rows", column: "row_count", usual: "usual_rows", signal: "run.volume_anomaly", ending: "run.volume_normal", scale: 1, format: count },
+  { title: "Duration", column: "duration_ms", usual: "usual_seconds", signal: "run.duration_anomaly", ending: "run.duration_normal", scale: 1000, format: duration },
 ];
 
 /**
@@ -57,24 +57,38 @@ function band(rows, step, outlook, { usual, scale }) {
 }
 
 /**
+ * Each anomaly, from its first run until the one that was usual again, or the next anomaly.
+ * @param {Row[]} signals In order of time.
+ * @param {typeof MEASURES[0]} measure
+ */
+function spells(signals, { signal, ending }) {
+  const own = signals.filter(({ event_type }) => event_type === signal || event_type === ending);
+  const timed = own.map((event, at) => ({ event, from: Date.parse(event.occurred_at), to: own[at + 1] ? Date.parse(own[at + 1].occurred_at) : Infinity }));
+  return timed.filter(({ event }) => event.event_type === signal);
+}
+
+/**
  * @param {Row} resource
  * @param {typeof MEASURES[0]} measure
  */
 async function chartOf(resource, measure) {
-  const isAnomaly = `event_type IN (${MEASURES.map(({ signal }) => `'${signal}'`)})`;
-  const isOwn = all(isResourceInAnyEnvironment(resource), is(environmentIn("attributes"), resource.environment));
+  // An anomaly may have begun long before the range. The text index finds these few among all events.
+  const isSignal = any(...MEASURES.flatMap(({ signal, ending }) => [signal, ending]).map((type) => hasWord(type, "event_type")));
+  const isOwn = all(isResourceInAnyEnvironment(resource), is("environment_of(attributes)", resource.environment));
   const [{ rows, step }, { outlook }, signals] = await Promise.all([
     samples(resource),
     stateNow(resource),
     query(`SELECT occurred_at, event_type, event_id, destination_id, resource_type, resource_id, message, metrics ->> 'measured' AS measured
-      FROM audit_logs.placed_events WHERE ${all(isOwn, isAnomaly, inRange("occurred_at"))} ORDER BY occurred_at`),
+      FROM audit_logs.placed_events WHERE ${all(isOwn, isSignal)} ORDER BY occurred_at`),
   ]);
   const reported = rows.filter((row) => row[measure.column] !== null);
   if (reported.length === 0) return empty("No completed run in this time range reported this.");
-  const anomalies = signals.filter((event) => event.event_type === measure.signal);
   const points = reported.map((row) => ({ x: Date.parse(row.at), y: Number(row[measure.column]) }));
-  const marks = anomalies.map((event) => ({ x: Date.parse(event.occurred_at), y: Number(event.measured) * measure.scale }));
-  const latest = anomalies.at(-1);
+  const anomalies = spells(signals, measure).filter(({ from, to }) => to > (range().since ?? -Infinity) && from < (range().until ?? Infinity));
+  const firsts = anomalies.filter(({ from }) => from >= (range().since ?? -Infinity));
+  const isUnusual = (/** @type {{x: number}} */ { x }) => anomalies.some(({ from, to }) => from < x && x < to);
+  const marks = [...firsts.map(({ from, event }) => ({ x: from, y: Number(event.measured) * measure.scale })), ...points.filter(isUnusual)];
+  const latest = anomalies.at(-1)?.event;
   return [
     trend(measure.title, { points, marks, usual: band(reported, step, outlook, measure) }, measure.format),
     step > 0 && note(`Each point is the mean of the runs in ${duration(step)}.`),

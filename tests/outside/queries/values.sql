@@ -149,6 +149,8 @@ SELECT greatest(interval '1 day', interval '25 hours'), interval '24 hours' IN (
 SELECT * FROM (VALUES ('a', 1), ('b', 2)) AS z(x, k) JOIN (VALUES ('c', 2), ('d', 3)) AS a(y, k) USING (k);
 SELECT * FROM (VALUES ('a', 1, 5), ('b', 2, 6)) AS z(x, k, j) FULL JOIN (VALUES ('c', 2), ('d', 3)) AS a(y, k) USING (k) LEFT JOIN (VALUES ('e', 6)) AS m(w, j) USING (j) ORDER BY k;
 SELECT * FROM (SELECT status, run_id, resource_id FROM runs) a JOIN (SELECT resource_id, row_count, run_id FROM runs) b USING (resource_id, run_id);
+SELECT x, y FROM (VALUES ('a', 1), ('b', 2)) AS z(x, k) JOIN (VALUES ('c', 2), ('d', 1)) AS a(y, k) USING (k) WHERE k = 2;
+SELECT * FROM (VALUES ('a', 1), ('b', 2)) AS z(x, k) LEFT JOIN (VALUES ('c', 2)) AS a(y, k) USING (k) WHERE k = 1;
 SELECT k, count(*) OVER (ORDER BY k) FROM (SELECT status AS k, unnest(ARRAY[1, 2]) FROM runs GROUP BY status) AS s;
 SELECT count(*) FROM runs WHERE status = ANY ((SELECT 'failed') UNION (SELECT 'cancelled'));
 SELECT count, sum FROM (SELECT count(*), sum(row_count) AS sum FROM runs GROUP BY status HAVING sum(row_count) > 0) AS s;

@@ -73,13 +73,17 @@ impl Account {
         let transaction = self.table(spec).begin().await?;
         if transaction.snapshot().version.is_none() {
             let mut change = Change::write([TransactionId::increment(IMPORTS, None)]);
-            change.add.push(self.upload(spec, &[]).await?);
+            change.add.push(self.upload_empty(spec).await?);
             transaction.commit(change).await?;
         }
         Ok(())
     }
 
-    /// Even no rows get a file, since a glob that matches none is an error to most engines.
+    /// A file with no rows, since a glob that matches none is an error to most engines.
+    pub async fn upload_empty(&self, spec: &Spec) -> Result<DataFile> {
+        self.upload(spec, &[]).await
+    }
+
     async fn upload(&self, spec: &Spec, rows: &[&AccountRow]) -> Result<DataFile> {
         let table = self.table(spec);
         let to_array =

@@ -1,5 +1,5 @@
 //! Any file as a table, for a query to join. Parquet keeps its types. A column of CSV or JSON gets the narrowest type
-//! that loses nothing of any of its values.
+//! that holds all its values, unless its name says that it holds ids.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -72,6 +72,10 @@ impl CellType {
 /// is one whose separator could mean two things.
 fn number_in(cell: &str, mark: DecimalMark) -> Option<String> {
     let digits = cell.strip_prefix('-').unwrap_or(cell);
+    // Programs write an exponent with its sign or after a point. `12e45` is a hash.
+    if cell.contains(['e', 'E']) && !digits.contains(['.', '+', '-']) {
+        return None;
+    }
     if !digits.contains(',') {
         Value::parse(cell).ok().filter(|value| value.kind() == JsonKind::Number)?;
     } else if matches!(digits.as_bytes(), [b'0', b'0'..=b'9', ..] | [b',', ..] | [.., b',']) {
@@ -79,6 +83,11 @@ fn number_in(cell: &str, mark: DecimalMark) -> Option<String> {
     }
     let number = plain_number("", cell, mark).ok()??;
     (mark == DecimalMark::Unknown || number == cell.replace(',', "")).then_some(number)
+}
+
+/// Such a column is text, as the store's ids are. Compared with a number, the id `007` would equal 7.
+fn holds_ids(name: &str) -> bool {
+    name.ends_with("Id") || name.rsplit(['_', ' ', '-', '.']).next().is_some_and(|word| word.eq_ignore_ascii_case("id"))
 }
 
 #[derive(Default)]
@@ -142,7 +151,8 @@ impl Columns {
         let mut arrays = Vec::new();
         for Column { name, mut cells, kind } in self.columns {
             cells.append_nulls(self.rows - cells.len());
-            arrays.push((name, converted(&cells.finish(), kind.unwrap_or(CellType::Text), self.csv_mark)?, true));
+            let kind = kind.filter(|_| !holds_ids(&name)).unwrap_or(CellType::Text);
+            arrays.push((name, converted(&cells.finish(), kind, self.csv_mark)?, true));
         }
         Ok(RecordBatch::try_from_iter_with_nullable(arrays)?)
     }
@@ -237,7 +247,10 @@ mod tests {
             ("a;b\n1.234,5;x\n0,25;y", "Decimal128(6, 2) 1234.50|0.25"),
             ("a;b\n1,234;x", "LargeUtf8 1,234"),
             ("a\n12345678901234567890123", "Decimal128(23, 0) 12345678901234567890123"),
-            ("a\n1e3\n2", "Float64 1000.0|2.0"),
+            ("a\n1e+3\n2", "Float64 1000.0|2.0"),
+            ("a\n12e45678\n2", "LargeUtf8 12e45678|2"),
+            ("Job ID\n1.10\n7", "LargeUtf8 1.10|7"),
+            ("paid\n7", "Int64 7"),
             ("a\nTRUE\nfalse", "Boolean true|false"),
             ("a\n2026-03-01", "Date32 2026-03-01"),
             (
@@ -258,6 +271,7 @@ mod tests {
             ("a,a\n1,2", 99, "two columns are named"),
             ("Owners,,\nid,team,tier\n1,a,b", 99, "does not name these columns"),
             ("a,b\n1", 99, "t:2: the row has 1 fields"),
+            ("sep=;\na;b\n1;2", 99, "does not name these columns"),
             ("", 99, "no columns"),
             ("a\n1\n2", 30, "takes more than"),
         ] {

@@ -21,6 +21,6 @@ pub use counts::EXACT_COUNTS_TAG;
 pub use encoding::{COMPACT_TAG, Compression, Encoding};
 pub(crate) use file::DESCRIPTIONS_TAG;
 pub use file::{INDEXED_TAG, PLAIN_DESTINATIONS_TAG};
-pub use plain::write_plain;
+pub use plain::{write_indexed, write_plain};
 pub use rewrite::{RowFilter, rewrite};
 pub(crate) use staging::{Staged, Staging};

@@ -24,12 +24,12 @@ const NOT_LIVE: [&str; 14] = [
 ];
 
 /// The one spelling of an environment. `None` for production.
-pub(crate) fn named(name: &str) -> Option<String> {
+pub fn named(name: &str) -> Option<String> {
     Some(name.trim().to_lowercase()).filter(|name| !matches!(name.as_str(), "" | "prod" | "production"))
 }
 
 /// The name in an event's attributes, as it was given.
-pub(crate) fn in_attributes(attributes: &str) -> Option<String> {
+pub fn in_attributes(attributes: &str) -> Option<String> {
     // Few events have the key, and a search is much quicker than parsing.
     attributes.contains("\"environment\"").then_some(())?;
     let name = Value::parse(attributes).ok()?.get(KEY).filter(|name| name.kind() == JsonKind::String)?.text();

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 
-use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use runlog_core::event::{Event, Resource, Severity};
@@ -11,11 +10,6 @@ use runlog_core::secret::without_passwords;
 use runlog_core::text::shortened;
 use runlog_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::facts::columns::BatchBuilder;
-
-pub const TABLE: &str = "incidents";
-pub(crate) const MEMBERS_TABLE: &str = "incident_resources";
 
 /// The version of the rules that decide what is in trouble and group it. Raise it when they change.
 pub(crate) const RULES: u32 = 1;
@@ -71,7 +65,7 @@ pub enum ClosedBy {
 }
 
 impl ClosedBy {
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Pause => "pause",
             Self::Resume => "resume",
@@ -95,6 +89,23 @@ pub enum News {
     Reminder,
     Spread,
     NewOwner,
+}
+
+impl News {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Opened => "announced",
+            Self::Paused => "a job was paused after its failures",
+            Self::NewCause => "it has another root",
+            Self::Critical => "it is now critical",
+            Self::NewRows => "its rule has new rows",
+            Self::NewError => "it has a new error",
+            Self::Worse => "it is ten times worse",
+            Self::Reminder => "a reminder was due",
+            Self::Spread => "it has spread",
+            Self::NewOwner => "it has reached another owner",
+        }
+    }
 }
 
 /// The `attributes` of an incident's event, and its cause.
@@ -247,7 +258,7 @@ impl IncidentMember {
         Resource::new(&self.resource_type, &self.resource_id)
     }
 
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         self.resource_name.as_ref().unwrap_or(&self.resource_id)
     }
 
@@ -347,6 +358,29 @@ impl Incident {
         if changed.is_empty() { vec![self] } else { changed.chunks(CHANGES_PER_EVENT).enumerate().map(part).collect() }
     }
 
+    /// What has changed since `before`, in words. It names nothing, so that no erasure has to change it.
+    pub(crate) fn changes_since(&self, before: &Self) -> String {
+        let in_trouble = |incident: &Self| -> HashSet<Resource> {
+            incident.resources.iter().filter(|it| it.in_trouble).map(IncidentMember::resource).collect()
+        };
+        let (now, then) = (in_trouble(self), in_trouble(before));
+        let counts = [(now.difference(&then).count(), "more in trouble"), (then.difference(&now).count(), "recovered")];
+        let counts = counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let has_new_root = self.root().resource() != before.root().resource();
+        let others = [
+            (before.resolved_at.is_some(), "it has come back"),
+            (has_new_root, News::NewCause.in_words()),
+            (self.severity > before.severity, News::Critical.in_words()),
+            (self.trouble != before.trouble && !has_new_root, "it is another kind of trouble"),
+            (self.cause != before.cause, "its cause reads differently"),
+            (self.muted != before.muted, if self.muted { "muted" } else { "no longer muted" }),
+            (self.quiet_since.is_some() && before.quiet_since.is_none(), "waiting to see that it stays well"),
+        ];
+        let others = others.into_iter().filter_map(|(holds, what)| holds.then_some(what));
+        let all = counts.chain(others.chain(self.news.map(News::in_words)).unique().map(str::to_owned)).join("; ");
+        if all.is_empty() { "its owners, teams or other details changed".to_owned() } else { all }
+    }
+
     /// Takes the incident from whoever has it.
     pub(crate) fn release(&mut self, at: Timestamp) {
         if self.acknowledged_by.take().is_some() {
@@ -384,56 +418,4 @@ impl Incident {
     pub fn affected(&self) -> &[IncidentMember] {
         &self.resources[1..]
     }
-}
-
-pub(crate) struct IncidentRow<'a> {
-    pub destination: Option<&'a str>,
-    pub incident: Incident,
-    /// The time of the incident's latest event.
-    pub updated_at: Timestamp,
-}
-
-pub(crate) fn to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
-    BatchBuilder::new(rows)
-        .text("incident_id", |row| Some(&row.incident.incident_id))
-        .text("destination_id", |row| row.destination)
-        .time("opened_at", |row| Some(row.incident.opened_at.into()))
-        .time("resolved_at", |row| row.incident.resolved_at.map(Into::into))
-        .text("resource_type", |row| Some(&row.incident.root().resource_type))
-        .text("resource_id", |row| Some(&row.incident.root().resource_id))
-        .text("cause", |row| row.incident.cause.as_ref())
-        .number("affected", |row| Some(row.incident.affected().len() as i64))
-        .text("severity", |row| Some(row.incident.severity.as_str()))
-        .text("resource_name", |row| Some(row.incident.root().name()))
-        .text("trouble", |row| Some(row.incident.trouble.in_words()))
-        .text("owners", |row| Some(row.incident.owners.join(", ")).filter(|owners| !owners.is_empty()))
-        .text("url", |row| row.incident.url.as_ref())
-        .text("closed_by", |row| row.incident.closed_by.map(ClosedBy::as_str))
-        .text("merged_into", |row| row.incident.merged_into.as_ref())
-        .flag("muted", |row| row.incident.muted)
-        .text("rule_rows", |row| row.incident.rows.as_ref())
-        .time("updated_at", |row| Some(row.updated_at))
-        .text("environment", |row| row.incident.environment.as_ref())
-        .text("acknowledged_by", |row| row.incident.acknowledged_by.as_ref())
-        .time("acknowledged_at", |row| row.incident.acknowledged_at.map(Into::into))
-        .text("team", |row| row.incident.team_names(true))
-        .text("affected_teams", |row| row.incident.team_names(false))
-        .finish()
-}
-
-pub(crate) fn members_to_batch(rows: &[IncidentRow<'_>]) -> RecordBatch {
-    let mut members = Vec::new();
-    for row in rows {
-        members.extend(row.incident.resources.iter().map(|member| (row, member)));
-    }
-    BatchBuilder::new(&members)
-        .text("incident_id", |(row, _)| Some(&row.incident.incident_id))
-        .text("destination_id", |(row, _)| row.destination)
-        .text("resource_type", |(_, member)| Some(&member.resource_type))
-        .text("resource_id", |(_, member)| Some(&member.resource_id))
-        .text("resource_name", |(_, member)| Some(member.name()))
-        .flag("is_root", |(row, member)| std::ptr::eq(*member, row.incident.root()))
-        .flag("in_trouble", |(row, member)| member.in_trouble && row.incident.resolved_at.is_none())
-        .text("environment", |(row, _)| row.incident.environment.as_ref())
-        .finish()
 }

@@ -7,14 +7,13 @@ use itertools::Itertools;
 use runlog_core::event::Resource;
 use runlog_core::time::Timestamp;
 
+use super::relations;
 use super::summary::SortedSummaries;
 use crate::declared::Declarations;
 use crate::facts::columns::BatchBuilder;
 use crate::facts::dependencies::dataset;
 use crate::facts::key::ResourceKey;
 use crate::tools;
-
-pub(crate) const TABLE: &str = "lineage";
 
 /// A dependency between two resources in the same destination and environment.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -153,7 +152,7 @@ pub(crate) fn never_seen(summaries: &SortedSummaries, declarations: &Declaration
     declared.iter().map(|resource| ResourceKey::new(resource, None)).collect()
 }
 
-pub(crate) fn to_batch(edges: &[Edge]) -> RecordBatch {
+pub(crate) fn to_batch(edges: &[Edge], summaries: &SortedSummaries) -> RecordBatch {
     BatchBuilder::new(edges)
         .text("destination_id", |edge| edge.downstream.destination.as_ref())
         .text("upstream_type", |edge| edge.upstream.kind.as_ref())
@@ -163,5 +162,22 @@ pub(crate) fn to_batch(edges: &[Edge]) -> RecordBatch {
         .text("dataset", |edge| edge.dataset.as_ref())
         .time("last_seen_at", |edge| edge.last_seen_at)
         .text("environment", |edge| edge.downstream.environment.as_ref())
+        .flag("is_test", |edge| relations::is_test_of(&edge.downstream, &edge.upstream, summaries))
+        .finish()
+}
+
+/// The rows of `datasets`: each table or path, with each resource that writes or stands for it.
+pub(crate) fn datasets_to_batch(summaries: &SortedSummaries) -> RecordBatch {
+    let mut rows = Vec::new();
+    for (key, summary) in summaries.iter().filter(|(key, summary)| !relations::is_test(key, summary)) {
+        let described = relations::description(key, summaries).and_then(|it| it.value.relation.as_deref()).map(dataset);
+        rows.extend(summary.links.writes.keys().cloned().chain(described).unique().map(|name| (name, key)));
+    }
+    BatchBuilder::new(&rows)
+        .text("dataset", |(name, _)| Some(name))
+        .text("destination_id", |(_, key)| key.destination.as_ref())
+        .text("environment", |(_, key)| key.environment.as_ref())
+        .text("resource_type", |(_, key)| key.kind.as_ref())
+        .text("resource_id", |(_, key)| key.id.as_ref())
         .finish()
 }

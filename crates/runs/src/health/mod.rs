@@ -12,6 +12,7 @@ mod heartbeats;
 pub(crate) mod idle;
 pub mod incident;
 mod incident_state;
+pub(crate) mod incident_tables;
 pub(crate) mod latest;
 pub(crate) mod latest_notices;
 pub(crate) mod lineage;

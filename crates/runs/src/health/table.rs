@@ -1,10 +1,11 @@
 //! The rows of `resource_health`, and the summaries behind them. The columns are part of the storage format.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema};
 
 use hashbrown::{HashMap, HashSet};
 
@@ -23,7 +24,6 @@ use crate::model::run::Run;
 
 use crate::tools::dbt_schemas::ProductionSchemas;
 
-pub(crate) const TABLE: &str = "resource_health";
 // The columns from this one on are not in `resource_health`.
 const SUMMARY: &str = "summary";
 const HAS_INFERRED_ENVIRONMENT: &str = "has_inferred_environment";
@@ -119,10 +119,6 @@ impl SummaryRows {
 
     pub(crate) fn empty() -> Self {
         Self::new(&SummaryMap::new())
-    }
-
-    pub(crate) fn health_schema() -> SchemaRef {
-        Self::empty().health().expect("there is nothing to go wrong").schema()
     }
 
     pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Self> {
@@ -224,7 +220,7 @@ impl SummaryRows {
         found
     }
 
-    /// The rows of `resource_health`, with the environments, owners and next expected times that the settings give.
+    /// The rows of `resource_health`, with the environments, owners, teams and next expected times that the settings give.
     pub(crate) fn declared_health(&self, declarations: &Declarations) -> Result<RecordBatch> {
         let health = self.watched_health(declarations)?;
         let (resource, state, owner) = (resources(&health), texts(&health, "health"), texts(&health, "owner"));
@@ -241,7 +237,11 @@ impl SummaryRows {
                 _ => next_run_at(*row),
             })
             .finish();
-        with_columns(&health, &columns)
+        let (health, owner) = (with_columns(&health, &columns)?, texts(&columns, "owner"));
+        let teams = |row| Some(declarations.teams().or_owner(owner(row)?).join(", ")).filter(|names| !names.is_empty());
+        let teams = BatchBuilder::new(&declared).text("team", |(row, _)| teams(*row)).finish();
+        let schema = Schema::try_merge([&health, &teams].map(|batch| Schema::clone(batch.schema_ref())))?;
+        Ok(RecordBatch::try_new(Arc::new(schema), [health.columns(), teams.columns()].concat())?)
     }
 
     /// The summaries of the resources that have ever been muted.

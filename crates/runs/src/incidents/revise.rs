@@ -24,6 +24,8 @@ pub(crate) struct Revision {
     pub at: Timestamp,
     pub root: ResourceKey,
     pub incident: Incident,
+    /// What an update changed, in words.
+    pub changes: Option<String>,
 }
 
 impl<'a> Situation<'a> {
@@ -57,6 +59,7 @@ impl<'a> Situation<'a> {
             Some(_) if incident.resolved_at.is_some() => INCIDENT_RESOLVED,
             Some(_) => INCIDENT_UPDATED,
         };
+        let changes = group.stored().filter(|_| event_type == INCIDENT_UPDATED).map(|it| incident.changes_since(it));
         let types = [event_type].into_iter().chain(std::iter::repeat(INCIDENT_UPDATED));
         let mut parts: Vec<_> = types.zip(incident.in_parts(group.stored())).collect();
         if event_type == INCIDENT_RESOLVED {
@@ -65,7 +68,13 @@ impl<'a> Situation<'a> {
         // The events must sort after the incident's last one, even if this machine's clock is behind.
         let first = group.before.as_ref().map_or(self.time.date(), |before| self.time.date().max(before.at.next()));
         let times = std::iter::successors(Some(first), |at| Some(at.next()));
-        let revision = |((event_type, incident), at)| Revision { event_type, at, root: group.root.clone(), incident };
+        let revision = |((event_type, incident), at)| Revision {
+            event_type,
+            at,
+            root: group.root.clone(),
+            incident,
+            changes: changes.clone(),
+        };
         parts.into_iter().zip(times).map(revision).collect()
     }
 

@@ -15,8 +15,9 @@ use crate::storage::Runs;
 
 const LONG_AGO: Duration = Duration::from_mins(15);
 
-pub async fn has_been_monitored(runs: &Runs) -> Result<bool> {
-    Ok(Cursor::load(runs.events().store(), &*runs.events().latest().await?).await?.is_some())
+/// When the monitor last made a pass. `None` if it never has.
+pub async fn last_monitored(runs: &Runs) -> Result<Option<Timestamp>> {
+    Ok(Cursor::load(runs.events().store(), &*runs.events().latest().await?).await?.map(|cursor| cursor.now))
 }
 
 /// What to tell people if the monitor has not made a pass for a long time.

@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::text::lasting;
+use runlog_core::time::Timestamp;
 use serde::Serialize;
 
 use super::baselines::{Baselines, LEARNING_WINDOW};
@@ -20,6 +21,7 @@ pub struct Outlook {
     schedule: Option<String>,
     every: Option<String>,
     ready_by: Option<String>,
+    next_deadline: Option<DateTime<Utc>>,
     never_due: bool,
     time_zone: &'static str,
     paused_by_hand: bool,
@@ -51,10 +53,12 @@ impl Outlook {
             Some(Due::Every(every)) => (None, Some(lasting(every))),
             Some(Due::Never) | None => (None, None),
         };
+        let next_deadline = declared.ready_by.and_then(|it| it.next_after(runs.events().now(), declared.zone()));
         Ok(Self {
             schedule,
             every,
             ready_by: declared.ready_by.map(|schedule| schedule.text().to_owned()),
+            next_deadline: next_deadline.map(Timestamp::to_datetime),
             can_pause: summary.runner() != Runner::OtherTool,
             never_due: matches!(declared.due, Some(Due::Never)),
             time_zone: declared.zone().name(),

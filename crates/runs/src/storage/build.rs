@@ -134,7 +134,7 @@ async fn read(
     let mut days = stream::iter(reads).buffered(2).boxed();
     while let Some(day) = days.try_next().await? {
         let Some(mut day) = day else { return Ok(false) };
-        day.batches = day.batches.iter().map(|batch| connections.place(batch)).collect();
+        day.batches = day.batches.iter().map(|batch| super::placing::place(connections, batch)).collect();
         if next.send(day).await.is_err() {
             break;
         }

@@ -23,7 +23,7 @@ struct FromSummaries {
 impl Runs {
     pub fn in_sql(&self) -> Vec<Arc<dyn Derived>> {
         let mut tables: Vec<Arc<dyn Derived>> = vec![Arc::new(FreshRuns { runs: self.clone() })];
-        for contents in SummaryTable::ALL {
+        for contents in SummaryTable::STORED.into_iter().chain(SummaryTable::ONLY_IN_SQL) {
             tables.push(Arc::new(FromSummaries { runs: self.clone(), table: contents.table(self), contents }));
         }
         tables

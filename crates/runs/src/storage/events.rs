@@ -36,7 +36,7 @@ impl Events<'_> {
     }
 
     fn placed(&self, batches: &[RecordBatch]) -> Vec<RecordBatch> {
-        batches.iter().map(|batch| self.connections.place(batch)).collect()
+        batches.iter().map(|batch| super::placing::place(self.connections, batch)).collect()
     }
 
     /// The new events in the files that `includes` picks.

@@ -10,7 +10,7 @@ use runlog_core::store::CONCURRENCY;
 use runlog_core::table::{DataFile, NewFile, Table};
 use runlog_core::task::blocking;
 use runlog_core::time::Day;
-use runlog_core::write::{Encoding, write_plain};
+use runlog_core::write::{Encoding, write_indexed};
 
 use crate::facts::columns::{resources, times};
 use crate::facts::key::ResourceKey;
@@ -54,14 +54,17 @@ impl RunsWriter {
     }
 }
 
-/// The bounds of every time column are recorded, so that queries and updates can skip files.
+/// The bounds of every time column are recorded, so that queries and updates can skip files, and the run ids are
+/// indexed for searches.
 fn encode(batch: &RecordBatch, encoding: Encoding) -> Result<NewFile> {
-    let mut file = write_plain(std::slice::from_ref(batch), encoding)?;
+    let mut file = write_indexed(batch, "run_id", encoding)?;
     for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
         if field.data_type().is_temporal() {
             file.stats.widen(field.name(), (0..batch.num_rows()).filter_map(times(batch, field.name())));
         }
-        if field.data_type().is_temporal() || matches!(field.name().as_str(), "parent_run_id" | "context") {
+        if field.data_type().is_temporal()
+            || matches!(field.name().as_str(), "parent_run_id" | "context" | "environment")
+        {
             file.stats.nulls.insert(field.name().clone(), column.null_count() as u64);
         }
     }

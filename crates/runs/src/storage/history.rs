@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use hashbrown::HashSet;
 use runlog_core::error::Result;
+use runlog_core::event::Resource;
 use runlog_core::table::{DataFile, FileSet, Snapshot};
 use runlog_core::time::Timestamp;
 
@@ -98,6 +99,13 @@ impl View {
 
     pub fn alert_summaries(&self) -> Result<SortedSummaries> {
         Ok(self.resources.active.summaries(|key| key.kind == Some(ALERT))?.into_iter().collect())
+    }
+
+    /// When a sink, a rule or a pull last failed and why, unless it has worked since.
+    pub fn failure_of(&self, part: &Resource) -> Result<Option<(Timestamp, String)>> {
+        let key = ResourceKey::new(part, None);
+        let summary = self.resources.active.summaries(|other| other == key.borrowed())?.remove(&key);
+        Ok(summary.as_ref().and_then(Summary::broken).map(|broken| (broken.at, broken.value.clone())))
     }
 
     pub(crate) async fn summary(&self, key: &ResourceKey) -> Result<Option<Summary>> {

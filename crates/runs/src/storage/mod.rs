@@ -3,7 +3,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `events`, `cutoff`, `files`, `provenance` | Which events count, and what a version of the tables holds |
+//! | `events`, `placing`, `cutoff`, `files`, `provenance` | Which events count, and what a version of the tables holds |
 //! | `summaries` | Where the summaries of active and of idle resources are kept |
 //! | `build`, `shares` | Deriving from all events |
 //! | `update`, `reassemble`, `related`, `lookup` | Deriving from the stored tables and the new events |
@@ -20,6 +20,7 @@ mod files;
 pub(crate) mod history;
 mod lookup;
 mod pause_state;
+mod placing;
 mod provenance;
 mod reassemble;
 mod refresh;

@@ -18,7 +18,7 @@ use super::cutoff::Cutoff;
 use crate::tools::connections::ConnectionsFingerprint;
 
 /// Raise it whenever the same events would give other rows or summaries. The tables are then built again.
-const DEFINITION: i64 = 7;
+const DEFINITION: i64 = 8;
 
 /// The transaction ids, in the order of [`Provenance::values`].
 const NAMES: [&str; 11] = [

@@ -44,6 +44,7 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
         KeptRows::Right | KeptRows::Both => true,
     };
     if !select.from.iter_mut().any(|from| has_key(from, &is_misread)) {
+        qualify_in_filter(select);
         return Ok(());
     }
     let (mut keys, mut every_column) = (Keys::default(), Vec::new());
@@ -63,6 +64,7 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
     }
     select.projection = columns;
     let _ = walk::visit_mut(select, &mut keys);
+    qualify_in_filter(select);
     // `ORDER BY` looks among the output's columns first.
     let is_shown = |key: &Ident| {
         let has_name =
@@ -72,6 +74,22 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
     keys.values.retain(|(key, _)| !is_shown(key));
     let _ = order.map(|order| walk::visit_mut(order, &mut keys));
     Ok(())
+}
+
+/// DataFusion finds a key ambiguous in `WHERE`. A key of the first join, if that is still a `USING`, is the first table's.
+fn qualify_in_filter(select: &mut Select) {
+    let mut keys = Keys::default();
+    for TableWithJoins { relation, joins } in &mut select.from {
+        let Some((_, JoinConstraint::Using(names))) = joins.first_mut().and_then(|join| parts(&mut join.join_operator))
+        else {
+            continue;
+        };
+        let Ok(first) = keys.name_of(relation) else { continue };
+        for key in names.iter().filter_map(|name| name.0.last()?.as_ident()) {
+            keys.values.push((key.clone(), Expr::CompoundIdentifier(vec![first.clone(), key.clone()])));
+        }
+    }
+    let _ = select.selection.as_mut().map(|filter| walk::visit_mut(filter, &mut keys));
 }
 
 /// Whether a join of a kind that passes the test has `USING` or is `NATURAL`.

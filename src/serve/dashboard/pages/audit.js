@@ -4,22 +4,25 @@
 import { EVENT_RESOURCE_FIELDS, RESOURCE, WHEN } from "../columns.js";
 import { details, heading } from "../dom.js";
 import { phrases } from "../format.js";
+import { isChosenEntry } from "../narrowing.js";
 import { inRange, rangePicker } from "../range.js";
-import { environmentIn } from "../sql.js";
+import { all } from "../sql.js";
 import { table, textFilter } from "../table.js";
 
 /** @type {Column} */
 const WHO = { title: "Who", sort: "author", kind: "name", show: (row) => row.author };
 
+const isShown = () => all(inRange("occurred_at"), isChosenEntry());
+
 const actions = () =>
   table({
     name: "actions",
     title: "User actions",
-    rows: () => `SELECT *, action AS event_type, coalesce(source_event, action) AS named FROM audit_logs.user_actions WHERE ${inRange("occurred_at")}`,
+    rows: () => `SELECT *, action AS event_type, coalesce(source_event, title) AS named FROM audit_logs.user_actions WHERE ${isShown()}`,
     fields: `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, author, named, message, details`,
-    computed: `${environmentIn("details")} AS environment`,
+    computed: "environment_of(details) AS environment",
     order: "occurred_at DESC",
-    filters: [textFilter(`author, action, source_event, ${EVENT_RESOURCE_FIELDS}, message, details`)],
+    filters: [textFilter(`author, title, source_event, ${EVENT_RESOURCE_FIELDS}, message, details`)],
     columns: [
       WHEN,
       WHO,
@@ -35,9 +38,9 @@ const schemaChanges = () =>
     name: "changes",
     title: "Schema changes",
     rows: () => `SELECT *, change AS event_type, concat_ws('.', schema_name, table_name) AS changed
-      FROM audit_logs.schema_changes WHERE ${inRange("occurred_at")}`,
+      FROM audit_logs.schema_changes WHERE ${isShown()}`,
     fields: `occurred_at, event_type, ${EVENT_RESOURCE_FIELDS}, author, changed, change_type, details`,
-    computed: `${environmentIn("details")} AS environment`,
+    computed: "environment_of(details) AS environment",
     order: "occurred_at DESC",
     filters: [textFilter(`author, change, changed, ${EVENT_RESOURCE_FIELDS}, details`)],
     columns: [

@@ -1,7 +1,7 @@
 // A SQL editor, with the schema beside it.
 
 /** @import {Field} from "../api.js" */
-import { query, send, textRows, withinDrawing } from "../api.js";
+import { query, resultLines, send, textRows, withinDrawing } from "../api.js";
 import { el, empty, failure, folded, heading, loading, note, panel } from "../dom.js";
 import { count, counted } from "../format.js";
 import { here, parameter } from "../place.js";
@@ -21,12 +21,12 @@ async function results(sql, signal) {
   const kinds = fields.map(({ type }) => /^(U?Int\d|Float|Decimal)/.test(type) && "number");
   const value = (/** @type {string | null} */ text) => {
     if (text === null) return el("i", { class: "muted" }, "NULL");
-    return text.length > 400 ? folded(text) : text;
+    return text.length > 400 ? folded(text) : new Text(text);
   };
   const line = (/** @type {(string | null)[]} */ row) => el("tr", {}, ...row.map((text, at) => el("td", { class: kinds[at] }, value(text))));
   const head = el("tr", {}, ...fields.map(({ name }, at) => el("th", { scope: "col", class: kinds[at] }, name)));
   const grid = el("table", {}, el("thead", {}, head), el("tbody", {}, ...rows.slice(0, MOST_ROWS).map(line)));
-  const size = rows.length > MOST_ROWS ? `The first ${count(MOST_ROWS)} rows; the CSV has them all` : counted(rows.length, "row");
+  const size = rows.length > MOST_ROWS ? `The first ${count(MOST_ROWS)} rows; download the CSV for the rest` : counted(rows.length, "row");
   const body = rows.length > 0 ? el("div", { class: "scroll results", tabindex: 0 }, grid) : empty("The query returned no rows.");
   return panel(`${size} · ${count(performance.now() - started)} ms`, body);
 }
@@ -37,23 +37,29 @@ async function results(sql, signal) {
  */
 async function download(sql, signal) {
   const response = await send("v1/sql?spreadsheet=true", { body: sql, headers: { Accept: "text/csv" }, signal });
+  const whole = await response.blob().catch(async () => {
+    // CSV has no way to say why it broke off, so the query is asked again in a form that has.
+    for (const lines = resultLines(sql, signal); !(await lines.next()).done; );
+    throw new Error("The download broke off, so nothing was saved.");
+  });
   // The byte-order mark tells Excel that the file is UTF-8.
-  const address = URL.createObjectURL(new Blob(["\uFEFF", await response.blob()], { type: "text/csv" }));
+  const address = URL.createObjectURL(new Blob(["\uFEFF", whole], { type: "text/csv" }));
   el("a", { href: address, download: "runlog.csv" }).click();
   setTimeout(() => URL.revokeObjectURL(address), 60_000);
   return null;
 }
 
-/** @param {(text: string) => void} insert */
+/** @param {(name: string, isColumn: boolean) => void} insert */
 async function schema(insert) {
   const columns = await query(`SELECT table_schema || '.' || table_name AS name, column_name, data_type FROM information_schema.columns
     ORDER BY table_schema, table_name, ordinal_position`);
   const kind = (/** @type {string} */ type) => type.replace(/^Utf8.*/, "text").replace(/\d*(\(.*)?$/, "").toLowerCase();
   const entry = (/** @type {Field} */ { name, type }) =>
-    el("li", {}, el("button", { click: () => insert(name) }, name), el("span", { class: "muted" }, kind(type)));
+    el("li", {}, el("button", { click: () => insert(name, true) }, name), el("span", { class: "muted" }, kind(type)));
   return [...new Set(columns.map((column) => column.name))].map((name) => {
     const own = columns.filter((column) => column.name === name).map((column) => entry({ name: column.column_name, type: column.data_type }));
-    return el("details", {}, el("summary", {}, name), el("ul", {}, ...own));
+    const whole = el("li", {}, el("button", { click: () => insert(name, false) }, "Insert the table's name"));
+    return el("details", {}, el("summary", {}, name), el("ul", {}, whole, ...own));
   });
 }
 
@@ -94,13 +100,20 @@ export function sqlConsole() {
   const keydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && execute();
   const editor = el("textarea", { id: "sql", "aria-label": "SQL", spellcheck: "false", rows: 8, keydown, input: remember }, firstText());
   const cancel = el("button", { disabled: true, click: () => (running.abort(), editor.focus()) }, "Cancel");
-  const insert = (/** @type {string} */ text) => {
-    editor.setRangeText(text, editor.selectionStart, editor.selectionEnd, "end");
+  /** @type {string | null} What was before the caret once a column had been inserted. */
+  let afterColumn = null;
+  const insert = (/** @type {string} */ name, /** @type {boolean} */ isColumn) => {
+    const [before, after] = [editor.value.slice(0, editor.selectionStart), editor.value.slice(editor.selectionEnd)];
+    const lead = isColumn && before === afterColumn ? ", " : /[\w")]$/.test(before) ? " " : "";
+    afterColumn = isColumn ? before + lead + name : null;
+    editor.setRangeText(lead + name, editor.selectionStart, editor.selectionEnd, "end");
+    if (/^\w/.test(after)) editor.setRangeText(" ", editor.selectionStart, editor.selectionEnd, "start");
     editor.focus();
     remember();
   };
   const asked = parameter("q");
-  if (asked) start(output, (signal) => results(asked, signal), execute);
+  // An edit that was not run comes back by itself, and must not stand above the old query's result.
+  if (asked && asked === editor.value) start(output, (signal) => results(asked, signal), execute);
 
   const buttons = el("div", { class: "filters" },
     el("button", { class: "primary", click: execute }, "Run"),

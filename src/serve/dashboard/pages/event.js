@@ -4,19 +4,25 @@
 import { RESOURCE, eventTable } from "../columns.js";
 import { badge, block, el, heading } from "../dom.js";
 import { indented } from "../format.js";
-import { resourceLink, runLink } from "../links.js";
+import { incidentLink, resourceLink, runLink } from "../links.js";
+import { isChosenEvent } from "../narrowing.js";
 import { namedResource, parameter } from "../place.js";
 import { inRange, rangePicker } from "../range.js";
-import { all, environmentIn, is, isResourceInAnyEnvironment } from "../sql.js";
+import { all, is, isResourceInAnyEnvironment } from "../sql.js";
 import { table } from "../table.js";
 
 const JSON_COLUMNS = ["metrics", "attributes", "extra"];
 const COLUMNS = `occurred_at, event_type, severity, status, resource_type, resource_id, resource_name, destination_id, run_id, error_message,
-  message, author, triggered_by, metrics, attributes, extra, source, source_event, event_id, ingested_at`;
+  message, author, triggered_by, metrics, attributes, extra, source, source_event, event_id, ingested_at, incident_id`;
 
 export const log = () => [
   heading("Log", null, rangePicker()),
-  table({ ...eventTable(() => inRange("occurred_at"), RESOURCE), name: "", title: "Events", none: () => "No events in this time range." }),
+  table({
+    ...eventTable(() => all(inRange("occurred_at"), isChosenEvent()), RESOURCE),
+    name: "",
+    title: "Events",
+    none: () => "No events in this time range.",
+  }),
 ];
 
 /** @param {Row} event */
@@ -26,6 +32,7 @@ function payload(event) {
     if (column === "error_message" || column === "message") return block(value);
     if (column === "severity" || column === "status") return badge(value);
     if (column === "resource_id") return resourceLink({ ...event, resource_name: null });
+    if (column === "incident_id") return incidentLink(event, value);
     return column === "run_id" ? runLink(event) : value;
   };
   const filled = Object.entries(event).filter(([column, value]) => value !== null && column !== "environment");
@@ -41,9 +48,9 @@ export function event() {
     table({
       name: "",
       title: "In full",
-      rows: () => `SELECT * FROM audit_logs.placed_events WHERE ${isNamed}`,
+      rows: () => `SELECT * FROM audit_logs.event_log WHERE ${isNamed}`,
       fields: COLUMNS,
-      computed: `${environmentIn("attributes")} AS environment`,
+      computed: "environment_of(attributes) AS environment",
       order: "ingested_at",
       size: 10,
       columns: [{ title: "Columns", kind: "wide", show: payload }],

@@ -1,28 +1,34 @@
-// The list of incidents, and one incident: its cause, all that it affects, and its timeline.
+// The list of incidents, and one incident: where it stands, its cause, all that it affects, and its timeline.
 
 /** @import {Row} from "../api.js" */
 /** @import {Table} from "../table.js" */
 import { now, query } from "../api.js";
 import { REACH, RESOURCE, RESOURCE_FIELDS, eventTable, healthTable, placeOf } from "../columns.js";
-import { controls } from "../controls.js";
-import { badge, block, el, explained, heading, loading, note, panel, tiles } from "../dom.js";
+import { incidentControls, isMuted } from "../controls.js";
+import { badge, banner, block, el, explained, heading, ifAny, loading, note, panel, tiles } from "../dom.js";
 import { ago, count, duration, indented, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { incidentLink, resourceLink, runLink, toolLink } from "../links.js";
+import { isChosenIncident } from "../narrowing.js";
 import { parameter } from "../place.js";
 import { range, rangePicker } from "../range.js";
 import { all, any, instant, is, isInPlaceOf, isResource, literal, mayBeIn } from "../sql.js";
+import { isIncident, standing, titleOf } from "../standing.js";
 import { choiceFilter, table, textFilter } from "../table.js";
 
 const STATE = "CASE WHEN resolved_at IS NULL THEN 'open' WHEN merged_into IS NULL THEN 'resolved' ELSE 'merged' END AS state";
+export const INCIDENT_TEXTS = `incident_id, ${RESOURCE_FIELDS}, trouble, severity, cause, owners, team, affected_teams, acknowledged_by`;
 /** @type {Record<string, string>} */
 const ENDINGS = { pause: "by a pause", resume: "by a resume", retire: "by retirement", reassessment: "by a change of rules or settings" };
 
 /** @param {Row} incident */
-export const titleOf = (incident) => `${incident.resource_name} ${incident.resolved_at ? "was" : "is"} ${incident.trouble}`;
+const stateOf = (incident) => (incident.state === "open" ? incident.severity : incident.state);
 
 /** @param {Row} incident */
-const stateOf = (incident) => (incident.state === "open" ? incident.severity : incident.state);
+const handling = (incident) => [
+  incident.acknowledged_by && el("small", { class: "clamped taker" }, `taken by ${incident.acknowledged_by}`),
+  (incident.muted || isMuted(incident)) && el("small", {}, "muted"),
+];
 
 /**
  * The open ones first, and of those the critical and the newest.
@@ -30,12 +36,14 @@ const stateOf = (incident) => (incident.state === "open" ? incident.severity : i
  * @returns {Omit<Table, "name" | "title" | "none">}
  */
 export const incidentTable = (condition) => ({
-  rows: () => `SELECT *, ${STATE}, CASE WHEN resolved_at IS NOT NULL THEN 3 WHEN severity = 'critical' THEN 1 ELSE 2 END AS rank
+  rows: () => `SELECT *, ${STATE}, CASE WHEN resolved_at IS NOT NULL THEN 3 WHEN severity = 'critical' THEN 1 ELSE 2 END AS rank,
+      DATEDIFF(millisecond, opened_at, coalesce(resolved_at, ${instant(now())}::timestamptz)) AS lasted
     FROM audit_logs.incidents WHERE ${condition()}`,
-  fields: `incident_id, ${RESOURCE_FIELDS}, rank, state, severity, trouble, opened_at, resolved_at, cause, affected, muted`,
+  fields: `incident_id, ${RESOURCE_FIELDS}, rank, state, severity, trouble, opened_at, resolved_at, lasted, cause, affected,
+    unrecovered, root_in_trouble, acknowledged_by, muted, muted_from, muted_until`,
   order: "rank, opened_at DESC",
   columns: [
-    { title: "State", sort: "rank", show: (row) => el("div", {}, badge(stateOf(row)), row.muted && el("small", {}, "muted")) },
+    { title: "State", sort: "rank", show: (row) => el("div", {}, badge(stateOf(row)), ...(row.resolved_at ? [] : handling(row))) },
     {
       title: "Incident",
       sort: "resource_name",
@@ -43,6 +51,7 @@ export const incidentTable = (condition) => ({
       show: (row) => el("div", {}, incidentLink(row, titleOf(row)), el("small", { class: "clamped" }, placeOf(row))),
     },
     { title: "Began", sort: "opened_at", show: (row) => (row.resolved_at ? time(row.opened_at) : ago(row.opened_at)) },
+    { title: "Lasted", sort: "lasted", kind: "number", show: (row) => duration(Math.max(row.lasted, 0)) },
     { title: "Also affects", sort: "affected", kind: "number", show: (row) => count(row.affected) },
     { title: "Cause", kind: "wide", show: (row) => row.cause },
   ],
@@ -56,15 +65,15 @@ function wasOpenInRange() {
 export const incidents = () => [
   heading("Incidents", null, rangePicker()),
   table({
-    ...incidentTable(wasOpenInRange),
+    ...incidentTable(() => all(wasOpenInRange(), isChosenIncident())),
     name: "",
     title: "Incidents",
-    filters: [choiceFilter("state", "State", ["open", "resolved", "merged"]), textFilter(`incident_id, ${RESOURCE_FIELDS}, cause, owners`)],
+    filters: [choiceFilter("state", "State", ["open", "resolved", "merged"]), textFilter(`${INCIDENT_TEXTS}, state`)],
     none: () => "No incident was open in this time range.",
   }),
 ];
 
-const isNamed = () => all(is("incident_id", parameter("id")), is("destination_id", parameter("destination")));
+const isNamed = () => isIncident({ incident_id: parameter("id"), destination_id: parameter("destination") });
 const members = () => `SELECT * FROM audit_logs.incident_resources WHERE ${isNamed()}`;
 
 /**
@@ -86,13 +95,16 @@ async function during(column, incident) {
 function summary(incident) {
   const { opened_at, resolved_at } = incident;
   const lasted = duration((resolved_at ? Date.parse(resolved_at) : now()) - Date.parse(opened_at));
+  const owners = incident.owners && `Owners: ${incident.owners}`;
   return tiles([
     { label: "Root", value: resourceLink(incident), detail: placeOf(incident) },
     { label: "Began", value: ago(opened_at), detail: time(opened_at) },
     resolved_at
       ? { label: "Lasted", value: lasted, detail: el("span", {}, `Resolved ${ENDINGS[incident.closed_by] ?? ""} `, time(resolved_at)) }
-      : { label: "Open for", value: lasted, detail: incident.muted && "Muted: nobody is told" },
-    { label: "Owners", value: incident.owners && el("span", { class: "clamped" }, incident.owners) },
+      : { label: "Open for", value: lasted },
+    incident.team
+      ? { label: "To be mended by", value: incident.team, detail: [incident.affected_teams && `It affects ${incident.affected_teams}.`, owners].filter(Boolean).join(" ") }
+      : { label: "Owners", value: incident.owners },
   ]);
 }
 
@@ -114,8 +126,9 @@ async function cause(incident) {
 
 /** @param {Row} incident */
 function affected(incident) {
-  const spec = healthTable(() => `SELECT ${RESOURCE_FIELDS.replace(/\w+/g, "member.$&")}, is_root, health, failure_streak, last_error, last_success_at
-    FROM (${members()}) AS member LEFT JOIN (SELECT * FROM audit_logs.resource_health WHERE ${isInPlaceOf(incident)}) AS state
+  const spec = healthTable(() => `SELECT ${RESOURCE_FIELDS.replace(/\w+/g, "member.$&")}, is_root, health, failure_streak, last_error, last_success_at,
+      nullif(state.incident_id, member.incident_id) AS incident_id
+    FROM (${members()}) AS member LEFT JOIN (SELECT * FROM audit_logs.resources WHERE ${isInPlaceOf(incident)}) AS state
     ON state.resource_type = member.resource_type AND state.resource_id = member.resource_id WHERE NOT is_root`);
   return table({ ...spec, name: "affected", title: "Also affected, and their health now", none: () => "Nothing else." });
 }
@@ -125,16 +138,16 @@ function affected(incident) {
  * @param {Row} incident
  */
 function timeline(incident) {
-  const isOwn = `attributes ->> 'incident_id' = ${literal(incident.incident_id)}`;
+  const isOwn = is("incident_id", incident.incident_id);
   const matters = any(
     "severity <> 'info' OR status IS NOT NULL OR author <> ''",
     "event_type IN ('sync.recovered', 'alert.resolved', 'run.volume_normal', 'run.duration_normal')",
   );
   async function condition() {
     const [isThen, isThere] = [await during("occurred_at", incident), is("destination_id", incident.destination_id)];
-    const isMember = `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()}))`;
-    const isShown = `CASE WHEN starts_with(event_type, 'incident.') THEN ${isOwn} ELSE ${all(matters, mayBeIn(incident.environment))} END`;
-    return all(isThen, isThere, isMember, isShown);
+    const isMember = `resource_type || '/' || resource_id IN (SELECT resource_type || '/' || resource_id FROM (${members()})
+      UNION ALL SELECT ${literal(`incident/${incident.incident_id}`)})`;
+    return all(isThen, isThere, `CASE WHEN incident_id IS NULL THEN ${all(matters, mayBeIn(incident.environment))} ELSE ${isOwn} END`, isMember);
   }
   const spec = eventTable(condition, RESOURCE);
   const rows = async () => `SELECT * FROM (
@@ -151,13 +164,15 @@ export function incident() {
     if (!row) return [heading("No such incident"), note("No incident has this id in this destination, or your token cannot see it.")];
     const whole = row.merged_into && incidentLink({ ...row, incident_id: row.merged_into }, "the incident that explains it");
     return [
-      heading(titleOf(row), stateOf(row), row.state === "open" && loading(() => controls(row))),
-      whole && el("div", { class: "banner" }, "This was merged into", whole),
+      heading(titleOf(row), stateOf(row)),
+      whole && banner("This was merged into", whole),
       summary(row),
+      panel("Where it stands", loading(() => standing(row)), incidentControls(row)),
     ];
   }
   // `top` reports a failure to find it.
   const part = (/** @type {(row: Row) => Node | Promise<Node | null>} */ draw) =>
-    loading(() => found.then(([row]) => row && draw(row), () => null));
-  return [loading(top), part((row) => panel("Cause", loading(() => cause(row)))), part(affected), part(lineage), part(timeline)];
+    ifAny(() => found.then(([row]) => row && draw(row), () => null));
+  const graph = async (/** @type {Row} */ row) => lineage(row, await query(`${members()} AND (in_trouble OR ${row.resolved_at !== null})`));
+  return [loading(top), part((row) => panel("Cause", loading(() => cause(row)))), part(affected), part(graph), part(timeline)];
 }

@@ -1,24 +1,30 @@
 // What is broken now, and how runs have gone.
 
-import { get, now, query } from "../api.js";
+import { now, query } from "../api.js";
 import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
-import { block, el, empty, heading, loading, panel, tiles } from "../dom.js";
+import { block, el, empty, heading, ifAny, loading, panel, tiles } from "../dom.js";
 import { count } from "../format.js";
+import { choices, isChosen, isChosenEntry, isChosenIncident, isChosenRun } from "../narrowing.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
 import { reader } from "../session.js";
+import { all } from "../sql.js";
 import { table } from "../table.js";
 import { incidentTable } from "./incident.js";
 
 const COLOURS = { completed: "good", failed: "bad", cancelled: "idle" };
 const MOST_BARS = 92;
+const PULL = "To fetch the history of Airflow, Dagster, Prefect, dbt Cloud or Fivetran, run this on the server's store:";
+
+/** The start of the first day on which a run ended. It needs no run to be read. */
+export const firstDay = async () => Date.parse((await query("SELECT min(run_date) AS first FROM audit_logs.runs"))[0].first);
 
 /** Runs by outcome, in each step of the range. */
 async function outcomes() {
-  const ended = `FROM audit_logs.outcomes WHERE ${inRange("ended_at")}`;
+  const ended = `FROM audit_logs.outcomes WHERE ${all(inRange("ended_at"), isChosenRun())}`;
   const { since, until } = range();
-  const first = since ?? Date.parse((await query(`SELECT min(ended_at) AS first ${ended}`))[0].first);
+  const first = since ?? (await firstDay());
   const last = until === null ? now() : until - 1;
   const step = stepFor(last - first || 0, MOST_BARS);
   const rows = await query(`SELECT ${stepOf("ended_at", step)} AS start, status,
@@ -29,7 +35,7 @@ async function outcomes() {
 async function figures() {
   const [[{ troubled, known }], { rows }] = await Promise.all([
     query(`SELECT count(*) FILTER (WHERE health IN ('paused', 'failing', 'stuck', 'blocked', 'stale')) AS troubled, count(*) AS known
-      FROM audit_logs.resource_health`),
+      FROM audit_logs.resource_health WHERE ${isChosen()}`),
     outcomes(),
   ]);
   const sum = (/** @type {string} */ field) => rows.reduce((total, row) => total + BigInt(row[field] ?? 0), 0n);
@@ -48,30 +54,50 @@ async function overTime() {
   if (rows.length === 0) return empty("No run ended in this time range.");
   const runs = new Map(rows.map((row) => [`${Date.parse(row.start)} ${row.status}`, row.runs]));
   // A sender's clock can be ahead of the reader's.
-  const starts = steps(first, Math.max(last, ...rows.map((row) => Date.parse(row.start))), step);
+  const times = rows.map((row) => Date.parse(row.start));
+  const starts = steps(range().since === null ? Math.min(...times) : first, Math.max(last, ...times), step);
   const series = Object.entries(COLOURS).map(([label, colour]) => ({ label, colour, data: starts.map((at) => runs.get(`${at} ${label}`) ?? 0) }));
   return bars("Runs by outcome over time", starts.map((at) => timeLabel(at, step)), series, count);
 }
 
-function firstSteps() {
+/** Nothing, once there is a run. */
+async function firstSteps() {
+  if ((await choices()).hasResources || (await query("SELECT 1 FROM audit_logs.runs LIMIT 1")).length > 0) return null;
   const token = reader().name === null ? "" : ' -H "Authorization: Bearer $TOKEN"';
-  return [
-    el("p", {}, "No runs yet. This records one here. Events that are not runs are in the ", el("a", { href: href("log") }, "log"), "."),
-    block(`curl -X POST${token} ${new URL("v1/ping/job/hello", location.href)}`),
-  ];
-}
-
-async function monitorWarning() {
-  const { warning } = await get("v1/monitor");
-  return warning && el("div", { class: "banner", role: "status" }, `${warning[0].toUpperCase()}${warning.slice(1)}.`);
+  const step = (/** @type {string} */ text, /** @type {string} */ command) => [el("p", {}, text), block(command)];
+  // Only the store's own people can pull into it.
+  const pull = reader().destinations === null ? step(PULL, "runlog pull airflow https://airflow.example.com --since 90d") : [];
+  const advice = el("div", { class: "first-steps" },
+    ...pull,
+    ...step("To record a job, end it with this:", `curl -X POST${token} ${new URL("v1/ping/job/hello", location.href)}`),
+    el("p", {}, "Events that are not runs are in the ", el("a", { href: href("log") }, "log"), "."),
+  );
+  return panel("No runs yet", advice);
 }
 
 export const overview = () => [
   heading("Overview", null, rangePicker()),
-  loading(monitorWarning),
-  table({ ...incidentTable(() => "resolved_at IS NULL"), name: "incidents", title: "Open incidents", size: 5, none: () => "No incident is open." }),
-  loading(figures),
-  panel("Runs by outcome", loading(overTime)),
-  table({ ...healthTable(() => "SELECT * FROM audit_logs.resource_health"), name: "resources", title: "Resources", size: 15, none: firstSteps }),
-  table({ ...errorTable(() => inRange("occurred_at")), name: "errors", title: "Latest errors", none: () => "No errors in this time range." }),
+  ifAny(firstSteps),
+  table({
+    ...incidentTable(() => all("resolved_at IS NULL", isChosenIncident())),
+    name: "incidents",
+    title: "Open incidents",
+    size: 5,
+    none: () => "No incident is open.",
+  }),
+  el("div", { class: "of-runs" }, loading(figures)),
+  el("div", { class: "of-runs" }, panel("Runs by outcome", loading(overTime))),
+  el("div", { class: "of-runs" }, table({
+    ...healthTable(() => `SELECT * FROM audit_logs.resources WHERE health <> 'ignored' AND ${isChosen()}`),
+    name: "resources",
+    title: "Resources",
+    size: 15,
+    none: () => "None is watched.",
+  })),
+  table({
+    ...errorTable(() => all(inRange("occurred_at"), isChosenEntry())),
+    name: "errors",
+    title: "Latest errors",
+    none: () => "No errors in this time range.",
+  }),
 ];

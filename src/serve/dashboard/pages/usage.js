@@ -2,10 +2,11 @@
 
 /** @import {Row} from "../api.js" */
 /** @import {Column} from "../table.js" */
-import { query } from "../api.js";
+import { now, query } from "../api.js";
 import { bars } from "../charts.js";
-import { el, empty, heading, loading, panel, tiles } from "../dom.js";
+import { el, empty, heading, ifAny, loading, note, panel, picker, tiles } from "../dom.js";
 import { count } from "../format.js";
+import { isChosenByName, isNarrowed } from "../narrowing.js";
 import { hereFromTheTop, parameter } from "../place.js";
 import { literal } from "../sql.js";
 import { table, textFilter } from "../table.js";
@@ -25,17 +26,21 @@ function cost({ cents, unpriced }) {
 
 const months = () =>
   query(`SELECT measured_month, sum(paid_mar) AS paid, sum(free_mar) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
-      SELECT measured_month, paid_mar, free_mar, cost FROM audit_logs.cost_by_table
+      SELECT measured_month, paid_mar, free_mar, cost FROM audit_logs.cost_by_table WHERE ${isChosenByName("connector_name")}
       UNION ALL SELECT measured_month, NULL AS paid_mar, NULL AS free_mar, NULL AS cost FROM audit_logs.model_runs_monthly)
     WHERE measured_month IS NOT NULL GROUP BY 1 ORDER BY 1`);
 
-/** @returns {Promise<string>} */
-const month = async () => parameter("month") ?? (await months()).at(-1)?.measured_month ?? "";
+/** The latest that has begun, unless one is chosen. A record may be dated in the future. */
+async function month() {
+  /** @type {string[]} */
+  const names = (await months()).map((row) => row.measured_month);
+  return parameter("month") ?? names.findLast((name) => name <= new Date(now()).toISOString().slice(0, 7)) ?? names[0] ?? "";
+}
 
 const shares = async () => `SELECT destination_id, schema_name, table_name, paid_mar AS paid, free_mar AS free,
     CASE WHEN paid_mar IS NULL THEN '(cost with no paid rows)' ELSE connector_name END AS connector_name,
     CAST(cost * 100 AS BIGINT) AS cents, CASE WHEN cost IS NULL THEN 1 ELSE 0 END AS unpriced
-  FROM audit_logs.cost_by_table WHERE measured_month = ${literal(await month())}`;
+  FROM audit_logs.cost_by_table WHERE measured_month = ${literal(await month())} AND ${isChosenByName("connector_name")}`;
 
 /**
  * @param {string} title
@@ -76,7 +81,7 @@ function breakdown(name, title, depth) {
 /** Shown only to those who have imported any. */
 async function modelRuns() {
   const rows = `SELECT destination_id, job_id, coalesce(job_name, job_id) AS job, paid_model_runs AS paid, free_model_runs AS free
-    FROM audit_logs.model_runs_monthly WHERE measured_month = ${literal(await month())}`;
+    FROM audit_logs.model_runs_monthly WHERE measured_month = ${literal(await month())} AND ${isChosenByName("job_id")}`;
   if ((await query(`${rows} LIMIT 1`)).length === 0) return null;
   return table({
     name: "models",
@@ -94,9 +99,9 @@ async function modelRuns() {
 async function monthPicker() {
   const [rows, chosen] = await Promise.all([months(), month()]);
   const names = [...new Set([...rows.map((row) => row.measured_month), chosen])].sort().reverse();
-  const change = () => (location.hash = hereFromTheTop({ month: picker.value }));
-  const picker = el("select", { id: "month", change }, ...names.map((name) => el("option", { selected: name === chosen }, name)));
-  return chosen !== "" && el("div", { class: "filters" }, el("label", { for: "month" }, "Month"), picker);
+  const change = (/** @type {string} */ name) => (location.hash = hereFromTheTop({ month: name }));
+  const offered = picker({ id: "month" }, names.map((name) => [name, name]), chosen, change);
+  return chosen !== "" && el("div", { class: "filters" }, el("label", { for: "month" }, "Month"), offered);
 }
 
 async function figures() {
@@ -126,6 +131,7 @@ function byMonth(title, series, format) {
 
 export const usage = () => [
   heading("Usage", null, loading(monthPicker)),
+  el("div", {}, isNarrowed() && note("Only the connectors that are resources of this choice, by id or by name.")),
   loading(figures),
   el("div", { class: "pair" },
     byMonth("Monthly active rows", [{ label: "Paid", colour: "accent", field: "paid" }, { label: "Free", colour: "idle", field: "free" }], count),
@@ -133,5 +139,5 @@ export const usage = () => [
   ),
   breakdown("connectors", "By connector, with cost shared by paid rows", 2),
   breakdown("tables", "By table", 4),
-  loading(modelRuns),
+  ifAny(modelRuns),
 ];
