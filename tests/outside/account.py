@@ -9,15 +9,17 @@ LONG_NAME = "warehouse_" + "very_long_name_" * 20 + "end"
 CAUSE = "PermissionError: the key for vault-7 has expired"
 TRACEBACK = "Traceback (most recent call last):\n" + '  File "/srv/pipelines/load/steps.py", line 120, in step\n    return following(rows)\n' * 100 + CAUSE
 MONTH = "2026-03"
-SETTINGS = """
+# Half a year from now.
+SCHEDULE = f"0 14 1 {(NOW.month + 5) % 12 + 1} *"
+SETTINGS = f"""
 [serve]
 monitor_every = "0s"
 deliver_every = "0s"
 maintain_every = "0s"
 
 [resource."sync/orders"]
-schedule = "0 6 1 1 *"
-time_zone = "Europe/Berlin"
+schedule = "{SCHEDULE}"
+time_zone = "Asia/Tokyo"
 owner = "@data-platform"
 """
 TOKENS = [("platform", ["admin"], []), ("acme", ["read", "append"], ["acme"]), ("globex", ["read"], ["globex"]), ("sender", ["append"], ["acme"])]

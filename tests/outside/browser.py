@@ -1,6 +1,6 @@
 """Drives the dashboard in headless Chromium. Set RUNLOG_TEST_SCREENSHOTS to a folder to keep a picture of each page.
 
-docs/dashboard.png is the top 780 pixels of demo-incident-1280.png.
+docs/dashboard.png is the top 1,034 pixels of demo-incident-1280.png.
 """
 
 import os
@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=int(os.environ.get("PT", 60_000)))
+expect.set_options(timeout=60_000)
 
 
 def settled(page):

@@ -56,7 +56,7 @@ def page(chromium):
     """Fails the test if a script throws, or the page breaks its own content policy."""
     context = chromium.new_context(viewport={"width": 1280, "height": 900}, timezone_id="America/Los_Angeles")
     page, errors = context.new_page(), []
-    page.set_default_timeout(int(__import__("os").environ.get("PT", 60_000)))
+    page.set_default_timeout(60_000)
     page.on("console", lambda message: message.type == "error" and "Failed to load resource" not in message.text and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
     yield page

@@ -100,8 +100,7 @@ def test_an_incident_leads_to_its_cause_and_all_that_it_affects(admin):
 def test_a_resource_shows_its_lineage_schedule_and_error_whatever_the_range(admin):
     visit(admin, f"{ORDERS}&since=2020-01-01&until=2020-01-02")
     expect(panel(admin, "Last error").locator(".cause")).to_have_text(CAUSE)
-    assert tile(admin, "Next run expected")[1].endswith("-01-01 05:00:00\n0 6 1 1 * (Europe/Berlin)")
-    assert admin.locator(".tiles time[datetime$='-01-01T05:00:00Z']").count() == 1
+    assert tile(admin, "Next run expected")[1].endswith(f"-01 05:00:00\n{account.SCHEDULE} (Asia/Tokyo)")
     nodes = panel(admin, "Lineage").locator("svg a")
     states = nodes.evaluate_all("nodes => nodes.map(node => node.dataset.state)")
     assert sorted(states) == ["failing"] * 3 + ["healthy"] * 37

@@ -137,11 +137,11 @@ export const errorTable = (condition) => ({
 const payloadOf = (event) => details([...phrases(event.metrics), ...phrases(event.attributes ?? event.extra)].filter((phrase) => !/\._(producer|schemaURL): /.test(phrase)));
 
 /**
- * What an update of an incident changed, or else all that the event says in words, or else its payload.
+ * What an update of an incident changed and its cause then, or else all that the event says in words, or else its payload.
  * @param {Row} event
  */
 function textOf(event) {
-  if (event.changes) return event.changes;
+  if (event.changes) return el("div", {}, event.changes, el("div", { class: "muted" }, folded(event.message, event.cause)));
   const hasBoth = event.error_message && event.message && !event.error_message.includes(event.message);
   const said = folded(event.error_message ?? event.message, event.cause);
   return hasBoth ? el("div", {}, said, el("div", { class: "muted" }, folded(event.message))) : said || payloadOf(event);

@@ -372,7 +372,7 @@ impl Incident {
             (has_new_root, News::NewCause.in_words()),
             (self.severity > before.severity, News::Critical.in_words()),
             (self.trouble != before.trouble && !has_new_root, "it is another kind of trouble"),
-            (self.cause != before.cause, "its cause reads differently"),
+            (self.cause != before.cause && self.news != Some(News::NewError), "its cause reads differently"),
             (self.muted != before.muted, if self.muted { "muted" } else { "no longer muted" }),
             (self.quiet_since.is_some() && before.quiet_since.is_none(), "waiting to see that it stays well"),
         ];

@@ -10,6 +10,7 @@ import { lineage } from "../lineage.js";
 import { resourceLink } from "../links.js";
 import { chosenEnvironment } from "../narrowing.js";
 import { href, parameter, queryString } from "../place.js";
+import { reader } from "../session.js";
 import { all, is, literal } from "../sql.js";
 import { listing, table } from "../table.js";
 import { deadline } from "./resource.js";
@@ -91,7 +92,8 @@ function command() {
 
 async function whole() {
   const { name, destination, environment } = named();
-  const checked = await get(`v1/check?${queryString(named())}`);
+  const isVisible = destination === null || (reader().destinations?.includes(destination) ?? true);
+  const checked = isVisible && (await get(`v1/check?${queryString(named())}`));
   if (!checked) return [heading("No such table"), note("Nothing is known to write it. ", el("a", { href: href("search", { q: name }) }, "Search for the name"), ".")];
   const verdict = checked.ok ? "It is well, and so are its tests and all upstream of it." : `Do not rely on it. It has ${counted(checked.problems.length, "problem")}.`;
   return [
