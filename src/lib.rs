@@ -50,6 +50,7 @@ pub mod client;
 mod connect;
 mod deliver;
 mod demo;
+mod doctor;
 mod job;
 mod log;
 mod maintain;

@@ -322,7 +322,7 @@ impl Log {
         Answers { catalog: self.catalog(), encoding: self.appender().encoding(), tiers: &self.settings().tier }
     }
 
-    fn deliverer(&self) -> Deliverer<'_> {
+    pub(crate) fn deliverer(&self) -> Deliverer<'_> {
         let settings = self.settings();
         Deliverer {
             catalog: self.catalog(),

@@ -37,6 +37,8 @@ pub use runlog_core::write::Compression;
 pub use runlog_runs::{Alert, Team, Thresholds};
 pub use runlog_sql::Query;
 
+pub(crate) const USUAL_FILE: &str = "runlog.toml";
+
 /// Everything that can be configured, checked. The defaults suit most teams.
 ///
 /// ```
@@ -215,10 +217,14 @@ impl Settings {
         settings.map_err(|error| error.at(path.display()))
     }
 
-    /// Those of the file that is named, or else of `runlog.toml` in the working directory, or else the defaults.
+    /// The file that is named, or else the usual one if the working directory has it.
+    pub(crate) fn path(named: Option<&Path>) -> Option<&Path> {
+        named.or(Some(Path::new(USUAL_FILE)).filter(|path| path.exists()))
+    }
+
+    /// Those of that [file](Self::path), or else the defaults.
     pub(crate) fn find(named: Option<&Path>) -> Result<Self> {
-        let usual = Some(Path::new("runlog.toml")).filter(|path| path.exists());
-        named.or(usual).map_or_else(|| Ok(Self::default()), Self::from_file)
+        Self::path(named).map_or_else(|| Ok(Self::default()), Self::from_file)
     }
 }
 

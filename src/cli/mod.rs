@@ -9,9 +9,11 @@ mod control;
 mod deliver;
 mod demo;
 mod diagnostics;
+mod doctor;
 mod emit;
 mod erase;
 mod import;
+mod init;
 mod logs;
 mod maintain;
 mod monitor;
@@ -33,7 +35,7 @@ mod why;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use runlog_sql::STACK_BYTES;
 
 use self::diagnostics::LogFormat;
@@ -79,6 +81,10 @@ impl Context {
 enum Command {
     /// Fill an empty store with sample history, and show the first queries
     Demo,
+    /// Write a short runlog.toml to start from
+    Init,
+    /// Check the settings, the store, each sink, pull and rule, and the monitor, and say how to mend what fails
+    Doctor,
     /// Append events from files or standard input, in one commit
     Append(append::Arguments),
     /// Fetch history from Airflow, Dagster, Prefect, dbt Cloud or Fivetran
@@ -130,12 +136,16 @@ enum Command {
     Serve(serve::Arguments),
     /// Print what another engine needs to read this store
     Connect(connect::Arguments),
+    /// Print the script with which a shell completes this command
+    Completions { shell: clap_complete::Shell },
 }
 
 async fn run(Arguments { context, command }: Arguments) -> Result<()> {
     let log = context.open();
     match command {
         Command::Demo => demo::run(&log.await?).await,
+        Command::Init => init::run(context.config.as_deref()),
+        Command::Doctor => doctor::run(&context).await,
         Command::Append(arguments) => append::run(&log.await?, arguments).await,
         Command::Pull(arguments) => pull::run(&log.await?, arguments).await,
         Command::Sql(arguments) => sql::run(&log.await?, arguments).await,
@@ -162,6 +172,11 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         #[cfg(feature = "serve")]
         Command::Serve(arguments) => serve::run(&context, arguments).await,
         Command::Connect(arguments) => connect::run(&log.await?, arguments).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "runlog", &mut script);
+            print::bytes(&script)
+        }
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) fn explanation(text: impl std::fmt::Display) {
 }
 
 /// A reader that has had enough, such as `head`, ends the program quietly.
-fn bytes(bytes: &[u8]) -> Result<()> {
+pub(super) fn bytes(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),

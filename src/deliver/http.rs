@@ -94,6 +94,11 @@ impl Endpoint {
         format!("it answered {}{}{reason}", response.status(), if reason.is_empty() { "" } else { ": " })
     }
 
+    /// Any answer will do. It asks the server's root, since some hooks act on a request of any kind.
+    pub(super) async fn reach(&self) -> Result<()> {
+        self.client.head(self.url.origin().ascii_serialization()).send().await.map(drop).map_err(unreachable)
+    }
+
     pub(super) async fn post_json(&self, body: &serde_json::Value) -> Result<Reply> {
         let body = body.to_string();
         self.post(|request| request.header(CONTENT_TYPE, "application/json").body(body.clone())).await

@@ -132,6 +132,13 @@ impl Deliverer<'_> {
         .await
     }
 
+    /// Fails if the sink's settings are wrong, or its server does not answer. It sends no message.
+    pub(crate) async fn reach(&self, sink: &Sink) -> Result<()> {
+        let target = self.open(sink).await?;
+        feed::filter(&self.catalog.session(None)?, self.catalog.events(), sink)?;
+        target.reach().await
+    }
+
     async fn send_sample(&self, sink: &Sink) -> Result<()> {
         let (events, target) = (self.catalog.events(), self.open(sink).await?);
         feed::filter(&self.catalog.session(None)?, events, sink)?;

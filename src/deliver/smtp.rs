@@ -90,6 +90,14 @@ impl Mailer {
         with_retries(&self.clock, || self.try_send(message.clone())).await.map(Reply::from)
     }
 
+    /// Connects and logs in.
+    pub(super) async fn reach(&self) -> Result<()> {
+        let failed =
+            |error: lettre::transport::smtp::Error| Error::unavailable(quote(&error.to_string(), &self.secrets));
+        let is_open = self.transport.test_connection().await.map_err(failed)?;
+        if is_open { Ok(()) } else { Err(Error::unavailable("it closed the connection")) }
+    }
+
     async fn try_send(&self, message: Message) -> Result<Attempt<Reply>> {
         // The client's own time limit covers only connecting.
         let error = match tokio::time::timeout(self.timeout, self.transport.send(message)).await {

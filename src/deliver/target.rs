@@ -128,6 +128,17 @@ impl Target {
         }
     }
 
+    pub(super) async fn reach(&self) -> Result<()> {
+        match &self.receiver {
+            Receiver::Webhook(endpoint, _)
+            | Receiver::Chat(endpoint, _)
+            | Receiver::Pagerduty(endpoint, _)
+            | Receiver::Otlp(endpoint, _) => endpoint.reach().await,
+            Receiver::Email(mailer) => mailer.reach().await,
+            Receiver::Store(tenant) => tenant.reach().await,
+        }
+    }
+
     /// Sends a test. A receiver that takes no messages gets `event`.
     pub(super) async fn send_sample(&self, sink: &str, event: Outgoing) -> Result<Reply> {
         let message = self.layout.sample(sink);

@@ -67,6 +67,11 @@ impl Tenant {
         Ok(Self { appender: Appender::new(store, clock.clone(), encoding, None), account, sink: sink.clone(), key })
     }
 
+    pub(super) async fn reach(&self) -> Result<()> {
+        self.appender.table().latest().await?;
+        self.appender.table().store().try_writing().await
+    }
+
     /// An event without an id gets its delivery id, so the tenant's store takes each once however often it is sent.
     pub(super) async fn send(&self, events: &[Outgoing]) -> Result<Reply> {
         let lines: String = events.iter().map(|event| self.masked(event) + "\n").collect();

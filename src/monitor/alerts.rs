@@ -10,7 +10,7 @@ use runlog_core::secret::without_passwords;
 use runlog_core::text::{counted, shortened};
 use runlog_core::time::{HOUR, Timestamp};
 use runlog_runs::{Alert, Firing, NoticeKind, PassTime, Summary, apart};
-use runlog_sql::{Encoder, Format, Session, parse_one};
+use runlog_sql::{Encoder, Format, Rows, Session, parse_one};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash64;
@@ -91,11 +91,17 @@ fn has_news(firing: &Firing, matches: &Matches, has_rested: bool) -> bool {
 }
 
 /// Runs the rule's SQL. `known` holds the sorted row hashes from the rule's last event.
-async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &CancellationToken) -> Result<Matches> {
-    let mut rows = session.run(parse_one(&alert.sql)?, &[], Some(stop.clone())).await?;
+/// The rule's rows, of which none has been worked out yet.
+pub(super) async fn plan(alert: &Alert, session: &Session, stop: &CancellationToken) -> Result<Rows> {
+    let rows = session.run(parse_one(&alert.sql)?, &[], Some(stop.clone())).await?;
     // A wrong message fails now, and not only once the rule fires.
     let (columns, message) = (rows.labelled_schema(), alert.message.as_deref());
     template::fill(message.unwrap_or_default(), |name| columns.column_with_name(name).map(|_| String::new()))?;
+    Ok(rows)
+}
+
+async fn run(alert: &Alert, session: &Session, known: &[u32], stop: &CancellationToken) -> Result<Matches> {
+    let (mut rows, message) = (plan(alert, session, stop).await?, alert.message.as_deref());
     let (mut matches, mut copies) = (Matches::default(), HashMap::<u64, u64>::new());
     while let Some(batch) = rows.try_next().await? {
         let compared = batch.slice(0, batch.num_rows().min(ROWS_COMPARED.saturating_sub(matches.count as usize)));

@@ -40,3 +40,8 @@ pub(crate) async fn run(
     tracing::info!(signals, incidents, failures = monitored.failures.len(), "monitor pass");
     Ok(monitored)
 }
+
+/// Fails if the rule's SQL or its message is wrong. It does not run the rule.
+pub(crate) async fn plan_rule(catalog: &Catalog, alert: &Alert) -> Result<()> {
+    alerts::plan(alert, &catalog.session(None)?, &Default::default()).await.map(drop)
+}

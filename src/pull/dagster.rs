@@ -164,6 +164,11 @@ struct Dagster<'a> {
     broken: Vec<String>,
 }
 
+pub(super) async fn reach(api: &Api, pull: &Pull) -> Result<()> {
+    let dagster = Dagster { api, pull, locations: HashMap::new(), listed: None, broken: Vec::new() };
+    dagster.require_no(dagster.ask::<Workspace>(WORKSPACE, json!({})).await?.message)
+}
+
 pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<()> {
     let mut dagster =
         Dagster { api: recorder.api, pull: recorder.pull, locations: HashMap::new(), listed: None, broken: Vec::new() };

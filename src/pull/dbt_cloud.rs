@@ -115,6 +115,12 @@ struct DbtCloud<'a> {
     jobs: HashMap<u64, Job>,
 }
 
+pub(super) async fn reach(api: &Api, pull: &Pull) -> Result<()> {
+    let account = account(api, pull).await?.to_string();
+    let cloud = DbtCloud { api, pull, account, environments: HashMap::new(), jobs: HashMap::new() };
+    cloud.page::<Environment>(cloud.request(&["environments", ""]), 0).await.map(drop)
+}
+
 pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<()> {
     let (api, pull) = (recorder.api, recorder.pull);
     let account = account(api, pull).await?.to_string();

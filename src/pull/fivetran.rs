@@ -128,6 +128,11 @@ struct Fivetran<'a> {
     pull: &'a Pull,
 }
 
+pub(super) async fn reach(api: &Api, pull: &Pull) -> Result<()> {
+    let fivetran = Fivetran { api, pull };
+    fivetran.all::<Group>(|| fivetran.request(&["groups"])).await.map(drop)
+}
+
 pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<()> {
     let fivetran = Fivetran { api: recorder.api, pull: recorder.pull };
     let mut groups: Vec<Group> = fivetran.all(|| fivetran.request(&["groups"])).await?;

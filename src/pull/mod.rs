@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use runlog_core::append::Appender;
+use runlog_core::clock::Clock;
 use runlog_core::error::{Error, Result};
 use runlog_core::text::counted;
 use runlog_core::time::Timestamp;
@@ -155,6 +156,18 @@ impl Puller<'_> {
         }
         (report.runs, report.busy) = (recorder.runs, recorder.is_overtaken);
         outcome
+    }
+}
+
+/// Makes one small request that needs the pull's credentials.
+pub(crate) async fn reach(pull: &Pull, clock: &Clock) -> Result<()> {
+    let api = &Api::new(pull, clock)?;
+    match pull.kind {
+        PullKind::Airflow => airflow::reach(api, pull).await,
+        PullKind::Dagster => dagster::reach(api, pull).await,
+        PullKind::Prefect => prefect::reach(api, pull).await,
+        PullKind::DbtCloud => dbt_cloud::reach(api, pull).await,
+        PullKind::Fivetran => fivetran::reach(api, pull).await,
     }
 }
 

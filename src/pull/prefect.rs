@@ -112,6 +112,10 @@ struct Prefect<'a> {
     names: HashMap<String, String>,
 }
 
+pub(super) async fn reach(api: &Api, pull: &Pull) -> Result<()> {
+    Prefect { api, pull, names: HashMap::new() }.page::<serde::de::IgnoredAny>("flows", json!({}), 0).await.map(drop)
+}
+
 pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<()> {
     let mut prefect = Prefect { api: recorder.api, pull: recorder.pull, names: HashMap::new() };
     prefect.describe(recorder).await?;

@@ -183,6 +183,12 @@ fn listen(address: &str, access: &Access) -> Result<TcpListener> {
     Ok(listener)
 }
 
+/// Fails where a server would, on the secrets of its tokens and the files of its TLS.
+pub(crate) fn check_settings(log: &Log) -> Result<()> {
+    Access::new(&log.settings().token, &Pools::new(log.settings(), Capacity::of_process()))?;
+    tls(&log.settings().serve).map(drop)
+}
+
 fn tls(settings: &Serve) -> Result<Option<ServerConfig>> {
     let Some((certificate, key)) = settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) else {
         return Ok(None);

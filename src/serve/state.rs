@@ -52,7 +52,7 @@ pub(super) async fn monitor(State(shared): State<Arc<Shared>>, headers: HeaderMa
 
 async fn parts(shared: &Shared) -> Result<Vec<Part>> {
     let (settings, runs) = (shared.log.settings(), shared.log.catalog().runs());
-    let (events, timers) = (shared.log.catalog().events().latest().await?, lock(&shared.failing_timers).clone());
+    let timers = lock(&shared.failing_timers).clone();
     let of_server = |name: &str| Part {
         kind: "pass".to_owned(),
         name: name.to_owned(),
@@ -64,11 +64,7 @@ async fn parts(shared: &Shared) -> Result<Vec<Part>> {
 
     let rules = settings.alert.iter().map(|alert| Resource::new(ALERT, &alert.name));
     for part in settings.sink.iter().map(Sink::resource).chain(rules).chain(settings.pull.iter().map(Pull::resource)) {
-        // The first question is cheap, and the usual answer spares the second.
-        let recorded = match self_watch::is_failing(&events, &part)? {
-            true => runs.view(events.clone()).await?.failure_of(&part)?,
-            false => None,
-        };
+        let recorded = self_watch::failure(runs, &part).await?;
         let (failed_at, error) = recorded.map(|(at, error)| (at.to_datetime(), error)).unzip();
         let error = error.or_else(|| timers.get(&format!("{} {}", part.kind, part.id)).cloned());
         parts.push(Part { kind: part.kind, name: part.id, error, failed_at });

@@ -10,6 +10,8 @@ use runlog_core::text::{digest, shortened};
 use runlog_core::time::Timestamp;
 use twox_hash::XxHash64;
 
+use crate::Runs;
+
 /// A failure that lasts is recorded again after this many minutes: if its error has changed, and in any case.
 const MINUTES_FOR_NEW_ERROR: u64 = 5;
 const MINUTES_FOR_SAME_ERROR: u64 = 24 * 60;
@@ -49,6 +51,13 @@ fn transaction_name(part: &Resource) -> String {
 
 pub fn is_failing(events: &Snapshot, part: &Resource) -> Result<bool> {
     Ok(Recorded::from_value(events.transaction_value(&transaction_name(part))?).is_some())
+}
+
+/// When and how a part failed, unless it has worked since.
+pub async fn failure(runs: &Runs, part: &Resource) -> Result<Option<(Timestamp, String)>> {
+    let events = runs.events().latest().await?;
+    // The first question is cheap, and its usual answer spares the second.
+    if is_failing(&events, part)? { runs.view(events).await?.failure_of(part) } else { Ok(None) }
 }
 
 /// Appends `TYPE.failed` or `TYPE.recovered` if `events` does not show this outcome yet, and returns the event's type.

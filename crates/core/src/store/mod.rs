@@ -210,6 +210,20 @@ impl Store {
         }
     }
 
+    /// Fails unless this process could commit here. It leaves nothing behind, not even a new folder.
+    pub async fn try_writing(&self) -> Result<()> {
+        if self.local.is_none() {
+            return self.require_conditional_writes(&crate::table::layout::new_probe()).await;
+        }
+        let root = std::path::Path::new(&self.location);
+        let nearest = root.ancestors().find(|folder| folder.exists()).unwrap_or(root);
+        let unwritable = |error| Error::settings(format!("{} cannot be written: {error}", nearest.display()));
+        // Commits are hard links, which not every file system has.
+        let folder = tempfile::tempdir_in(nearest).map_err(unwritable)?;
+        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        std::fs::write(&file, "probe").and_then(|()| std::fs::hard_link(file, link)).map_err(unwritable)
+    }
+
     /// Fails if the store ignores `If-None-Match`, as some S3-compatible stores do. Two writers would overwrite each
     /// other's commits there.
     pub(crate) async fn require_conditional_writes(&self, probe: &Path) -> Result<()> {
