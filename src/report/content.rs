@@ -78,13 +78,19 @@ impl Writer<'_> {
         incidents.iter().for_each(|incident| totals.add_incident(incident));
         outcomes.iter().for_each(|outcomes| totals.add_outcomes(outcomes));
 
+        let mut summary = totals.in_words();
+        let others = figures.incidents.iter().filter(|it| self.is_reached_by(it)).count() - incidents.len();
+        if others > 0 {
+            summary += &format!(" Also affected by {} of other teams.", counted(others as u64, "incident"));
+        }
+
         let whose = self.wanted.iter().chain(places).join(", ");
         let whose =
             if whose.is_empty() { "Pipelines".to_owned() } else { format!("Pipelines of {}", cell(&whose, 100)) };
         let [since, until] = [self.period.start, self.period.end].map(|time| self.zone.spell(time));
         Content {
             title: format!("{whose}, {since} to {until}"),
-            summary: totals.in_words(),
+            summary,
             charts: vec![
                 self.chart("Incidents begun", incidents.iter().map(|it| (it.opened_at, 1))),
                 self.chart("Failed runs", outcomes.iter().map(|it| (it.ended_at.max(self.period.start), it.failed))),
@@ -117,6 +123,12 @@ impl Writer<'_> {
 
     fn is_wanted(&self, teams: &[&str]) -> bool {
         self.wanted.is_empty() || self.wanted.iter().any(|name| teams.contains(&name.as_str()))
+    }
+
+    /// Whether the incident is a wanted team's to mend, or affects one.
+    fn is_reached_by(&self, incident: &IncidentFigures) -> bool {
+        let affected = Vec::from_iter(incident.affected_teams.iter().flat_map(|names| names.split(", ")));
+        self.is_wanted(&self.teams_of_incident(incident)) || self.is_wanted(&affected)
     }
 
     fn chart(&self, what: &str, values: impl Iterator<Item = (Timestamp, u64)>) -> Chart {
@@ -168,12 +180,9 @@ impl Writer<'_> {
     }
 
     fn what_broke(&self, incidents: &[IncidentFigures]) -> Section {
-        let is_affected = |incident: &IncidentFigures| {
-            self.is_wanted(&Vec::from_iter(incident.affected_teams.iter().flat_map(|names| names.split(", "))))
-        };
         let lasted =
             |incident: &IncidentFigures| incident.resolved_at.unwrap_or(self.period.end).since(incident.opened_at);
-        let shown = incidents.iter().filter(|it| self.is_wanted(&self.teams_of_incident(it)) || is_affected(it));
+        let shown = incidents.iter().filter(|it| self.is_reached_by(it));
         let rows = shown.sorted_by_key(|it| Reverse((it.resolved_at.is_none(), lasted(it)))).map(|incident| {
             let (name, team) = (name(&incident.root), cell(&self.teams_of_incident(incident).join(", "), 60));
             let taken = incident.acknowledged_at.map(|at| rounded(at.since(incident.opened_at)));

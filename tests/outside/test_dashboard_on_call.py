@@ -86,6 +86,42 @@ def test_one_choice_of_team_and_environment_narrows_every_page(runlog, page, rea
     assert "site" in page.locator("main").inner_text() and "load" not in page.locator("main").inner_text()
 
 
+def test_a_team_gets_its_rules_and_mutes_and_not_anothers_runs_of_the_same_job(runlog, page):
+    outage(runlog, "[team.quality]\n[[alert]]\nname = 'always'\nsql = 'SELECT 1 AS one'\nowner = 'quality'\n")
+    record(runlog, account.run("job/site", 10, "site-2", owner="finance"))
+    [incident] = runlog.sql("SELECT incident_id FROM incidents WHERE resource_id = 'site'")
+    runlog("mute", incident["incident_id"], "--for", "1h", "--author", "dana")
+    runlog("ack", incident["incident_id"], "--author", "dana")
+    open_as(page, runlog, "platform", "#/?team=finance")
+    assert tile(page, "Runs") == ["3"] and names(page, "Latest errors") == ["revenue"]
+    visit(page, "#/log?team=finance&text=site")
+    assert names(page, "Events", "Event") == ["run.completed", "run.started"]
+    visit(page, "#/audit?team=web")
+    assert column(page, "User actions", "Action") == ["incident.acknowledged", "resource.muted"] and column(page, "User actions", "Details")[0] == ""
+    visit(page, "#/review?team=finance")
+    assert page.locator(".lead").inner_text().endswith("Also affected by 1 incident of other teams.")
+    visit(page, "#/log")
+    page.get_by_label("Team").select_option("quality")
+    settled(page)
+    assert names(page, "Events", "Event") == ["alert.firing", "incident.opened"]
+
+
+def test_a_tables_name_reaches_every_writer_however_it_is_typed_and_wherever_it_is(runlog, page):
+    runlog.configure(account.SETTINGS, [*account.TOKENS, ("both", ["read"], ["acme", "globex"])])
+    quoted = account.run("job/quoted", 5, "quoted-1", writes=['DB.Sales."All Orders"'], environment="eu")
+    record(runlog, load(30, "the vendor is down"), account.run("source/raw.orders", 10, "fresh"), quoted)
+    assert runlog("check", "raw.orders", check=False).returncode == 3
+    open_as(page, runlog, "both", "#/table?name=raw.orders")
+    follow(page, "acme")
+    assert page.locator("h1 .badge").inner_text() == "in doubt"
+    page.get_by_label("Environment").select_option("eu")
+    expect(page.get_by_text("It has not been built in eu")).to_be_visible()
+    follow(page, "See it in production")
+    assert page.locator("h1 .badge").inner_text() == "in doubt"
+    type_in(page, "Search for a table", 'DB.Sales."All Orders"')
+    assert column(page, "Tables", "Table") == ["db.sales.all orders\nin acme (eu)"]
+
+
 def test_an_incident_says_where_it_stands_as_it_is_worked(runlog, page, receiver, reader):
     outage(runlog, receiver.sink("webhook", "send = 'incidents'\ndestination = 'acme'", name="chat"))
     runlog("deliver")

@@ -74,23 +74,25 @@ pub(crate) fn may_match(pattern: &str) -> impl Fn(ResourceRef<'_>, &str) -> bool
     }
 }
 
-/// Like [`find`], and if nothing matches, the resources that write the table or path of that name. Its database and
-/// schema may be left out.
+/// Like [`find`], with the resources that write the table or path of that name. Its database and schema may be left
+/// out, but a name with no schema is a table's only if it is no resource's.
 pub(crate) fn find_or_table(
     name: &str,
     destination: Option<&str>,
     summaries: &BTreeMap<ResourceKey, Summary>,
     declarations: &Declarations,
 ) -> Result<Vec<ResourceKey>> {
-    let not_found = match find(name, destination, summaries, declarations) {
-        Err(error) if error.kind() == ErrorKind::NotFound => error,
-        found => return found,
-    };
+    let named = find(name, destination, summaries, declarations);
+    if !named.as_ref().map_or_else(|error| error.kind() == ErrorKind::NotFound, |_| name.contains('.')) {
+        return named;
+    }
     let wanted = dataset(name);
     let ends_with = |long: &str, short: &str| {
         long.strip_suffix(short).is_some_and(|start| start.is_empty() || start.ends_with('.'))
     };
-    let is_wanted = |table: &String| ends_with(table, &wanted) || (table.contains('.') && ends_with(&wanted, table));
+    let is_wanted = |table: &String| {
+        ends_with(table, &wanted) || (named.is_err() && table.contains('.') && ends_with(&wanted, table))
+    };
     let (mut writers, mut tables) = (Vec::new(), Vec::new());
     for (key, summary) in summaries.iter().filter(|(key, _)| is_in(key, destination)) {
         let described = summary.latest.description.as_ref().and_then(|it| it.value.relation.as_deref()).map(dataset);
@@ -106,7 +108,7 @@ pub(crate) fn find_or_table(
             tables.iter().unique().take(5).join(" or ")
         )));
     }
-    if writers.is_empty() { Err(not_found) } else { Ok(writers) }
+    if writers.is_empty() { named } else { Ok(named.into_iter().flatten().chain(writers).unique().collect()) }
 }
 
 /// A suggestion for a mistyped name: of the other resources that have run, the one whose `TYPE/ID`, id or name has the

@@ -131,10 +131,16 @@ export const errorTable = (condition) => ({
 });
 
 /**
+ * Its attributes are the monitor's own state, which only the event's page shows.
+ * @param {Row} event
+ */
+export const isOfIncident = (event) => event.event_type.startsWith("incident.");
+
+/**
  * Without the keys that OpenLineage puts in every facet.
  * @param {Row} event
  */
-const payloadOf = (event) => details([...phrases(event.metrics), ...phrases(event.attributes ?? event.extra)].filter((phrase) => !/\._(producer|schemaURL): /.test(phrase)));
+const payloadOf = (event) => !isOfIncident(event) && details([...phrases(event.metrics), ...phrases(event.attributes ?? event.extra)].filter((phrase) => !/\._(producer|schemaURL): /.test(phrase)));
 
 /**
  * What an update of an incident changed and its cause then, or else all that the event says in words, or else its payload.

@@ -3,7 +3,7 @@
 import { query } from "./api.js";
 import { el, picker } from "./dom.js";
 import { hereFromTheTop, parameter } from "./place.js";
-import { all, is, literal, mayBeIn } from "./sql.js";
+import { MAY_NAME_NO_ENVIRONMENT, all, any, is, literal } from "./sql.js";
 
 const PRODUCTION = "production";
 const KEY = "concat(destination_id, '/', resource_type, '/', resource_id)";
@@ -14,7 +14,7 @@ export const isNarrowed = () => chosenTeam() !== null || chosenEnvironment() !==
 
 /** As the tables spell it. */
 const environmentName = () => (chosenEnvironment() === PRODUCTION ? null : chosenEnvironment());
-const isInEnvironment = (column = "environment") => chosenEnvironment() !== null && is(column, environmentName());
+export const isInEnvironment = (column = "environment") => chosenEnvironment() !== null && is(column, environmentName());
 
 /** For rows that have `team` and `environment`, as those of `resources` do. */
 export function isChosen() {
@@ -22,25 +22,40 @@ export function isChosen() {
   return all(isInEnvironment(), team !== null && `array_has(string_to_array(team, ', '), ${literal(team)})`);
 }
 
-/** @param {string} column */
-const ofChosen = (column) => `(SELECT ${column} FROM audit_logs.resource_health WHERE ${isChosen()})`;
-const isOfChosen = () => `${KEY} IN ${ofChosen(KEY)}`;
+const ofChosen = (/** @type {string} */ column) => `(SELECT ${column} FROM audit_logs.resource_health WHERE ${isChosen()})`;
+const keyIn = (/** @type {string} */ environment) => `concat(${KEY}, '/', ${environment})`;
+
+/**
+ * What has events: the chosen resources, their incidents, and the rules, sinks and pulls at the root of those.
+ * @param {string} column
+ */
+function ofSubjects(column) {
+  const incidents = `FROM audit_logs.incidents WHERE ${isChosenIncident()}`;
+  return `(SELECT ${column} FROM (SELECT * FROM ${ofChosen("destination_id, environment, resource_type, resource_id")}
+    UNION ALL SELECT destination_id, environment, 'incident' AS resource_type, incident_id AS resource_id ${incidents}
+    UNION ALL SELECT destination_id, environment, resource_type, resource_id ${incidents} AND resource_type IN ('alert', 'sink', 'pull')))`;
+}
 
 /** For runs, and other rows that have a resource and its environment. */
-export const isChosenRun = () => all(isInEnvironment(), chosenTeam() !== null && isOfChosen());
+export const isChosenRun = () => all(isInEnvironment(), chosenTeam() !== null && `${keyIn("environment")} IN ${ofChosen(keyIn("environment"))}`);
 
-/** For events. Not every one outside production names its environment. */
-export function isChosenEvent() {
-  const isOutsideProduction = environmentName() !== null;
-  return all(chosenEnvironment() !== null && mayBeIn(environmentName()), (chosenTeam() !== null || isOutsideProduction) && isOfChosen());
+/**
+ * For events. One that leaves out its environment counts for each that has its resource.
+ * @param {string} attributes Their column.
+ * @param {string} mayLeaveItOut
+ */
+export function isChosenEvent(attributes = "attributes", mayLeaveItOut = MAY_NAME_NO_ENVIRONMENT) {
+  const [named, hasTeam] = [`environment_of(${attributes})`, chosenTeam() !== null];
+  if (!hasTeam && environmentName() === null) return all(isInEnvironment(named));
+  const isThere = isInEnvironment(named) || `${keyIn(named)} IN ${ofSubjects(keyIn("environment"))}`;
+  return all(`${KEY} IN ${ofSubjects(KEY)}`, any(all(is(named, null), mayLeaveItOut), isThere));
 }
 
-/** For the views of events that have their attributes as `details`. */
-export function isChosenEntry() {
-  const named = "environment_of(details)";
-  const mayBeThere = chosenEnvironment() !== null && `${named} IS NULL OR ${isInEnvironment(named)}`;
-  return all(mayBeThere, (chosenTeam() !== null || environmentName() !== null) && isOfChosen());
-}
+/** For `errors`. */
+export const isChosenError = () => isChosenEvent("details");
+
+/** For `user_actions` and `schema_changes`, which hold no starts or outcomes. */
+export const isChosenEntry = () => isChosenEvent("details", "true");
 
 /** An incident is a team's if it is the team's to mend, or affects it. */
 export function isChosenIncident() {
@@ -58,13 +73,16 @@ export function isChosenByName(column) {
   return chosenTeam() === null && environmentName() === null ? "true" : `(${isNamed("resource_id")} OR ${isNamed("resource_name")})`;
 }
 
-/** The teams and the environments that have resources. */
+/** The teams and the environments that have resources or incidents. */
 export async function choices() {
-  const rows = await query("SELECT DISTINCT team, environment FROM audit_logs.resource_health");
+  const [rows, ofIncidents] = await Promise.all([
+    query("SELECT DISTINCT team, environment FROM audit_logs.resource_health"),
+    query("SELECT DISTINCT team FROM audit_logs.incident_teams"),
+  ]);
   const sorted = (/** @type {string[]} */ names) => [...new Set(names)].sort();
   return {
     hasResources: rows.length > 0,
-    teams: sorted(rows.flatMap((row) => row.team?.split(", ") ?? [])),
+    teams: sorted([...rows, ...ofIncidents].flatMap((row) => row.team?.split(", ") ?? [])),
     environments: sorted(rows.flatMap((row) => row.environment ?? [])),
   };
 }

@@ -41,15 +41,16 @@ export const isResource = (resource) => all(isResourceInAnyEnvironment(resource)
  */
 export const isInPlaceOf = ({ destination_id, environment }) => all(is("destination_id", destination_id), is("environment", environment));
 
+/** A start or an outcome that names none is production's, unless dbt's target or schema says otherwise. */
+export const MAY_NAME_NO_ENVIRONMENT = "source = 'dbt' OR (status IS NULL AND event_type <> 'run.started')";
+
 /**
  * The events that are not known to be of another environment.
  * @param {string | null} environment
  */
 export function mayBeIn(environment) {
   const named = "environment_of(attributes)";
-  // A start or an outcome that names none is production's, unless dbt's target or schema says otherwise.
-  const mayLeaveItOut = "source = 'dbt' OR (status IS NULL AND event_type <> 'run.started')";
-  return any(is(named, environment), environment !== null && all(is(named, null), mayLeaveItOut));
+  return any(is(named, environment), environment !== null && all(is(named, null), MAY_NAME_NO_ENVIRONMENT));
 }
 
 /**

@@ -1,7 +1,7 @@
 // Who did what, and how schemas changed.
 
 /** @import {Column} from "../table.js" */
-import { EVENT_RESOURCE_FIELDS, RESOURCE, WHEN } from "../columns.js";
+import { EVENT_RESOURCE_FIELDS, RESOURCE, WHEN, isOfIncident } from "../columns.js";
 import { details, heading } from "../dom.js";
 import { phrases } from "../format.js";
 import { isChosenEntry } from "../narrowing.js";
@@ -28,7 +28,7 @@ const actions = () =>
       WHO,
       { title: "Action", sort: "named", kind: "name", show: (row) => row.named },
       RESOURCE,
-      { title: "Details", kind: "wide", show: (row) => details([row.message, ...phrases(row.details)]) },
+      { title: "Details", kind: "wide", show: (row) => details([row.message, ...(isOfIncident(row) ? [] : phrases(row.details))]) },
     ],
     none: () => "None in this time range.",
   });

@@ -5,7 +5,7 @@ import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
 import { block, el, empty, heading, ifAny, loading, panel, tiles } from "../dom.js";
 import { count } from "../format.js";
-import { choices, isChosen, isChosenEntry, isChosenIncident, isChosenRun } from "../narrowing.js";
+import { choices, isChosen, isChosenError, isChosenIncident, isChosenRun } from "../narrowing.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
 import { reader } from "../session.js";
@@ -95,7 +95,7 @@ export const overview = () => [
     none: () => "None is watched.",
   })),
   table({
-    ...errorTable(() => all(inRange("occurred_at"), isChosenEntry())),
+    ...errorTable(() => all(inRange("occurred_at"), isChosenError())),
     name: "errors",
     title: "Latest errors",
     none: () => "No errors in this time range.",

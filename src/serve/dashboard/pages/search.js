@@ -3,7 +3,7 @@
 import { EVENT_RESOURCE_FIELDS, RESOURCE, RUN, RUN_FIELDS, errorTable, healthTable, whereabouts } from "../columns.js";
 import { el, heading, note } from "../dom.js";
 import { tableLink } from "../links.js";
-import { isChosen, isChosenEntry, isChosenEvent, isChosenIncident, isChosenRun } from "../narrowing.js";
+import { isChosen, isChosenError, isChosenEvent, isChosenIncident, isChosenRun, isInEnvironment, isNarrowed } from "../narrowing.js";
 import { href, parameter } from "../place.js";
 import { inRange, rangePicker } from "../range.js";
 import { all, hasWord, literal, mentions, wordsOf } from "../sql.js";
@@ -12,6 +12,9 @@ import { INCIDENT_TEXTS, incidentTable } from "./incident.js";
 
 const TYPE_AND_ID = "concat(resource_type, '/', resource_id)";
 
+/** A table's name is stored without its quotes. */
+const unquoted = (/** @type {string} */ name) => name.replace(/["`[\]]/g, "") || name;
+
 /**
  * Sorts what has exactly this name before what only holds it.
  * @param {string} term
@@ -19,13 +22,16 @@ const TYPE_AND_ID = "concat(resource_type, '/', resource_id)";
  */
 const closeness = (term, names) => `CASE WHEN lower(${literal(term)}) IN (${names.split(" | ").map((name) => `lower(${name})`)}) THEN 0 ELSE 1 END AS closeness`;
 
-/** @param {string} term */
+/**
+ * Of every team, since those who read a table are seldom those who write it.
+ * @param {string} term
+ */
 const tables = (term) =>
   table({
     name: "tables",
     title: "Tables",
-    rows: () => `SELECT DISTINCT dataset, destination_id, environment, ${closeness(term, "dataset | split_part(dataset, '.', -1)")}
-      FROM audit_logs.datasets WHERE ${all(mentions(term, "dataset, destination_id"), isChosenRun())}`,
+    rows: () => `SELECT DISTINCT dataset, destination_id, environment, ${closeness(unquoted(term), "dataset | split_part(dataset, '.', -1)")}
+      FROM audit_logs.datasets WHERE ${all(mentions(unquoted(term), "dataset, destination_id"), isInEnvironment())}`,
     fields: "closeness, dataset, destination_id, environment",
     order: "closeness, dataset",
     size: 5,
@@ -78,7 +84,7 @@ function runs(term) {
 /** @param {string} term */
 const errors = (term) =>
   table({
-    ...errorTable(() => all(inRange("occurred_at"), mentions(term, "error_message"), isChosenEntry())),
+    ...errorTable(() => all(inRange("occurred_at"), mentions(term, "error_message"), isChosenError())),
     name: "errors",
     title: "Errors",
     none: () => "No error in this time range has this text.",
@@ -112,6 +118,7 @@ export function search() {
   if (!term) return [heading("Search"), note("Type a table, a resource, the id of an incident or a run, or some words of an error in the box above.")];
   return [
     heading(`Search for ${term}`, null, rangePicker()),
+    el("div", {}, isNarrowed() && note("The choice of team and environment may hide some matches.")),
     ...[tables, resources, incidents, runs, errors, withoutRuns].map((part) => el("div", { class: "found" }, part(term))),
     note(el("a", { href: href("log", { text: term, range: parameter("range") ?? "all" }) }, "Look for it in the whole text of every event")),
   ];

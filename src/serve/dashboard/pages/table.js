@@ -46,9 +46,11 @@ async function figures(checked) {
   ]);
   const [latest] = builders;
   const outlooks = await Promise.all(builders.slice(0, MOST_BUILDERS).map(async (builder) => (await stateNow(builder)).outlook));
+  const isSource = checked.resources.every((/** @type {string} */ name) => name.startsWith("source/"));
+  const when = el("span", {}, time(latest?.last_success_at), latest?.health === "warning" && ", with a warning");
   const rest = tests.known - tests.passed - tests.failed;
   return tiles([
-    { label: latest?.resource_type === "source" ? "Last found fresh" : "Last built", value: ago(latest?.last_success_at), detail: time(latest?.last_success_at) },
+    { label: isSource ? "Last checked for freshness" : "Last built", value: ago(latest?.last_success_at), state: latest?.health === "warning" && "warning", detail: when },
     {
       label: "Tests",
       value: tests.known > 0 && `${count(tests.passed)} of ${count(tests.known)} pass`,
@@ -57,8 +59,8 @@ async function figures(checked) {
     },
     deadline(outlooks.find((outlook) => outlook?.ready_by) ?? null),
     {
-      label: "Built by",
-      value: el("span", { class: "names" }, ...listed(builders.slice(0, MOST_BUILDERS).map(resourceLink), builders.length)),
+      label: isSource ? "Declared as" : "Built by",
+      value: builders.length === 0 ? checked.resources.join(", ") : el("span", { class: "names" }, ...listed(builders.slice(0, MOST_BUILDERS).map(resourceLink), builders.length)),
       detail: latest?.owner && `Owner: ${latest.owner}`,
     },
   ]);
@@ -92,10 +94,19 @@ function command() {
 
 async function whole() {
   const { name, destination, environment } = named();
+  const elsewhere = (/** @type {string} */ text, /** @type {Record<string, string>} */ place) =>
+    el("a", { href: href("table", { ...named(), ...place }) }, text);
+  const own = reader().destinations ?? [];
+  if (destination === null && own.length > 1) {
+    return [heading(name), note("Choose its destination: ", ...listed(own.map((one) => elsewhere(one, { destination: one }))), ".")];
+  }
   const isVisible = destination === null || (reader().destinations?.includes(destination) ?? true);
   const checked = isVisible && (await get(`v1/check?${queryString(named())}`));
   if (!checked) return [heading("No such table"), note("Nothing is known to write it. ", el("a", { href: href("search", { q: name }) }, "Search for the name"), ".")];
-  const verdict = checked.ok ? "It is well, and so are its tests and all upstream of it." : `Do not rely on it. It has ${counted(checked.problems.length, "problem")}.`;
+  if (environment !== null && !(await rowsOf(checked.resources)).some((builder) => builder.health)) {
+    return [heading(name), note(`It has not been built in ${environment}. `, elsewhere("See it in production", { environment: "production" }), ".")];
+  }
+  const verdict = checked.ok ? "Nothing is failing or late in it, its tests or anything upstream." : `Do not rely on it. It has ${counted(checked.problems.length, "problem")}.`;
   return [
     heading(name, checked.ok ? "well" : "in doubt"),
     el("p", { class: "subtitle" }, destination !== null || environment !== null ? `Table${whereabouts({ destination_id: destination, environment })}. ` : "", verdict),

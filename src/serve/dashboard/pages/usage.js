@@ -20,14 +20,15 @@ const money = (amount) => amount.toLocaleString("en", { minimumFractionDigits: 2
 
 /** @param {Row} row */
 function cost({ cents, unpriced }) {
-  if (cents === null) return "unknown";
+  if (cents === null) return unpriced === null ? "none" : "unknown";
   return unpriced > 0 ? `${money(Number(cents) / 100)} + unknown` : money(Number(cents) / 100);
 }
 
 const months = () =>
   query(`SELECT measured_month, sum(paid_mar) AS paid, sum(free_mar) AS free, CAST(sum(cost) AS DOUBLE) AS cost FROM (
       SELECT measured_month, paid_mar, free_mar, cost FROM audit_logs.cost_by_table WHERE ${isChosenByName("connector_name")}
-      UNION ALL SELECT measured_month, NULL AS paid_mar, NULL AS free_mar, NULL AS cost FROM audit_logs.model_runs_monthly)
+      UNION ALL SELECT measured_month, NULL AS paid_mar, NULL AS free_mar, NULL AS cost FROM audit_logs.model_runs_monthly
+      WHERE ${isChosenByName("job_id")})
     WHERE measured_month IS NOT NULL GROUP BY 1 ORDER BY 1`);
 
 /** The latest that has begun, unless one is chosen. A record may be dated in the future. */
