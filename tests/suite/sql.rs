@@ -109,6 +109,21 @@ async fn a_sort_larger_than_the_memory_limit_spills() {
 }
 
 #[tokio::test]
+async fn the_latest_of_what_is_rare_needs_only_the_newest_files() {
+    let log = memory("publish = false");
+    let day = |number: i64| {
+        ["common", "rare"].map(|kind| Event::new(kind).occurred_at(hour(24 * number)).run_id(number.to_string()))
+    };
+    log.append((0..400).flat_map(day)).await.unwrap();
+    let sql =
+        "SELECT run_id FROM observability_events WHERE upper(event_type) = 'RARE' ORDER BY occurred_at DESC LIMIT 2";
+    assert_eq!(rows(&log, sql).await, ["399", "398"]);
+    let plan = one(&log, &format!("EXPLAIN ANALYZE {sql}")).await;
+    let (_, matched) = plan.split_once("files_ranges_pruned_statistics=400 total → ").expect(&plan);
+    assert!(matched.split(' ').next().unwrap().parse::<u32>().unwrap() < 300, "{plan}");
+}
+
+#[tokio::test]
 async fn a_users_own_session_sees_each_new_commit() {
     let (log, context) = (memory(""), SessionContext::new());
     context.register_table("events", log.table_provider()).unwrap();

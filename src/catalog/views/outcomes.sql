@@ -2,4 +2,5 @@
 SELECT *, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END AS succeeded
 FROM audit_logs.runs
 WHERE status IS NOT NULL AND NOT retried AND NOT skipped
-  AND coalesce(environment, '') IN (SELECT coalesce(environment, '') FROM audit_logs.resource_health)
+  -- Without DISTINCT, the join would pair each run with every resource of its environment.
+  AND (environment IS NULL OR environment IN (SELECT DISTINCT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL))

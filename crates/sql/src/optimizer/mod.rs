@@ -13,6 +13,7 @@
 //! | `missing_sorts` | Puts back a sort that was skipped, where the plan would fail without it. |
 //! | `sort_keys` | Computes the keys that DataFusion cannot sort by. |
 //! | `aggregate_aliases`, `nearby_duplicates` | Speed up distinct aggregates. |
+//! | `eager_filters` | Speeds up a sort with a limit, of rows that are rare. |
 //! | `steps` | Builds the steps of a plan for the others. |
 //!
 //! `tests/outside/test_generated_sql.py` looks for such faults, and keeps a query for each that it has found.
@@ -21,6 +22,7 @@ mod aggregate_aliases;
 mod constants;
 mod correlation;
 mod duplicate_names;
+mod eager_filters;
 mod lists;
 mod missing_sorts;
 mod nearby_duplicates;
@@ -45,6 +47,7 @@ use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use duplicate_names::StopAtDuplicateNames;
+use eager_filters::EagerFilters;
 use lists::KeepListsApart;
 use missing_sorts::AddMissingSorts;
 use nearby_duplicates::DropNearbyDuplicates;
@@ -127,9 +130,12 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" | "FilterPushdown(Post)" => rules.push(Arc::new(StopAtDuplicateNames(rule))),
-            "SanityCheckPlan" => {
-                rules.extend([Arc::new(AddMissingSorts) as _, rule, Arc::new(DropNearbyDuplicates) as _])
-            }
+            "SanityCheckPlan" => rules.extend([
+                Arc::new(AddMissingSorts) as _,
+                rule,
+                Arc::new(DropNearbyDuplicates) as _,
+                Arc::new(EagerFilters) as _,
+            ]),
             "EnsureRequirements" => rules.extend([Arc::new(ForgetConstants) as _, rule]),
             _ => rules.push(rule),
         }
