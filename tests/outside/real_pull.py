@@ -27,6 +27,9 @@ def millis(text):
 def assert_idle(runlog, *pull):
     before = commits(runlog)
     assert "no new runs" in runlog(*pull).stderr and commits(runlog) == before
+    login = f"user = '{pull[pull.index('--user') + 1]}'\nsecret_env = 'RUNLOG_PULL_SECRET'" if "--user" in pull else ""
+    (runlog.folder / "doctor.toml").write_text(f"[[pull]]\nname = 'tool'\nkind = '{pull[1]}'\nurl = '{pull[2]}'\n{login}")
+    assert "ok    pull tool" in runlog("doctor", "--config", "doctor.toml", check=False).stdout
 
 
 def schedules(runlog):

@@ -1,5 +1,5 @@
 -- The runs that count towards a success rate: those that ended in a watched environment, and were not retried or skipped.
-SELECT *, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END AS succeeded
+SELECT *, CAST(nullif(status, 'cancelled') = 'completed' AS BIGINT) AS succeeded
 FROM audit_logs.runs
 WHERE status IS NOT NULL AND NOT retried AND NOT skipped
   -- Without DISTINCT, the join would pair each run with every resource of its environment.

@@ -4,7 +4,7 @@ import { now, query } from "../api.js";
 import { bars, stepFor, stepOf, steps, timeLabel } from "../charts.js";
 import { errorTable, healthTable } from "../columns.js";
 import { block, el, empty, heading, ifAny, loading, panel, tiles } from "../dom.js";
-import { count } from "../format.js";
+import { DAY, count } from "../format.js";
 import { choices, isChosen, isChosenError, isChosenIncident, isChosenRun } from "../narrowing.js";
 import { href } from "../place.js";
 import { inRange, range, rangePicker } from "../range.js";
@@ -17,19 +17,21 @@ const COLOURS = { completed: "good", failed: "bad", cancelled: "idle" };
 const MOST_BARS = 92;
 const PULL = "To fetch the history of Airflow, Dagster, Prefect, dbt Cloud or Fivetran, run this on the server's store:";
 
-/** The start of the first day on which a run ended. It needs no run to be read. */
-export const firstDay = async () => Date.parse((await query("SELECT min(run_date) AS first FROM audit_logs.runs"))[0].first);
+/**
+ * Runs by outcome.
+ * @param {string} start SQL for the time that each is counted at.
+ */
+const outcomesBy = (start) =>
+  query(`SELECT ${start} AS start, status, count(*) AS runs, count(succeeded) AS rated, sum(succeeded) AS succeeded,
+    sum(CAST(row_count AS DECIMAL(38, 0))) AS written FROM audit_logs.outcomes WHERE ${all(inRange("ended_at"), isChosenRun())} GROUP BY 1, 2`);
 
-/** Runs by outcome, in each step of the range. */
+/** Counting by day is the quickest, and also tells when all time began. */
 async function outcomes() {
-  const ended = `FROM audit_logs.outcomes WHERE ${all(inRange("ended_at"), isChosenRun())}`;
   const { since, until } = range();
-  const first = since ?? (await firstDay());
+  const first = since ?? Math.min(...(await outcomesBy("run_date")).map((row) => Date.parse(row.start)));
   const last = until === null ? now() : until - 1;
-  const step = stepFor(last - first || 0, MOST_BARS);
-  const rows = await query(`SELECT ${stepOf("ended_at", step)} AS start, status,
-    count(*) AS runs, count(succeeded) AS rated, sum(succeeded) AS succeeded, sum(CAST(row_count AS DECIMAL(38, 0))) AS written ${ended} GROUP BY 1, 2`);
-  return { first, last, step, rows };
+  const step = stepFor(Math.max(last - first, 0), MOST_BARS);
+  return { first, last, step, rows: await outcomesBy(step < DAY ? stepOf("ended_at", step) : "run_date") };
 }
 
 async function figures() {
@@ -52,10 +54,14 @@ async function figures() {
 async function overTime() {
   const { first, last, step, rows } = await outcomes();
   if (rows.length === 0) return empty("No run ended in this time range.");
-  const runs = new Map(rows.map((row) => [`${Date.parse(row.start)} ${row.status}`, row.runs]));
+  const runs = new Map();
+  for (const { start, status, runs: more } of rows) {
+    const key = `${steps(Date.parse(start), Date.parse(start), step)[0]} ${status}`;
+    runs.set(key, (runs.get(key) ?? 0) + Number(more));
+  }
   // A sender's clock can be ahead of the reader's.
   const times = rows.map((row) => Date.parse(row.start));
-  const starts = steps(range().since === null ? Math.min(...times) : first, Math.max(last, ...times), step);
+  const starts = steps(first, Math.max(last, ...times), step);
   const series = Object.entries(COLOURS).map(([label, colour]) => ({ label, colour, data: starts.map((at) => runs.get(`${at} ${label}`) ?? 0) }));
   return bars("Runs by outcome over time", starts.map((at) => timeLabel(at, step)), series, count);
 }

@@ -2,7 +2,7 @@
 
 /** @import {Row} from "../api.js" */
 /** @import {Column} from "../table.js" */
-import { get, now } from "../api.js";
+import { get, now, query } from "../api.js";
 import { bars } from "../charts.js";
 import { el, empty, heading, loading, note, panel } from "../dom.js";
 import { DAY, count } from "../format.js";
@@ -12,7 +12,9 @@ import { queryString } from "../place.js";
 import { range, rangePicker } from "../range.js";
 import { storable } from "../sql.js";
 import { listing } from "../table.js";
-import { firstDay } from "./overview.js";
+
+/** The start of the first day on which a run ended. It needs no run to be read. */
+const firstDay = async () => Date.parse((await query("SELECT min(run_date) AS first FROM audit_logs.runs"))[0].first);
 
 /** @param {Row} row */
 function subject({ cells: [name], detail, incident }) {
