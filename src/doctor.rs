@@ -8,10 +8,14 @@ use runlog_core::text::lasting;
 use runlog_runs::{ALERT, last_monitored, monitor_warning, self_watch};
 
 use crate::log::Log;
+use crate::settings::{Sink, is_web};
 use crate::{monitor, pull};
 
 /// The longest that one check waits.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Events that wait longer than this for a sink show that nothing delivers.
+const LONGEST_WAIT: Duration = Duration::from_mins(15);
+const PASSES: &str = "keep `runlog serve` running, or run `runlog monitor` and `runlog deliver` each minute";
 
 /// What was found of one part. A failure always has a hint.
 pub(crate) struct Finding {
@@ -48,7 +52,14 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
     let sinks = settings.sink.iter().map(async |sink| {
         let mend = format!("check its [[sink]], and try it with `runlog deliver --test --sink {}`", sink.name);
         let reached = in_time(log.deliverer().reach(sink)).await;
-        part(sink.resource(), &mend, reached.map(|()| "it is set up, and its server answers".to_owned())).await
+        let found =
+            part(sink.resource(), &mend, reached.map(|()| "it is set up, and its server answers".to_owned())).await;
+        match &found.outcome {
+            Ok(text) if has_store => {
+                check(&found.part, PASSES, async { is_fed(log, sink).await.map(|()| text.clone()) }).await
+            }
+            _ => found,
+        }
     });
     let pulls = settings.pull.iter().map(async |pull| {
         let mend = format!("check its [[pull]], and try it with `runlog pull --name {}`", pull.name);
@@ -60,7 +71,7 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
         part(Resource::new(ALERT, &alert.name), "check its [[alert]], and try its SQL in `runlog sql`", planned).await
     });
     let writing = async {
-        let written = log.catalog().events().store().try_writing();
+        let written = log.catalog().events().store().try_writing("state");
         let written = async { written.await.map(|()| "it takes writes, conditional writes and deletes".to_owned()) };
         if has_store { Some(check("writing", access, written).await) } else { None }
     };
@@ -79,12 +90,10 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
         findings.push(check("server", "check each [[token]], and TLS under [serve]", ready).await);
     }
     if let Some(variable) = &settings.monitor.ping_url_env {
-        let set = async { runlog_core::secret::from_env(variable).map(|_| "its URL is set".to_owned()) };
-        findings.push(check("ping", "check ping_url_env under [monitor]", set).await);
+        findings.push(check("ping", "check ping_url_env under [monitor]", async { ping_url(variable) }).await);
     }
     if has_store {
-        let mend = "keep `runlog serve` running, or run `runlog monitor` and `runlog deliver` each minute";
-        findings.push(check("monitor", mend, last_pass(log)).await);
+        findings.push(check("monitor", PASSES, last_pass(log)).await);
     }
     findings
 }
@@ -103,7 +112,11 @@ async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 async fn read_store(log: &Log) -> Result<String> {
     let is_empty = log.catalog().events().latest().await?.version.is_none();
-    Ok(format!("{} {}", log.location(), if is_empty { "has no events yet" } else { "can be read" }))
+    Ok(format!(
+        "{} {}",
+        log.location(),
+        if is_empty { "holds no store; the first write will make one" } else { "can be read" }
+    ))
 }
 
 async fn last_pass(log: &Log) -> Result<String> {
@@ -116,4 +129,21 @@ async fn last_pass(log: &Log) -> Result<String> {
     }
     let at = last_monitored(runs).await?.unwrap_or_default().to_datetime();
     Ok(format!("it last ran at {}", at.format("%Y-%m-%d %H:%M UTC")))
+}
+
+async fn is_fed(log: &Log, sink: &Sink) -> Result<()> {
+    let waited = log.deliverer().waiting_since(sink).await?.map(|since| log.clock().timestamp().since(since));
+    let Some(waited) = waited.filter(|waited| *waited > LONGEST_WAIT) else { return Ok(()) };
+    let waited = lasting(Duration::from_mins(waited.as_secs() / 60));
+    Err(Error::unavailable(format!("events have waited {waited} for a pass of deliver")))
+}
+
+/// It is not called, since that would tell the switch that the monitor works.
+fn ping_url(variable: &str) -> Result<String> {
+    let is_valid = is_web(runlog_core::secret::from_env(variable)?.trim());
+    if is_valid {
+        Ok("its URL is set".to_owned())
+    } else {
+        Err(Error::settings("its URL is not an http:// or https:// URL"))
+    }
 }

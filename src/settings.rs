@@ -266,7 +266,6 @@ impl SettingsBuilder {
         let plain = !schema.is_empty() && schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         require(plain && !taken, "fivetran_schema must be an unused name of lower-case letters, digits and _")?;
         Tier::check(&self.tier)?;
-        let is_web = |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         require(self.dashboard_url.as_deref().is_none_or(is_web), "dashboard_url must be an http:// or https:// URL")?;
         self.monitor.check().map_err(|cause| format!("monitor: {cause}"))?;
         for (name, thresholds) in &self.resource {
@@ -322,6 +321,10 @@ impl SettingsBuilder {
             "mention must be the id of a Slack user or group, such as U0123ABCD or S0123ABCD, or here or channel",
         )
     }
+}
+
+pub(crate) fn is_web(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 fn require(holds: bool, message: &str) -> Result<(), String> {

@@ -69,6 +69,7 @@ use runlog_core::append::{AppendOptions, Appender};
 use runlog_core::error::{Error, ErrorKind, Result};
 use runlog_core::table::layout::sink_cursor;
 use runlog_core::text::ordered_id;
+use runlog_core::time::{Timestamp, WEEK};
 use runlog_runs::{Team, self_watch};
 
 const COMMITS_PER_STEP: u64 = 1000;
@@ -137,6 +138,20 @@ impl Deliverer<'_> {
         let target = self.open(sink).await?;
         feed::filter(&self.catalog.session(None)?, self.catalog.events(), sink)?;
         target.reach().await
+    }
+
+    /// When the oldest commit that the sink has yet to be fed was made.
+    pub(crate) async fn waiting_since(&self, sink: &Sink) -> Result<Option<Timestamp>> {
+        let events = self.catalog.events();
+        let (mut cursor, snapshot) = tokio::try_join!(Cursor::load(events.store(), &sink.name), events.latest())?;
+        cursor.belong_to(snapshot.table_id());
+        let Some(newest) = snapshot.version else { return Ok(None) };
+        let first = cursor.done.map_or(0, |done| done + 1);
+        match events.appends(first..=newest.min(first + COMMITS_PER_STEP)).await {
+            // The log keeps a week.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(events.now() - WEEK)),
+            commits => Ok(commits?.first().map(|commit| commit.ingested_at)),
+        }
     }
 
     async fn send_sample(&self, sink: &Sink) -> Result<()> {

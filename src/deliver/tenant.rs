@@ -69,7 +69,7 @@ impl Tenant {
 
     pub(super) async fn reach(&self) -> Result<()> {
         self.appender.table().latest().await?;
-        self.appender.table().store().try_writing().await
+        self.appender.table().store().try_writing("tmp").await
     }
 
     /// An event without an id gets its delivery id, so the tenant's store takes each once however often it is sent.

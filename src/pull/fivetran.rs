@@ -129,22 +129,12 @@ struct Fivetran<'a> {
 }
 
 pub(super) async fn reach(api: &Api, pull: &Pull) -> Result<()> {
-    let fivetran = Fivetran { api, pull };
-    fivetran.all::<Group>(|| fivetran.request(&["groups"])).await.map(drop)
+    Fivetran { api, pull }.groups().await.map(drop)
 }
 
 pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<()> {
     let fivetran = Fivetran { api: recorder.api, pull: recorder.pull };
-    let mut groups: Vec<Group> = fivetran.all(|| fivetran.request(&["groups"])).await?;
-    let wanted = fivetran.pull.destination.as_ref();
-    if let Some(wanted) = wanted {
-        let known = groups.iter().map(|group| format!("{} ({})", group.id, group.name)).join(", ");
-        groups.retain(|group| group.id == *wanted);
-        if groups.is_empty() {
-            let error = Error::settings(format!("it has no destination with the id {wanted:?}"));
-            return Err(error.with_hint(format!("it has {}", fivetran.api.quote(&known))));
-        }
-    }
+    let (groups, wanted) = (fivetran.groups().await?, fivetran.pull.destination.as_ref());
     let list = || wanted.iter().fold(fivetran.request(&["connections"]), |list, id| list.with("group_id", id));
     let connections: Vec<Connection> = fivetran.all(list).await?;
     fivetran.import(recorder, "connector", connections.iter().map(Connection::row).collect()).await?;
@@ -161,6 +151,20 @@ pub(super) async fn sweep(recorder: &mut Recorder<'_>, sweep: Sweep) -> Result<(
 impl Fivetran<'_> {
     fn request(&self, path: &[&str]) -> Request {
         self.api.request(&[&["v1"], path].concat()).accept("application/json;version=2")
+    }
+
+    /// The destinations that are pulled.
+    async fn groups(&self) -> Result<Vec<Group>> {
+        let mut groups: Vec<Group> = self.all(|| self.request(&["groups"])).await?;
+        if let Some(wanted) = &self.pull.destination {
+            let known = groups.iter().map(|group| format!("{} ({})", group.id, group.name)).join(", ");
+            groups.retain(|group| group.id == *wanted);
+            if groups.is_empty() {
+                let error = Error::settings(format!("it has no destination with the id {wanted:?}"));
+                return Err(error.with_hint(format!("it has {}", self.api.quote(&known))));
+            }
+        }
+        Ok(groups)
     }
 
     async fn all<T: DeserializeOwned + Send + 'static>(&self, list: impl Fn() -> Request) -> Result<Vec<T>> {

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 from datetime import UTC, datetime
 
@@ -58,6 +59,24 @@ def test_doctor_finds_a_dead_sink_a_bad_rule_and_an_idle_monitor_and_sends_nothi
     assert doctor(runlog)[0] == {}
 
 
+def test_doctor_finds_slips_of_the_hand_and_quotes_no_secret(runlog):
+    runlog.env["PING"] = "127.0.0.1/no-scheme"
+    runlog.configure("monitor.ping_url_env = 'PING'\n[[sink]]\nname = 'chat'\nkind = 'slack'\nurl_env = 'http://127.0.0.1/T0/pasted'")
+    failed, _ = doctor(runlog)
+    assert list(failed) == ["sink chat", "ping"] and "pasted" not in failed["sink chat"] and "variable's name" in failed["sink chat"]
+    for runlog.store in ["s3:/bucket/prefix", "~/runlog"]:
+        assert "would make a folder" in doctor(runlog)[0]["store"] and runlog("emit", "note", check=False).returncode == 1
+
+
+def test_doctor_finds_that_nothing_delivers(runlog, receiver):
+    shutil.copytree(PROJECT / "tests/fixtures/format-1", runlog.store)
+    runlog.configure(receiver.sink("webhook", name="hook"))
+    runlog("monitor")
+    assert "for a pass of deliver" in doctor(runlog)[0]["sink hook"]
+    runlog("deliver")
+    assert doctor(runlog)[0] == {}
+
+
 def test_doctor_tries_each_pulls_secret(runlog):
     with Fivetran() as fivetran, DbtCloud() as cloud:
         runlog.configure(
@@ -66,6 +85,10 @@ def test_doctor_tries_each_pulls_secret(runlog):
         )
         runlog.env |= {"FIVETRAN": fivetran.SECRET, "DBT": cloud.TOKEN}
         assert doctor(runlog)[0] == {}
+        settings = (runlog.folder / "runlog.toml").read_text()
+        runlog.configure(settings.replace("kind = 'fivetran'", "kind = 'fivetran'\ndestination = 'Warehouse'"))
+        assert "no destination with the id" in doctor(runlog)[0]["pull ft"]
+        runlog.configure(settings)
         runlog.env |= {"FIVETRAN": "a wrong secret", "DBT": "a wrong token"}
         assert {part: "401" in text for part, text in doctor(runlog)[0].items()} == {"pull ft": True, "pull dbt": True}
 
@@ -98,7 +121,7 @@ def test_the_least_permissions_are_enough_and_no_more(runlog, receiver):
         assert "warning" not in runlog(*command).stderr
     for number in range(110):
         assert "warning" not in runlog("emit", "note", "--message", number).stderr
-    assert runlog("maintain", check=False).returncode == 1
+    assert runlog("maintain", check=False).returncode == 1 and "writing" in doctor(runlog)[0]
 
     act_as(runlog, "The server")
     for command in ["monitor", "deliver", "maintain", "verify", "doctor"]:

@@ -110,7 +110,8 @@ async fn a_sort_larger_than_the_memory_limit_spills() {
 
 #[tokio::test]
 async fn the_latest_of_what_is_rare_needs_only_the_newest_files() {
-    let log = memory("publish = false");
+    let folder = tempfile::tempdir().unwrap();
+    let log = crate::support::on_disk(folder.path(), "publish = false").await;
     let day = |number: i64| {
         ["common", "rare"].map(|kind| Event::new(kind).occurred_at(hour(24 * number)).run_id(number.to_string()))
     };

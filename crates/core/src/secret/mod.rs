@@ -19,7 +19,14 @@ const SHORTEST_MASKED: usize = 6;
 /// Reads the secret in an environment variable.
 pub fn from_env(variable: &str) -> Result<String> {
     let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
-    value.ok_or_else(|| Error::settings(format!("the environment variable {variable} is not set")))
+    // What does not look like a name may be the secret itself, pasted in by mistake.
+    if variable.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_')) {
+        return value.ok_or_else(|| Error::settings(format!("the environment variable {variable} is not set")));
+    }
+    value.ok_or_else(|| {
+        Error::settings("the environment variable that it names is not set")
+            .with_hint("a setting that ends in _env takes a variable's name, such as SLACK_URL, and not the secret")
+    })
 }
 
 /// The text with [`MASK`] for each of the secrets, and for the password of any URL.

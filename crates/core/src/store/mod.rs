@@ -63,6 +63,15 @@ impl Store {
             return Err(Error::settings("the store's location is empty"));
         }
         if !is_url(location) {
+            let first = location.split('/').next().unwrap_or_default();
+            if (first == "~" || matches!(first, "s3:" | "s3a:" | "gs:" | "az:"))
+                && !std::path::Path::new(location).exists()
+            {
+                return Err(Error::settings(format!(
+                    "this would make a folder named {first} in the working directory"
+                ))
+                .with_hint("write a folder's whole path, or a URL with two slashes, such as s3://bucket/prefix"));
+            }
             return Self::folder(location.as_ref());
         }
         let url =
@@ -210,18 +219,33 @@ impl Store {
         }
     }
 
-    /// Fails unless this process could commit here. It leaves nothing behind, not even a new folder.
-    pub async fn try_writing(&self) -> Result<()> {
+    /// Fails unless this process can write: in a bucket under `prefix`, and in a folder wherever tables and their state
+    /// are. It leaves nothing behind, not even a new folder.
+    pub async fn try_writing(&self, prefix: &str) -> Result<()> {
         if self.local.is_none() {
-            return self.require_conditional_writes(&crate::table::layout::new_probe()).await;
+            let probe = Path::from(format!("{prefix}/probe-{}", uuid::Uuid::new_v4().simple()));
+            return self.require_conditional_writes(&probe).await;
         }
         let root = std::path::Path::new(&self.location);
         let nearest = root.ancestors().find(|folder| folder.exists()).unwrap_or(root);
-        let unwritable = |error| Error::settings(format!("{} cannot be written: {error}", nearest.display()));
+        let unwritable =
+            |path: &std::path::Path, error| Error::settings(format!("{} cannot be written: {error}", path.display()));
+        // A command that another user ran, as with sudo, leaves folders of that user's.
+        for entry in walkdir::WalkDir::new(root).max_depth(3).into_iter().flatten().filter(|it| it.file_type().is_dir())
+        {
+            match tempfile::tempfile_in(entry.path()) {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    return Err(unwritable(entry.path(), error));
+                }
+                _ => {}
+            }
+        }
         // Commits are hard links, which not every file system has.
-        let folder = tempfile::tempdir_in(nearest).map_err(unwritable)?;
+        let folder = tempfile::tempdir_in(nearest).map_err(|error| unwritable(nearest, error))?;
         let (file, link) = (folder.path().join("file"), folder.path().join("link"));
-        std::fs::write(&file, "probe").and_then(|()| std::fs::hard_link(file, link)).map_err(unwritable)
+        std::fs::write(&file, "probe")
+            .and_then(|()| std::fs::hard_link(file, link))
+            .map_err(|error| unwritable(nearest, error))
     }
 
     /// Fails if the store ignores `If-None-Match`, as some S3-compatible stores do. Two writers would overwrite each

@@ -157,7 +157,7 @@ pub(super) fn temporary_files() -> Path {
     Path::from(crate::store::TEMPORARY_FOLDER)
 }
 
-pub(crate) fn new_probe() -> Path {
+pub(super) fn new_probe() -> Path {
     under(&temporary_files(), &format!("probe-{}", uuid::Uuid::new_v4().simple()))
 }
 
