@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time the dashboard's pages in Chromium, on ten months of history.
 
-Usage: dashboard.py EVENTS.jsonl --runlog PATH [--months 10] [--runs 5]
+Usage: dashboard.py EVENTS.jsonl --runlog PATH [--months 10] [--keys 3000000] [--runs 5]
 EVENTS is the output of events.py. Needs chromium, GNU time, and: pip install duckdb playwright
 
 The history repeats EVENTS in each month up to today, and has 3 million active keys. It is monitored and maintained, and
@@ -24,7 +24,7 @@ from history import Store, fill, line
 from playwright.sync_api import Browser, sync_playwright
 from serve import NO_TIMERS, serving
 
-KEYS, TABLES = 3_000_000, 10
+TABLES = 10
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[aria-busy]') && performance.now()"
 
 
@@ -95,11 +95,11 @@ def record_keys(store: Store, table: int, keys: range) -> None:
     store.run("usage", "record", *place, text="".join(f"{key}\n" for key in keys))
 
 
-def prepare(store: Store, events: Path, months: int) -> None:
+def prepare(store: Store, events: Path, months: int, keys: int = 0) -> None:
     now = datetime.now(UTC)
     fill(store, events, months, days_later=(now - END).days)
-    for table in range(TABLES):
-        record_keys(store, table, range(KEYS // TABLES))
+    for table in range(TABLES if keys else 0):
+        record_keys(store, table, range(keys // TABLES))
     store.run("monitor")
     store.run("maintain")
     store.run("append", text=line(now.isoformat(), "run.failed", "new", "new"))
@@ -111,11 +111,12 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("--runlog", required=True)
     parser.add_argument("--months", type=int, default=10)
+    parser.add_argument("--keys", type=int, default=3_000_000)
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         store = Store(args.runlog, Path(scratch) / "store")
-        prepare(store, args.events, args.months)
+        prepare(store, args.events, args.months, args.keys)
         print(json.dumps(measure(store, args.runs)))
 
 

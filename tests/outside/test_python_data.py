@@ -46,7 +46,7 @@ def test_frames_and_files_are_joined_in_a_store_and_refused_by_a_server(log, req
         return
     narrow = pandas.DataFrame(notes).astype({"Run": "category", "size": "uint8"})
     for table in (arrow, narrow, polars.DataFrame(notes), duckdb.sql("FROM arrow"), tmp_path / "notes.parquet"):
-        assert list(log.sql(query, [1], tables={"notes": table})) == [{"run": "2", "twice": 400}]
+        assert log.sql(query, [1], tables={"notes": table}).rows() == [("2", 400)]
     assert list(log.sql(query, [1], tables={"notes": pyarrow.Table.from_batches([], arrow.schema)})) == []
     with pytest.raises(TypeError, match="a frame or the path"):
         log.sql(query, [1], tables={"notes": notes})
