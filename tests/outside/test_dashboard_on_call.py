@@ -156,6 +156,30 @@ def test_an_incident_says_where_it_stands_as_it_is_worked(runlog, page, receiver
     assert events["incident.resolved"] == "resolved"
 
 
+def test_an_incident_that_came_back_says_that_it_waits_to_see(runlog, page):
+    runlog.configure(account.SETTINGS, account.TOKENS)
+    for run in [load(40, "the vendor is down"), load(30), load(20, "the vendor is down"), load(10)]:
+        record(runlog, run)
+    open_as(page, runlog, "acme")
+    follow(page, "load has recovered, for now")
+    assert "It has come back before" in standing(page)["Still in trouble"] and standing(page)["Recovered"] == "load"
+
+
+def test_the_graph_of_a_failed_test_has_the_models_that_dbt_skipped_for_it(runlog, page):
+    """In the saved build a model failed. Here it succeeds, and a test of the model beside it fails."""
+    build = json.loads(outside_data("cases/dbt/run_results_4.json").read_text())
+    [model] = [result for result in build["results"] if result["status"] == "error"]
+    test = next(result for result in build["results"] if re.match(r"test\..*stg_orders", result["unique_id"]))
+    model["status"], test["status"], test["failures"] = "success", "fail", 1
+    (runlog.folder / "run_results.json").write_text(json.dumps(build))
+    runlog("append", outside_data("cases/dbt/manifest.json"), "run_results.json")
+    runlog("monitor")
+    [incident] = runlog.sql(f"SELECT incident_id FROM incidents WHERE resource_id = '{test['unique_id']}'")
+    page.goto(f"{runlog.serve()[1]}/#/incident?id={incident['incident_id']}")
+    settled(page)
+    assert set(page.locator(".graph a title").all_text_contents()) > {"model/fct_orders, blocked", "model/revenue_daily, blocked"}
+
+
 def test_a_muted_root_is_not_a_muted_incident_and_a_rules_incident_can_be_muted(runlog, page):
     outage(runlog, "[[alert]]\nname = 'always'\nsql = 'SELECT 1 AS one'\n")
     runlog("mute", "sync/load", "--destination", "acme", "--for", "1h")
