@@ -41,8 +41,11 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
         let (kind, name) = (if resource.kind == ALERT { "rule" } else { &resource.kind }, &resource.id);
         check(&format!("{kind} {name}"), mend, async {
             let found = now?;
-            let failure = if has_store { self_watch::failure(log.catalog().runs(), &resource).await? } else { None };
-            let Some((at, error)) = failure else { return Ok(found) };
+            if !has_store {
+                return Ok(found);
+            }
+            let (runs, events) = (log.catalog().runs(), log.catalog().events().latest().await?);
+            let Some((at, error)) = self_watch::failure(runs, &events, &resource).await? else { return Ok(found) };
             let at = at.to_datetime().format("%Y-%m-%d %H:%M UTC");
             Err(Error::unavailable(format!("its last pass failed, at {at}: {error}"))
                 .with_hint(format!("{mend}; the next good pass clears this")))
@@ -70,11 +73,7 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
         let planned = monitor::plan_rule(log.catalog(), alert).await.map(|()| "its SQL is valid".to_owned());
         part(Resource::new(ALERT, &alert.name), "check its [[alert]], and try its SQL in `runlog sql`", planned).await
     });
-    let writing = async {
-        let written = log.catalog().events().store().try_writing("state");
-        let written = async { written.await.map(|()| "it takes writes, conditional writes and deletes".to_owned()) };
-        if has_store { Some(check("writing", access, written).await) } else { None }
-    };
+    let writing = async { if has_store { Some(check("writing", access, write_store(log)).await) } else { None } };
     let (writing, sinks, pulls, rules) = tokio::join!(
         writing,
         futures::future::join_all(sinks),
@@ -117,6 +116,11 @@ async fn read_store(log: &Log) -> Result<String> {
         log.location(),
         if is_empty { "holds no store; the first write will make one" } else { "can be read" }
     ))
+}
+
+async fn write_store(log: &Log) -> Result<String> {
+    log.catalog().events().store().try_writing("state").await?;
+    Ok("it takes writes, conditional writes and deletes".to_owned())
 }
 
 async fn last_pass(log: &Log) -> Result<String> {

@@ -8,6 +8,7 @@ use axum::http::HeaderMap;
 use chrono::{DateTime, Utc};
 use runlog_core::error::Result;
 use runlog_core::event::Resource;
+use runlog_core::table::Snapshot;
 use runlog_core::task::lock;
 use runlog_core::time::Timestamp;
 use runlog_runs::{ALERT, last_monitored, monitor_warning, self_watch};
@@ -46,11 +47,11 @@ pub(super) async fn monitor(State(shared): State<Arc<Shared>>, headers: HeaderMa
     Ok(Json(OwnState {
         warning: if events.version.is_some() { monitor_warning(runs, &events).await? } else { None },
         last_pass: last_monitored(runs).await?.map(Timestamp::to_datetime),
-        parts: if caller.may(Permission::Admin) { parts(&shared).await? } else { Vec::new() },
+        parts: if caller.may(Permission::Admin) { parts(&shared, &events).await? } else { Vec::new() },
     }))
 }
 
-async fn parts(shared: &Shared) -> Result<Vec<Part>> {
+async fn parts(shared: &Shared, events: &Arc<Snapshot>) -> Result<Vec<Part>> {
     let (settings, runs) = (shared.log.settings(), shared.log.catalog().runs());
     let timers = lock(&shared.failing_timers).clone();
     let of_server = |name: &str| Part {
@@ -64,7 +65,7 @@ async fn parts(shared: &Shared) -> Result<Vec<Part>> {
 
     let rules = settings.alert.iter().map(|alert| Resource::new(ALERT, &alert.name));
     for part in settings.sink.iter().map(Sink::resource).chain(rules).chain(settings.pull.iter().map(Pull::resource)) {
-        let recorded = self_watch::failure(runs, &part).await?;
+        let recorded = self_watch::failure(runs, events, &part).await?;
         let (failed_at, error) = recorded.map(|(at, error)| (at.to_datetime(), error)).unzip();
         let error = error.or_else(|| timers.get(&format!("{} {}", part.kind, part.id)).cloned());
         parts.push(Part { kind: part.kind, name: part.id, error, failed_at });

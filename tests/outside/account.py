@@ -38,6 +38,11 @@ def run(resource, minutes_ago, run_id, error=None, destination="acme", rows=10, 
     yield event("run.failed" if error else "run.completed", resource, minutes_ago, destination, run_id=run_id, attributes=attributes, **outcome)
 
 
+def record(runlog, *runs):
+    runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
+    runlog("monitor")
+
+
 def events():
     rng, day = random.Random(1), 24 * 60
     for number in range(2000):

@@ -8,17 +8,13 @@ from datetime import timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import account
+from account import record
 from browser import chart, column, follow, inspect, panel, settled, sign_in, tile, visit
 from harness import SAMPLES, post
 from playwright.sync_api import expect
 
 MARKUP = "=<img src=x onerror=alert(1)><b>it's bold</b>"
 ACTIONS = "SELECT action, author, destination_id FROM user_actions ORDER BY occurred_at"
-
-
-def record(runlog, *runs):
-    runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
-    runlog("monitor")
 
 
 def execute(page, sql):

@@ -6,16 +6,12 @@ from datetime import timedelta
 
 import account
 import pytest
+from account import record
 from browser import column, follow, inspect, settled, sign_in, standing, tile, title, tour, type_in, visit
 from harness import outside_data
 from playwright.sync_api import expect
 
 TEAMS = "[team.ingest]\n[team.finance]\n[team.web]\n"
-
-
-def record(runlog, *runs):
-    runlog("append", input="".join(json.dumps(event) + "\n" for run in runs for event in run))
-    runlog("monitor")
 
 
 def load(minutes_ago, error=None):

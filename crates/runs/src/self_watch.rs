@@ -1,6 +1,8 @@
 //! Recording that one of runlog's own parts, a sink, a rule or a pull, has failed or works again. The monitor makes an incident
 //! of the failure.
 
+use std::sync::Arc;
+
 use runlog_core::append::Appender;
 use runlog_core::cause;
 use runlog_core::error::{Error, Result};
@@ -54,10 +56,9 @@ pub fn is_failing(events: &Snapshot, part: &Resource) -> Result<bool> {
 }
 
 /// When and how a part failed, unless it has worked since.
-pub async fn failure(runs: &Runs, part: &Resource) -> Result<Option<(Timestamp, String)>> {
-    let events = runs.events().latest().await?;
+pub async fn failure(runs: &Runs, events: &Arc<Snapshot>, part: &Resource) -> Result<Option<(Timestamp, String)>> {
     // The first question is cheap, and its usual answer spares the second.
-    if is_failing(&events, part)? { runs.view(events).await?.failure_of(part) } else { Ok(None) }
+    if is_failing(events, part)? { runs.view(events.clone()).await?.failure_of(part) } else { Ok(None) }
 }
 
 /// Appends `TYPE.failed` or `TYPE.recovered` if `events` does not show this outcome yet, and returns the event's type.

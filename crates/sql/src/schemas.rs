@@ -30,7 +30,7 @@ pub(crate) struct Resolver {
     pub snapshots: Arc<Snapshots>,
     /// Gets the session's state. The state owns this resolver, so the reference is weak.
     state: Box<dyn Fn() -> Option<SessionState> + Send + Sync>,
-    /// The tables that only this session has. They are in the default schema.
+    /// The user's own tables, which are not in the store. They are in the default schema.
     own: Mutex<BTreeMap<String, Arc<dyn TableProvider>>>,
     /// The columns that placing fills in.
     pub placed_columns: Mutex<&'static [&'static str]>,

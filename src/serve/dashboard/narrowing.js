@@ -3,10 +3,9 @@
 import { query } from "./api.js";
 import { el, picker } from "./dom.js";
 import { hereFromTheTop, parameter } from "./place.js";
-import { MAY_NAME_NO_ENVIRONMENT, all, any, is, literal } from "./sql.js";
+import { KEY, MAY_NAME_NO_ENVIRONMENT, all, any, is, literal } from "./sql.js";
 
-const PRODUCTION = "production";
-const KEY = "concat(destination_id, '/', resource_type, '/', resource_id)";
+export const PRODUCTION = "production";
 
 export const chosenTeam = () => parameter("team") || null;
 export const chosenEnvironment = () => parameter("env") || null;

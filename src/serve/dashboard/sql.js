@@ -8,6 +8,8 @@ export const literal = (text) => `'${text.replaceAll("'", "''")}'`;
 /** No event is outside these years. */
 const [FIRST, LAST] = [Date.UTC(1900, 0), Date.UTC(2262, 0)];
 const MOST_WORDS = 12;
+/** Names a resource, whatever its environment. */
+export const KEY = "concat(destination_id, '/', resource_type, '/', resource_id)";
 
 /** @param {number} milliseconds */
 export const storable = (milliseconds) => new Date(Math.min(Math.max(milliseconds, FIRST), LAST)).toISOString();

@@ -223,8 +223,7 @@ impl Store {
     /// are. It leaves nothing behind, not even a new folder.
     pub async fn try_writing(&self, prefix: &str) -> Result<()> {
         if self.local.is_none() {
-            let probe = Path::from(format!("{prefix}/probe-{}", uuid::Uuid::new_v4().simple()));
-            return self.require_conditional_writes(&probe).await;
+            return self.require_conditional_writes(prefix).await;
         }
         let root = std::path::Path::new(&self.location);
         let nearest = root.ancestors().find(|folder| folder.exists()).unwrap_or(root);
@@ -249,11 +248,12 @@ impl Store {
     }
 
     /// Fails if the store ignores `If-None-Match`, as some S3-compatible stores do. Two writers would overwrite each
-    /// other's commits there.
-    pub(crate) async fn require_conditional_writes(&self, probe: &Path) -> Result<()> {
+    /// other's commits there. It tries with an object under `prefix`.
+    pub(crate) async fn require_conditional_writes(&self, prefix: &str) -> Result<()> {
         if self.local.is_some() {
             return Ok(());
         }
+        let probe = &Path::from(format!("{prefix}/probe-{}", uuid::Uuid::new_v4().simple()));
         self.put(probe, Bytes::new()).await?;
         let overwrote = self.create(probe, Bytes::new()).await;
         self.delete(probe).await?;

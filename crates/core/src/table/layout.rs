@@ -157,10 +157,6 @@ pub(super) fn temporary_files() -> Path {
     Path::from(crate::store::TEMPORARY_FOLDER)
 }
 
-pub(super) fn new_probe() -> Path {
-    under(&temporary_files(), &format!("probe-{}", uuid::Uuid::new_v4().simple()))
-}
-
 pub fn sink_cursors() -> Path {
     Path::from("state/sinks")
 }

@@ -196,7 +196,7 @@ impl Transaction {
         }
         let table = self.table.clone();
         if self.snapshot.version.is_none() {
-            table.store().require_conditional_writes(&layout::new_probe()).await?;
+            table.store().require_conditional_writes(layout::temporary_files().as_ref()).await?;
         }
         let publish = table.definition().publish.unwrap_or(self.snapshot.publishes());
         let switches = self.snapshot.version.is_some() && publish != self.snapshot.publishes();

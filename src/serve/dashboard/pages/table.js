@@ -8,19 +8,18 @@ import { badge, block, el, folded, heading, ifAny, loading, note, tiles } from "
 import { ago, count, counted, listed, time } from "../format.js";
 import { lineage } from "../lineage.js";
 import { resourceLink } from "../links.js";
-import { chosenEnvironment } from "../narrowing.js";
+import { PRODUCTION, chosenEnvironment } from "../narrowing.js";
 import { href, parameter, queryString } from "../place.js";
 import { reader } from "../session.js";
-import { all, is, literal } from "../sql.js";
+import { KEY, all, is, literal } from "../sql.js";
 import { listing, table } from "../table.js";
 import { deadline } from "./resource.js";
 
-const KEY = "concat(destination_id, '/', resource_type, '/', resource_id)";
 const MOST_BUILDERS = 3;
 
 function named() {
   const environment = parameter("environment") ?? chosenEnvironment();
-  return { name: parameter("name") ?? "", destination: parameter("destination"), environment: environment === "production" ? null : environment };
+  return { name: parameter("name") ?? "", destination: parameter("destination"), environment: environment === PRODUCTION ? null : environment };
 }
 
 /** As with `runlog check`, no destination means every one. */
@@ -104,7 +103,7 @@ async function whole() {
   const checked = isVisible && (await get(`v1/check?${queryString(named())}`));
   if (!checked) return [heading("No such table"), note("Nothing is known to write it. ", el("a", { href: href("search", { q: name }) }, "Search for the name"), ".")];
   if (environment !== null && !(await rowsOf(checked.resources)).some((builder) => builder.health)) {
-    return [heading(name), note(`It has not been built in ${environment}. `, elsewhere("See it in production", { environment: "production" }), ".")];
+    return [heading(name), note(`It has not been built in ${environment}. `, elsewhere("See it in production", { environment: PRODUCTION }), ".")];
   }
   const verdict = checked.ok ? "Nothing is failing or late in it, its tests or anything upstream." : `Do not rely on it. It has ${counted(checked.problems.length, "problem")}.`;
   return [
