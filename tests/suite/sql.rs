@@ -125,6 +125,23 @@ async fn the_latest_of_what_is_rare_needs_only_the_newest_files() {
 }
 
 #[tokio::test]
+async fn a_subquery_that_repeats_its_values_is_joined_once_for_each() {
+    let log = memory("");
+    log.append([numbered(1)]).await.unwrap();
+    let repeats = "(SELECT value % 3 AS n FROM generate_series(1, 600))";
+    for (test, count) in [
+        (format!("n IN {repeats}"), "600"),
+        (format!("n + 1 NOT IN {repeats}"), "200"),
+        ("n = 2 OR EXISTS (SELECT 1 FROM generate_series(1, 600) WHERE value % 3 = n + 2)".to_owned(), "400"),
+    ] {
+        let sql = format!("SELECT count(*) FROM {repeats} AS outer_rows WHERE {test}");
+        assert_eq!(one(&log, &sql).await, count);
+        let plan = one(&log, &format!("EXPLAIN ANALYZE {sql}")).await;
+        assert!(plan.lines().any(|line| line.contains("HashJoinExec") && line.contains("input_rows=3,")), "{plan}");
+    }
+}
+
+#[tokio::test]
 async fn a_users_own_session_sees_each_new_commit() {
     let (log, context) = (memory(""), SessionContext::new());
     context.register_table("events", log.table_provider()).unwrap();

@@ -2,5 +2,4 @@
 SELECT *, CAST(nullif(status, 'cancelled') = 'completed' AS BIGINT) AS succeeded
 FROM audit_logs.runs
 WHERE status IS NOT NULL AND NOT retried AND NOT skipped
-  -- Without DISTINCT, the join would pair each run with every resource of its environment.
-  AND (environment IS NULL OR environment IN (SELECT DISTINCT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL))
+  AND (environment IS NULL OR environment IN (SELECT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL))

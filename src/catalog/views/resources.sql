@@ -19,7 +19,7 @@ WITH known AS (
          max(ended_at) FILTER (WHERE status = 'completed') AS last_success_at
   FROM audit_logs.runs
   WHERE environment IS NOT NULL
-    AND environment NOT IN (SELECT DISTINCT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL)
+    AND environment NOT IN (SELECT environment FROM audit_logs.resource_health WHERE environment IS NOT NULL)
   GROUP BY 1, 2, 3, 4
 ),
 troubled AS (

@@ -85,3 +85,11 @@ SELECT a.row_count FROM observability_events a WHERE a.row_count IN (SELECT n FR
 
 -- An aggregate's sort key that a filter makes constant.
 SELECT string_agg(k, '' ORDER BY k DESC NULLS LAST), count(s) FROM (SELECT coalesce(min(author), min(author)) AS k, max(run_id) AS s FROM observability_events GROUP BY rejected_rows HAVING count(*) > 0) a WHERE k = 'b';
+
+-- Intervals that are compared with a subquery's.
+SELECT interval '25 hours' > ANY (SELECT interval '1 day'), interval '25 hours' <= ALL (SELECT interval '1 day'), interval '1 day' IN (SELECT interval '24 hours'), interval '1 day' NOT IN (SELECT i FROM (VALUES (interval '1 hour'), (NULL)) v(i));
+SELECT a.run_id FROM runs a WHERE a.ended_at - a.started_at + interval '1 day' >= ALL (SELECT b.ended_at - b.started_at + interval '24 hours' FROM runs b WHERE b.resource_id = a.resource_id AND b.ended_at > b.started_at);
+
+-- A subquery's condition that fails on rows which match no outer row, and one that tells -0 from 0.
+WITH o(x, g) AS (VALUES (10, 1), (5, 1)), s(y, h) AS (VALUES (1, 1), (2, 1), (0, 9)) SELECT x FROM o WHERE EXISTS (SELECT 1 FROM s WHERE h = g AND 10 / y = x * h) AND EXISTS (SELECT 1 FROM s WHERE h = g AND 10 / y IS NOT DISTINCT FROM x);
+WITH o(x) AS (VALUES (-1), (1)), s(y) AS (VALUES ('0'::float8), ('-0'::float8)) SELECT x FROM o WHERE EXISTS (SELECT 1 FROM s WHERE atan2(y, -1) * x > 0);

@@ -1,6 +1,7 @@
 -- What the docs call it, and a query that PostgreSQL answers.
 `LATERAL` => SELECT r.run_id, t FROM observability_events r, LATERAL jsonb_array_elements_text(r.attributes::jsonb -> 'tags') t;
 `ARRAY(SELECT => SELECT ARRAY(SELECT run_id FROM runs ORDER BY 1);
+`(a, b) IN (SELECT => SELECT run_id FROM runs WHERE (run_id, status) IN (SELECT run_id, status FROM runs);
 `WITH ORDINALITY` => SELECT * FROM unnest(ARRAY[1]) WITH ORDINALITY;
 `WITH TIES` => SELECT status FROM runs ORDER BY 1 FETCH FIRST 1 ROW WITH TIES;
 `to_char` => SELECT to_char(started_at, 'Month') FROM runs;

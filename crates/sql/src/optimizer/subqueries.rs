@@ -11,7 +11,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, when,
+    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, when,
 };
 
 use super::correlation::{Need, Separated, is_correlated, join_conditions, refusal, separate, separate_scalar};
@@ -204,6 +204,17 @@ struct Search {
     conditions: Vec<Expr>,
 }
 
+/// The side of `rows` in an equality of their value with the outer query's. A hash join computes that for every row too.
+fn join_key<'a>(condition: &'a mut Expr, rows: &DFSchema) -> Option<&'a mut Expr> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
+    let (inner, outer) = if uses(left, rows) { (left, right) } else { (right, left) };
+    (uses(inner, rows) && uses_only(inner, rows) && !uses(outer, rows)).then_some(inner)
+}
+
+fn uses_only(expr: &Expr, schema: &DFSchema) -> bool {
+    !expr.contains_outer() && expr.column_refs().iter().all(|column| schema.has_column(column))
+}
+
 /// The result of a [`SubqueryPredicate`], before any negation.
 enum PredicateResult {
     Value(Expr),
@@ -303,30 +314,43 @@ impl OuterQuery<'_> {
             Some(comparison) if needs_null => Some(Box::new(self.search_for_null(&subquery, &comparison.operand)?)),
             _ => None,
         };
-        let Separated { mut rows, mut conditions, columns, .. } = subquery;
+        let Separated { rows, mut conditions, columns, .. } = subquery;
         conditions.extend(comparison.map(|comparison| comparison.with(&columns[0])));
-        if columns_used(rows.schema(), &conditions).is_empty() {
-            // The conditions use no column of the subquery, so one row is enough.
-            let (marks, _) = self.steps.select(rows, vec![lit(true)])?;
-            rows = LogicalPlanBuilder::from(marks).limit(0, Some(1))?.build()?;
-        }
-        Ok(PredicateResult::Searches { for_true: Box::new(Search { rows, conditions }), for_null })
+        Ok(PredicateResult::Searches { for_true: Box::new(self.search(rows, conditions)?), for_null })
     }
 
-    /// The search that decides whether a comparison is NULL. It cannot use a hash join, so the rows are first reduced
-    /// to the distinct values that its conditions use.
+    /// A join pairs each outer row with every row that matches it, so `rows` are first reduced to the distinct values
+    /// that the conditions use. If they use none, one row is enough.
+    fn search(&self, rows: LogicalPlan, mut conditions: Vec<Expr>) -> Result<Search> {
+        let keys: Vec<_> = conditions.iter_mut().filter_map(|condition| join_key(condition, rows.schema())).collect();
+        let (rows, columns) = self.steps.extend(rows, keys.iter().map(|key| Expr::clone(key)).collect())?;
+        for (key, column) in keys.into_iter().zip(&columns) {
+            *key = column.clone();
+        }
+        let used = columns_used(rows.schema(), &conditions);
+        // Grouping makes -0 into 0, which a condition other than a key's could tell apart.
+        let is_float = |column: &Expr| column.get_type(rows.schema()).is_ok_and(|kind| kind.is_floating());
+        let rows = if used.is_empty() {
+            LogicalPlanBuilder::from(self.steps.select(rows, vec![lit(true)])?.0).limit(0, Some(1))?
+        } else if used.iter().any(|column| is_float(column) && !columns.contains(column)) {
+            LogicalPlanBuilder::from(rows)
+        } else {
+            LogicalPlanBuilder::from(project(rows, used)?).distinct()?
+        };
+        Ok(Search { rows: rows.build()?, conditions })
+    }
+
+    /// The search that decides whether a comparison is NULL. It cannot use a hash join, so it looks only at whether
+    /// each value is NULL, which leaves few distinct rows.
     fn search_for_null(&self, subquery: &Separated, operand: &Expr) -> Result<Search> {
         let (mut rows, mut is_null) = (self.steps.copy(&subquery.rows)?, subquery.columns[0].clone().is_null());
-        if !is_null.contains_outer() && is_null.column_refs().iter().all(|column| rows.schema().has_column(column)) {
+        if uses_only(&is_null, rows.schema()) {
             let (flagged, mut flags) = self.steps.extend(rows, vec![is_null])?;
             (rows, is_null) = (flagged, flags.remove(0));
         }
         let mut conditions = subquery.conditions.clone();
         conditions.push(operand.clone().is_null().or(is_null));
-        let (rows, marks) = self.steps.extend(rows, vec![lit(true)])?;
-        let used = columns_used(rows.schema(), &conditions);
-        let rows = project(rows, if used.is_empty() { marks } else { used })?;
-        Ok(Search { rows: LogicalPlanBuilder::from(rows).distinct()?.build()?, conditions })
+        self.search(rows, conditions)
     }
 
     fn finds(&mut self, search: Search) -> Result<Expr> {

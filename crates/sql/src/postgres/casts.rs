@@ -2,13 +2,17 @@
 //!
 //! DataFusion works in UTC throughout. Whatever depends on the session's time zone is given that zone here.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::datetime::date_part;
-use datafusion::logical_expr::expr::{ScalarFunction, WindowFunctionParams};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, WindowFrameBound, cast, lit};
+use datafusion::logical_expr::expr::{InSubquery, ScalarFunction, SetComparison, WindowFunctionParams};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, WindowFrameBound, cast, lit,
+};
 use runlog_core::event::schema::timestamp;
 
 use super::arithmetic::{checked, finite};
@@ -67,6 +71,11 @@ impl Casts<'_> {
                 }
                 None
             }
+            Expr::InSubquery(InSubquery { expr, subquery, .. })
+            | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+                self.by_length(expr)?;
+                self.rows_by_length(&mut subquery.subquery).map(|()| None)?
+            }
             Expr::ScalarFunction(call) => self.of_call(call)?,
             Expr::WindowFunction(call) => self.refuse_days_in_frame(&call.params).map(|()| None)?,
             _ => None,
@@ -102,6 +111,16 @@ impl Casts<'_> {
     pub(super) fn by_length(&self, compared: &mut Expr) -> Result<()> {
         if let DataType::Interval(_) = compared.get_type(self.schema)? {
             *compared = intervals::length().call(vec![take(compared)]);
+        }
+        Ok(())
+    }
+
+    /// Applies [`Self::by_length`] to a subquery's only column.
+    fn rows_by_length(&self, rows: &mut Arc<LogicalPlan>) -> Result<()> {
+        let mut column = Expr::from(rows.schema().qualified_field(0));
+        Casts { schema: rows.schema(), zone: self.zone }.by_length(&mut column)?;
+        if !matches!(column, Expr::Column(_)) {
+            *rows = Arc::new(LogicalPlan::Projection(Projection::try_new(vec![column], rows.clone())?));
         }
         Ok(())
     }

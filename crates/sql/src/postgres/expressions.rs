@@ -104,6 +104,10 @@ pub(crate) fn rewrite(expr: &mut Expr) -> Result<Option<Expr>> {
             None
         }
         Expr::BinaryOp { left, op, right } => of_operator(left, op, right)?,
+        Expr::InSubquery { expr: row, .. } if matches!(**row, Expr::Tuple(_)) => {
+            let error = SqlError::query("IN with a subquery of several columns is not supported");
+            return Err(error.with_hint("write EXISTS, with an = for each column").with_state("0A000"));
+        }
         Expr::CompoundFieldAccess { access_chain, .. } => {
             access_chain.iter_mut().try_for_each(correct_positions)?;
             None
