@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use super::print;
-use crate::{CheckOptions, Log, Result};
+use super::{Context, print};
+use crate::Result;
+use crate::client::{ClientConnection, Options};
 
 /// The exit code if anything is not well.
 const NOT_WELL: i32 = 3;
@@ -25,13 +26,12 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) async fn run(log: &Log, arguments: Arguments) -> Result<()> {
-    let mut options = CheckOptions::default().environment(&arguments.environment.unwrap_or_default());
-    options = arguments.destination.into_iter().fold(options, CheckOptions::destination);
-    options = arguments.max_age.into_iter().fold(options, CheckOptions::max_age);
-    let checked = log.check(&Vec::from_iter(arguments.names.iter().map(String::as_str)), &options).await?;
+pub(super) async fn run(context: &Context, arguments: Arguments) -> Result<()> {
+    let Arguments { names, max_age, destination, environment, json } = arguments;
+    let connection = ClientConnection::new(Options { destination, environment, ..context.client_options() });
+    let checked = connection.check(&Vec::from_iter(names.iter().map(String::as_str)), max_age).await?;
     checked.warning.iter().for_each(|text| print::warning(text));
-    match arguments.json {
+    match json {
         true => print::explanation(serde_json::to_string(&checked).expect("it has a JSON form")),
         false => print::explanation(&checked),
     }

@@ -39,7 +39,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use runlog_sql::STACK_BYTES;
 
 use self::diagnostics::LogFormat;
-use crate::{Control, Log, Result, Settings};
+use crate::{Control, Log, Result, Settings, client};
 
 /// The operational history of your data pipelines: Parquet in your own object storage, queried with SQL.
 #[derive(Parser)]
@@ -75,6 +75,16 @@ impl Context {
     async fn open(&self) -> Result<Log> {
         Log::open_with(&self.store, Settings::find(self.config.as_deref())?, &[]).await
     }
+
+    /// For the commands that take a server in place of the store.
+    fn client_options(&self) -> client::Options {
+        client::Options {
+            location: self.store.clone(),
+            token: std::env::var("RUNLOG_TOKEN").ok().filter(|token| !token.is_empty()),
+            config: self.config.clone(),
+            ..client::Options::default()
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -83,7 +93,7 @@ enum Command {
     Demo,
     /// Write a short runlog.toml to start from
     Init,
-    /// Check the settings, the store, each sink, pull and rule, and the monitor, and say how to mend what fails
+    /// Check the settings, the store, each sink, team, pull and rule, and the monitor, and say how to mend what fails
     Doctor,
     /// Append events from files or standard input, in one commit
     Append(append::Arguments),
@@ -156,7 +166,7 @@ async fn run(Arguments { context, command }: Arguments) -> Result<()> {
         Command::Status(arguments) => status::run(&log.await?, arguments).await,
         Command::Monitor(arguments) => monitor::run(&log.await?, arguments).await,
         Command::Why(arguments) => why::run(&log.await?, arguments).await,
-        Command::Check(arguments) => check::run(&log.await?, arguments).await,
+        Command::Check(arguments) => check::run(&context, arguments).await,
         Command::Pause(arguments) => control::run(&log.await?, arguments, Control::Pause).await,
         Command::Resume(arguments) => control::run(&log.await?, arguments, Control::Resume).await,
         Command::Mute(arguments) => control::mute(&log.await?, arguments).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use runlog_core::event::ENVIRONMENT;
 
 use super::{Context, print, values};
-use crate::client::{ClientConnection, Options};
+use crate::client::ClientConnection;
 use crate::job::{self, DbtCommand, DbtProject, Job, dbt_target};
 use crate::{Error, Event, Resource};
 
@@ -84,12 +84,7 @@ pub(super) async fn run(context: &Context, arguments: Arguments) -> ! {
         print::error(&error.with_hint("pass --dbt=DIR with the project's folder, or --resource; the job was not run"));
         std::process::exit(2)
     };
-    let connection = ClientConnection::new(Options {
-        location: context.store.clone(),
-        token: std::env::var("RUNLOG_TOKEN").ok().filter(|token| !token.is_empty()),
-        config: context.config.clone(),
-        ..Options::default()
-    });
+    let connection = ClientConnection::new(context.client_options());
     if let Some(warning) = connection.warning() {
         warn(&warning);
     }

@@ -110,7 +110,7 @@ impl ClientConnection {
         }
     }
 
-    pub(super) async fn check(&self, names: &[&str], max_age: Option<Duration>) -> Result<Checked> {
+    pub(crate) async fn check(&self, names: &[&str], max_age: Option<Duration>) -> Result<Checked> {
         self.settings.as_ref().map_err(Clone::clone)?;
         let mut options = CheckOptions::default().environment(self.options.environment.as_deref().unwrap_or_default());
         (options.destination, options.max_age) = (self.options.destination.clone(), max_age);

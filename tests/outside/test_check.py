@@ -47,6 +47,11 @@ def test_the_command_the_route_and_python_agree(runlog, url):
             log.check("nothing")
     assert package.open(url, token="acme-secret", environment="eu").check("job/load")
 
+    runlog.store, runlog.env["RUNLOG_TOKEN"] = url, "acme-secret"
+    through_server = runlog("check", "report", "--json", check=False)
+    assert (through_server.returncode, through_server.stdout) == (3, done.stdout)
+    assert [runlog("check", name, check=False).returncode for name in ("other", "nothing")] == [0, 1]
+
 
 def test_a_tenant_learns_nothing_of_another(url):
     assert get(url, "acme", name="other").json()["ok"]

@@ -90,7 +90,7 @@ impl Store {
             "az" | "abfs" | "abfss" => Arc::new(azure::open(&url, options)?),
             "http" | "https" => {
                 return Err(Error::settings("this needs the store itself, and was given a server's URL").with_hint(
-                    "use a folder, or an s3://, gs:// or az:// URL; `runlog run` and Python take a server",
+                    "use a folder, or an s3://, gs:// or az:// URL; only `run`, `check` and Python take a server",
                 ));
             }
             other => {
