@@ -8,11 +8,11 @@ use runlog_core::text::lasting;
 use runlog_runs::{ALERT, last_monitored, monitor_warning, self_watch};
 
 use crate::log::Log;
-use crate::settings::{Sink, is_web};
-use crate::{monitor, pull};
+use crate::settings::{SettingsBuilder, Sink, is_web};
+use crate::{deliver, monitor, pull};
 
 /// The longest that one check waits.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Events that wait longer than this for a sink show that nothing delivers.
 const LONGEST_WAIT: Duration = Duration::from_mins(15);
 const PASSES: &str = "keep `runlog serve` running, or run `runlog monitor` and `runlog deliver` each minute";
@@ -83,6 +83,10 @@ pub(crate) async fn examine(log: &Log) -> Vec<Finding> {
 
     let mut findings: Vec<Finding> =
         [reading].into_iter().chain(writing).chain(sinks).chain(pulls).chain(rules).collect();
+    for name in settings.team.keys() {
+        let mend = "name a sink in its `sinks`, or add a sink of incidents that no team names";
+        findings.push(check(&format!("team {name}"), mend, async { is_alerted(settings, name) }).await);
+    }
     #[cfg(feature = "serve")]
     if !settings.token.is_empty() || settings.serve.tls_key.is_some() {
         let ready = async { crate::serve::check_settings(log).map(|()| "its tokens and TLS are set up".to_owned()) };
@@ -105,8 +109,8 @@ async fn check(part: &str, mend: &str, work: impl Future<Output = Result<String>
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Error::unavailable(format!("it gave no good answer within {}", lasting(PATIENCE)));
-    tokio::time::timeout(PATIENCE, Box::pin(work)).await.map_err(late)?
+    let late = |_| Error::unavailable(format!("it gave no good answer within {}", lasting(TIMEOUT)));
+    tokio::time::timeout(TIMEOUT, Box::pin(work)).await.map_err(late)?
 }
 
 async fn read_store(log: &Log) -> Result<String> {
@@ -140,6 +144,13 @@ async fn is_fed(log: &Log, sink: &Sink) -> Result<()> {
     let Some(waited) = waited.filter(|waited| *waited > LONGEST_WAIT) else { return Ok(()) };
     let waited = lasting(Duration::from_mins(waited.as_secs() / 60));
     Err(Error::unavailable(format!("events have waited {waited} for a pass of deliver")))
+}
+
+fn is_alerted(settings: &SettingsBuilder, team: &str) -> Result<String> {
+    match &deliver::sinks_of_team(team, &settings.sink, &settings.team)[..] {
+        [] => Err(Error::settings("no sink would get its incidents")),
+        sinks => Ok(format!("its incidents go to {}", sinks.join(", "))),
+    }
 }
 
 /// It is not called, since that would tell the switch that the monitor works.

@@ -1,4 +1,4 @@
-//! Finding the open incidents that no sink would get.
+//! Finding the open incidents, and the teams, that no sink would serve.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -27,7 +27,13 @@ struct Matching {
     incident_id: String,
 }
 
-/// Their ids, oldest first.
+/// The names of the sinks that may get the incidents that are this team's to mend.
+pub(crate) fn sinks_of_team<'a>(name: &str, sinks: &'a [Sink], teams: &BTreeMap<String, Team>) -> Vec<&'a str> {
+    let gets_them = |sink: &&Sink| sink.sends_incidents() && Audience::of(sink, teams).gets(&[name], &[]);
+    sinks.iter().filter(gets_them).map(|sink| sink.name.as_str()).collect()
+}
+
+/// The ids of the open incidents that no sink would get, oldest first.
 pub(crate) async fn without_sink(
     session: &Session,
     events: &Table,

@@ -46,7 +46,7 @@ use std::collections::BTreeMap;
 #[cfg(feature = "serve")]
 pub(crate) use self::stories::teams_told;
 pub(crate) use backlog::Backlogs;
-pub(crate) use coverage::without_sink;
+pub(crate) use coverage::{sinks_of_team, without_sink};
 pub(crate) use http::ping;
 pub use options::{DeliverOptions, Delivered};
 pub use sink::{Sends, Sink, SinkKind};

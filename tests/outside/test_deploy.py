@@ -1,10 +1,13 @@
 """`init`, `doctor`, and what docs/deploy.md says of permissions and backups."""
 
 import json
+import os
 import re
 import shutil
 import socket
+import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 
 import boto3
 import pytest
@@ -66,6 +69,26 @@ def test_doctor_finds_slips_of_the_hand_and_quotes_no_secret(runlog):
     assert list(failed) == ["sink chat", "ping"] and "pasted" not in failed["sink chat"] and "variable's name" in failed["sink chat"]
     for runlog.store in ["s3:/bucket/prefix", "~/runlog"]:
         assert "would make a folder" in doctor(runlog)[0]["store"] and runlog("emit", "note", check=False).returncode == 1
+
+
+def test_doctor_finds_a_folder_of_the_store_that_it_may_not_write(runlog):
+    runlog("emit", "note")
+    runlog("monitor")
+    log = Path(runlog.store) / "delta/observability_events/_delta_log"
+    log.chmod(0o555)
+    without_privilege = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    printed, _ = runlog.start("doctor", under=without_privilege, stdout=subprocess.PIPE).communicate()
+    log.chmod(0o755)
+    assert re.findall(r"^FAIL  (\w+) +(.+) cannot be written", printed, re.MULTILINE) == [("writing", str(log))]
+
+
+def test_doctor_finds_a_team_whose_incidents_would_reach_nobody(runlog, receiver):
+    settings = receiver.sink("slack", name="chat") + "\n[team.lonely]\n[team.served]\nsinks = ['chat']\n"
+    runlog.configure(settings)
+    failed, well = doctor(runlog)
+    assert list(failed) == ["team lonely"] and "team served" in well
+    runlog.configure(settings + receiver.sink("slack", "send = 'incidents'", name="everyone"))
+    assert doctor(runlog)[0] == {}
 
 
 def test_doctor_finds_that_nothing_delivers(runlog, receiver):
