@@ -90,8 +90,9 @@ impl Layout {
                 let mentions = notification.teams.iter().filter(|team| team.responsible && !team.muted);
                 let mentions = mentions.filter(|_| again != Some(News::NewOwner));
                 let is_to_take = affected.is_empty() && incident.acknowledged_by.is_none();
+                let recovered = incident.affected().iter().filter(|member| !member.in_trouble).count();
                 let state = match incident.root().in_trouble {
-                    true => format!("{}{}", plain.topic, others(incident)),
+                    true => format!("{}{}", plain.topic, others(incident.affected_count() - recovered)),
                     false => format!("{affected}{root} has recovered, and what failed with it has not"),
                 };
                 let id = &incident.incident_id;
@@ -113,7 +114,12 @@ impl Layout {
                 Message { headline: format!("Taken by {who}: {root}"), cause: incident.cause.clone(), ..plain }
             }
             Turn::Ends | Turn::EndsSilently => {
-                let headline = format!("{} after {}: {root}{}", ending(incident), length(incident), others(incident));
+                let headline = format!(
+                    "{} after {}: {root}{}",
+                    ending(incident),
+                    length(incident),
+                    others(incident.affected_count())
+                );
                 Message { tone: Tone::Good, headline, ..plain }
             }
         }
@@ -244,8 +250,8 @@ fn length(incident: &Incident) -> String {
     lasting(Duration::from_mins(lasted.as_secs().div_ceil(60)))
 }
 
-fn others(incident: &Incident) -> String {
-    match incident.affected_count() {
+fn others(count: usize) -> String {
+    match count {
         0 => String::new(),
         count => format!(", and {} with it", counted(count as u64, "other")),
     }

@@ -178,6 +178,14 @@ async fn a_critical_incident_is_told_daily_until_someone_takes_it() {
 }
 
 #[tokio::test]
+async fn a_reminder_does_not_count_what_has_recovered_as_failing() {
+    let mut company = Company::of_three_teams().await;
+    company.at(2, [failed("load", 0, "no route"), failed("model", 1, "no rows")]).await;
+    company.at(11, [completed("model", 10)]).await;
+    assert_eq!(to(company.at(DAY + 3, []).await, "ingest-chat"), ["Nobody has taken this: job/load is failing"]);
+}
+
+#[tokio::test]
 async fn what_is_left_a_day_after_the_root_has_recovered_pages_its_own_team() {
     let mut company = Company::of_three_teams().await;
     company.at(2, [failed("load", 0, "no route"), failed("model", 1, "no rows")]).await;
