@@ -1,4 +1,5 @@
-//! What the stored answers were last worked out from. It only saves work, so it may be lost or out of date.
+//! What the stored answers were last worked out from. If it is lost, they are worked out again, and a pass without
+//! the settings no longer knows the rate card.
 
 use std::collections::BTreeMap;
 

@@ -18,7 +18,7 @@ pub(super) struct Arguments {
     /// Send each sink only a sample, to check its settings
     #[arg(long, conflicts_with_all = ["replay_from", "drop_refused", "forget"])]
     test: bool,
-    /// Delete the cursor of a sink that is gone, so that maintain stops keeping history for it
+    /// Forget a sink that is gone, so that maintain stops keeping history for it
     #[arg(long, value_name = "NAME", conflicts_with_all = ["sink", "replay_from"])]
     forget: Option<String>,
 }
