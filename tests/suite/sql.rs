@@ -137,7 +137,8 @@ async fn a_subquery_that_repeats_its_values_is_joined_once_for_each() {
         let sql = format!("SELECT count(*) FROM {repeats} AS outer_rows WHERE {test}");
         assert_eq!(one(&log, &sql).await, count);
         let plan = one(&log, &format!("EXPLAIN ANALYZE {sql}")).await;
-        assert!(plan.lines().any(|line| line.contains("HashJoinExec") && line.contains("input_rows=3,")), "{plan}");
+        let (_, hits_of_probes) = plan.split_once("HashJoinExec").unwrap().1.split_once("probe_hit_rate=").unwrap();
+        assert!(hits_of_probes.split_once(')').unwrap().0.ends_with("/3"), "{plan}");
     }
 }
 
