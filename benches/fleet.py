@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Score `runlog monitor` on a simulated fleet of jobs whose incidents are known.
 
-Usage: fleet.py --runlog PATH [--seeds 1 2 3] [--jobs 120] [--hours 504]
+Usage: fleet.py --runlog PATH [--seeds N...] [--jobs 120] [--hours 504]
 
 Seven weeks of history are loaded at once. Three more are replayed hour by hour, with a pass after each and no settings.
 Precision is the share of signals that fall in an incident of their kind, where a second signal for one incident is false.
