@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import requests
 from harness import EVENTS, Runlog, eventually, service
+from requests.adapters import HTTPAdapter, Retry
 from scheduler import PASSWORD, running_airflow
 from test_pull import assert_no_event_is_doubled, commits, health, open_incidents, rows
 
@@ -234,8 +235,12 @@ def test_prefect(runlog):
     with serving(runlog, "prefect", ["server", "start"], "/api/health") as url:
         pull = ["pull", "prefect", url, "--user", "reader"]
 
+        # Prefect answers 503 while its SQLite database is locked, and its own client then tries again.
+        session = requests.Session()
+        session.mount(url, HTTPAdapter(max_retries=Retry(total=8, backoff_factor=0.2, status_forcelist=[503], allowed_methods=None)))
+
         def call(path, **body):
-            response = requests.post(f"{url}/api/{path}", json=body, auth=("reader", PASSWORD), timeout=300)
+            response = session.post(f"{url}/api/{path}", json=body, auth=("reader", PASSWORD), timeout=300)
             assert response.ok, response.text
             return response.json()
 
